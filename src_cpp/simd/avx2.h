@@ -1,0 +1,62 @@
+// The vocabulary of portable.h on AVX2, with FMA and F16C.
+#pragma once
+
+#include <immintrin.h>
+
+#include "simd/types.h"
+
+namespace primlib {
+
+constexpr int kRegisters = 16;
+constexpr bool kFusedMultiplyAdd = true;
+
+PRIMLIB_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+PRIMLIB_INLINE Vec max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+PRIMLIB_INLINE Vec min(Vec a, Vec b) { return _mm256_min_ps(a, b); }
+PRIMLIB_INLINE Vec sqrt(Vec v) { return _mm256_sqrt_ps(v); }
+PRIMLIB_INLINE Vec round(Vec v) {
+  return _mm256_round_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+PRIMLIB_INLINE bool any(Ints mask) { return _mm256_movemask_ps(Vec(mask)) != 0; }
+
+PRIMLIB_INLINE Vec load_first(const float* from, int count) {
+  return _mm256_maskload_ps(from, __m256i(first_lanes(count)));
+}
+PRIMLIB_INLINE void store_first(float* to, Vec v, int count) {
+  _mm256_maskstore_ps(to, __m256i(first_lanes(count)), v);
+}
+
+PRIMLIB_INLINE void stream(float* to, Vec v) { _mm256_stream_ps(to, v); }
+PRIMLIB_INLINE void stream_fence() { _mm_sfence(); }
+
+PRIMLIB_INLINE Ints widen(const int8_t* from) {
+  return Ints(_mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
+}
+PRIMLIB_INLINE Ints widen(const uint8_t* from) {
+  return Ints(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
+}
+PRIMLIB_INLINE Ints widen(const uint16_t* from) {
+  return Ints(_mm256_cvtepu16_epi32(load_as<__m128i>(from)));
+}
+
+PRIMLIB_INLINE __m128i low_half(Ints v) { return _mm256_castsi256_si128(__m256i(v)); }
+PRIMLIB_INLINE __m128i high_half(Ints v) { return _mm256_extracti128_si256(__m256i(v), 1); }
+
+PRIMLIB_INLINE void narrow(int8_t* to, Ints v) {
+  const __m128i words = _mm_packs_epi32(low_half(v), high_half(v));
+  _mm_storeu_si64(to, _mm_packs_epi16(words, words));
+}
+PRIMLIB_INLINE void narrow(uint8_t* to, Ints v) {
+  const __m128i words = _mm_packs_epi32(low_half(v), high_half(v));
+  _mm_storeu_si64(to, _mm_packus_epi16(words, words));
+}
+PRIMLIB_INLINE void narrow(uint16_t* to, Ints v) {
+  store_as(to, _mm_packus_epi32(low_half(v), high_half(v)));
+}
+
+PRIMLIB_INLINE Vec load(const Half* from) { return _mm256_cvtph_ps(load_as<__m128i>(from)); }
+PRIMLIB_INLINE void store(Half* to, Vec v) {
+  store_as(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+}  // namespace primlib

@@ -1,0 +1,60 @@
+// The vocabulary of portable.h on AVX-512 F, BW, DQ and VL.
+#pragma once
+
+// GCC 12 warns about the undefined vectors that its own intrinsics pass around.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+#include "simd/types.h"
+
+namespace primlib {
+
+constexpr int kRegisters = 32;
+constexpr bool kFusedMultiplyAdd = true;
+
+PRIMLIB_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+PRIMLIB_INLINE Vec max(Vec a, Vec b) { return _mm512_max_ps(a, b); }
+PRIMLIB_INLINE Vec min(Vec a, Vec b) { return _mm512_min_ps(a, b); }
+PRIMLIB_INLINE Vec sqrt(Vec v) { return _mm512_sqrt_ps(v); }
+PRIMLIB_INLINE Vec round(Vec v) {
+  return _mm512_roundscale_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+PRIMLIB_INLINE bool any(Ints mask) { return _mm512_movepi32_mask(__m512i(mask)) != 0; }
+
+PRIMLIB_INLINE Vec load_first(const float* from, int count) {
+  return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), from);
+}
+PRIMLIB_INLINE void store_first(float* to, Vec v, int count) {
+  _mm512_mask_storeu_ps(to, __mmask16((1u << count) - 1), v);
+}
+
+PRIMLIB_INLINE void stream(float* to, Vec v) { _mm512_stream_ps(to, v); }
+PRIMLIB_INLINE void stream_fence() { _mm_sfence(); }
+
+PRIMLIB_INLINE Ints widen(const int8_t* from) {
+  return Ints(_mm512_cvtepi8_epi32(load_as<__m128i>(from)));
+}
+PRIMLIB_INLINE Ints widen(const uint8_t* from) {
+  return Ints(_mm512_cvtepu8_epi32(load_as<__m128i>(from)));
+}
+PRIMLIB_INLINE Ints widen(const uint16_t* from) {
+  return Ints(_mm512_cvtepu16_epi32(load_as<__m256i>(from)));
+}
+
+PRIMLIB_INLINE void narrow(int8_t* to, Ints v) { store_as(to, _mm512_cvtepi32_epi8(__m512i(v))); }
+PRIMLIB_INLINE void narrow(uint8_t* to, Ints v) { store_as(to, _mm512_cvtepi32_epi8(__m512i(v))); }
+PRIMLIB_INLINE void narrow(uint16_t* to, Ints v) {
+  store_as(to, _mm512_cvtepi32_epi16(__m512i(v)));
+}
+
+PRIMLIB_INLINE Vec load(const Half* from) { return _mm512_cvtph_ps(load_as<__m256i>(from)); }
+PRIMLIB_INLINE void store(Half* to, Vec v) {
+  store_as(to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+}  // namespace primlib

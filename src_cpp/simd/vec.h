@@ -1,0 +1,135 @@
+// The vector vocabulary of this build's instruction set (portable.h has its contract), and what
+// follows from it on all of them: typed loads and stores, reductions and the transpose.
+#pragma once
+
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#if defined(PRIMLIB_AVX512)
+#include "simd/avx512.h"
+#elif defined(PRIMLIB_AVX2)
+#include "simd/avx2.h"
+#elif defined(PRIMLIB_NEON)
+#include "simd/neon.h"
+#else
+#include "simd/portable.h"
+#endif
+
+namespace primlib {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+PRIMLIB_INLINE Vec to_floats(Ints v) { return __builtin_convertvector(v, Vec); }
+PRIMLIB_INLINE Vec abs(Vec v) { return Vec(Bits(v) & 0x7fffffffu); }
+
+// NaN stays NaN.
+PRIMLIB_INLINE Vec clamp(Vec v, float low, float high) {
+  return min(splat(high), max(splat(low), v));
+}
+
+// Rounds to nearest, ties to even, and saturates to T's range. NaN gives 0.
+template <class T>
+PRIMLIB_INLINE Ints to_integers(Vec v) {
+  using Limits = std::numeric_limits<T>;
+  v = Vec(Ints(v) & (v == v));
+  if constexpr (sizeof(T) == 4) {
+    constexpr float kLargest = 0x1.fffffep30f;
+    const Ints whole = __builtin_convertvector(round(clamp(v, Limits::min(), kLargest)), Ints);
+    return v > kLargest ? Ints{} + Limits::max() : whole;
+  } else {
+    // The sum's last place is 1, so the addition rounds and leaves the integer in the low bits.
+    const Vec shift = splat(0x1.8p23f);
+    return Ints(clamp(v, Limits::min(), Limits::max()) + shift) - Ints(shift);
+  }
+}
+
+// `load` and `store` convert kLanes values of float, BFloat16, Half, int32_t, int8_t or uint8_t.
+PRIMLIB_INLINE Vec load(const float* from) { return load_as<Vec>(from); }
+PRIMLIB_INLINE Vec load(const int32_t* from) { return to_floats(load_as<Ints>(from)); }
+PRIMLIB_INLINE Vec load(const int8_t* from) { return to_floats(widen(from)); }
+PRIMLIB_INLINE Vec load(const uint8_t* from) { return to_floats(widen(from)); }
+PRIMLIB_INLINE Vec load(const BFloat16* from) {
+  return Vec(Bits(widen(reinterpret_cast<const uint16_t*>(from))) << 16);
+}
+
+PRIMLIB_INLINE void store(float* to, Vec v) { store_as(to, v); }
+PRIMLIB_INLINE void store(int32_t* to, Vec v) { store_as(to, to_integers<int32_t>(v)); }
+PRIMLIB_INLINE void store(int8_t* to, Vec v) { narrow(to, to_integers<int8_t>(v)); }
+PRIMLIB_INLINE void store(uint8_t* to, Vec v) { narrow(to, to_integers<uint8_t>(v)); }
+PRIMLIB_INLINE void store(BFloat16* to, Vec v) {
+  const Bits rounded = Bits(v) + 0x7fffu + ((Bits(v) >> 16) & 1u);
+  narrow(reinterpret_cast<uint16_t*>(to), Ints((rounded | Bits(v != v)) >> 16));
+}
+
+template <class T>
+PRIMLIB_INLINE Vec load_first(const T* from, int count) {
+  T values[kLanes] = {};
+  std::memcpy(values, from, count * sizeof(T));
+  return load(values);
+}
+
+template <class T>
+PRIMLIB_INLINE void store_first(T* to, Vec v, int count) {
+  T values[kLanes];
+  store(values, v);
+  std::memcpy(to, values, count * sizeof(T));
+}
+
+// Lane i is lane `source(i)` of a and b laid end to end; `source` is a lambda without captures.
+template <class Source>
+PRIMLIB_INLINE Vec shuffle(Vec a, Vec b, Source) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+    return __builtin_shufflevector(a, b, Source{}(kLane)...);
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
+// Every lane gets the combination of all lanes, in a fixed order.
+template <int kDistance = kLanes / 2, class Combine>
+PRIMLIB_INLINE Vec across_lanes(Vec v, Combine combine) {
+  v = combine(v, shuffle(v, v, [](int lane) { return lane ^ kDistance; }));
+  if constexpr (kDistance > 1) return across_lanes<kDistance / 2>(v, combine);
+  return v;
+}
+
+PRIMLIB_INLINE float sum_of_lanes(Vec v) {
+  return across_lanes(v, [](Vec a, Vec b) { return a + b; })[0];
+}
+
+// Transposes kLanes x kLanes values: first each 4 x 4 block, which x86 does within 128 bits and so
+// cheaply, then blocks of twice the size at each step.
+template <int kBlock = 1>
+PRIMLIB_INLINE void transpose(Vec (&rows)[kLanes]) {
+  if constexpr (kBlock == 1) {
+    constexpr auto even = [](int lane) {
+      return lane / 4 * 4 + lane % 2 * 2 + lane % 4 / 2 * kLanes;
+    };
+    constexpr auto odd = [](int lane) { return decltype(even){}(lane) + 1; };
+#pragma GCC unroll 4
+    for (int first = 0; first < kLanes; first += 4) {
+      Vec* block = rows + first;
+      const Vec even01 = shuffle(block[0], block[1], even),
+                odd01 = shuffle(block[0], block[1], odd);
+      const Vec even23 = shuffle(block[2], block[3], even),
+                odd23 = shuffle(block[2], block[3], odd);
+      block[0] = shuffle(even01, even23, even);
+      block[1] = shuffle(odd01, odd23, even);
+      block[2] = shuffle(even01, even23, odd);
+      block[3] = shuffle(odd01, odd23, odd);
+    }
+    transpose<4>(rows);
+  } else if constexpr (kBlock < kLanes) {
+    constexpr auto low = [](int lane) { return lane & kBlock ? lane - kBlock + kLanes : lane; };
+    constexpr auto high = [](int lane) { return decltype(low){}(lane) + kBlock; };
+#pragma GCC unroll 16
+    for (int row = 0; row < kLanes; ++row) {
+      if (row & kBlock) continue;
+      const Vec upper = rows[row], lower = rows[row + kBlock];
+      rows[row] = shuffle(upper, lower, low);
+      rows[row + kBlock] = shuffle(upper, lower, high);
+    }
+    transpose<2 * kBlock>(rows);
+  }
+}
+
+}  // namespace primlib
