@@ -1,0 +1,34 @@
+// What Python may ask of the machine: instruction sets, caches, threads and aligned memory.
+#include <pybind11/numpy.h>
+#include <pybind11/stl.h>
+
+#include "base/cpu_info.h"
+#include "base/scratch.h"
+#include "base/thread_pool.h"
+
+namespace py = pybind11;
+
+namespace primlib {
+namespace {
+
+py::array_t<uint8_t> zeroed_bytes(size_t count) {
+  auto block = std::make_unique<Block>(allocate_zeroed(count));
+  const py::capsule owner(block.get(), [](void* held) { delete static_cast<Block*>(held); });
+  return py::array_t<uint8_t>(count, reinterpret_cast<uint8_t*>(block.release()->get()), owner);
+}
+
+}  // namespace
+
+void bind_machine(py::module_& module) {
+  module.attr("MAX_THREADS") = kMaxThreads;
+  module.def("set_num_threads", set_num_threads);
+  module.def("get_num_threads", num_threads);
+  module.def("supported_isas", supported_isas);
+  module.def("cache_sizes", [] {
+    const auto [l1, l2, l3] = cache_sizes();
+    return std::tuple(l1, l2, l3);
+  });
+  module.def("zeroed_bytes", zeroed_bytes);
+}
+
+}  // namespace primlib
