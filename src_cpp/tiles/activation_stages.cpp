@@ -1,0 +1,73 @@
+// The eltwise functions, forward. NaN stays NaN in all of them.
+#include "simd/activations.h"
+#include "tiles/stage.h"
+
+namespace primlib {
+namespace {
+
+using P = Parameters;
+
+// Without a slope -inf gives 0, where the product would be NaN.
+Vec relu(P p, Vec x) { return p.alpha == 0 ? max(Vec{}, x) : x > 0.0f ? x : x * p.alpha; }
+Vec elu(P p, Vec x) { return x > 0.0f ? x : expm1(min(Vec{}, x)) * p.alpha; }
+Vec linear(P p, Vec x) { return fma(x, splat(p.alpha), splat(p.beta)); }
+Vec hardsigmoid(P p, Vec x) { return clamp(linear(p, x), 0.0f, 1.0f); }
+
+Vec gelu_tanh(P, Vec x) {
+  return x / inverse_logistic(x * polynomial(x * x, kGeluLinear, kGeluCubic));
+}
+
+Vec soft_relu(P p, Vec x) {
+  const Vec scaled = x * p.alpha;
+  return fma(log1p(exp_normal(-abs(scaled))), splat(1 / p.alpha), scaled > 0.0f ? x : Vec{});
+}
+
+// These take and give the bits of s32 values, which f32 would round above 2^24.
+Vec relu_s32(P p, Vec bits) {
+  const Ints x = Ints(bits);
+  return Vec(x > 0 ? x : to_integers<int32_t>(to_floats(x) * p.alpha));
+}
+
+Vec clip_s32(P p, Vec bits) {
+  const Ints low = to_integers<int32_t>(splat(p.alpha)), high = to_integers<int32_t>(splat(p.beta));
+  const Ints raised = Ints(bits) < low ? low : Ints(bits);
+  return Vec(raised > high ? high : raised);
+}
+
+Vec abs_s32(P, Vec bits) {
+  const Bits size = Ints(bits) < 0 ? -Bits(bits) : Bits(bits);
+  return Vec(size - (size >> 31));
+}
+
+constexpr NamedStage kStages[] = {
+    {"abs", stage<[](P, Vec x) { return abs(x); }>},
+    {"abs_s32", stage<abs_s32>},
+    {"clip", stage<[](P p, Vec x) { return clamp(x, p.alpha, p.beta); }>},
+    {"clip_s32", stage<clip_s32>},
+    {"elu", stage<elu>},
+    {"erf", stage<[](P, Vec x) { return erf(x); }>},
+    {"exp", stage<[](P, Vec x) { return exp(x); }>},
+    {"gelu_erf", stage<[](P, Vec x) { return x * normal_curve(x).value; }>},
+    {"gelu_tanh", stage<gelu_tanh>},
+    {"hardsigmoid", stage<hardsigmoid>},
+    {"hardswish", stage<[](P p, Vec x) { return x * hardsigmoid(p, x); }>},
+    {"linear", stage<linear>},
+    {"log", stage<[](P, Vec x) { return log(x); }>},
+    {"logistic", stage<[](P, Vec x) { return logistic(x); }>},
+    {"mish", stage<[](P, Vec x) { return x * mish_curve(x).value; }>},
+    {"pow", stage<[](P p, Vec x) { return pow(x, p.beta) * p.alpha; }>},
+    {"relu", stage<relu>},
+    {"relu_s32", stage<relu_s32>},
+    {"round", stage<[](P, Vec x) { return round(x); }>},
+    {"soft_relu", stage<soft_relu>},
+    {"sqrt", stage<[](P, Vec x) { return sqrt(x); }>},
+    {"square", stage<[](P, Vec x) { return x * x; }>},
+    {"swish", stage<[](P p, Vec x) { return x / inverse_logistic(x * p.alpha); }>},
+    {"tanh", stage<[](P, Vec x) { return tanh(x); }>},
+};
+
+}  // namespace
+
+std::span<const NamedStage> activation_stages() { return kStages; }
+
+}  // namespace primlib

@@ -1,0 +1,40 @@
+// The stages that combine the value (x) with operands.
+#include "tiles/stage.h"
+
+namespace primlib {
+namespace {
+
+using P = Parameters;
+
+Vec one_where(Ints condition) { return Vec(condition & Ints(splat(1.0f))); }
+
+// `old` is what dst held; alpha is the scale and beta the zero point.
+Vec sum(P p, Vec x, Vec old) { return fma(old - p.beta, splat(p.alpha), x); }
+
+Vec prelu(P, Vec x, Vec slope) { return x > 0.0f ? x : x * slope; }
+Vec select(P, Vec x, Vec other, Vec condition) { return condition != 0.0f ? x : other; }
+
+constexpr NamedStage kStages[] = {
+    {"add", stage<[](P, Vec x, Vec y) { return x + y; }>},
+    {"sub", stage<[](P, Vec x, Vec y) { return x - y; }>},
+    {"mul", stage<[](P, Vec x, Vec y) { return x * y; }>},
+    {"div", stage<[](P, Vec x, Vec y) { return x / y; }>},
+    {"min", stage<[](P, Vec x, Vec y) { return x != x ? x : min(x, y); }>},
+    {"max", stage<[](P, Vec x, Vec y) { return x != x ? x : max(x, y); }>},
+    {"ge", stage<[](P, Vec x, Vec y) { return one_where(x >= y); }>},
+    {"gt", stage<[](P, Vec x, Vec y) { return one_where(x > y); }>},
+    {"le", stage<[](P, Vec x, Vec y) { return one_where(x <= y); }>},
+    {"lt", stage<[](P, Vec x, Vec y) { return one_where(x < y); }>},
+    {"eq", stage<[](P, Vec x, Vec y) { return one_where(x == y); }>},
+    {"ne", stage<[](P, Vec x, Vec y) { return one_where(x != y); }>},
+    {"to_bool", stage<[](P, Vec x) { return one_where(x != 0.0f); }>},
+    {"prelu", stage<prelu>},
+    {"select", stage<select>},
+    {"sum", stage<sum>},
+};
+
+}  // namespace
+
+std::span<const NamedStage> binary_stages() { return kStages; }
+
+}  // namespace primlib

@@ -1,0 +1,161 @@
+#include "tiles/epilogue.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace primlib {
+namespace {
+
+// Values in a piece: its buffers and the lines of its operands fit any L1 together.
+constexpr int64_t kPieceSize = 1024;
+
+StageFunction find_stage(const std::string& name) {
+  for (const auto stages : {activation_stages(), gradient_stages(), binary_stages()}) {
+    const auto found = std::ranges::find(stages, name, &NamedStage::name);
+    if (found != stages.end()) return found->function;
+  }
+  throw std::logic_error("no epilogue stage is named " + name);
+}
+
+bool is_dense_f32(const View& view, DataType type) {
+  return type == DataType::f32 && view.column_stride == 1;
+}
+
+// Rows that lie end to end in every input and in the output run as one.
+void run(StageFunction function, StageBlock& block, int input_count) {
+  const int64_t rows = block.rows, columns = block.columns;
+  const auto continues = [&](const StageInput& input) {
+    return input.row_stride == (input.vector_stride == 0 ? 0 : columns);
+  };
+  if (block.out_stride == columns &&
+      std::all_of(block.inputs, block.inputs + input_count, continues)) {
+    block.rows = 1;
+    block.columns = rows * columns;
+  }
+  function(block);
+  block.rows = rows;
+  block.columns = columns;
+}
+
+}  // namespace
+
+// A rectangle of the tile. Buffers hold its rows end to end.
+struct Epilogue::Piece {
+  int64_t first_row, first_column, rows, columns;
+
+  void* start(const View& view, DataType type, int64_t row = 0) const {
+    const int64_t offset = (first_row + row) * view.row_stride + first_column * view.column_stride;
+    return advance(view.data, type, offset);
+  }
+
+  bool is_one_run(const View& view) const {
+    return view.row_stride == columns * view.column_stride;
+  }
+
+  StageInput read(const View& view, DataType type, float* buffer) const {
+    if (is_dense_f32(view, type)) {
+      return {static_cast<const float*>(start(view, type)), view.row_stride, kLanes};
+    }
+    if (is_one_run(view)) {
+      to_f32(type, start(view, type), view.column_stride, buffer, rows * columns);
+      return {buffer, columns, kLanes};
+    }
+    for (int64_t row = 0; row < rows; ++row) {
+      to_f32(type, start(view, type, row), view.column_stride, buffer + row * columns, columns);
+    }
+    return {buffer, columns, kLanes};
+  }
+
+  // A row that repeats is converted once, and a value that fills a row takes one vector.
+  StageInput read_operand(const View& view, DataType type, float* buffer) const {
+    if (view.column_stride != 0) {
+      if (view.row_stride != 0) return read(view, type, buffer);
+      return {Piece{0, first_column, 1, columns}.read(view, type, buffer).data, 0, kLanes};
+    }
+    const int64_t distinct = view.row_stride == 0 ? 1 : rows;
+    float converted[kPieceSize / kLanes];
+    const float* values = static_cast<const float*>(start(view, type));
+    int64_t stride = view.row_stride;
+    if (type != DataType::f32) {
+      to_f32(type, values, stride, converted, distinct);
+      values = converted;
+      stride = 1;
+    }
+    for (int64_t row = 0; row < distinct; ++row) {
+      store(buffer + row * kLanes, splat(values[row * stride]));
+    }
+    return {buffer, distinct == 1 ? 0 : kLanes, 0};
+  }
+
+  void write(const StageInput& values, const View& view, DataType type) const {
+    if (values.row_stride == columns && is_one_run(view)) {
+      return from_f32(type, values.data, start(view, type), view.column_stride, rows * columns);
+    }
+    for (int64_t row = 0; row < rows; ++row) {
+      from_f32(type, values.data + row * values.row_stride, start(view, type, row),
+               view.column_stride, columns);
+    }
+  }
+};
+
+Epilogue::Epilogue(const Plan& plan)
+    : source_type_(data_type(plan["source_dtype"])), dst_type_(data_type(plan["dst_dtype"])) {
+  for (const Plan& entry : plan["stages"].items()) {
+    Stage stage{find_stage(entry["function"].text()),
+                static_cast<float>(entry["alpha"].real()),
+                static_cast<float>(entry["beta"].real()),
+                {}};
+    if (!entry["old_dst_dtype"].is_none()) {
+      stage.inputs.push_back({Input::kDst, data_type(entry["old_dst_dtype"])});
+    }
+    for (const Plan& name : entry["operand_dtypes"].items()) {
+      stage.inputs.push_back({static_cast<int>(operand_types_.size()), data_type(name)});
+      operand_types_.push_back(data_type(name));
+    }
+    stages_.push_back(std::move(stage));
+  }
+  if (operand_types_.size() > kMaxOperands) throw std::logic_error("too many epilogue operands");
+}
+
+void Epilogue::apply(const View& source, const View& dst, const View* operands, int64_t rows,
+                     int64_t columns) const {
+  if (columns == 0) return;
+  const int64_t width = std::min(columns, kPieceSize);
+  const int64_t held = std::max<int64_t>(width, kLanes);
+  const int64_t height = rows * held <= kPieceSize ? rows : kPieceSize / held;
+  for (int64_t row = 0; row < rows; row += height) {
+    for (int64_t column = 0; column < columns; column += width) {
+      apply(source, dst, operands,
+            Piece{row, column, std::min(height, rows - row), std::min(width, columns - column)});
+    }
+  }
+}
+
+void Epilogue::apply(const View& source, const View& dst, const View* operands,
+                     const Piece& piece) const {
+  alignas(64) float buffers[3][kPieceSize];
+  StageBlock block;
+  block.rows = piece.rows;
+  block.columns = piece.columns;
+  StageInput& values = block.inputs[0];
+  values = piece.read(source, source_type_, buffers[0]);
+  for (const Stage& stage : stages_) {
+    int count = 1;
+    for (const Input& input : stage.inputs) {
+      const View& view = input.operand == Input::kDst ? dst : operands[input.operand];
+      block.inputs[count] = piece.read_operand(view, input.type, buffers[count]);
+      ++count;
+    }
+    const bool ends_in_dst = &stage == &stages_.back() && is_dense_f32(dst, dst_type_);
+    block.out = ends_in_dst ? static_cast<float*>(piece.start(dst, dst_type_)) : buffers[0];
+    block.out_stride = ends_in_dst ? dst.row_stride : piece.columns;
+    block.alpha = stage.alpha;
+    block.beta = stage.beta;
+    run(stage.function, block, count);
+    if (ends_in_dst) return;
+    values = {block.out, block.out_stride, kLanes};
+  }
+  piece.write(values, dst, dst_type_);
+}
+
+}  // namespace primlib

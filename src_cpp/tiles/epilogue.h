@@ -1,0 +1,62 @@
+// Applies a list of stages to a tile in f32, and rounds the result once to the destination's type.
+//
+// The list is interpreted, one stage at a time, on pieces that stay in L1: no kernel is compiled
+// for each mix of types and post-ops. A dense f32 source or destination is used where it lies, so
+// a single stage between two of them is one plain loop. primlib/cpu/epilogue.py makes the plan.
+#pragma once
+
+#include <vector>
+
+#include "base/plan.h"
+#include "tiles/convert.h"
+#include "tiles/stage.h"
+
+namespace primlib {
+
+// Value (r, c) of a tile is data[r * row_stride + c * column_stride], in the type that the plan
+// gives. Strides may be negative, or zero to broadcast.
+struct View {
+  void* data;
+  int64_t row_stride, column_stride;
+};
+
+class Epilogue {
+ public:
+  // 32 post-ops of two operands each, with bias, scales and zero points.
+  static constexpr int kMaxOperands = 72;
+
+  explicit Epilogue(const Plan& plan);
+
+  // dst = stages(source) on a tile of any size. `operands` has a view for each of `operand_types`.
+  // The source or an operand may be exactly dst; only dst is written.
+  void apply(const View& source, const View& dst, const View* operands, int64_t rows,
+             int64_t columns) const;
+
+  bool has_stages() const { return !stages_.empty(); }
+  DataType source_type() const { return source_type_; }
+  DataType dst_type() const { return dst_type_; }
+  const std::vector<DataType>& operand_types() const { return operand_types_; }
+
+ private:
+  // What a stage reads beside the value: an operand, or the old contents of dst.
+  struct Input {
+    static constexpr int kDst = -1;
+    int operand;
+    DataType type;
+  };
+
+  struct Stage {
+    StageFunction function;
+    float alpha, beta;
+    std::vector<Input> inputs;
+  };
+
+  struct Piece;
+  void apply(const View& source, const View& dst, const View* operands, const Piece& piece) const;
+
+  DataType source_type_, dst_type_;
+  std::vector<DataType> operand_types_;
+  std::vector<Stage> stages_;
+};
+
+}  // namespace primlib
