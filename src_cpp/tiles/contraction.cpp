@@ -1,0 +1,150 @@
+#include "tiles/contraction.h"
+
+#include <algorithm>
+
+#include "base/thread_pool.h"
+
+namespace primlib {
+namespace {
+
+// Sums in flight that keep two multipliers with a latency of four cycles busy.
+constexpr int kSumsInFlight = 8;
+
+// Up to kTileRows rows of a job, and how far along them the tiles have come.
+struct Strip {
+  const Contraction& job;
+  Prefetcher& prefetcher;
+  const float* a;
+  float* c;
+  int64_t column = 0;
+};
+
+// kRows x kVectors vectors of sums in registers. A ragged tile is one vector of fewer `lanes`.
+template <class T, int kRows, int kVectors, bool kRagged>
+struct Tile {
+  int lanes;
+  Vec sums[kRows][kVectors] = {};
+
+  template <class From>
+  PRIMLIB_INLINE Vec read(const From* from) const {
+    return kRagged ? load_first(from, lanes) : load(from);
+  }
+
+  PRIMLIB_INLINE void add_products(const Contraction& job, const float* a, const T* b,
+                                   int64_t depth, Prefetcher::Piece& upcoming) {
+    const int64_t row_stride = job.a_row_stride, panel_stride = job.b_panel_stride;
+    const int64_t a_step = job.a_depth_stride, b_step = job.b_depth_stride;
+#pragma GCC unroll 2
+    for (; depth > 0; --depth, a += a_step, b += b_step) {
+      Vec b_row[kVectors];
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) {
+        b_row[v] = read(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
+      }
+      upcoming.fetch();
+#pragma GCC unroll 8
+      for (int row = 0; row < kRows; ++row) {
+        const Vec factor = splat(a[row * row_stride]);
+#pragma GCC unroll 8
+        for (int v = 0; v < kVectors; ++v) sums[row][v] = fma(factor, b_row[v], sums[row][v]);
+      }
+    }
+  }
+
+  PRIMLIB_INLINE void flush(float* c, int64_t row_stride, bool accumulate) {
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row, c += row_stride) {
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) {
+        float* to = c + v * kLanes;
+        const Vec sum = accumulate ? sums[row][v] + read(to) : sums[row][v];
+        kRagged ? store_first(to, sum, lanes) : store(to, sum);
+        sums[row][v] = Vec{};
+      }
+    }
+  }
+};
+
+// Advances along the strip for as long as tiles of this width fit.
+template <class T, int kRows, int kVectors, bool kRagged = false>
+__attribute__((noinline)) void sweep(Strip& strip) {
+  const Contraction& job = strip.job;
+  const int width = kRagged ? job.columns - strip.column : kVectors * kLanes;
+  for (; strip.column + width <= job.columns; strip.column += width) {
+    const uint64_t column = strip.column;
+    const T* b = static_cast<const T*>(job.b) + column % kPanel;
+    b += static_cast<int64_t>(column / kPanel) * job.b_panel_stride;
+    float* c = strip.c + column;
+    for (int row = 0; row < kRows; ++row) {
+      for (int i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(float)) {
+        __builtin_prefetch(c + row * job.c_row_stride + i, 1);
+      }
+    }
+
+    Tile<T, kRows, kVectors, kRagged> tile{width};
+    Prefetcher::Piece upcoming = strip.prefetcher.next_piece();
+    bool accumulate = job.accumulate;
+    int64_t room = kLongestChain;
+    for (const Term& term : job.terms) {
+      for (int64_t k = 0; k < job.depth;) {
+        if (room == 0) {
+          tile.flush(c, job.c_row_stride, accumulate);
+          accumulate = true;
+          room = kLongestChain;
+        }
+        const int64_t depth = std::min(room, job.depth - k);
+        tile.add_products(job, strip.a + term.a + k * job.a_depth_stride,
+                          b + term.b + k * job.b_depth_stride, depth, upcoming);
+        k += depth;
+        room -= depth;
+      }
+    }
+    tile.flush(c, job.c_row_stride, accumulate);
+  }
+}
+
+// Whole panels first, several at once where few rows leave too few sums in flight.
+template <class T, int kRows, int kVectors>
+PRIMLIB_INLINE void sweep_narrowing(Strip& strip) {
+  if (strip.job.columns - strip.column >= kVectors * kLanes) sweep<T, kRows, kVectors>(strip);
+  if constexpr (kVectors > 1) {
+    sweep_narrowing<T, kRows, (kVectors > kPanelVectors ? kVectors / 2 : kVectors - 1)>(strip);
+  } else if (strip.column < strip.job.columns) {
+    sweep<T, kRows, 1, true>(strip);
+  }
+}
+
+constexpr int widest_tile(int rows) {
+  return rows > 2 ? kPanelVectors : std::max(kPanelVectors, kSumsInFlight / rows);
+}
+
+template <class T, int kRows = kTileRows>
+PRIMLIB_INLINE void contract_strip(Strip& strip, int64_t rows) {
+  if (rows == kRows) return sweep_narrowing<T, kRows, widest_tile(kRows)>(strip);
+  if constexpr (kRows > 1) contract_strip<T, kRows - 1>(strip, rows);
+}
+
+// Strips are of nearly equal height, since a low one does little work for each load.
+template <class T>
+void contract_as(const Contraction& job) {
+  const int64_t strips = (job.rows + kTileRows - 1) / kTileRows;
+  const int64_t tiles = strips * (job.columns / (widest_tile(job.rows) * kLanes));
+  Prefetcher prefetcher(job.upcoming, tiles, job.depth * job.terms.size());
+  for (int64_t index = 0; index < strips; ++index) {
+    const Range rows = split_evenly(job.rows, strips, index);
+    Strip strip{job, prefetcher, job.a + rows.begin * job.a_row_stride,
+                job.c + rows.begin * job.c_row_stride};
+    contract_strip<T>(strip, rows.end - rows.begin);
+  }
+}
+
+}  // namespace
+
+void contract(const Contraction& job) {
+  if (job.rows == 0) return;
+  if (job.b_type == DataType::bf16) return contract_as<BFloat16>(job);
+  if (job.b_type == DataType::f16) return contract_as<Half>(job);
+  contract_as<float>(job);
+}
+
+}  // namespace primlib

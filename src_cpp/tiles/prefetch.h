@@ -1,0 +1,66 @@
+// Fetching the operands of the next block while this one is computed.
+//
+// A burst of prefetches stalls the core as a burst of loads would, so the tiles issue them one at
+// a time from their inner loops, at the pace that ends together with the block.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "simd/vec.h"
+
+namespace primlib {
+
+constexpr int64_t kLineBytes = 64;
+
+// `count` runs of contiguous memory, `stride` bytes apart. Only a hint: it need not be readable.
+struct Upcoming {
+  const void* data = nullptr;
+  int64_t count = 0, bytes = 0, stride = 0;
+};
+
+// Hands each of a block's tiles its piece of the upcoming memory.
+class Prefetcher {
+ public:
+  struct Piece {
+    uintptr_t address;
+    int64_t step;
+
+    PRIMLIB_INLINE void fetch() {
+      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+      address += step;
+    }
+  };
+
+  // Each of `tiles` pieces will be fetched from `fetches` times. With nothing left to fetch, a
+  // piece stays on a line that is in cache, which costs less than a branch.
+  Prefetcher(const Upcoming& upcoming, int64_t tiles, int64_t fetches)
+      : run_(reinterpret_cast<uintptr_t>(upcoming.data)), stride_(upcoming.stride) {
+    if (upcoming.count == 0 || tiles == 0 || fetches == 0) return;
+    const bool joined = upcoming.stride == upcoming.bytes;
+    const int64_t bytes = joined ? upcoming.bytes * upcoming.count : upcoming.bytes;
+    runs_left_ = joined ? 1 : upcoming.count;
+    const int64_t run_fetches = std::max<int64_t>(1, tiles / runs_left_) * fetches;
+    step_ = std::min(kLineBytes, (bytes + run_fetches - 1) / run_fetches);
+    piece_bytes_ = step_ * fetches;
+    run_bytes_ = bytes;
+  }
+
+  PRIMLIB_INLINE Piece next_piece() {
+    if (runs_left_ == 0) return {reinterpret_cast<uintptr_t>(this), 0};
+    const Piece piece{run_ + offset_, step_};
+    offset_ += piece_bytes_;
+    if (offset_ >= run_bytes_) {
+      offset_ = 0;
+      run_ += stride_;
+      --runs_left_;
+    }
+    return piece;
+  }
+
+ private:
+  uintptr_t run_;
+  int64_t stride_, runs_left_ = 0, run_bytes_ = 0, piece_bytes_ = 0, step_ = 0, offset_ = 0;
+};
+
+}  // namespace primlib
