@@ -30,7 +30,7 @@ struct Tile {
     return kRagged ? load_first(from, lanes) : load(from);
   }
 
-  PRIMLIB_INLINE void add_products(const Contraction& job, const float* a, const T* b,
+  PRIMLIB_INLINE void add_products(const Contraction& job, const float*& a, const T*& b,
                                    int64_t depth, Prefetcher::Piece& upcoming) {
     const int64_t row_stride = job.a_row_stride, panel_stride = job.b_panel_stride;
     const int64_t a_step = job.a_depth_stride, b_step = job.b_depth_stride;
@@ -68,38 +68,40 @@ struct Tile {
 // Advances along the strip for as long as tiles of this width fit.
 template <class T, int kRows, int kVectors, bool kRagged = false>
 __attribute__((noinline)) void sweep(Strip& strip) {
-  const Contraction& job = strip.job;
+  const Contraction job = strip.job;  // A copy, which no store to c can be thought to change.
   const int width = kRagged ? job.columns - strip.column : kVectors * kLanes;
-  for (; strip.column + width <= job.columns; strip.column += width) {
-    const uint64_t column = strip.column;
-    const T* b = static_cast<const T*>(job.b) + column % kPanel;
-    b += static_cast<int64_t>(column / kPanel) * job.b_panel_stride;
-    float* c = strip.c + column;
+  const int64_t tiles = kRagged ? 1 : (job.columns - strip.column) / width;
+  const T* b = static_cast<const T*>(job.b) + strip.column / kPanel * job.b_panel_stride +
+               strip.column % kPanel;
+  const float* a = strip.a;
+  float* c = strip.c + strip.column;
+  strip.column += tiles * width;
+  for (float* end = c + tiles * width; c < end; c += width) {
     for (int row = 0; row < kRows; ++row) {
       for (int i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(float)) {
         __builtin_prefetch(c + row * job.c_row_stride + i, 1);
       }
     }
-
     Tile<T, kRows, kVectors, kRagged> tile{width};
     Prefetcher::Piece upcoming = strip.prefetcher.next_piece();
     bool accumulate = job.accumulate;
     int64_t room = kLongestChain;
     for (const Term& term : job.terms) {
-      for (int64_t k = 0; k < job.depth;) {
-        if (room == 0) {
-          tile.flush(c, job.c_row_stride, accumulate);
-          accumulate = true;
-          room = kLongestChain;
-        }
-        const int64_t depth = std::min(room, job.depth - k);
-        tile.add_products(job, strip.a + term.a + k * job.a_depth_stride,
-                          b + term.b + k * job.b_depth_stride, depth, upcoming);
-        k += depth;
-        room -= depth;
+      const float* a_next = a + term.a;
+      const T* b_next = b + term.b;
+      for (int64_t depth = job.depth; true;) {
+        const int64_t chain = std::min(room, depth);
+        tile.add_products(job, a_next, b_next, chain, upcoming);
+        room -= chain;
+        depth -= chain;
+        if (depth == 0) break;
+        tile.flush(c, job.c_row_stride, accumulate);
+        accumulate = true;
+        room = kLongestChain;
       }
     }
     tile.flush(c, job.c_row_stride, accumulate);
+    b += kVectors / kPanelVectors * job.b_panel_stride;
   }
 }
 
