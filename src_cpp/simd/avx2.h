@@ -22,8 +22,20 @@ PRIMLIB_INLINE bool any(Ints mask) { return _mm256_movemask_ps(Vec(mask)) != 0; 
 PRIMLIB_INLINE Vec load_first(const float* from, int count) {
   return _mm256_maskload_ps(from, __m256i(first_lanes(count)));
 }
+
+// In pieces of 4, 2 and 1, because a masked store takes over ten cycles on AMD's cores.
 PRIMLIB_INLINE void store_first(float* to, Vec v, int count) {
-  _mm256_maskstore_ps(to, __m256i(first_lanes(count)), v);
+  if (count == kLanes) return store_as(to, v);
+  __m128 rest = _mm256_castps256_ps128(v);
+  if (count & 4) {
+    store_as(to, rest);
+    rest = _mm256_extractf128_ps(v, 1);
+  }
+  if (count & 2) {
+    _mm_storeu_si64(to + (count & 4), __m128i(rest));
+    rest = _mm_movehl_ps(rest, rest);
+  }
+  if (count & 1) store_as(to + count - 1, rest[0]);
 }
 
 PRIMLIB_INLINE void stream(float* to, Vec v) { _mm256_stream_ps(to, v); }

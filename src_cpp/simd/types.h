@@ -47,10 +47,12 @@ PRIMLIB_INLINE void store_as(void* to, V value) {
 // Subtracting zero keeps the sign of -0.0, which adding it would lose.
 PRIMLIB_INLINE Vec splat(float value) { return value - Vec{}; }
 
-// True in the first `count` lanes.
-PRIMLIB_INLINE Ints first_lanes(int count) {
+PRIMLIB_INLINE Ints lane_indices() {
   static constexpr int32_t kIndices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return load_as<Ints>(kIndices) < count;
+  return load_as<Ints>(kIndices);
 }
+
+// True in the first `count` lanes.
+PRIMLIB_INLINE Ints first_lanes(int count) { return lane_indices() < count; }
 
 }  // namespace primlib

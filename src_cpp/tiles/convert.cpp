@@ -6,10 +6,20 @@
 namespace primlib {
 namespace {
 
-// A row of at least one vector ends with a whole vector that overlaps the one before.
+template <class T>
+struct Tile {
+  T* data;
+  int64_t row_stride, column_stride;
+
+  T* at(int64_t row, int64_t column) const {
+    return data + row * row_stride + column * column_stride;
+  }
+  Tile transposed() const { return {data, column_stride, row_stride}; }
+};
+
+// Needs a whole vector. The last one overlaps the one before.
 template <class From, class To>
-void convert_dense(const From* from, To* to, int64_t count) {
-  if (count < kLanes) return store_first(to, load_first(from, count), count);
+PRIMLIB_INLINE void convert_run(const From* from, To* to, int64_t count) {
   const int64_t last = count - kLanes;
   const Vec tail = load(from + last);
 #pragma GCC unroll 2
@@ -17,26 +27,67 @@ void convert_dense(const From* from, To* to, int64_t count) {
   store(to + last, tail);
 }
 
-// Strided values pass through a dense buffer of this many.
-constexpr int64_t kGathered = 64;
-
-template <class T>
-void gather(const T* from, int64_t stride, float* to, int64_t count) {
-  T dense[kGathered];
-  for (int64_t first = 0; first < count; first += kGathered) {
-    const int64_t size = std::min(kGathered, count - first);
-    for (int64_t i = 0; i < size; ++i) dense[i] = load_as<T>(from + (first + i) * stride);
-    convert_dense(dense, to + first, size);
+// From contiguous columns to contiguous rows. Needs a whole square; those at the edges overlap.
+template <class From, class To>
+void convert_squares(Tile<const From> from, Tile<To> to, int64_t rows, int64_t columns) {
+  for (int64_t next_column = 0; next_column < columns; next_column += kLanes) {
+    const int64_t column = std::min(next_column, columns - kLanes);
+    for (int64_t next_row = 0; next_row < rows; next_row += kLanes) {
+      const int64_t row = std::min(next_row, rows - kLanes);
+      Vec square[kLanes];
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) square[i] = load(from.at(row, column + i));
+      transpose(square);
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) store(to.at(row + i, column), square[i]);
+    }
   }
 }
 
-template <class T>
-void scatter(const float* from, T* to, int64_t stride, int64_t count) {
-  T dense[kGathered];
-  for (int64_t first = 0; first < count; first += kGathered) {
-    const int64_t size = std::min(kGathered, count - first);
-    convert_dense(from + first, dense, size);
-    for (int64_t i = 0; i < size; ++i) store_as(to + (first + i) * stride, dense[i]);
+// Gathers a row into a dense buffer, converts that, and scatters the result.
+template <class From, class To>
+void convert_strided(const From* from, int64_t from_stride, To* to, int64_t to_stride,
+                     int64_t count) {
+  if constexpr (std::is_same_v<From, To>) {
+    for (int64_t i = 0; i < count; ++i)
+      store_as(to + i * to_stride, load_as<To>(from + i * from_stride));
+  } else {
+    constexpr int64_t kGathered = 128;
+    From gathered[kGathered];
+    To converted[kGathered];
+    for (int64_t first = 0; first < count; first += kGathered) {
+      const int64_t size = std::min(kGathered, count - first);
+      if (size < kLanes) std::fill_n(gathered, kLanes, From{});
+      convert_strided(from + first * from_stride, from_stride, gathered, 1, size);
+      convert_run(gathered, converted, std::max<int64_t>(size, kLanes));
+      convert_strided(converted, 1, to + first * to_stride, to_stride, size);
+    }
+  }
+}
+
+template <class From, class To>
+void convert(Tile<const From> from, Tile<To> to, int64_t rows, int64_t columns) {
+  if (from.row_stride == columns * from.column_stride &&
+      to.row_stride == columns * to.column_stride) {
+    columns *= std::exchange(rows, 1);
+  }
+  // Work along whichever side is long enough for vectors and contiguous in the destination.
+  if (columns < kLanes ? rows > columns
+                       : to.column_stride != 1 && to.row_stride == 1 && rows >= kLanes) {
+    from = from.transposed();
+    to = to.transposed();
+    std::swap(rows, columns);
+  }
+  const bool stores_vectors = to.column_stride == 1 && columns >= kLanes;
+  if (stores_vectors && from.column_stride == 1) {
+    for (int64_t row = 0; row < rows; ++row) convert_run(from.at(row, 0), to.at(row, 0), columns);
+  } else if (stores_vectors && from.row_stride == 1 && rows >= kLanes) {
+    convert_squares(from, to, rows, columns);
+  } else {
+    for (int64_t row = 0; row < rows; ++row) {
+      convert_strided(from.at(row, 0), from.column_stride, to.at(row, 0), to.column_stride,
+                      columns);
+    }
   }
 }
 
@@ -53,17 +104,19 @@ DataType data_type(const Plan& name) {
   throw std::logic_error("no kernel converts " + text);
 }
 
-void to_f32(DataType type, const void* from, int64_t stride, float* to, int64_t count) {
+void to_f32(DataType type, const View& from, int64_t rows, int64_t columns, float* to,
+            int64_t to_stride) {
   with_type(type, [&]<class T>(T) {
-    const T* typed = static_cast<const T*>(from);
-    stride == 1 ? convert_dense(typed, to, count) : gather(typed, stride, to, count);
+    convert<T, float>({static_cast<const T*>(from.data), from.row_stride, from.column_stride},
+                      {to, to_stride, 1}, rows, columns);
   });
 }
 
-void from_f32(DataType type, const float* from, void* to, int64_t stride, int64_t count) {
+void from_f32(DataType type, const float* from, int64_t from_stride, int64_t rows, int64_t columns,
+              const View& to) {
   with_type(type, [&]<class T>(T) {
-    T* typed = static_cast<T*>(to);
-    stride == 1 ? convert_dense(from, typed, count) : scatter(from, typed, stride, count);
+    convert<float, T>({from, from_stride, 1},
+                      {static_cast<T*>(to.data), to.row_stride, to.column_stride}, rows, columns);
   });
 }
 

@@ -1,4 +1,4 @@
-// Data types, and rows of them to and from f32.
+// Data types, and tiles of them to and from f32.
 #pragma once
 
 #include <cstdint>
@@ -47,11 +47,25 @@ inline const void* advance(const void* data, DataType type, int64_t elements) {
   return static_cast<const char*>(data) + elements * size_of(type);
 }
 
-// to[i] = from[i * stride] for i < count. The stride may be zero or negative.
-void to_f32(DataType type, const void* from, int64_t stride, float* to, int64_t count);
+// Value (r, c) of a tile is data[r * row_stride + c * column_stride]. Strides count elements, and
+// may be negative, or zero to broadcast.
+struct View {
+  void* data;
+  int64_t row_stride, column_stride;
 
-// to[i * stride] = from[i] for i < count, rounded to nearest with ties to even. Integers saturate,
+  View from(DataType type, int64_t row, int64_t column) const {
+    return {advance(data, type, row * row_stride + column * column_stride), row_stride,
+            column_stride};
+  }
+};
+
+// to[r * to_stride + c] = from(r, c).
+void to_f32(DataType type, const View& from, int64_t rows, int64_t columns, float* to,
+            int64_t to_stride);
+
+// to(r, c) = from[r * from_stride + c], rounded to nearest with ties to even. Integers saturate,
 // and NaN gives 0.
-void from_f32(DataType type, const float* from, void* to, int64_t stride, int64_t count);
+void from_f32(DataType type, const float* from, int64_t from_stride, int64_t rows, int64_t columns,
+              const View& to);
 
 }  // namespace primlib

@@ -43,58 +43,34 @@ void run(StageFunction function, StageBlock& block, int input_count) {
 struct Epilogue::Piece {
   int64_t first_row, first_column, rows, columns;
 
-  void* start(const View& view, DataType type, int64_t row = 0) const {
-    const int64_t offset = (first_row + row) * view.row_stride + first_column * view.column_stride;
-    return advance(view.data, type, offset);
+  View of(const View& view, DataType type) const {
+    return view.from(type, first_row, first_column);
   }
 
-  bool is_one_run(const View& view) const {
-    return view.row_stride == columns * view.column_stride;
-  }
-
-  StageInput read(const View& view, DataType type, float* buffer) const {
-    if (is_dense_f32(view, type)) {
-      return {static_cast<const float*>(start(view, type)), view.row_stride, kLanes};
-    }
-    if (is_one_run(view)) {
-      to_f32(type, start(view, type), view.column_stride, buffer, rows * columns);
-      return {buffer, columns, kLanes};
-    }
-    for (int64_t row = 0; row < rows; ++row) {
-      to_f32(type, start(view, type, row), view.column_stride, buffer + row * columns, columns);
-    }
+  StageInput read(const View& whole, DataType type, float* buffer) const {
+    const View view = of(whole, type);
+    if (is_dense_f32(view, type)) return {static_cast<float*>(view.data), view.row_stride, kLanes};
+    to_f32(type, view, rows, columns, buffer, columns);
     return {buffer, columns, kLanes};
   }
 
   // A row that repeats is converted once, and a value that fills a row takes one vector.
-  StageInput read_operand(const View& view, DataType type, float* buffer) const {
-    if (view.column_stride != 0) {
-      if (view.row_stride != 0) return read(view, type, buffer);
-      return {Piece{0, first_column, 1, columns}.read(view, type, buffer).data, 0, kLanes};
+  StageInput read_operand(const View& whole, DataType type, float* buffer) const {
+    if (whole.column_stride != 0) {
+      if (whole.row_stride != 0) return read(whole, type, buffer);
+      return {Piece{0, first_column, 1, columns}.read(whole, type, buffer).data, 0, kLanes};
     }
-    const int64_t distinct = view.row_stride == 0 ? 1 : rows;
+    const int64_t distinct = whole.row_stride == 0 ? 1 : rows;
     float converted[kPieceSize / kLanes];
-    const float* values = static_cast<const float*>(start(view, type));
-    int64_t stride = view.row_stride;
+    View view = of(whole, type);
     if (type != DataType::f32) {
-      to_f32(type, values, stride, converted, distinct);
-      values = converted;
-      stride = 1;
+      to_f32(type, view, distinct, 1, converted, 1);
+      view = {converted, 1, 0};
     }
     for (int64_t row = 0; row < distinct; ++row) {
-      store(buffer + row * kLanes, splat(values[row * stride]));
+      store(buffer + row * kLanes, splat(static_cast<float*>(view.data)[row * view.row_stride]));
     }
     return {buffer, distinct == 1 ? 0 : kLanes, 0};
-  }
-
-  void write(const StageInput& values, const View& view, DataType type) const {
-    if (values.row_stride == columns && is_one_run(view)) {
-      return from_f32(type, values.data, start(view, type), view.column_stride, rows * columns);
-    }
-    for (int64_t row = 0; row < rows; ++row) {
-      from_f32(type, values.data + row * values.row_stride, start(view, type, row),
-               view.column_stride, columns);
-    }
   }
 };
 
@@ -134,6 +110,7 @@ void Epilogue::apply(const View& source, const View& dst, const View* operands, 
 void Epilogue::apply(const View& source, const View& dst, const View* operands,
                      const Piece& piece) const {
   alignas(64) float buffers[3][kPieceSize];
+  const View target = piece.of(dst, dst_type_);
   StageBlock block;
   block.rows = piece.rows;
   block.columns = piece.columns;
@@ -147,7 +124,7 @@ void Epilogue::apply(const View& source, const View& dst, const View* operands,
       ++count;
     }
     const bool ends_in_dst = &stage == &stages_.back() && is_dense_f32(dst, dst_type_);
-    block.out = ends_in_dst ? static_cast<float*>(piece.start(dst, dst_type_)) : buffers[0];
+    block.out = ends_in_dst ? static_cast<float*>(target.data) : buffers[0];
     block.out_stride = ends_in_dst ? dst.row_stride : piece.columns;
     block.alpha = stage.alpha;
     block.beta = stage.beta;
@@ -155,7 +132,7 @@ void Epilogue::apply(const View& source, const View& dst, const View* operands,
     if (ends_in_dst) return;
     values = {block.out, block.out_stride, kLanes};
   }
-  piece.write(values, dst, dst_type_);
+  from_f32(dst_type_, values.data, values.row_stride, piece.rows, piece.columns, target);
 }
 
 }  // namespace primlib

@@ -13,13 +13,6 @@
 
 namespace primlib {
 
-// Value (r, c) of a tile is data[r * row_stride + c * column_stride], in the type that the plan
-// gives. Strides may be negative, or zero to broadcast.
-struct View {
-  void* data;
-  int64_t row_stride, column_stride;
-};
-
 class Epilogue {
  public:
   // 32 post-ops of two operands each, with bias, scales and zero points.

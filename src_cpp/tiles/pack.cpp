@@ -11,31 +11,6 @@ namespace {
 constexpr int64_t kStreams = 8;
 
 template <class T>
-PRIMLIB_INLINE void transpose_square(const T* from, int64_t from_stride, float* to,
-                                     int64_t to_stride) {
-  Vec square[kLanes];
-#pragma GCC unroll 16
-  for (int i = 0; i < kLanes; ++i) square[i] = load(from + i * from_stride);
-  transpose(square);
-#pragma GCC unroll 16
-  for (int i = 0; i < kLanes; ++i) store(to + i * to_stride, square[i]);
-}
-
-// Needs a whole square. The squares at the edges overlap those before them.
-template <class T>
-void transpose_block(const T* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
-                     int64_t to_stride) {
-  for (int64_t next_column = 0; next_column < columns; next_column += kLanes) {
-    const int64_t column = std::min(next_column, columns - kLanes);
-    for (int64_t next_row = 0; next_row < rows; next_row += kLanes) {
-      const int64_t row = std::min(next_row, rows - kLanes);
-      transpose_square(from + column * from_stride + row, from_stride,
-                       to + row * to_stride + column, to_stride);
-    }
-  }
-}
-
-template <class T>
 void copy_whole_panels(const T* from, int64_t from_stride, int64_t rows, int64_t panels,
                        float* to) {
   for (int64_t first = 0; first < rows; first += kStreams) {
@@ -53,15 +28,8 @@ void copy_whole_panels(const T* from, int64_t from_stride, int64_t rows, int64_t
 }  // namespace
 
 void pack_rows(const Matrix& from, int64_t rows, int64_t columns, float* to, int64_t to_stride) {
-  if (from.row_stride == 1 && std::min(rows, columns) >= kLanes) {
-    return with_type(from.type, [&]<class T>(T) {
-      transpose_block(static_cast<const T*>(from.data), from.column_stride, rows, columns, to,
-                      to_stride);
-    });
-  }
-  for (int64_t row = 0; row < rows; ++row) {
-    to_f32(from.type, from.from(row, 0).data, from.column_stride, to + row * to_stride, columns);
-  }
+  const View view{const_cast<void*>(from.data), from.row_stride, from.column_stride};
+  to_f32(from.type, view, rows, columns, to, to_stride);
 }
 
 void pack_panels(const Matrix& from, int64_t rows, int64_t columns, float* to) {
