@@ -1,0 +1,46 @@
+"""Deep-learning primitives on tuned CPU and GPU kernels.
+
+>>> import numpy as np
+>>> engine = Engine("cpu")
+>>> pd = PrimitiveDesc(SoftmaxForward(MemoryDesc((1, 2), "f32"), axis=1), engine)
+>>> args = {Arg.SRC: np.zeros((1, 2), np.float32), **pd.allocate()}
+>>> Primitive(pd).execute(Stream(engine), args)
+>>> args[Arg.DST].read().tolist()
+[[0.5, 0.5]]
+"""
+
+import pkgutil
+
+# In a checkout this folder hides the installed package, which alone has the compiled libraries.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+from primlib.core import post as post
+from primlib.core.args import Arg as Arg
+from primlib.core.attr import Attr as Attr
+from primlib.core.attr import Quant as Quant
+from primlib.core.errors import EngineError as EngineError
+from primlib.core.errors import Error as Error
+from primlib.core.errors import InvalidArgumentsError as InvalidArgumentsError
+from primlib.core.errors import OutOfMemoryError as OutOfMemoryError
+from primlib.core.errors import Status as Status
+from primlib.core.errors import UnimplementedError as UnimplementedError
+from primlib.core.memory_desc import RUNTIME_DIM as RUNTIME_DIM
+from primlib.core.memory_desc import MemoryDesc as MemoryDesc
+from primlib.core.op import Op as Op
+from primlib.ops.eltwise import EltwiseBackward as EltwiseBackward
+from primlib.ops.eltwise import EltwiseForward as EltwiseForward
+from primlib.ops.inner_product import InnerProductBackwardData as InnerProductBackwardData
+from primlib.ops.inner_product import InnerProductBackwardWeights as InnerProductBackwardWeights
+from primlib.ops.inner_product import InnerProductForward as InnerProductForward
+from primlib.ops.matmul import Matmul as Matmul
+from primlib.ops.reorder import Reorder as Reorder
+from primlib.ops.softmax import SoftmaxBackward as SoftmaxBackward
+from primlib.ops.softmax import SoftmaxForward as SoftmaxForward
+from primlib.runtime.engine import Engine as Engine
+from primlib.runtime.engine import Stream as Stream
+from primlib.runtime.memory import Memory as Memory
+from primlib.runtime.pipeline import Pipeline as Pipeline
+from primlib.runtime.primitive import Primitive as Primitive
+from primlib.runtime.primitive_desc import PrimitiveDesc as PrimitiveDesc
+
+__version__ = "0.1.0"

@@ -1,0 +1,94 @@
+"""The names of a primitive's arguments."""
+
+import enum
+
+from primlib.core.errors import InvalidArgumentsError, require_type
+
+ATTRIBUTE_ARGS: set["Arg"] = set()
+"""Every scale, zero point and post-op operand that has been named so far."""
+
+MAX_POST_OPS = 32
+_MAX_SOURCES = 4096
+
+
+class Arg(enum.Enum):
+    """A key of the argument map: oneDNN's `DNNL_ARG_*` names without the prefix."""
+
+    SRC = "SRC"
+    SRC_0 = "SRC"
+    FROM = "SRC"
+    SRC_1 = "SRC_1"
+    SRC_2 = "SRC_2"
+    DST = "DST"
+    TO = "DST"
+    WEIGHTS = "WEIGHTS"
+    BIAS = "BIAS"
+    WORKSPACE = "WORKSPACE"
+    SCRATCHPAD = "SCRATCHPAD"
+    DIFF_SRC = "DIFF_SRC"
+    DIFF_DST = "DIFF_DST"
+    DIFF_WEIGHTS = "DIFF_WEIGHTS"
+    DIFF_BIAS = "DIFF_BIAS"
+
+    # Enum hashes its name in Python, which would double the cost of a small execution.
+    __hash__ = object.__hash__
+
+    @staticmethod
+    def src(index: int) -> "Arg":
+        """The source at `index` of an op that has several."""
+        _check_index(index, _MAX_SOURCES)
+        return _named(f"SRC_{index}")
+
+    @staticmethod
+    def scales(arg: "Arg") -> "Arg":
+        require_type("the argument of scales", arg, Arg)
+        return _attribute(f"scales({arg.name})")
+
+    @staticmethod
+    def zero_points(arg: "Arg") -> "Arg":
+        require_type("the argument of zero_points", arg, Arg)
+        return _attribute(f"zero_points({arg.name})")
+
+    @staticmethod
+    def post_op(index: int) -> "Arg":
+        """The operand of the post-op at `index`, counting all of them."""
+        _check_index(index, MAX_POST_OPS)
+        return _attribute(f"post_op({index})")
+
+    @staticmethod
+    def post_op_condition(index: int) -> "Arg":
+        """The condition of the `select` post-op at `index`."""
+        _check_index(index, MAX_POST_OPS)
+        return _attribute(f"post_op_condition({index})")
+
+    def __reduce_ex__(self, protocol: object) -> tuple[object, tuple[str]]:
+        return (_attribute if self in ATTRIBUTE_ARGS else _named), (self.name,)
+
+    def __repr__(self) -> str:
+        return f"Arg.{self.name}"
+
+    __str__ = __repr__
+
+
+_BY_NAME: dict[str, Arg] = dict(Arg.__members__)
+
+
+def _named(name: str) -> Arg:
+    if name not in _BY_NAME:
+        arg = object.__new__(Arg)
+        arg._name_ = arg._value_ = name
+        _BY_NAME.setdefault(name, arg)
+    return _BY_NAME[name]
+
+
+def _attribute(name: str) -> Arg:
+    arg = _named(name)
+    ATTRIBUTE_ARGS.add(arg)
+    return arg
+
+
+def _check_index(index: int, limit: int) -> None:
+    if isinstance(index, bool | float) or index not in range(limit):
+        raise InvalidArgumentsError(
+            f"index is {index!r}; expected an integer from 0 to {limit - 1}"
+        )

@@ -1,0 +1,306 @@
+"""Memory descriptors: the sizes, type and physical layout of a tensor."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, NoReturn, SupportsIndex, TypeAlias
+
+from primlib.core import layout
+from primlib.core.dtypes import DataType, DataTypeLike, data_type, size_of
+from primlib.core.errors import InvalidArgumentsError, require_type
+from primlib.core.layout import Axis, Factor
+from primlib.core.tags import MAX_RANK, Format, parse_tag
+
+Dims: TypeAlias = tuple[int, ...]
+DimsLike: TypeAlias = Iterable[SupportsIndex]
+
+RUNTIME_DIM = -(2**63)
+"""In `dims`: the size comes from the arguments at each execution."""
+
+# Keeps every byte offset, and every count of elements, within 64 bits.
+_MAX_ELEMENTS = 2**59
+
+
+class MemoryDesc:
+    """Where each element of a tensor lies in a buffer. Immutable; equal when the layout is.
+
+    With no tag the layout is dense and row-major; with "any" an implementation chooses it.
+    Strides count elements. `MemoryDesc()` is the zero descriptor, which stands for no tensor.
+
+    >>> MemoryDesc((2, 19, 4, 4), "f32", "nChw8c").padded_dims
+    (2, 24, 4, 4)
+    """
+
+    dims: Dims
+    dtype: DataType
+    format: Format | None
+    """The axis order and blocks; None under "any"."""
+    axes: tuple[Axis, ...]
+    """The factors of each axis; empty until both the sizes and the layout are known."""
+    offset: int
+    """Elements from the start of the buffer to the element whose indices are all 0."""
+    _identity: object
+    _hash: int
+
+    def __new__(
+        cls,
+        dims: DimsLike | None = None,
+        dtype: DataTypeLike | None = None,
+        tag: str | None = None,
+        *,
+        strides: DimsLike | None = None,
+    ) -> "MemoryDesc":
+        if dims is None and dtype is None and tag is None and strides is None:
+            return _ZERO
+        dims = integers("dims", dims)
+        if strides is None:
+            if tag is not None:
+                require_type("tag", tag, str)
+            return _tagged(dims, data_type(dtype), tag)
+        if tag is not None:
+            raise InvalidArgumentsError(f"tag is {tag!r}; expected no tag where strides are given")
+        return _strided(dims, data_type(dtype), integers("strides", strides))
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
+
+    @property
+    def is_zero(self) -> bool:
+        return self is _ZERO
+
+    @property
+    def is_any(self) -> bool:
+        return self.format is None and self is not _ZERO
+
+    @property
+    def has_runtime_dims(self) -> bool:
+        return RUNTIME_DIM in self.dims
+
+    @property
+    def is_concrete(self) -> bool:
+        """Whether both the sizes and the layout are known, so that it can describe a buffer."""
+        return self.format is not None and RUNTIME_DIM not in self.dims
+
+    @functools.cached_property
+    def is_dense(self) -> bool:
+        """Whether a tag describes it: no gaps, repeats, reversals or offset."""
+        return self.format is not None and self == self.with_format(self.format)
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether two elements may lie at one address, as in a broadcast view."""
+        return 0 not in self.dims and layout.may_repeat(self.axes)
+
+    @functools.cached_property
+    def padded_dims(self) -> Dims:
+        return tuple(map(layout.padded_size, self.axes)) or self.dims
+
+    @property
+    def size(self) -> int:
+        """The number of elements, padding aside; 0 while a size is unknown."""
+        return 0 if self.is_zero or self.has_runtime_dims else math.prod(self.dims)
+
+    @functools.cached_property
+    def nbytes(self) -> int:
+        """The size of the smallest buffer that holds it; 0 unless it is concrete."""
+        if not self.is_concrete or 0 in self.dims:
+            return 0
+        return (self.offset + layout.reach(self.axes)[1] + 1) * size_of(self.dtype)
+
+    @functools.cached_property
+    def first_byte(self) -> int:
+        """Where in the buffer the lowest element lies; past 0 only in a submemory."""
+        if self.nbytes == 0 or self.offset == 0:
+            return 0
+        return (self.offset + layout.reach(self.axes)[0]) * size_of(self.dtype)
+
+    @property
+    def tag(self) -> str | None:
+        """The tag in the letters a to l, "any", or None if only strides describe the layout."""
+        return "any" if self.is_any else str(self.format) if self.is_dense else None
+
+    @functools.cached_property
+    def strides(self) -> Dims | None:
+        """Elements between neighbours on each axis; None if the layout is blocked or unknown."""
+        if not self.is_concrete or self.padded_dims != self.dims:
+            return None
+        joined = [layout.merged(axis) or axis[:1] for axis in self.axes]
+        return (
+            tuple(axis[0].stride for axis in joined) if sum(map(len, joined)) == self.rank else None
+        )
+
+    def with_tag(self, tag: str) -> "MemoryDesc":
+        return MemoryDesc(self.dims, self.dtype, tag)
+
+    def with_format(self, format: Format | None, dtype: DataType | None = None) -> "MemoryDesc":
+        return dense(self.dims, dtype or self.dtype, format)
+
+    def reshape(self, dims: DimsLike) -> "MemoryDesc":
+        """The same elements of the same buffer under other sizes. Blocked axes stay whole."""
+        self._require_concrete("reshape")
+        row_major = MemoryDesc(dims, self.dtype)
+        if row_major.has_runtime_dims or row_major.size != self.size:
+            raise InvalidArgumentsError(
+                f"dims are {row_major.dims}; expected {self.size} elements, as in {self.dims}"
+            )
+        if self.size == 0:
+            return row_major
+        axes = layout.reshaped(self.axes, self.dims, row_major.dims)
+        if axes is None:
+            raise InvalidArgumentsError(f"{self} cannot take dims {row_major.dims} without a copy")
+        return _make(row_major.dims, self.dtype, layout.format_of(axes), axes, self.offset)
+
+    def permute(self, axes: DimsLike) -> "MemoryDesc":
+        """The same buffer with its axes renumbered, as by NumPy's `transpose`."""
+        given = integers("axes", axes)
+        old_axes = tuple(axis + self.rank if axis < 0 else axis for axis in given)
+        if self.is_zero or sorted(old_axes) != list(range(self.rank)):
+            raise InvalidArgumentsError(f"axes are {given}; expected each of {self.rank} axes once")
+        return _make(
+            tuple(self.dims[axis] for axis in old_axes),
+            self.dtype,
+            self.format and self.format.renumbered(old_axes),
+            self.axes and tuple(self.axes[axis] for axis in old_axes),
+            self.offset,
+        )
+
+    def submemory(self, dims: DimsLike, offsets: DimsLike) -> "MemoryDesc":
+        """A part of the same buffer. It may cut a blocked axis only between blocks."""
+        self._require_concrete("submemory")
+        sizes, starts = integers("dims", dims), integers("offsets", offsets)
+        if not len(sizes) == len(starts) == self.rank:
+            raise InvalidArgumentsError(
+                f"dims are {sizes} and offsets {starts}; expected {self.rank} of each"
+            )
+        axes = []
+        for size, start, whole, axis in zip(sizes, starts, self.dims, self.axes, strict=True):
+            block, end = layout.padded_size(axis[1:]), start + size
+            if not 0 <= start <= end <= whole:
+                raise InvalidArgumentsError(f"dims {sizes} at {starts} do not fit in {self.dims}")
+            if start % block or (end % block and end != whole):
+                raise InvalidArgumentsError(f"dims {sizes} at {starts} cut a block of {self}")
+            axes.append((Factor(-(-size // block), axis[0].stride), *axis[1:]))
+        offset = self.offset + sum(map(layout.offset_along, self.axes, starts))
+        return _make(sizes, self.dtype, self.format, tuple(axes), offset)
+
+    def broadcast_to(self, dims: Dims) -> "MemoryDesc":
+        """A view that repeats each value to fill `dims`, whose sizes are multiples of these.
+
+        Missing axes are added in front. An axis of 1 is NumPy's broadcast; any other gives groups.
+        """
+        if dims == self.dims:
+            return self
+        added = len(dims) - self.rank
+        axes: list[Axis] = []
+        for size, wanted, axis in zip(
+            (1,) * added + self.dims, dims, ((),) * added + self.axes, strict=True
+        ):
+            if size == 1:
+                axes.append((Factor(wanted, 0),))
+            else:
+                axes.append(axis if size == wanted else (*axis, Factor(wanted // size, 0)))
+        return _make(dims, self.dtype, layout.format_of(axes), tuple(axes), self.offset)
+
+    def _require_concrete(self, action: str) -> None:
+        if not self.is_concrete:
+            raise InvalidArgumentsError(f"{action} needs known sizes and a layout; got {self}")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MemoryDesc) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("a MemoryDesc is immutable")
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if self.is_zero:
+            return "_ZERO"
+        return _make, (self.dims, self.dtype, self.format, self.axes, self.offset)
+
+    def __repr__(self) -> str:
+        if self.is_zero:
+            return "MemoryDesc()"
+        dims = str(self.dims).replace(str(RUNTIME_DIM), "RUNTIME_DIM")
+        if self.tag is not None:
+            return f"MemoryDesc({dims}, {self.dtype!r}, {self.tag!r})"
+        blocks = f", blocks of '{self.format}'" if self.strides is None else ""
+        offset = f", offset={self.offset}" if self.offset else ""
+        strides = tuple(axis[0].stride for axis in self.axes)
+        return f"MemoryDesc({dims}, {self.dtype!r}, strides={strides}{blocks}{offset})"
+
+
+def integers(name: str, given: Any) -> Dims:
+    try:
+        return tuple(map(operator.index, given))
+    except TypeError:
+        raise InvalidArgumentsError(f"{name} is {given!r}; expected a tuple of integers") from None
+
+
+@functools.lru_cache(maxsize=2048)
+def dense(dims: Dims, dtype: DataType, format: Format | None) -> MemoryDesc:
+    """The descriptor in `format`, or under "any" for None."""
+    _check_dims(dims)
+    if format is None or RUNTIME_DIM in dims:
+        return _make(dims, dtype, format, (), 0)
+    return _checked_size(_make(dims, dtype, format, layout.dense_axes(dims, format), 0))
+
+
+@functools.lru_cache(maxsize=2048)
+def _tagged(dims: Dims, dtype: DataType, tag: str | None) -> MemoryDesc:
+    _check_dims(dims)
+    if tag is None:
+        return dense(dims, dtype, Format.row_major(len(dims)))
+    return dense(dims, dtype, None if tag == "any" else parse_tag(tag, len(dims)))
+
+
+@functools.lru_cache(maxsize=2048)
+def _strided(dims: Dims, dtype: DataType, strides: Dims) -> MemoryDesc:
+    _check_dims(dims)
+    if RUNTIME_DIM in dims:
+        raise InvalidArgumentsError("dims has RUNTIME_DIM, which needs a tag in place of strides")
+    if len(strides) != len(dims) or any(abs(stride) > _MAX_ELEMENTS for stride in strides):
+        raise InvalidArgumentsError(f"strides are {strides}; expected {len(dims)} below 2**59")
+    axes = tuple((factor,) for factor in map(Factor, dims, strides))
+    offset = -layout.reach(axes)[0]
+    return _checked_size(_make(dims, dtype, layout.format_of(axes), axes, offset))
+
+
+def _check_dims(dims: Dims) -> None:
+    if len(dims) > MAX_RANK:
+        raise InvalidArgumentsError(f"dims has {len(dims)} axes; expected at most {MAX_RANK}")
+    if any(size < 0 and size != RUNTIME_DIM for size in dims):
+        raise InvalidArgumentsError(f"dims are {dims}; expected no negative size")
+    if math.prod(size for size in dims if size > 0) > _MAX_ELEMENTS:
+        raise InvalidArgumentsError(f"dims are {dims}; expected at most 2**59 elements")
+
+
+def _checked_size(desc: MemoryDesc) -> MemoryDesc:
+    if desc.nbytes > _MAX_ELEMENTS * size_of(desc.dtype):
+        raise InvalidArgumentsError(
+            f"{desc.dims} spans {desc.nbytes} bytes in this layout: too many"
+        )
+    return desc
+
+
+def _make(
+    dims: Dims, dtype: str, format: Format | None, axes: tuple[Axis, ...], offset: int
+) -> MemoryDesc:
+    placement: object
+    if format is None or RUNTIME_DIM in dims:
+        placement = format
+    elif 0 in dims:
+        placement, offset = (), 0
+    else:
+        placement = (offset, *map(layout.merged, axes))
+    identity = (dims, dtype, placement)
+    desc = object.__new__(MemoryDesc)
+    vars(desc).update(dims=dims, dtype=dtype, format=format, axes=axes, offset=offset)
+    vars(desc).update(_identity=identity, _hash=hash(identity))
+    return desc
+
+
+_ZERO = _make((), "undef", None, (), 0)

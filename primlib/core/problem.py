@@ -1,0 +1,160 @@
+"""A problem: an op and its attributes, checked, with a descriptor for every argument."""
+
+import dataclasses
+from typing import Any, Generic, TypeVar
+
+from primlib.core import post
+from primlib.core.args import Arg
+from primlib.core.attr import Attr, Quant
+from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, size_of
+from primlib.core.errors import InvalidArgumentsError, UnimplementedError
+from primlib.core.memory_desc import RUNTIME_DIM, MemoryDesc, dense
+from primlib.core.op import Descs, Op
+from primlib.core.shapes import Names, Shapes
+from primlib.core.tags import Format
+
+OpT = TypeVar("OpT", bound=Op, covariant=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem(Generic[OpT]):
+    """Back ends read descriptors here, and only parameters from `op`."""
+
+    op: OpT
+    attr: Attr
+    descs: Descs
+
+    def __getitem__(self, arg: Arg) -> MemoryDesc:
+        return self.descs[arg]
+
+    def __contains__(self, arg: Arg) -> bool:
+        return arg in self.descs
+
+    @property
+    def outputs(self) -> list[Arg]:
+        return [arg for arg in self.descs if self.op.role(arg).is_output]
+
+    @property
+    def inputs(self) -> list[Arg]:
+        """The arguments whose contents matter: under a sum post-op, dst too."""
+        sums = any(isinstance(post_op, post.Sum) for post_op in self.attr.post_ops)
+        return [
+            arg
+            for arg in self.descs
+            if not self.op.role(arg).is_output or (sums and arg is Arg.DST)
+        ]
+
+    def using(self, changes: Descs) -> "Problem[OpT]":
+        return Problem(self.op, self.attr, {**self.descs, **changes})
+
+    def settled(self) -> "Problem[OpT]":
+        """Lays each "any" out like the first tensor of the same dims, or else row-major."""
+        changes = {}
+        for arg, desc in self.descs.items():
+            if desc.is_any:
+                formats = (other.format for other in self.descs.values() if other.dims == desc.dims)
+                changes[arg] = desc.with_format(
+                    next(filter(None, formats), Format.row_major(desc.rank))
+                )
+        return self.using(changes) if changes else self
+
+
+def describe(op: Op, attr: Attr, actual: Descs | None = None) -> Shapes:
+    """Runs the shape rule. `actual` replaces the descriptors that had run-time sizes."""
+    shapes = Shapes({**op.tensors(), **_post_op_operands(attr), **(actual or {})})
+    op.infer(shapes, attr)
+    _check_support(op, attr, shapes.descs)
+    for arg, quant in attr.scales.items():
+        _add_quantisation(shapes, Arg.scales(arg), arg, quant)
+        shapes.require_types(FLOAT_TYPES, [Arg.scales(arg)])
+    for arg, quant in attr.zero_points.items():
+        _add_quantisation(shapes, Arg.zero_points(arg), arg, quant)
+        shapes.require_types(INTEGER_TYPES, [Arg.zero_points(arg)])
+    for index, post_op in enumerate(attr.post_ops):
+        _add_post_op(shapes, index, post_op)
+    for arg, desc in shapes.descs.items():
+        if op.role(arg).is_output and desc.may_repeat:
+            raise InvalidArgumentsError(
+                f"{arg.name.lower()} is {desc}; expected an output whose elements do not overlap"
+            )
+    return shapes
+
+
+def _check_support(op: Op, attr: Attr, descs: Descs) -> None:
+    support = op.attr_support(descs)
+    refused: list[Any] = [
+        *(
+            f"the post-op {each}"
+            for each in attr.post_ops
+            if not isinstance(each, support.post_ops)
+        ),
+        *(f"scales on {arg}" for arg in attr.scales if arg not in support.scales),
+        *(f"zero points on {arg}" for arg in attr.zero_points if arg not in support.zero_points),
+    ]
+    if attr.dynamic_quantization and not support.dynamic_quantization:
+        refused.append("dynamic_quantization")
+    if attr.dropout:
+        refused.append("dropout")
+    if refused:
+        types = ", ".join(f"{arg.name.lower()} {desc.dtype}" for arg, desc in descs.items())
+        raise UnimplementedError(f"{type(op).__name__} ({types}) does not take {refused[0]}")
+
+
+def _post_op_operands(attr: Attr) -> Descs:
+    operands = {}
+    for index, post_op in enumerate(attr.post_ops):
+        if isinstance(post_op, post.BinaryPostOp | post.SelectPostOp):
+            operands[Arg.post_op(index)] = post_op.desc
+        if isinstance(post_op, post.SelectPostOp):
+            operands[Arg.post_op_condition(index)] = post_op.condition_desc
+    return operands
+
+
+def _add_post_op(shapes: Shapes, index: int, post_op: post.PostOp) -> None:
+    names = shapes.names[Arg.DST]
+    if isinstance(post_op, post.PreluPostOp):
+        _add_quantisation(shapes, Arg.post_op(index), Arg.DST, Quant(post_op.mask, dtype="f32"))
+    elif isinstance(post_op, post.Sum):
+        dtype = shapes[Arg.DST].dtype
+        if size_of(post_op.dtype or dtype) != size_of(dtype):
+            raise InvalidArgumentsError(
+                f"the sum's dtype is {post_op.dtype}; expected one of the size of dst's {dtype}"
+            )
+    else:
+        for arg in (Arg.post_op(index), Arg.post_op_condition(index)):
+            if arg in shapes and shapes[arg].is_zero:
+                raise InvalidArgumentsError(f"{arg} is the zero descriptor; expected a tensor")
+            shapes.optional(arg, names, broadcasts=len(names))
+
+
+def _add_quantisation(shapes: Shapes, operand: Arg, tensor: Arg, quant: Quant) -> None:
+    dims, names = shapes[tensor].dims, shapes.names[tensor]
+    if not 0 <= quant.mask < 2 ** len(dims):
+        raise InvalidArgumentsError(
+            f"the mask of {operand} is {quant.mask}; expected bits for {len(dims)} axes"
+        )
+    groups = (1,) * (len(dims) - len(quant.groups)) + quant.groups
+    if len(groups) > len(dims) or not all(map(_divides, groups, dims)):
+        raise InvalidArgumentsError(
+            f"the groups of {operand} are {quant.groups}; expected divisors of the last of {dims}"
+        )
+    kept: Names = [
+        1 if not quant.mask >> axis & 1 or size == 1 else name if group == 1 else size // group
+        for axis, (size, name, group) in enumerate(zip(dims, names, groups, strict=True))
+    ]
+    shapes.implied(operand, kept, quant.dtype or "f32", Format.row_major(len(dims)))
+
+
+def _divides(group: int, size: int) -> bool:
+    return group == 1 or (group > 0 and size != RUNTIME_DIM and size % group == 0)
+
+
+def typical(op: Op, attr: Attr, shapes: Shapes) -> Problem[Op]:
+    """The problem with plausible sizes in place of those that come at run time."""
+    descs = {
+        arg: dense(shapes.typical_dims(arg), desc.dtype, desc.format)
+        if desc.has_runtime_dims
+        else desc
+        for arg, desc in shapes.descs.items()
+    }
+    return Problem(op, attr, descs)

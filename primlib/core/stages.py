@@ -1,0 +1,82 @@
+"""The epilogue: bias, scales, post-ops and zero points as one list of steps on each result.
+
+Back ends apply the stages in order, in f32 or better, and round once to the type of dst.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
+
+from primlib.core import post
+from primlib.core.algorithms import Eltwise
+from primlib.core.args import Arg
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.op import Op
+from primlib.core.post import Sum
+from primlib.core.problem import Problem
+from primlib.core.program import Buffer
+
+__all__ = ["Binary", "Eltwise", "Select", "Stage", "Sum", "View"]
+
+
+class View(NamedTuple):
+    """A buffer under a descriptor that suits a kernel."""
+
+    buffer: Buffer
+    desc: MemoryDesc
+
+
+class Binary(NamedTuple):
+    """`value = algorithm(value, operand)`, for a binary algorithm or "prelu"."""
+
+    algorithm: str
+    operand: View
+
+
+class Select(NamedTuple):
+    """`value = value if condition else operand`."""
+
+    operand: View
+    condition: View
+
+
+Stage: TypeAlias = Eltwise | Binary | Select | Sum
+"""Every view in a stage has the dims of dst. A `Sum` has its dtype filled in."""
+
+
+def operands(stages: Iterable[Stage]) -> list[View]:
+    """The views that `stages` read, in order."""
+    return [field for stage in stages for field in stage if isinstance(field, View)]
+
+
+def broadcast(problem: Problem[Op], arg: Arg) -> View:
+    return View(arg, problem[arg].broadcast_to(problem[Arg.DST].dims))
+
+
+def stages_for(problem: Problem[Op], *wanted: tuple[str, Arg]) -> list[Stage]:
+    """A binary stage for each (algorithm, argument) whose argument the problem has."""
+    return [Binary(name, broadcast(problem, arg)) for name, arg in wanted if arg in problem]
+
+
+def source_stages(problem: Problem[Op]) -> list[Stage]:
+    """Turns a quantised src of dst's dims into real values."""
+    return stages_for(problem, ("sub", Arg.zero_points(Arg.SRC)), ("mul", Arg.scales(Arg.SRC)))
+
+
+def result_stages(problem: Problem[Op]) -> list[Stage]:
+    """The post-ops, and then the quantisation of dst."""
+    stages: list[Stage] = []
+    for index, post_op in enumerate(problem.attr.post_ops):
+        match post_op:
+            case Eltwise():
+                stages.append(post_op)
+            case Sum():
+                stages.append(post_op._replace(dtype=post_op.dtype or problem[Arg.DST].dtype))
+            case post.BinaryPostOp():
+                stages += stages_for(problem, (post_op.algorithm, Arg.post_op(index)))
+            case post.PreluPostOp():
+                stages += stages_for(problem, ("prelu", Arg.post_op(index)))
+            case post.SelectPostOp():
+                operand = broadcast(problem, Arg.post_op(index))
+                stages.append(Select(operand, broadcast(problem, Arg.post_op_condition(index))))
+    quantisation = ("div", Arg.scales(Arg.DST)), ("add", Arg.zero_points(Arg.DST))
+    return stages + stages_for(problem, *quantisation)

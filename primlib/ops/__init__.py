@@ -1,0 +1,1 @@
+"""One spec an op: its tensors, parameters, shape rule and operation count."""

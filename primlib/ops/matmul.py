@@ -1,0 +1,52 @@
+"""Matmul: a batched matrix product."""
+
+import math
+
+from primlib.core.args import Arg
+from primlib.core.attr import Attr
+from primlib.core.op import AttrSupport, Descs, Op, Tensor, reads, writes
+from primlib.core.problem import Problem
+from primlib.core.shapes import Shapes
+from primlib.core.stages import View, result_stages, stages_for
+from primlib.ops.product import PRODUCT_ATTRS, Product, check_product, result_type
+
+
+class Matmul(Op):
+    """dst[..., m, n] = sum over k of src[..., m, k] * weights[..., k, n], plus bias.
+
+    Batch axes and the bias broadcast by NumPy's rules. Sums are kept in f32.
+    """
+
+    src: Tensor = reads()
+    weights: Tensor = reads()
+    bias: Tensor = reads()
+    dst: Tensor = writes()
+
+    def infer(self, shapes: Shapes, attr: Attr) -> None:
+        rank = max(shapes.require_rank(Arg.SRC, 2), shapes.require_rank(Arg.WEIGHTS, 2))
+        batch = [f"batch {axis}" for axis in range(rank - 2)]
+        shapes.expect(Arg.SRC, [*batch, "M", "K"], broadcasts=len(batch))
+        shapes.expect(Arg.WEIGHTS, [*batch, "K", "N"], broadcasts=len(batch))
+        shapes.close(batch)
+        shapes.optional(Arg.BIAS, [*batch, "M", "N"], broadcasts=rank)
+        shapes.output(Arg.DST, [*batch, "M", "N"], Arg.SRC, result_type(shapes, attr))
+        check_product(shapes, attr)
+
+    def attr_support(self, descs: Descs) -> AttrSupport:
+        return PRODUCT_ATTRS
+
+    def operations(self, descs: Descs) -> int:
+        return 2 * math.prod(descs[Arg.DST].dims) * descs[Arg.SRC].dims[-1]
+
+
+def matmul_product(problem: Problem[Op]) -> Product:
+    """The problem as a product. Its layouts must be settled."""
+    batch = problem[Arg.DST].dims[:-2]
+    left, right = (
+        View(arg, problem[arg].broadcast_to(batch + problem[arg].dims[-2:]))
+        for arg in (Arg.SRC, Arg.WEIGHTS)
+    )
+    stages = stages_for(
+        problem, ("mul", Arg.scales(Arg.SRC)), ("mul", Arg.scales(Arg.WEIGHTS)), ("add", Arg.BIAS)
+    )
+    return Product(left, right, View(Arg.DST, problem[Arg.DST]), stages + result_stages(problem))

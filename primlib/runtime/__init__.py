@@ -1,0 +1,1 @@
+"""Engines, memories and primitives: what joins an op to a back end."""

@@ -1,0 +1,86 @@
+"""Finds the implementations that take a problem.
+
+The op classes of `primlib/ops/name.py` have theirs in `primlib/cpu/name.py` and
+`primlib/gpu/name.py`, which are imported at first use.
+"""
+
+import functools
+import importlib
+from collections.abc import Iterator, Sequence
+
+from primlib.core.args import Arg
+from primlib.core.attr import NO_ATTR
+from primlib.core.errors import UnimplementedError
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.op import Op
+from primlib.core.problem import Problem
+from primlib.core.program import Buffer, Declined, Implementation, Program, Step, Temporary, renamed
+from primlib.cpu.machine import Machine
+from primlib.ops.reorder import Reorder
+from primlib.runtime.engine import Target
+from primlib.runtime.on_reference import reference
+
+
+def programs(problem: Problem[Op], target: Target) -> Iterator[Program]:
+    """A program for each implementation that accepts, best first, in the user's own layouts."""
+    if all(problem[arg].size == 0 for arg in problem.outputs):
+        yield Program("empty", problem.settled().descs, ())
+        return
+    reasons = []
+    implementations = _implementations(type(problem.op), isinstance(target, Machine))
+    for implementation in implementations:
+        try:
+            program = implementation(problem, target)
+        except Declined as reason:
+            reasons.append(f"{implementation.__name__}: {reason}")
+        else:
+            yield _adapted(program, problem, target)
+    if len(reasons) == len(implementations):
+        name = type(problem.op).__name__
+        raise UnimplementedError(f"no implementation takes this {name}. {'; '.join(reasons)}")
+
+
+def reorder_problem(src: MemoryDesc, dst: MemoryDesc) -> Problem[Op]:
+    return Problem(_REORDER, NO_ATTR, {Arg.SRC: src, Arg.DST: dst})
+
+
+_REORDER = Reorder()
+
+
+@functools.cache
+def _implementations(op_class: type[Op], on_cpu: bool) -> Sequence[Implementation]:
+    name = op_class.__module__.replace("primlib.ops", "primlib.cpu" if on_cpu else "primlib.gpu")
+    native = importlib.import_module(name).IMPLEMENTATIONS[op_class]
+    return (*native, reference) if on_cpu else native
+
+
+def _adapted(program: Program, problem: Problem[Op], target: Target) -> Program:
+    """Puts reorders around a program for each argument that it wants in another layout or type."""
+    descs = {
+        arg: program.descs[arg].with_format(program.descs[arg].format, given.dtype)
+        if given.is_any
+        else given
+        for arg, given in problem.descs.items()
+    }
+    copies: dict[Buffer, Buffer] = {
+        arg: Temporary(program.descs[arg].nbytes)
+        for arg, desc in descs.items()
+        if desc != program.descs[arg]
+    }
+    if not copies:
+        return program._replace(descs=descs)
+
+    def reorder(src: MemoryDesc, source: Buffer, dst: MemoryDesc, result: Buffer) -> list[Step]:
+        steps = next(programs(reorder_problem(src, dst), target)).steps
+        return renamed(steps, {Arg.SRC: source, Arg.DST: result})
+
+    steps = []
+    for arg in problem.inputs:
+        if arg in copies:
+            steps += reorder(descs[arg], arg, program.descs[arg], copies[arg])
+    steps += renamed(program.steps, copies)
+    for arg in problem.outputs:
+        if arg in copies:
+            steps += reorder(program.descs[arg], copies[arg], descs[arg], arg)
+    adapted = ",".join(arg.name.lower() for arg in descs if arg in copies)
+    return Program(f"{program.name}+reorder({adapted})", descs, steps)

@@ -1,0 +1,113 @@
+"""Turns a program into the native object that checks arguments and runs it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from primlib import _native
+from primlib.core.args import ATTRIBUTE_ARGS, Arg
+from primlib.core.dtypes import NUMPY_TYPES, size_of
+from primlib.core.memory_desc import Dims, MemoryDesc
+from primlib.core.op import Op
+from primlib.core.problem import Problem
+from primlib.core.program import Buffer, Step, Temporary
+from primlib.cpu.machine import Machine
+from primlib.runtime.engine import Stream, Target
+
+# About 10 microseconds of work. Below it, another thread that took the GIL would hold the caller
+# up for far longer than the call itself.
+_LONG_BYTES = 1 << 16
+_LONG_OPERATIONS = 1 << 19
+
+# The alignment of cuBLAS's fastest kernels.
+_DEVICE_ALIGNMENT = 256
+
+
+class _Slot(NamedTuple):
+    arg: Arg
+    desc: MemoryDesc
+    location: int
+    is_output: bool
+    in_place_slot: int
+    """The argument that may have the very same address, or -1."""
+    first_byte: int
+    end_byte: int
+    numpy_type: object
+    """None if no array has this layout."""
+    item_bytes: int
+    dims: Dims
+    strides: Dims
+
+
+def absent_biases(problem: Problem[Op]) -> tuple[Arg, ...]:
+    """The biases that the op could have and lacks. To ignore one would hide a mistake."""
+    return tuple(a for a in (Arg.BIAS, Arg.DIFF_BIAS) if a in problem.op.roles and a not in problem)
+
+
+def in_place_input(problem: Problem[Op], arg: Arg) -> Arg | None:
+    source = problem.op.role(arg).in_place_of
+    return source if source and problem.descs.get(source) == problem[arg] else None
+
+
+def make_executable(
+    problem: Problem[Op], steps: Sequence[Step], target: Target
+) -> _native.Executable:
+    args = list(problem.descs)
+    temporaries = list(
+        dict.fromkeys(b for step in steps for b in step.buffers if isinstance(b, Temporary))
+    )
+    places: dict[Buffer, int] = {buffer: i for i, buffer in enumerate((*args, *temporaries))}
+    numbered = [(kernel, [places[buffer] for buffer in used]) for kernel, used in steps]
+    sizes = [temporary.nbytes for temporary in temporaries]
+    is_native = all(isinstance(step.kernel, _native.Kernel) for step in steps)
+    is_long = (
+        sum(desc.size * size_of(desc.dtype) for desc in problem.descs.values()) > _LONG_BYTES
+        or problem.op.operations(problem.descs) > _LONG_OPERATIONS
+    )
+    return _native.Executable(
+        [_slot(problem, arg, args, target.location) for arg in args],
+        numbered if is_native else (),
+        sizes if is_native else (),
+        None if is_native else _python_runner(numbered, sizes, target),
+        ATTRIBUTE_ARGS,
+        absent_biases(problem),
+        target.location,
+        is_long,
+    )
+
+
+def _slot(problem: Problem[Op], arg: Arg, args: list[Arg], location: int) -> _Slot:
+    desc, source = problem[arg], in_place_input(problem, arg)
+    fits_an_array = desc.strides is not None and desc.first_byte == 0
+    return _Slot(
+        arg,
+        desc,
+        location,
+        problem.op.role(arg).is_output,
+        args.index(source) if source else -1,
+        desc.first_byte,
+        desc.nbytes,
+        NUMPY_TYPES[desc.dtype] if fits_an_array else None,
+        size_of(desc.dtype),
+        desc.dims,
+        desc.strides or (),
+    )
+
+
+def _python_runner(
+    steps: list[tuple[Any, list[int]]], temporary_sizes: list[int], target: Target
+) -> Callable[[Stream, list[int]], None]:
+    """Runs steps whose kernels are Python callables: a GPU's launches, or the reference."""
+    offsets, total = [], 0
+    for size in temporary_sizes:
+        offsets.append(total)
+        total += size + -size % _DEVICE_ALIGNMENT
+
+    def run(stream: Stream, addresses: list[int]) -> None:
+        queue = stream._queue
+        if offsets and queue is not None and not isinstance(target, Machine):
+            start, _kept_until_return = target.scratch(total, queue)
+            addresses += [start + offset for offset in offsets]
+        for kernel, places in steps:
+            kernel(queue, [addresses[place] for place in places])
+
+    return run

@@ -1,0 +1,182 @@
+"""Primitive descriptors: an op with its implementation and layouts chosen, and their cache."""
+
+import functools
+import types
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from primlib import _native
+from primlib.core.args import Arg
+from primlib.core.attr import NO_ATTR, Attr
+from primlib.core.errors import InvalidArgumentsError, UnimplementedError, require_type
+from primlib.core.memory_desc import RUNTIME_DIM, Dims, MemoryDesc, dense
+from primlib.core.op import Descs, Op
+from primlib.core.problem import Problem, describe, typical
+from primlib.core.program import Program
+from primlib.runtime.dispatch import programs
+from primlib.runtime.engine import Engine
+from primlib.runtime.executable import make_executable
+from primlib.runtime.memory import Memory
+from primlib.runtime.transfer import staged
+
+# A descriptor holds plans and no tensor data: about 10 KB, whatever its sizes.
+CACHE_ENTRIES = 1024
+
+
+class _Query:
+    """`src_desc` and its like."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._arg = Arg[name.removesuffix("_desc").upper()]
+
+    def __get__(self, pd: "PrimitiveDesc", owner: type) -> MemoryDesc:
+        return self if pd is None else pd.query_md(self._arg)
+
+
+class PrimitiveDesc:
+    """Selects the best implementation of `op` on `engine`. Immutable, and cached.
+
+    `hint` is the forward descriptor of a backward op; only one with a workspace has use for it.
+    """
+
+    engine: Engine
+    problem: Problem[Op]
+    """The op, its attributes and the descriptors of all arguments, with none left "any"."""
+    _program: Program
+    _has_runtime_dims: bool
+
+    src_desc = _Query()
+    dst_desc = _Query()
+    weights_desc = _Query()
+    bias_desc = _Query()
+    diff_src_desc = _Query()
+    diff_dst_desc = _Query()
+    diff_weights_desc = _Query()
+    diff_bias_desc = _Query()
+    workspace_desc = _Query()
+
+    def __new__(
+        cls, op: Op, engine: Engine, attr: Attr | None = None, hint: "PrimitiveDesc | None" = None
+    ) -> "PrimitiveDesc":
+        _check_types(op, engine, attr)
+        if hint is not None:
+            require_type("hint", hint, PrimitiveDesc)
+        return _best(op.key, op, engine, attr)
+
+    @staticmethod
+    def candidates(op: Op, engine: Engine, attr: Attr | None = None) -> list["PrimitiveDesc"]:
+        """A descriptor for every implementation that accepts, best first."""
+        _check_types(op, engine, attr)
+        return list(_candidates(op, engine, attr or NO_ATTR))
+
+    @property
+    def op(self) -> Op:
+        return self.problem.op
+
+    @property
+    def attr(self) -> Attr:
+        return self.problem.attr
+
+    @property
+    def args(self) -> Descs:
+        """Every argument that `execute` needs, with its descriptor."""
+        return types.MappingProxyType(self.problem.descs)
+
+    @property
+    def impl_name(self) -> str:
+        return self._program.name
+
+    def query_md(self, arg: Arg) -> MemoryDesc:
+        """The descriptor of `arg`, or the zero descriptor if the op lacks it."""
+        require_type("arg", arg, Arg)
+        return self.problem.descs.get(arg, MemoryDesc())
+
+    def pack(self, arg: Arg, array: ArrayLike) -> Memory:
+        """A new memory in the layout of `arg`, holding the values of `array`."""
+        desc = self.query_md(arg)
+        if desc.is_zero:
+            raise InvalidArgumentsError(f"arg is {arg}; expected one of {list(self.args)}")
+        if desc.has_runtime_dims:
+            desc = _sized(arg, desc, np.shape(array))
+        memory = Memory(desc, self.engine)
+        memory.write(array)
+        return memory
+
+    def allocate(self) -> dict[Arg, Memory]:
+        """New memories for the outputs and the workspace."""
+        return {arg: Memory(self.problem[arg], self.engine) for arg in self.problem.outputs}
+
+    def backward(self) -> tuple["PrimitiveDesc", ...]:
+        """The backward descriptors of a training descriptor, in the order to run them."""
+        if getattr(self.op, "prop_kind", None) == "forward_inference":
+            raise InvalidArgumentsError(
+                "prop_kind is 'forward_inference'; expected 'forward_training'"
+            )
+        ops = self.op.backward(self.problem.descs)
+        attr = Attr(fpmath=self.attr.fpmath)
+        if attr != self.attr:
+            raise UnimplementedError("backward ops do not differentiate post-ops or quantisation")
+        return tuple(PrimitiveDesc(op, self.engine, attr, hint=self) for op in ops)
+
+    def _for_sizes(self, memories: Mapping[Arg, Memory]) -> "PrimitiveDesc":
+        if not self._has_runtime_dims:
+            return self
+        return _specialised(self, tuple([memory.desc.dims for memory in memories.values()]))
+
+    @functools.cached_property
+    def _executable(self) -> _native.Executable:
+        return make_executable(self.problem, self._program.steps, self.engine._target)
+
+    def _staged_executable(self, on_host: Arg) -> _native.Executable:
+        steps = staged(self.problem, self._program.steps, self.engine._target, on_host)
+        return make_executable(self.problem, steps, self.engine._target)
+
+    def __repr__(self) -> str:
+        return f"<PrimitiveDesc of {self.op} by {self.impl_name}>"
+
+
+def _check_types(op: Op, engine: Engine, attr: Attr | None) -> None:
+    require_type("op", op, Op)
+    require_type("engine", engine, Engine)
+    if attr is not None:
+        require_type("attr", attr, Attr)
+
+
+@functools.lru_cache(CACHE_ENTRIES)
+def _best(key: object, op: Op, engine: Engine, attr: Attr | None) -> PrimitiveDesc:
+    return next(_candidates(op, engine, attr or NO_ATTR))
+
+
+@functools.lru_cache(CACHE_ENTRIES)
+def _specialised(pd: PrimitiveDesc, all_dims: tuple[Dims, ...]) -> PrimitiveDesc:
+    """`pd` for the sizes that its arguments have in one execution."""
+    actual = {
+        arg: _sized(arg, desc, dims) if desc.has_runtime_dims else desc
+        for (arg, desc), dims in zip(pd.args.items(), all_dims, strict=True)
+    }
+    return next(_candidates(pd.op, pd.engine, pd.attr, actual))
+
+
+def _sized(arg: Arg, desc: MemoryDesc, dims: Dims) -> MemoryDesc:
+    if len(dims) != desc.rank or any(
+        fixed not in (size, RUNTIME_DIM) for fixed, size in zip(desc.dims, dims, strict=True)
+    ):
+        raise InvalidArgumentsError(f"{arg} has dims {dims}; expected {desc}")
+    return dense(dims, desc.dtype, desc.format)
+
+
+def _candidates(
+    op: Op, engine: Engine, attr: Attr, actual: Descs | None = None
+) -> Iterator[PrimitiveDesc]:
+    shapes = describe(op, attr, actual)
+    for program in programs(typical(op, attr, shapes), engine._target):
+        descs = {
+            arg: desc.with_format(program.descs[arg].format) if desc.is_any else desc
+            for arg, desc in shapes.descs.items()
+        }
+        pd = object.__new__(PrimitiveDesc)
+        pd.engine, pd.problem, pd._program = engine, Problem(op, attr, descs), program
+        pd._has_runtime_dims = any(desc.has_runtime_dims for desc in descs.values())
+        yield pd
