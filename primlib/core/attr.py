@@ -3,7 +3,7 @@
 import dataclasses
 import types
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypeAlias, cast, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 from primlib.core.args import MAX_POST_OPS, Arg
 from primlib.core.dtypes import DataType, data_type
@@ -85,7 +85,7 @@ def _post_ops(given: Iterable[PostOp]) -> tuple[PostOp, ...]:
         raise InvalidArgumentsError(
             f"post_ops has {len(post_ops)}; expected at most {MAX_POST_OPS}"
         )
-    return cast(tuple[PostOp, ...], post_ops)
+    return post_ops
 
 
 def _quantisation(

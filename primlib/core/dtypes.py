@@ -1,6 +1,6 @@
 """Data types, their NumPy twins, and the rule for converting between them."""
 
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, Literal, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -40,7 +40,7 @@ def data_type(given: object) -> DataType:
     # Strings never reach NumPy, which reads "u4" and "f8" as counts of bytes.
     if isinstance(given, str):
         if given in NUMPY_TYPES:
-            return cast(DataType, given)
+            return given
         unsupported = given in _UNSUPPORTED
     elif isinstance(given, np.dtype | type):
         given = np.dtype(given)

@@ -76,7 +76,7 @@ class Op:
 
     @functools.cached_property
     def key(self) -> object:
-        """What tells equal ops apart: outputs follow an axis order even where sizes of 1 hide it."""
+        """Tells equal ops apart: outputs follow an axis order even where sizes of 1 hide it."""
         return tuple([desc.format for desc in self.tensors().values()])
 
     def tensors(self) -> dict[Arg, MemoryDesc]:

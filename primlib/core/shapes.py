@@ -1,4 +1,4 @@
-"""The vocabulary of shape rules: an op names the axes of its tensors, and equal names must agree."""
+"""The vocabulary of shape rules: an op names its tensors' axes, and equal names must agree."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias

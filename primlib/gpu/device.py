@@ -56,6 +56,8 @@ class Device(Protocol):
     shared_bytes: int
     """The most shared memory that a block can have."""
 
+    def __hash__(self) -> int: ...
+
     def zeroed(self, nbytes: int) -> tuple[int, object]:
         """The address of a new buffer, and its owner."""
 

@@ -77,5 +77,5 @@ def check_product(shapes: Shapes, attr: Attr) -> None:
             )
         ):
             raise UnimplementedError(
-                f"the scales on {arg} are {quant}; expected no groups, and no summed axis in the mask"
+                f"the scales on {arg} are {quant}; expected no groups and no summed axis"
             )

@@ -4,7 +4,6 @@ The op classes of `primlib/ops/name.py` have theirs in `primlib/cpu/name.py` and
 `primlib/gpu/name.py`, which are imported at first use.
 """
 
-import functools
 import importlib
 from collections.abc import Iterator, Sequence
 
@@ -47,7 +46,6 @@ def reorder_problem(src: MemoryDesc, dst: MemoryDesc) -> Problem[Op]:
 _REORDER = Reorder()
 
 
-@functools.cache
 def _implementations(op_class: type[Op], on_cpu: bool) -> Sequence[Implementation]:
     name = op_class.__module__.replace("primlib.ops", "primlib.cpu" if on_cpu else "primlib.gpu")
     native = importlib.import_module(name).IMPLEMENTATIONS[op_class]

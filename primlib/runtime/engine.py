@@ -54,7 +54,7 @@ class Engine:
 
 
 class Stream:
-    """An order of executions. On the CPU each ends before `execute` returns; on a GPU, by `wait`."""
+    """An order of executions. Each ends before `execute` returns on the CPU, `wait` on a GPU."""
 
     def __init__(self, engine: Engine, *, _default: bool = False) -> None:
         require_type("engine", engine, Engine)

@@ -55,7 +55,8 @@ def make_executable(
     temporaries = list(
         dict.fromkeys(b for step in steps for b in step.buffers if isinstance(b, Temporary))
     )
-    places: dict[Buffer, int] = {buffer: i for i, buffer in enumerate((*args, *temporaries))}
+    buffers: list[Buffer] = [*args, *temporaries]
+    places = {buffer: place for place, buffer in enumerate(buffers)}
     numbered = [(kernel, [places[buffer] for buffer in used]) for kernel, used in steps]
     sizes = [temporary.nbytes for temporary in temporaries]
     is_native = all(isinstance(step.kernel, _native.Kernel) for step in steps)
