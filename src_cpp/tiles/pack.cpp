@@ -27,19 +27,14 @@ void copy_whole_panels(const T* from, int64_t from_stride, int64_t rows, int64_t
 
 }  // namespace
 
-void pack_rows(const Matrix& from, int64_t rows, int64_t columns, float* to, int64_t to_stride) {
-  const View view{const_cast<void*>(from.data), from.row_stride, from.column_stride};
-  to_f32(from.type, view, rows, columns, to, to_stride);
-}
-
-void pack_panels(const Matrix& from, int64_t rows, int64_t columns, float* to) {
+void pack_panels(DataType type, const View& from, int64_t rows, int64_t columns, float* to) {
   const int64_t copied = from.column_stride == 1 ? columns / kPanel : 0;
-  with_type(from.type, [&]<class T>(T) {
+  with_type(type, [&]<class T>(T) {
     copy_whole_panels(static_cast<const T*>(from.data), from.row_stride, rows, copied, to);
   });
   for (int64_t first = copied * kPanel; first < columns; first += kPanel) {
     const int64_t width = std::min<int64_t>(kPanel, columns - first);
-    pack_rows(from.from(0, first), rows, width, to + first * rows, kPanel);
+    to_f32(type, from.from(type, 0, first), rows, width, to + first * rows, kPanel);
   }
 }
 

@@ -1,0 +1,68 @@
+"""The inner product on the CPU: each direction is one matrix product."""
+
+import math
+
+from primlib.core.args import Arg
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.op import Op
+from primlib.core.problem import Problem
+from primlib.core.program import Implementations, Program, Step, Temporary, decline_types
+from primlib.core.stages import Eltwise, View
+from primlib.core.tags import Block, Format
+from primlib.cpu.machine import Machine
+from primlib.cpu.product import is_packed, packed_format, product_step
+from primlib.ops.inner_product import (
+    InnerProductBackwardData,
+    InnerProductBackwardWeights,
+    InnerProductForward,
+    feature_order,
+    inner_product,
+)
+from primlib.ops.product import Product
+
+
+def forward(problem: Problem[InnerProductForward], machine: Machine) -> Program:
+    decline_types(problem, "f64")
+    weights = problem[Arg.WEIGHTS]
+    # Training shares the layout with both backward products, and only a plain one suits all three.
+    if weights.is_any and problem.op.prop_kind == "forward_inference":
+        outputs, *features = weights.dims
+        for _, panel in packed_format(machine, 2, math.prod(features), outputs).blocks:
+            packed = Format((0, *feature_order(problem)), (Block(0, panel),))
+            problem = problem.using({Arg.WEIGHTS: weights.with_format(packed)})
+    settled, product = inner_product(problem, keep=Arg.WEIGHTS)
+    if product.right.desc.strides is None and not is_packed(machine, product.right.desc):
+        settled, product = inner_product(problem)
+    return Program(f"{machine.isa}:blocked", settled.descs, [product_step(machine, product)])
+
+
+def backward(problem: Problem[Op], machine: Machine) -> Program:
+    decline_types(problem, "f64")
+    settled, product = inner_product(problem)
+    steps = [] if 0 in product.result.desc.dims else [product_step(machine, product)]
+    if Arg.DIFF_BIAS in settled:
+        steps += _bias_gradient(settled, machine)
+    return Program(f"{machine.isa}:blocked", settled.descs, steps)
+
+
+def _bias_gradient(problem: Problem[Op], machine: Machine) -> list[Step]:
+    """A row of ones times diff_dst. The one is itself a product: of nothing, plus 1."""
+    batch, outputs = problem[Arg.DIFF_DST].dims
+    one = View(Temporary(4), MemoryDesc((1, 1), "f32"))
+    nothing = [View(one.buffer, MemoryDesc(dims, "f32")) for dims in ((1, 0), (0, 1))]
+    products = (
+        Product(nothing[0], nothing[1], one, [Eltwise("linear", 0.0, 1.0)]),
+        Product(
+            View(one.buffer, one.desc.broadcast_to((1, batch))),
+            View(Arg.DIFF_DST, problem[Arg.DIFF_DST]),
+            View(Arg.DIFF_BIAS, problem[Arg.DIFF_BIAS].reshape((1, outputs))),
+        ),
+    )
+    return [product_step(machine, product) for product in products]
+
+
+IMPLEMENTATIONS: Implementations = {
+    InnerProductForward: (forward,),
+    InnerProductBackwardData: (backward,),
+    InnerProductBackwardWeights: (backward,),
+}

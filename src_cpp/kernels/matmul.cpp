@@ -1,0 +1,100 @@
+// A batched matrix product. Its buffers are A, B, dst and then the epilogue's operands.
+//
+// A task is a rectangle of one item's result, over the whole depth, so threads never meet and the
+// order of each sum is the same however many there are.
+#include <utility>
+#include <vector>
+
+#include "base/float_mode.h"
+#include "base/kernel.h"
+#include "base/thread_pool.h"
+#include "tiles/blocked_product.h"
+#include "tiles/grid.h"
+
+namespace primlib {
+namespace {
+
+// A stack of matrices in one buffer.
+struct Tensor {
+  DataType type;
+  int64_t offset, row_stride, column_stride;
+  std::vector<int64_t> batch_strides;
+
+  explicit Tensor(const Plan& plan)
+      : type(data_type(plan["dtype"])),
+        offset(plan["offset"].integer()),
+        row_stride(plan["row_stride"].integer()),
+        column_stride(plan["column_stride"].integer()),
+        batch_strides(plan["batch_strides"].integers()) {}
+};
+
+class Matmul : public Kernel {
+ public:
+  explicit Matmul(const Plan& plan)
+      : product_(plan),
+        tensors_(plan["tensors"].items().begin(), plan["tensors"].items().end()),
+        batch_(plan["batch"].integers()),
+        rows_(plan["rows"]),
+        columns_(plan["columns"]),
+        nanoseconds_(plan["nanoseconds"].real()) {
+    for (const int64_t size : batch_) items_ *= size;
+  }
+
+  void run(void* const* buffers) const override {
+    const FlushDenormals guard;
+    const Grid grid = choose_grid(items_, rows_, columns_, threads_for(nanoseconds_));
+    const int64_t tasks = items_ * grid.row_parts * grid.column_parts;
+    parallel_for(tasks, nanoseconds_ / tasks, [&](int64_t begin, int64_t end) {
+      const auto workspace = product_.workspace(rows_.longest_part(grid.row_parts),
+                                                columns_.longest_part(grid.column_parts));
+      View views[2][kFirstOperand + Epilogue::kMaxOperands];
+      Part next = locate(buffers, grid, begin, views[begin % 2]);
+      for (int64_t task = begin; task < end; ++task) {
+        const Part part = next;
+        const bool has_next = task + 1 < tasks;
+        if (has_next) next = locate(buffers, grid, task + 1, views[(task + 1) % 2]);
+        product_.compute(part, has_next ? &next : nullptr, workspace);
+      }
+    });
+  }
+
+ private:
+  static constexpr int kFirstOperand = 3;
+
+  // Takes the last digit off `number`. Most counts are 1, and small products feel each division.
+  static int64_t pop_digit(int64_t& number, int64_t count) {
+    if (count == 1) return 0;
+    if (number < count) return std::exchange(number, 0);
+    return std::exchange(number, number / count) % count;
+  }
+
+  Part locate(void* const* buffers, const Grid& grid, int64_t task, View* views) const {
+    const Range columns = columns_.part(grid.column_parts, pop_digit(task, grid.column_parts));
+    const Range rows = rows_.part(grid.row_parts, pop_digit(task, grid.row_parts));
+    for (size_t i = 0; i < tensors_.size(); ++i) {
+      const Tensor& tensor = tensors_[i];
+      views[i] = {advance(buffers[i], tensor.type, tensor.offset), tensor.row_stride,
+                  tensor.column_stride};
+    }
+    for (size_t axis = batch_.size(); axis-- > 0;) {
+      const int64_t index = pop_digit(task, batch_[axis]);
+      for (size_t i = 0; i < tensors_.size(); ++i) {
+        const Tensor& tensor = tensors_[i];
+        views[i].data = advance(views[i].data, tensor.type, index * tensor.batch_strides[axis]);
+      }
+    }
+    return {rows, columns, views[0], views[1], views[2], views + kFirstOperand};
+  }
+
+  BlockedProduct product_;
+  std::vector<Tensor> tensors_;
+  std::vector<int64_t> batch_;
+  int64_t items_ = 1;
+  GridAxis rows_, columns_;
+  double nanoseconds_;
+};
+
+PRIMLIB_KERNEL(Matmul);
+
+}  // namespace
+}  // namespace primlib

@@ -1,0 +1,208 @@
+#include "tiles/blocked_product.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "tiles/contraction.h"
+#include "tiles/dots.h"
+#include "tiles/pack.h"
+
+namespace primlib {
+namespace {
+
+int64_t length(Range range) { return range.end - range.begin; }
+
+// An odd number of cache lines, so that the rows of a buffer spread over all sets of a cache.
+int64_t padded_stride(int64_t floats) {
+  constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
+  return ((floats + kLineFloats - 1) / kLineFloats | 1) * kLineFloats;
+}
+
+Upcoming memory_of(DataType type, const View& view, int64_t rows, int64_t columns) {
+  const int64_t size = size_of(type);
+  if (view.column_stride == 1) return {view.data, rows, columns * size, view.row_stride * size};
+  if (view.row_stride == 1) return {view.data, columns, rows * size, view.column_stride * size};
+  return {};
+}
+
+}  // namespace
+
+BlockedProduct::BlockedProduct(const Plan& plan)
+    : epilogue_(plan["epilogue"]),
+      a_type_(data_type(plan["tensors"].items()[0]["dtype"])),
+      b_type_(data_type(plan["tensors"].items()[1]["dtype"])),
+      depth_(plan["depth"].integer()),
+      b_panel_stride_(plan["tensors"].items()[1]["panel_stride"].integer()),
+      sums_in_dst_(plan["sums_in_dst"].flag()),
+      uses_dots_(plan["method"]["uses_dots"].flag()),
+      packs_a_(plan["method"]["packs_a"].flag()),
+      packs_b_(plan["method"]["packs_b"].flag()),
+      prefetches_(plan["blocks"]["prefetches"].flag()),
+      block_depth_(plan["blocks"]["depth"].integer()),
+      block_columns_(plan["blocks"]["columns"].integer()),
+      group_rows_(plan["blocks"]["rows"].integer()),
+      float_depth_(plan["float_depth"].integer()) {}
+
+BlockedProduct::Workspace BlockedProduct::workspace(int64_t rows, int64_t columns) const {
+  const bool one_pass = depth_ <= block_depth_;
+  const int64_t sums_stride = padded_stride(one_pass ? block_columns_ : columns);
+  const int64_t sums = sums_stride * (one_pass ? group_rows_ : rows);
+  return {
+      .sums_stride = sums_stride,
+      .a = Scratch<float>(packs_a_ ? rows * padded_stride(block_depth_) : 0),
+      .b = Scratch<float>(packs_b_ ? block_columns_ * padded_stride(block_depth_) : 0),
+      .sums = Scratch<float>(sums_in_dst_ ? 0 : sums),
+      .totals = Scratch<double>(depth_ > float_depth_ ? sums : 0),
+  };
+}
+
+void BlockedProduct::compute(const Part& part, const Part* next, const Workspace& workspace) const {
+  for (int64_t k = 0; k == 0 || k < depth_; k += block_depth_) {
+    const int64_t depth = std::min(block_depth_, depth_ - k);
+    View a = part.a.from(a_type_, part.rows.begin, k);
+    if (packs_a_) {
+      to_f32(a_type_, a, length(part.rows), depth, workspace.a.data(), padded_stride(depth));
+      a = {workspace.a.data(), padded_stride(depth), 1};
+    }
+    for (int64_t column = part.columns.begin; column < part.columns.end; column += block_columns_) {
+      const Block block = block_at(part, k, column);
+      Right b = right(part, block);
+      if (packs_b_) b = packed(b, block, workspace.b.data());
+      for (int64_t row = part.rows.begin; row < part.rows.end; row += group_rows_) {
+        const Range rows{row, std::min(part.rows.end, row + group_rows_)};
+        const View group = a.from(DataType::f32, row - part.rows.begin, 0);
+        const View sums = sums_of(part, row, column, workspace);
+        Upcoming upcoming;
+        if (prefetches_) {
+          const int64_t next_rows = std::min(group_rows_, part.rows.end - rows.end);
+          upcoming = next_rows > 0
+                         ? memory_of(DataType::f32, group.from(DataType::f32, group_rows_, 0),
+                                     next_rows, depth)
+                         : after(part, block, next);
+        }
+        multiply(group, b, sums, length(rows), block, upcoming);
+        finish(part, rows, block, sums, workspace);
+      }
+    }
+  }
+}
+
+BlockedProduct::Block BlockedProduct::block_at(const Part& part, int64_t k, int64_t column) const {
+  return {{k, std::min(depth_, k + block_depth_)},
+          {column, std::min(part.columns.end, column + block_columns_)}};
+}
+
+BlockedProduct::Right BlockedProduct::right(const Part& part, const Block& block) const {
+  const int64_t column = block.columns.begin;
+  View view = part.b.from(b_type_, block.depth.begin, b_panel_stride_ ? 0 : column);
+  view.data = advance(view.data, b_type_, column / kPanel * b_panel_stride_);
+  return {view, b_type_, b_panel_stride_};
+}
+
+BlockedProduct::Right BlockedProduct::packed(const Right& b, const Block& block, float* to) const {
+  const int64_t depth = length(block.depth), columns = length(block.columns);
+  if (uses_dots_) {
+    const View transposed{b.view.data, b.view.column_stride, b.view.row_stride};
+    to_f32(b.type, transposed, columns, depth, to, padded_stride(depth));
+    return {{to, 1, padded_stride(depth)}, DataType::f32, 0};
+  }
+  if (b.panel_stride == 0) {
+    pack_panels(b.type, b.view, depth, columns, to);
+  } else {
+    const View panels{b.view.data, b.panel_stride, 1};
+    to_f32(b.type, panels, (columns + kPanel - 1) / kPanel, depth * kPanel, to, depth * kPanel);
+  }
+  return {{to, kPanel, 1}, DataType::f32, depth * kPanel};
+}
+
+// The memory of the block of B that follows this one.
+Upcoming BlockedProduct::after(const Part& part, const Block& block, const Part* next) const {
+  const Part* owner = &part;
+  Block following;
+  if (block.columns.end < part.columns.end) {
+    following = block_at(part, block.depth.begin, block.columns.end);
+  } else if (block.depth.end < depth_) {
+    following = block_at(part, block.depth.end, part.columns.begin);
+  } else if (next) {
+    owner = next;
+    following = block_at(*next, 0, next->columns.begin);
+  } else {
+    return {};
+  }
+  const Right b = right(*owner, following);
+  const int64_t depth = length(following.depth), columns = length(following.columns);
+  if (b.panel_stride == 0) return memory_of(b.type, b.view, depth, columns);
+  return memory_of(b.type, {b.view.data, b.panel_stride, 1}, columns / kPanel, depth * kPanel);
+}
+
+View BlockedProduct::sums_of(const Part& part, int64_t row, int64_t column,
+                             const Workspace& workspace) const {
+  if (sums_in_dst_) return part.dst.from(DataType::f32, row, column);
+  const View sums{workspace.sums.data(), workspace.sums_stride, 1};
+  if (depth_ <= block_depth_) return sums;
+  return sums.from(DataType::f32, row - part.rows.begin, column - part.columns.begin);
+}
+
+void BlockedProduct::multiply(const View& a, const Right& b, const View& sums, int64_t rows,
+                              const Block& block, const Upcoming& upcoming) const {
+  const int64_t k = block.depth.begin;
+  const bool accumulate = k < float_depth_ ? k > 0 : k % float_depth_ > 0;
+  if (uses_dots_) {
+    return dot_products({.rows = rows,
+                         .columns = length(block.columns),
+                         .depth = length(block.depth),
+                         .a = static_cast<const float*>(a.data),
+                         .a_row_stride = a.row_stride,
+                         .b = b.view.data,
+                         .b_type = b.type,
+                         .b_stride = b.view.column_stride,
+                         .c = static_cast<float*>(sums.data),
+                         .c_row_stride = sums.row_stride,
+                         .accumulate = accumulate,
+                         .upcoming = upcoming});
+  }
+  contract({.rows = rows,
+            .columns = length(block.columns),
+            .depth = length(block.depth),
+            .a = static_cast<const float*>(a.data),
+            .a_row_stride = a.row_stride,
+            .a_depth_stride = a.column_stride,
+            .b = b.view.data,
+            .b_type = b.type,
+            .b_depth_stride = b.view.row_stride,
+            .b_panel_stride = b.panel_stride ? b.panel_stride : kPanel,
+            .c = static_cast<float*>(sums.data),
+            .c_row_stride = sums.row_stride,
+            .accumulate = accumulate,
+            .upcoming = upcoming});
+}
+
+// Sums that f32 can carry no further move on to totals in f64. Complete ones go to the epilogue.
+void BlockedProduct::finish(const Part& part, Range rows, const Block& block, const View& sums,
+                            const Workspace& workspace) const {
+  const int64_t column = block.columns.begin, columns = length(block.columns);
+  const bool complete = block.depth.end == depth_;
+  if (depth_ > float_depth_ && (complete || block.depth.end % float_depth_ == 0)) {
+    const bool first = block.depth.end == float_depth_;
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      float* partial = static_cast<float*>(sums.data) + (row - rows.begin) * sums.row_stride;
+      double* total = &workspace.totals[(row - part.rows.begin) * workspace.sums_stride + column -
+                                        part.columns.begin];
+      for (int64_t j = 0; j < columns; ++j) {
+        total[j] = first ? partial[j] : total[j] + partial[j];
+        partial[j] = total[j];
+      }
+    }
+  }
+  if (!complete || (sums_in_dst_ && !epilogue_.has_stages())) return;
+
+  const auto& types = epilogue_.operand_types();
+  View operands[Epilogue::kMaxOperands];
+  for (size_t i = 0; i < types.size(); ++i) {
+    operands[i] = part.operands[i].from(types[i], rows.begin, column);
+  }
+  epilogue_.apply(sums, part.dst.from(epilogue_.dst_type(), rows.begin, column), operands,
+                  length(rows), columns);
+}
+
+}  // namespace primlib

@@ -1,0 +1,71 @@
+// One thread's part of a matrix product: the loops that cut it into blocks for the caches, pack
+// those that need it, and finish with the epilogue. primlib/cpu/blocking.py makes the plan.
+//
+//   for each block of the depth:      pack A
+//     for each block of the columns:  pack B
+//       for each group of rows:       multiply; after the last depth, apply the epilogue
+#pragma once
+
+#include <cstdint>
+
+#include "base/plan.h"
+#include "base/scratch.h"
+#include "base/thread_pool.h"
+#include "tiles/epilogue.h"
+#include "tiles/prefetch.h"
+
+namespace primlib {
+
+// dst = epilogue(a * b) on the given rows and columns. Each view starts at row 0 and column 0.
+struct Part {
+  Range rows, columns;
+  View a, b, dst;
+  const View* operands;
+};
+
+class BlockedProduct {
+ public:
+  explicit BlockedProduct(const Plan& plan);
+
+  // What one thread needs for parts of up to `rows` x `columns`.
+  struct Workspace {
+    int64_t sums_stride;
+    Scratch<float> a, b, sums;
+    Scratch<double> totals;
+  };
+  Workspace workspace(int64_t rows, int64_t columns) const;
+
+  // `next` is the part that the thread is likely to be given next, if any.
+  void compute(const Part& part, const Part* next, const Workspace& workspace) const;
+
+ private:
+  struct Block {
+    Range depth, columns;
+  };
+
+  // B is in panels where `panel_stride` is not zero, and else has the strides of its view.
+  struct Right {
+    View view;
+    DataType type;
+    int64_t panel_stride;
+  };
+
+  Block block_at(const Part& part, int64_t k, int64_t column) const;
+  Right right(const Part& part, const Block& block) const;
+  Right packed(const Right& b, const Block& block, float* to) const;
+  Upcoming after(const Part& part, const Block& block, const Part* next) const;
+  View sums_of(const Part& part, int64_t row, int64_t column, const Workspace& workspace) const;
+  void multiply(const View& a, const Right& b, const View& sums, int64_t rows, const Block& block,
+                const Upcoming& upcoming) const;
+  void finish(const Part& part, Range rows, const Block& block, const View& sums,
+              const Workspace& workspace) const;
+
+  Epilogue epilogue_;
+  DataType a_type_, b_type_;
+  int64_t depth_, b_panel_stride_;
+  bool sums_in_dst_;
+  bool uses_dots_, packs_a_, packs_b_, prefetches_;
+  int64_t block_depth_, block_columns_, group_rows_, float_depth_;
+};
+
+}  // namespace primlib
