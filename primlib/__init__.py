@@ -34,6 +34,11 @@ from primlib.ops.inner_product import InnerProductBackwardWeights as InnerProduc
 from primlib.ops.inner_product import InnerProductForward as InnerProductForward
 from primlib.ops.matmul import Matmul as Matmul
 from primlib.ops.reorder import Reorder as Reorder
+from primlib.ops.rnn import RnnBackward as RnnBackward
+from primlib.ops.rnn import RnnForward as RnnForward
+from primlib.ops.rnn_stack import RnnStackBackwardData as RnnStackBackwardData
+from primlib.ops.rnn_stack import RnnStackBackwardWeights as RnnStackBackwardWeights
+from primlib.ops.rnn_stack import RnnStackForward as RnnStackForward
 from primlib.ops.softmax import SoftmaxBackward as SoftmaxBackward
 from primlib.ops.softmax import SoftmaxForward as SoftmaxForward
 from primlib.runtime.engine import Engine as Engine

@@ -185,6 +185,12 @@ class MemoryDesc:
         offset = self.offset + sum(map(layout.offset_along, self.axes, starts))
         return _make(sizes, self.dtype, self.format, tuple(axes), offset)
 
+    def at(self, *index: int) -> "MemoryDesc":
+        """The part of the same buffer at valid indices of the first axes, which it drops."""
+        axes = self.axes[len(index) :]
+        offset = self.offset + sum(map(layout.offset_along, self.axes, index))
+        return _make(self.dims[len(index) :], self.dtype, layout.format_of(axes), axes, offset)
+
     def broadcast_to(self, dims: Dims) -> "MemoryDesc":
         """A view that repeats each value to fill `dims`, whose sizes are multiples of these.
 

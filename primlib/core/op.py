@@ -24,6 +24,11 @@ class Role(NamedTuple):
     is_output: bool
     in_place_of: Arg | None = None
     """The input that may be this output's own memory, in the same layout and type."""
+    is_updated: bool = False
+    """Whether this output's old contents matter."""
+
+
+UPDATED = Role(is_output=True, is_updated=True)
 
 
 def reads(*, default: None = None) -> Any:

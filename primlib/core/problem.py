@@ -40,8 +40,8 @@ class Problem(Generic[OpT]):
         sums = any(isinstance(post_op, post.Sum) for post_op in self.attr.post_ops)
         return [
             arg
-            for arg in self.descs
-            if not self.op.role(arg).is_output or (sums and arg is Arg.DST)
+            for arg, role in zip(self.descs, map(self.op.role, self.descs), strict=True)
+            if not role.is_output or role.is_updated or (sums and arg is Arg.DST)
         ]
 
     def using(self, changes: Descs) -> "Problem[OpT]":

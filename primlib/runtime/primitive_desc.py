@@ -105,8 +105,10 @@ class PrimitiveDesc:
         return memory
 
     def allocate(self) -> dict[Arg, Memory]:
-        """New memories for the outputs and the workspace."""
-        return {arg: Memory(self.problem[arg], self.engine) for arg in self.problem.outputs}
+        """New memories for the outputs and the workspace; a backward op uses forward's."""
+        inherited = Arg.WORKSPACE if Arg.WORKSPACE in self.problem.inputs else None
+        outputs = (arg for arg in self.problem.outputs if arg is not inherited)
+        return {arg: Memory(self.problem[arg], self.engine) for arg in outputs}
 
     def backward(self) -> tuple["PrimitiveDesc", ...]:
         """The backward descriptors of a training descriptor, in the order to run them."""

@@ -1,0 +1,229 @@
+"""Every recurrent op as passes over strided views: one layer in one direction each."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from primlib.core.args import Arg
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.problem import Problem
+from primlib.core.program import Temporary
+from primlib.core.stages import Binary, Stage, Sum, View
+from primlib.ops.product import Product, transposed
+from primlib.ops.rnn import MATRICES
+from primlib.ops.rnn_network import Network, RecurrentOp, sequence_arg
+from primlib.ops.rnn_stack import flat_layout, parameter_name
+
+_STATES = ("src_iter", "src_iter_c", "dst_iter", "dst_iter_c")
+_SHARED = (Arg.SEQ_LENGTHS, Arg.DROPOUT_SEED, Arg.AUGRU_ATTENTION, Arg.DIFF_AUGRU_ATTENTION)
+_TORCH_KINDS = {
+    "weights_layer": "weight_ih",
+    "weights_iter": "weight_hh",
+    "bias": "bias_ih",
+    "bias_iter": "bias_hh",
+}
+
+
+class Pass(NamedTuple):
+    """One layer in one direction. A view that the problem lacks is missing from `views`.
+
+    src_layer (T, N, I), dst_layer (T, N, P), augru_attention (T, N, 1)
+    src_iter (N, S), dst_iter (N, P), src_iter_c and dst_iter_c (N, H)
+    weights_layer (I, G, H), weights_iter (S, G, H), weights_projection (H, P)
+    bias (G, H), weights_peephole (3, H)
+    bias_iter (1 or G, H), which is added to the recurrent product of the last gates
+    a twin of each of those, whose name starts with "diff_"
+    weights_layer_scales and weights_iter_scales (G, H), seq_lengths (N,), dropout_seed (1,)
+    """
+
+    layer: int
+    reverse: bool
+    views: Mapping[str, View]
+    tape: Mapping[str, View]
+    """In training, a dense (T, N, width) part of the workspace for each of `Network.tape`. A back
+    end may put the rows in any order."""
+    adds: frozenset[str]
+    """The views that an earlier pass has written, and that this one adds to."""
+
+    def input_product(self, src: View, result: View) -> Product:
+        """result (T, N, G * H) = src (T, N, I) times weights_layer, with no bias."""
+        return Product(as_rows(src), joined_gates(self.views["weights_layer"]), as_rows(result))
+
+    def source_gradient(self) -> Product:
+        """diff_src_layer, which must be time-major, from the tape."""
+        weights = transposed(joined_gates(self.views["weights_layer"]))
+        result, kept = self.views["diff_src_layer"], self.tape.get("kept")
+        stages: list[Stage] = [Binary("mul", as_rows(kept))] if kept else []
+        if "diff_src_layer" in self.adds:
+            stages.append(Sum(1.0, 0, result.desc.dtype))
+        return Product(as_rows(self.tape["diff_gates"]), weights, as_rows(result), stages)
+
+
+class WeightGradient(NamedTuple):
+    """result[k, c] = the sum of left[t, n, k] * right[t, n, c] over the steps that ran.
+
+    A result of one axis sums left[t, n, c] * right[t, n, c], or just `right` if `left` is None.
+    """
+
+    left: View | None
+    right: View
+    result: View
+
+    def product(self, left: View) -> Product:
+        """For a result of two axes, from a tape whose rows are zero where no step ran."""
+        return Product(transposed(as_rows(left)), as_rows(self.right), self.result)
+
+
+def lower(problem: Problem[RecurrentOp]) -> list[list[Pass]]:
+    """The passes of each layer, from the first. Backward takes the layers from the last.
+
+    Arguments must be strided, but that weights may be blocked along H in a forward op. Between
+    layers, values and their gradients are f32 temporaries.
+
+    Dropout acts on what a pass above layer 0 reads. In 32 bits, with MurmurHash3's finaliser `mix`,
+    value (t, n, c) draws mix(mix(mix(mix(seed) + layer) + t * N + n) + c * 0x9E3779B9). It is
+    dropped if the top 24 bits of that are below dropout * 2**24, else divided by 1 - dropout.
+    """
+    network = problem.op.network(problem.descs)
+    steps, batch, _ = problem[sequence_arg(problem.descs)].dims
+    inner = MemoryDesc((steps, batch, network.directions * network.outputs), "f32")
+    between = [View(Temporary(inner.nbytes), inner) for _ in range(2)]
+    prefix = "diff_" if Arg.DIFF_SRC_LAYER in problem else ""
+    given = {arg.name.lower(): View(arg, desc) for arg, desc in problem.descs.items()}
+    parameters, tapes = _parameters(problem, network), _tapes(problem, network)
+
+    def make_pass(layer: int, direction: int) -> Pass:
+        is_last = layer == network.layers - 1
+        views = next(parameters) | {
+            a.name.lower(): View(a, problem[a]) for a in _SHARED if a in problem
+        }
+        adds = set() if is_last and not direction else {"diff_augru_attention"}
+        place = [layer * network.directions + direction] if network.is_stack else [layer, direction]
+        for name in (*_STATES, *(f"diff_{state}" for state in _STATES)):
+            if name in given:
+                views[name] = _at(given[name], *place)
+        if prefix + "dst_layer" in given:
+            src = between[(layer - 1) % 2] if layer else given[prefix + "src_layer"]
+            dst = given[prefix + "dst_layer"] if is_last else between[layer % 2]
+            ends = {
+                "src_layer": (src, layer == 0 or network.is_stack),
+                "dst_layer": (dst, is_last and network.direction == "sum"),
+            }
+            for name, (view, is_shared) in ends.items():
+                own = direction * network.outputs
+                views[prefix + name] = view if is_shared else part(view, 2, own, network.outputs)
+                if is_shared and direction:
+                    adds.add(prefix + name)
+        reverse = direction == 1 or network.direction == "right2left"
+        written = {"diff_src_layer", "diff_augru_attention"} if prefix else {"dst_layer"}
+        return Pass(layer, reverse, views, next(tapes), frozenset(adds & written))
+
+    return [
+        [make_pass(layer, direction) for direction in range(network.directions)]
+        for layer in range(network.layers)
+    ]
+
+
+def weight_gradients(network: Network, one: Pass) -> list[WeightGradient]:
+    """The sums over the tape that give every gradient of a pass's parameters."""
+    tape, hidden, gates = one.tape, network.hidden, network.gates
+
+    def columns(first: int, count: int = 1) -> View:
+        return part(tape["diff_gates"], 2, first * hidden, count * hidden)
+
+    # Each: the result, its first gate and how many, and the two factors.
+    sums: list[tuple[str, int, int, View | None, View]] = [
+        ("weights_layer", 0, gates, tape["src"], columns(0, gates)),
+        ("bias", 0, gates, None, columns(0, gates)),
+    ]
+    alike = 2 if gates == 3 else gates
+    sums.append(("weights_iter", 0, alike, tape["h"], columns(0, alike)))
+    if network.is_stack:
+        sums.append(("bias_iter", 0, alike, None, columns(0, alike)))
+    if network.linear_before_reset:
+        sums.append(("weights_iter", 2, 1, tape["h"], tape["diff_candidate"]))
+        sums.append(("bias_iter", 2 if network.is_stack else 0, 1, None, tape["diff_candidate"]))
+    elif gates == 3:
+        sums.append(("weights_iter", 2, 1, tape["reset_h"], columns(2)))
+    elif network.cell == "lstm":
+        for row, (state, gate) in enumerate((("c", 0), ("c", 1), ("new_c", 3))):
+            sums.append(("weights_peephole", row, 1, tape[state], columns(gate)))
+    gradients = [
+        WeightGradient(left, right, joined_gates(part(result, -2, first, count)))
+        for name, first, count, left, right in sums
+        if (result := one.views.get(f"diff_{name}"))
+    ]
+    if result := one.views.get("diff_weights_projection"):
+        gradients.append(WeightGradient(tape["unprojected"], tape["diff_h"], result))
+    return gradients
+
+
+def part(view: View, axis: int, start: int, size: int) -> View:
+    dims, offsets = list(view.desc.dims), [0] * view.desc.rank
+    dims[axis], offsets[axis] = size, start
+    return View(view.buffer, view.desc.submemory(dims, offsets))
+
+
+def as_rows(view: View) -> View:
+    """(T, N, C) as (T * N, C)."""
+    steps, batch, width = view.desc.dims
+    return View(view.buffer, view.desc.reshape((steps * batch, width)))
+
+
+def joined_gates(view: View) -> View:
+    """(..., G, H) as (..., G * H), which ldigo, ldgoi and the flat weights all allow."""
+    *outer, gates, hidden = view.desc.dims
+    return View(view.buffer, view.desc.reshape((*outer, gates * hidden)))
+
+
+def _at(view: View, *index: int) -> View:
+    return View(view.buffer, view.desc.at(*index))
+
+
+def _parameters(problem: Problem[RecurrentOp], network: Network) -> Iterator[dict[str, View]]:
+    """The weights, biases and scales of each pass, and their gradients."""
+    gates, hidden = network.gates, network.hidden
+    flats = {
+        arg: flat_layout(network, problem[arg])
+        for arg in (Arg.WEIGHTS, Arg.DIFF_WEIGHTS)
+        if arg in problem
+    }
+    for place in itertools.product(range(network.layers), range(network.directions)):
+        views = {}
+        for arg, layout in flats.items():
+            prefix = "diff_" if arg is Arg.DIFF_WEIGHTS else ""
+            for name, kind in _TORCH_KINDS.items():
+                desc = layout[parameter_name(kind, *place)]
+                desc = desc.reshape((gates, hidden, *desc.dims[1:]))
+                views[prefix + name] = View(
+                    arg, desc.permute((2, 0, 1)) if desc.rank == 3 else desc
+                )
+        for arg, desc in problem.descs.items():
+            name = arg.name.lower()
+            if name.endswith("bias"):
+                bias = View(arg, desc.at(*place))
+                views[name] = part(bias, 0, 0, gates)
+                if network.linear_before_reset:
+                    views[f"{name}_iter"] = part(bias, 0, gates, 1)
+            elif name.removeprefix("diff_").startswith("weights_"):
+                views[name] = View(arg, desc.at(*place))
+        for arg in MATRICES:
+            if (scales := Arg.scales(arg)) in problem:
+                dims = (network.layers, network.directions, 1, gates, hidden)
+                desc = problem[scales].broadcast_to(dims).at(*place, 0)
+                views[f"{arg.name.lower()}_scales"] = View(scales, desc)
+        yield views
+
+
+def _tapes(problem: Problem[RecurrentOp], network: Network) -> Iterator[dict[str, View]]:
+    workspace, offset = problem.descs.get(Arg.WORKSPACE), 0
+    for layer, _ in itertools.product(range(network.layers), range(network.directions)):
+        tape = {}
+        if workspace:
+            steps, batch, _ = workspace.dims
+            flat = workspace.reshape([workspace.size])
+            for name, width in network.tape(layer).items():
+                block = flat.submemory([steps * batch * width], [offset])
+                tape[name] = View(Arg.WORKSPACE, block.reshape((steps, batch, width)))
+                offset += block.size
+        yield tape
