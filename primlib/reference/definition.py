@@ -1,0 +1,44 @@
+"""What an op's reference file provides."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from primlib.core.args import Arg
+from primlib.core.dtypes import Array, DataType, convert
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.problem import Problem
+from primlib.reference.expected import Expected
+
+Inputs: TypeAlias = Mapping[Arg, Array]
+Outputs: TypeAlias = Mapping[Arg, Expected]
+
+# A large tensor repeats a block of this many values: a prime, so that it matches no stride.
+_PERIOD = 65521
+
+
+class Sampler:
+    """Draws random tensors from a seed."""
+
+    def __init__(self, seed: int) -> None:
+        self.generator = np.random.default_rng(seed)
+
+    def normal(
+        self,
+        desc: MemoryDesc,
+        spread: float = 1.0,
+        then: Callable[[Array], Array] = np.asarray,
+        dtype: DataType | None = None,
+    ) -> Array:
+        """Normal values, passed through `then`, in the dims and type of `desc`."""
+        dtype = dtype or desc.dtype
+        block = spread * self.generator.standard_normal(min(desc.size, _PERIOD))
+        block = then(np.abs(block) if dtype == "u8" else block)
+        return np.resize(block > 0 if dtype == "bool" else convert(block, dtype), desc.dims)
+
+
+class Definition(NamedTuple):
+    compute: Callable[[Problem[Any], Inputs], Outputs]
+    sample: Callable[[Problem[Any], Sampler], Inputs] = lambda problem, sampler: {}
+    """Draws the inputs for which standard normal values are invalid, or would test little."""

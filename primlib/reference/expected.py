@@ -1,0 +1,87 @@
+"""Values with error bounds, and how the bounds grow in f32 arithmetic."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from primlib.core.dtypes import Array, DataType, convert
+from primlib.core.op import Op
+from primlib.core.problem import Problem
+
+ULP = 2.0**-23
+"""The most that one unit in the last place of an f32 is, relative to its value."""
+SMALLEST_NORMAL = 2.0**-126
+"""A kernel may take any smaller result as 0."""
+SUM_ERROR = 1e-5
+"""The error of a sum of any length, relative to the sum of its terms' magnitudes."""
+
+Bound: TypeAlias = Array | float
+
+
+class Expected(NamedTuple):
+    """Results before their last rounding. A kernel's may be `bound` away at that point.
+
+    An infinite bound allows anything, NaN included: the result hangs on a rounding error.
+    """
+
+    values: Array
+    bound: Bound = 0.0
+
+    def admits(self, actual: Array, dtype: DataType) -> Array:
+        """Whether each stored value is the rounding of one within the bound."""
+        with np.errstate(all="ignore"):
+            low, high = self.values - self.bound, self.values + self.bound
+            if dtype == "bool":
+                return np.asarray(np.where(actual, (low != 0) | (high != 0), ~(low * high > 0)))
+            right = (convert(low, dtype) <= actual) & (actual <= convert(high, dtype))
+            if not right.all():
+                right |= np.isinf(self.bound) | (np.isnan(self.values) & np.isnan(actual))
+        return np.asarray(right)
+
+
+def parameter(problem: Problem[Op], value: float) -> float:
+    """A scalar as the problem's arithmetic holds it."""
+    is_double = any(desc.dtype == "f64" for desc in problem.descs.values())
+    return value if is_double else float(np.float32(value))
+
+
+def finite(error: Bound) -> Array:
+    """An error drawn from the size of a value. A value that is not finite has none."""
+    return np.where(np.isfinite(error), error, 0.0)
+
+
+def loaded(stored: Array) -> Expected:
+    """An input on its way into f32, which holds every narrower type exactly, but not s32."""
+    values = stored.astype(np.float64)
+    return rounded(values) if stored.dtype == np.int32 else Expected(values)
+
+
+def rounded(values: Array, bound: Bound = 0.0) -> Expected:
+    """Adds one rounding to f32, which leaves alone an exact value that f32 holds."""
+    error = ULP / 2 * (np.abs(values) + bound) + SMALLEST_NORMAL
+    if not np.all(bound):
+        error = np.where(np.equal(bound, 0) & (values.astype(np.float32) == values), 0.0, error)
+    return Expected(values, bound + finite(error))
+
+
+def carried(function: Callable[[Array], Array], argument: Expected, results: Array) -> Bound:
+    """How far the error of `argument` moves `results`, for a function with no sharp peak."""
+    if not np.any(argument.bound):
+        return 0.0
+
+    def distance(end: Array) -> Array:
+        gap = np.asarray(np.abs(end - results))
+        if not np.isfinite(gap).all():
+            same = (end == results) | (np.isnan(end) & np.isnan(results))
+            gap = np.where(same, 0.0, np.where(np.isnan(gap), np.inf, gap))
+        return gap
+
+    values, bound = argument
+    moved = np.maximum(distance(function(values - bound)), distance(function(values + bound)))
+    return np.where(np.isinf(bound), np.inf, moved)
+
+
+def sum_error(length: int) -> float:
+    """`SUM_ERROR`, or less where the sum is too short to lose that much in any order."""
+    return min(SUM_ERROR, length * ULP / 2)

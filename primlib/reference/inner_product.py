@@ -1,0 +1,66 @@
+"""The inner product, in its three directions."""
+
+import math
+
+import numpy as np
+
+from primlib.core.args import Arg
+from primlib.core.dtypes import Array
+from primlib.core.memory_desc import Dims
+from primlib.core.op import Op
+from primlib.core.problem import Problem
+from primlib.ops.inner_product import (
+    InnerProductBackwardData,
+    InnerProductBackwardWeights,
+    InnerProductForward,
+)
+from primlib.reference.definition import Definition, Inputs, Outputs, Sampler
+from primlib.reference.expected import Expected
+from primlib.reference.product import finished_product, product, sample_factor
+
+
+def forward(problem: Problem[Op], inputs: Inputs) -> Outputs:
+    value = product(problem, _matrix(inputs[Arg.SRC]), _matrix(inputs[Arg.WEIGHTS]).T)
+    scales = [
+        inputs[Arg.scales(arg)].reshape(shape)
+        for arg, shape in ((Arg.SRC, (-1, 1)), (Arg.WEIGHTS, (1, -1)))
+        if arg in problem.attr.scales
+    ]
+    return {Arg.DST: finished_product(problem, inputs, value, scales)}
+
+
+def backward_data(problem: Problem[Op], inputs: Inputs) -> Outputs:
+    value = product(problem, inputs[Arg.DIFF_DST], _matrix(inputs[Arg.WEIGHTS]))
+    return {Arg.DIFF_SRC: _reshaped(value, problem[Arg.DIFF_SRC].dims)}
+
+
+def backward_weights(problem: Problem[Op], inputs: Inputs) -> Outputs:
+    diff_dst = inputs[Arg.DIFF_DST]
+    factors = {
+        Arg.DIFF_WEIGHTS: _matrix(inputs[Arg.SRC]),
+        Arg.DIFF_BIAS: np.ones((len(diff_dst), 1)),
+    }
+    return {
+        arg: _reshaped(product(problem, diff_dst.T, factors[arg]), problem[arg].dims)
+        for arg in problem.outputs
+    }
+
+
+def sample_forward(problem: Problem[Op], sampler: Sampler) -> Inputs:
+    weights = problem[Arg.WEIGHTS]
+    return {Arg.WEIGHTS: sample_factor(sampler, weights, math.prod(weights.dims[1:]))}
+
+
+def _matrix(values: Array) -> Array:
+    return values.reshape(len(values), math.prod(values.shape[1:]))
+
+
+def _reshaped(value: Expected, dims: Dims) -> Expected:
+    return Expected(value.values.reshape(dims), np.reshape(value.bound, dims))
+
+
+DEFINITIONS = {
+    InnerProductForward: Definition(forward, sample_forward),
+    InnerProductBackwardData: Definition(backward_data),
+    InnerProductBackwardWeights: Definition(backward_weights),
+}

@@ -1,0 +1,49 @@
+"""What matmul and the inner product have in common."""
+
+import math
+
+import numpy as np
+
+from primlib.core.args import Arg
+from primlib.core.dtypes import Array
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.op import Op
+from primlib.core.problem import Problem
+from primlib.reference.attributes import binary, finished
+from primlib.reference.definition import Inputs, Sampler
+from primlib.reference.expected import SMALLEST_NORMAL, SUM_ERROR, Expected, finite, loaded
+
+# What cutting both factors to the narrower type may add, relative to each term.
+_FPMATH_ERRORS = {"strict": 0.0, "tf32": 2**-9, "f16": 2**-9, "bf16": 2**-6, "any": 2**-6}
+
+
+def product(problem: Problem[Op], left: Array, right: Array) -> Expected:
+    """left @ right: within `SUM_ERROR` of the terms' magnitudes, and exact on small integers."""
+    left, right = left.astype(np.float64), right.astype(np.float64)
+    magnitude = np.abs(left, dtype=np.float32) @ np.abs(right, dtype=np.float32)
+    relative = np.float64(SUM_ERROR + _FPMATH_ERRORS[problem.attr.fpmath])
+    bound = finite(relative * magnitude + left.shape[-1] * SMALLEST_NORMAL)
+    if problem.attr.fpmath == "strict" and _is_whole(left) and _is_whole(right):
+        bound[magnitude < 2**24] = 0
+    return Expected(left @ right, bound)
+
+
+def finished_product(
+    problem: Problem[Op], inputs: Inputs, value: Expected, scales: list[Array]
+) -> Expected:
+    """`scales` are those of the factors, shaped to broadcast to dst."""
+    for scale in scales:
+        value = binary("mul", value, loaded(scale))
+    if Arg.BIAS in inputs:
+        value = binary("add", value, loaded(inputs[Arg.BIAS]))
+    return finished(problem, inputs, value)
+
+
+def sample_factor(sampler: Sampler, desc: MemoryDesc, depth: int) -> Array:
+    """A factor that keeps sums of `depth` terms near 3, where post-ops are not flat."""
+    return sampler.normal(desc, 3 / math.sqrt(max(depth, 1)))
+
+
+def _is_whole(values: Array) -> bool:
+    # The first few values settle most cases without a pass over all.
+    return all(np.array_equal(part, np.rint(part)) for part in (values.flat[:16], values))

@@ -1,0 +1,118 @@
+"""Buffers handled as bytes on the host, so that no check rests on the reorder under test."""
+
+import numpy as np
+
+from primlib.core.arrays import gather, scatter
+from primlib.core.dtypes import NUMPY_TYPES, Array, size_of
+from primlib.core.memory_desc import MemoryDesc
+from primlib.runtime.engine import Engine
+from primlib.runtime.memory import Memory, view_of
+
+# Repeated, each is a NaN in every float type. They differ so that a copy past the end shows.
+INPUT_POISON, OUTPUT_POISON = 0xFFFF, 0x7FF9
+
+# Four of the widest vectors, which also keeps the alignment of the allocation.
+_GUARD_BYTES = 256
+_PADDING, _ELEMENT, _GAP = 0, 1, 2
+
+
+def check_zero_tail(memory: Memory) -> None:
+    """Raises `AssertionError` unless all the padding of `memory` is zero."""
+    if memory.desc.padded_dims != memory.desc.dims:
+        _check_padding("memory", memory.desc, _download(memory))
+
+
+def dirty_padding(memory: Memory) -> None:
+    """Sets every bit of the padding of `memory`, which makes it NaN in a float type."""
+    desc, data = memory.desc, _download(memory)
+    data.reshape(-1, size_of(desc.dtype))[_places(desc) == _PADDING] = 0xFF
+    _upload(memory, data)
+
+
+class GuardedBuffer:
+    """A memory between guard bytes. All that `values` does not fill is poison."""
+
+    def __init__(
+        self, desc: MemoryDesc, engine: Engine, poison: int, values: Array | None, is_clean: bool
+    ) -> None:
+        """`is_clean` asks for zeros in the padding."""
+        size = desc.nbytes + 2 * _GUARD_BYTES
+        self._desc = desc
+        self._inside = slice(_GUARD_BYTES, -_GUARD_BYTES)
+        self._before = np.full(size // 2 + 1, poison, np.uint16).view(np.uint8)[:size]
+        if values is not None:
+            flat = self._before[self._inside].view(NUMPY_TYPES[desc.dtype])
+            if is_clean or desc.padded_dims == desc.dims:
+                scatter(values, desc, flat)
+            else:
+                padding = _places(desc) == _PADDING
+                dirt = flat[padding]
+                scatter(values, desc, flat)
+                flat[padding] = dirt
+        self._whole = Memory(MemoryDesc((size,), "u8"), engine)
+        _upload(self._whole, self._before)
+        self.memory = _window(self._whole, desc, _GUARD_BYTES)
+
+    def first_values(self) -> Array:
+        """The logical values that it began with."""
+        return gather(self._desc, self._before[self._inside].view(NUMPY_TYPES[self._desc.dtype]))
+
+    def check_untouched(self, name: str) -> None:
+        self._refuse_changes(name, _download(self._whole) != self._before)
+
+    def checked_values(self, name: str) -> Array:
+        """The logical values, if the padding is zero and the gaps and guards are untouched."""
+        desc, after = self._desc, _download(self._whole)
+        changed = after != self._before
+        if desc.is_dense:
+            changed[self._inside] = False
+        else:
+            changed[self._inside] &= np.repeat(_places(desc) == _GAP, size_of(desc.dtype))
+        self._refuse_changes(name, changed)
+        if desc.padded_dims != desc.dims:
+            _check_padding(name, desc, after[self._inside])
+        return gather(desc, after[self._inside].view(NUMPY_TYPES[desc.dtype]))
+
+    def _refuse_changes(self, name: str, changed: Array) -> None:
+        if changed.any():
+            raise AssertionError(
+                f"{name}: {changed.sum()} bytes that must stay untouched were written, the first "
+                f"at {changed.argmax() - _GUARD_BYTES} in a buffer of {self._desc.nbytes}"
+            )
+
+
+def _check_padding(name: str, desc: MemoryDesc, data: Array) -> None:
+    flat = data.view(NUMPY_TYPES[desc.dtype])
+    with np.errstate(invalid="ignore"):
+        dirty = (_places(desc) == _PADDING) & (flat != 0)
+    if dirty.any():
+        raise AssertionError(
+            f"{name}: {dirty.sum()} padded elements are not zero, "
+            f"the first at {dirty.argmax()} being {flat[dirty.argmax()]}"
+        )
+
+
+def _places(desc: MemoryDesc) -> Array:
+    """What each element of the buffer is."""
+    places = np.full(desc.nbytes // size_of(desc.dtype), _GAP, np.uint8)
+    scatter(np.full(desc.dims, _ELEMENT, np.uint8), desc, places)
+    return places
+
+
+def _window(memory: Memory, desc: MemoryDesc, start: int = 0) -> Memory:
+    view = view_of("memory", memory)
+    return Memory._from_view(view._replace(desc=desc, address=view.address + start), memory.engine)
+
+
+def _download(memory: Memory) -> Array:
+    """The bytes of the buffer: on the host, not a copy."""
+    data = _window(memory, MemoryDesc((memory.desc.nbytes,), "u8"))
+    return np.asarray(data.raw) if memory.engine.kind == "cpu" else data.read()
+
+
+def _upload(memory: Memory, data: Array) -> None:
+    target = _window(memory, MemoryDesc(data.shape, "u8"))
+    if memory.engine.kind == "cpu":
+        target.raw[:] = data
+    else:
+        target.write(data)
