@@ -27,6 +27,8 @@ from primlib.core.errors import UnimplementedError as UnimplementedError
 from primlib.core.memory_desc import RUNTIME_DIM as RUNTIME_DIM
 from primlib.core.memory_desc import MemoryDesc as MemoryDesc
 from primlib.core.op import Op as Op
+from primlib.cpu.threads import get_num_threads as get_num_threads
+from primlib.cpu.threads import set_num_threads as set_num_threads
 from primlib.ops.eltwise import EltwiseBackward as EltwiseBackward
 from primlib.ops.eltwise import EltwiseForward as EltwiseForward
 from primlib.ops.inner_product import InnerProductBackwardData as InnerProductBackwardData

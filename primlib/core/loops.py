@@ -42,12 +42,13 @@ def boxes(descs: Sequence[MemoryDesc], ranges: Sequence[range] | None = None) ->
     ]
 
 
-def padding_boxes(desc: MemoryDesc) -> list[Box]:
-    """Covers the padding of one tensor once."""
+def padding_boxes(desc: MemoryDesc, filled: Sequence[int] | None = None) -> list[Box]:
+    """Covers the padding of one tensor once, or only what lies outside the dims `filled`."""
+    dims = filled or desc.dims
     result = []
-    for axis, (size, padded) in enumerate(zip(desc.dims, desc.padded_dims, strict=True)):
+    for axis, (size, padded) in enumerate(zip(dims, desc.padded_dims, strict=True)):
         if padded > size:
-            before, after = map(range, desc.dims[:axis]), map(range, desc.padded_dims[axis + 1 :])
+            before, after = map(range, dims[:axis]), map(range, desc.padded_dims[axis + 1 :])
             result += boxes([desc], [*before, range(size, padded), *after])
     return result
 

@@ -1,0 +1,113 @@
+"""The passes that src_cpp/kernels/elementwise.cpp makes over one block."""
+
+import enum
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from primlib.core.layout import merged
+from primlib.core.loops import Box, Loop, boxes, padding_boxes
+from primlib.core.memory_desc import Dims, MemoryDesc
+
+# Fewer rows than this do not pay for the call of a tile.
+_FEW_ROWS = 16
+
+
+class Kind(enum.IntEnum):
+    MOVE = 0
+    COMPUTE = 1
+    STREAM = 2
+
+
+class Part(NamedTuple):
+    """A block of one of the kernel's tensors."""
+
+    tensor: int
+    desc: MemoryDesc
+
+
+class Pass(NamedTuple):
+    kind: Kind
+    tensors: tuple[int, ...]
+    """The one that is written comes first."""
+    tiles: Box
+    rows: Loop
+    columns: Loop
+    width: int
+    """The columns that a move writes; those past `columns` become zero."""
+
+
+def move(to: Part, source: Part) -> list[Pass]:
+    """Copies bits and zeroes the padding, where it can with the same stores."""
+    parts, dims = (to, source), to.desc.dims
+    descs = (to.desc, source.desc)
+    padded = _padded_rows(*descs)
+    if padded is None:
+        return [_pass(Kind.MOVE, parts, box) for box in boxes(descs)] + zero_padding(to)
+    axis, width, source_stride = padded
+    start = dims[axis] - dims[axis] % width
+    ranges = list(map(range, dims))
+    ranges[axis] = range(start)
+    passes = [_pass(Kind.MOVE, parts, box) for box in boxes(descs, ranges)]
+    ranges[axis] = range(start, start + 1)
+    columns = Loop(dims[axis] - start, (1, source_stride))
+    for offsets, loops in boxes(descs, ranges):
+        passes.append(
+            _pass(Kind.MOVE, parts, Box(offsets, (*loops, columns)))._replace(width=width)
+        )
+    return passes + zero_padding(to, (*dims[:axis], start + width, *dims[axis + 1 :]))
+
+
+def compute(to: Part, sources: Sequence[Part]) -> list[Pass]:
+    """Applies the epilogue. Padding goes along where all tensors have it, as rows are then whole."""
+    parts = (to, *sources)
+    descs = [part.desc for part in parts]
+    ranges = [
+        range(padded if all(_reaches(desc, axis, padded) for desc in descs) else size)
+        for axis, (size, padded) in enumerate(zip(to.desc.dims, to.desc.padded_dims, strict=True))
+    ]
+    return [_pass(Kind.COMPUTE, parts, box) for box in boxes(descs, ranges)] + zero_padding(to)
+
+
+def stream(to: Part, source: Part) -> list[Pass]:
+    """Copies a block of a dense tensor, padding included, past the caches."""
+    whole = boxes((to.desc, source.desc), list(map(range, to.desc.padded_dims)))
+    return [_pass(Kind.STREAM, (to, source), box) for box in whole]
+
+
+def zero_padding(to: Part, filled: Dims | None = None) -> list[Pass]:
+    passes = [_pass(Kind.MOVE, (to,), box) for box in padding_boxes(to.desc, filled)]
+    return [each._replace(columns=each.columns._replace(size=0)) for each in passes]
+
+
+def _padded_rows(to: MemoryDesc, source: MemoryDesc) -> tuple[int, int, int] | None:
+    """The axis and size of an innermost block with a tail, and the source's stride along it."""
+    for axis, (*outer, (width, stride)) in enumerate(to.axes):
+        if outer and stride == 1 and to.dims[axis] % width:
+            *source_outer, (source_width, source_stride) = merged(source.axes[axis]) or [(1, 1)]
+            if not source_outer or source_width % width == 0 or to.dims[axis] % width == 1:
+                return axis, width, source_stride
+    return None
+
+
+def _reaches(desc: MemoryDesc, axis: int, size: int) -> bool:
+    return desc.padded_dims[axis] >= size or not any(stride for _, stride in desc.axes[axis])
+
+
+def _pass(kind: Kind, parts: Sequence[Part], box: Box) -> Pass:
+    """Takes the columns and rows of a tile out of the box's loops."""
+    once = Loop(1, (1,) * len(parts))
+    *loops, columns = box.loops or [once]
+    if kind is Kind.STREAM and columns.strides != once.strides:
+        loops, columns = [*loops, columns], once
+    rows = loops.pop(_best_rows(loops, columns)) if loops else once
+    tensors = tuple([part.tensor for part in parts])
+    return Pass(kind, tensors, Box(box.offsets, tuple(loops)), rows, columns, columns.size)
+
+
+def _best_rows(loops: Sequence[Loop], columns: Loop) -> int:
+    """The loop that makes the tile a transpose; else the innermost, unless that is short."""
+    if columns.strides[1:2] != (1,):
+        for place, loop in enumerate(loops):
+            if loop.strides[1:2] == (1,):
+                return place
+    return max(range(len(loops)), key=lambda place: (min(loops[place].size, _FEW_ROWS), place))
