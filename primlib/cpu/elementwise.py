@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from primlib.core.dtypes import size_of
-from primlib.core.loops import Box, Loop, boxes
+from primlib.core.loops import Box, boxes
 from primlib.core.memory_desc import MemoryDesc, dense
-from primlib.core.program import Step
+from primlib.core.program import Buffer, Step
 from primlib.core.stages import Stage, Sum, View, operands
 from primlib.cpu import passes
 from primlib.cpu.cache_blocks import Blocks, choose_extents, cut, smallest_block
@@ -36,9 +36,9 @@ class Region(NamedTuple):
     blocks: Box
     block_nanoseconds: float
     passes: list[Pass]
-    source_lines: Sequence[int]
+    source_lines: Sequence[int] = ()
     """The byte offsets to fetch of the next block's source, while this one is streamed."""
-    prefetch_pace: int
+    prefetch_pace: int = 0
 
 
 class ElementwisePlan(NamedTuple):
@@ -96,6 +96,20 @@ def elementwise_step(
     return Step(machine.kernel("Elementwise", plan), tuple([view.buffer for view in views]))
 
 
+def zero_padding_steps(machine: Machine, buffer: Buffer, desc: MemoryDesc) -> list[Step]:
+    """Zeroes the padding of a tensor, if it has any, and leaves its elements alone."""
+    if desc.padded_dims == desc.dims:
+        return []
+    size = size_of(desc.dtype)
+    regions = []
+    for (first,), loops in cut([desc], choose_extents([desc], _BLOCK_BYTES // size)):
+        if zeroing := passes.zero_padding(Part(0, first)):
+            nanoseconds = math.prod(first.padded_dims) * size / _BYTES_PER_NANOSECOND
+            regions.append(Region(Box((0,), loops), nanoseconds, zeroing))
+    plan = ElementwisePlan([size] * 3, regions, epilogue=None, staging_bytes=0, streams=False)
+    return [Step(machine.kernel("Elementwise", plan), (buffer,))]
+
+
 def _has_short_rows(dst: MemoryDesc, source: MemoryDesc) -> bool:
     """Whether the source is not contiguous where dst is, or not for long."""
     if dst.axes == source.axes:
@@ -127,10 +141,9 @@ def _region(blocks: Blocks, route: _Route, element_nanoseconds: float) -> Region
     if route.streams:
         steps += passes.stream(dst, result)
         lines = _lines(source.desc)
-    loops = tuple([Loop(size, (*strides, 0, 0)) for size, strides in blocks.loops])
     pace = math.ceil(len(lines) * _LINE_BYTES / (elements * size_of(dst.desc.dtype)))
     return Region(
-        Box((0,) * (count + 2), loops), elements * element_nanoseconds, steps, lines, pace
+        Box((0,) * count, blocks.loops), elements * element_nanoseconds, steps, lines, pace
     )
 
 

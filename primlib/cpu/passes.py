@@ -58,7 +58,7 @@ def move(to: Part, source: Part) -> list[Pass]:
 
 
 def compute(to: Part, sources: Sequence[Part]) -> list[Pass]:
-    """Applies the epilogue. Padding goes along where all tensors have it, as rows are then whole."""
+    """Applies the epilogue. Padding that all the tensors have goes along, to keep rows whole."""
     parts = (to, *sources)
     descs = [part.desc for part in parts]
     ranges = [
