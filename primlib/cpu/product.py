@@ -9,10 +9,11 @@ from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Step
 from primlib.core.stages import Stage, Sum
 from primlib.core.tags import Block, Format
-from primlib.cpu import blocking
-from primlib.cpu.blocking import Blocks, Method, Sizes, Tensor
+from primlib.cpu import blocking, tiles
+from primlib.cpu.blocking import Blocks
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.machine import Machine
+from primlib.cpu.tiles import Method, Sizes, Tensor
 from primlib.ops.product import Product
 
 # A task's packed A takes at most 2 MB, and its sums, in f32 and f64 together, at most 3 MB.
@@ -53,7 +54,7 @@ def packed_format(machine: Machine, rank: int, depth: int, columns: int) -> Form
     """The best layout for the right factor, whatever the left one is."""
     *batch, row_axis, column_axis = range(rank)
     order = (*batch, column_axis, row_axis)
-    panel = blocking.panel_columns(machine)
+    panel = tiles.panel_columns(machine)
     if columns % machine.lanes and columns < 2 * machine.lanes and depth >= 8 * machine.lanes:
         return Format(order)
     return Format(order, (Block(column_axis, panel),))
@@ -64,7 +65,7 @@ def is_packed(machine: Machine, desc: MemoryDesc) -> bool:
     if not desc.is_concrete:
         return False
     *others, columns = desc.axes
-    panel = blocking.panel_columns(machine)
+    panel = tiles.panel_columns(machine)
     return (
         columns[1:] == ((panel, 1),)
         and others[-1][0].stride == panel
@@ -78,12 +79,12 @@ def product_step(machine: Machine, product: Product) -> Step:
     buffers = [view.buffer for view in views]
     batch, sizes, tensors = _matrices([view.desc for view in views])
     a, b, dst, *operands = tensors
-    method = blocking.choose_method(machine, sizes, a, b, dst)
+    method = tiles.choose_method(machine, sizes, a, b, dst)
     if not b.panel_stride:
         # The transpose of the result is the product of the transposes in the other order.
         other_sizes = Sizes(sizes.columns, sizes.rows, sizes.depth)
         other = [tensor.transposed() for tensor in (b, a, dst, *operands)]
-        other_method = blocking.choose_method(machine, other_sizes, *other[:3])
+        other_method = tiles.choose_method(machine, other_sizes, *other[:3])
         if other_method.cycles < method.cycles:
             sizes, tensors, method = other_sizes, other, other_method
             buffers[:2] = buffers[1], buffers[0]
@@ -137,11 +138,11 @@ def _plan(
     if method.packs_a:
         task_rows = min(task_rows, _PACKED_VALUES // blocks.depth)
     task_blocks = _SUMS // task_rows // blocks.columns if blocks.depth_outermost else 1
-    column_unit = blocking.DOT_COLUMNS if method.uses_dots else blocking.panel_columns(machine)
+    column_unit = tiles.DOT_COLUMNS if method.tile == "dots" else tiles.panel_columns(machine)
     traffic = (rows + columns) * depth + rows * columns * (1 + len(stages))
     return MatmulPlan(
         batch,
-        GridAxis(rows, blocking.TILE_ROWS, task_rows, overhead=8),
+        GridAxis(rows, tiles.TILE_ROWS, task_rows, overhead=8),
         GridAxis(columns, column_unit, task_blocks * blocks.columns, 8 if method.packs_a else 2),
         depth,
         tensors,

@@ -1,10 +1,8 @@
 #include "tiles/blocked_product.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <string>
 
-#include "tiles/contraction.h"
-#include "tiles/dots.h"
 #include "tiles/pack.h"
 
 namespace primlib {
@@ -25,6 +23,10 @@ Upcoming memory_of(DataType type, const View& view, int64_t rows, int64_t column
   return {};
 }
 
+auto tile_named(const std::string& name) {
+  return name == "dots" ? contract_by_dots : name == "rows" ? contract_by_rows : contract;
+}
+
 }  // namespace
 
 BlockedProduct::BlockedProduct(const Plan& plan)
@@ -34,7 +36,7 @@ BlockedProduct::BlockedProduct(const Plan& plan)
       depth_(plan["depth"].integer()),
       b_panel_stride_(plan["tensors"].items()[1]["panel_stride"].integer()),
       sums_in_dst_(plan["sums_in_dst"].flag()),
-      uses_dots_(plan["method"]["uses_dots"].flag()),
+      tile_(tile_named(plan["method"]["tile"].text())),
       packs_a_(plan["method"]["packs_a"].flag()),
       packs_b_(plan["method"]["packs_b"].flag()),
       prefetches_(plan["blocks"]["prefetches"].flag()),
@@ -59,6 +61,7 @@ BlockedProduct::Workspace BlockedProduct::workspace(int64_t rows, int64_t column
 void BlockedProduct::compute(const Part& part, const Part* next, const Workspace& workspace) const {
   for (int64_t k = 0; k == 0 || k < depth_; k += block_depth_) {
     const int64_t depth = std::min(block_depth_, depth_ - k);
+    const bool accumulate = k < float_depth_ ? k > 0 : k % float_depth_ > 0;
     View a = part.a.from(a_type_, part.rows.begin, k);
     if (packs_a_) {
       to_f32(a_type_, a, length(part.rows), depth, workspace.a.data(), padded_stride(depth));
@@ -66,7 +69,7 @@ void BlockedProduct::compute(const Part& part, const Part* next, const Workspace
     }
     for (int64_t column = part.columns.begin; column < part.columns.end; column += block_columns_) {
       const Block block = block_at(part, k, column);
-      Right b = right(part, block);
+      Weights b = right(part, block);
       if (packs_b_) b = packed(b, block, workspace.b.data());
       for (int64_t row = part.rows.begin; row < part.rows.end; row += group_rows_) {
         const Range rows{row, std::min(part.rows.end, row + group_rows_)};
@@ -80,7 +83,8 @@ void BlockedProduct::compute(const Part& part, const Part* next, const Workspace
                                      next_rows, depth)
                          : after(part, block, next);
         }
-        multiply(group, b, sums, length(rows), block, upcoming);
+        tile_({length(rows), length(block.columns), depth, group, b, static_cast<float*>(sums.data),
+               sums.row_stride, accumulate, upcoming});
         finish(part, rows, block, sums, workspace);
       }
     }
@@ -92,16 +96,16 @@ BlockedProduct::Block BlockedProduct::block_at(const Part& part, int64_t k, int6
           {column, std::min(part.columns.end, column + block_columns_)}};
 }
 
-BlockedProduct::Right BlockedProduct::right(const Part& part, const Block& block) const {
+Weights BlockedProduct::right(const Part& part, const Block& block) const {
   const int64_t column = block.columns.begin;
   View view = part.b.from(b_type_, block.depth.begin, b_panel_stride_ ? 0 : column);
   view.data = advance(view.data, b_type_, column / kPanel * b_panel_stride_);
   return {view, b_type_, b_panel_stride_};
 }
 
-BlockedProduct::Right BlockedProduct::packed(const Right& b, const Block& block, float* to) const {
+Weights BlockedProduct::packed(const Weights& b, const Block& block, float* to) const {
   const int64_t depth = length(block.depth), columns = length(block.columns);
-  if (uses_dots_) {
+  if (tile_ == contract_by_dots) {
     const View transposed{b.view.data, b.view.column_stride, b.view.row_stride};
     to_f32(b.type, transposed, columns, depth, to, padded_stride(depth));
     return {{to, 1, padded_stride(depth)}, DataType::f32, 0};
@@ -129,7 +133,7 @@ Upcoming BlockedProduct::after(const Part& part, const Block& block, const Part*
   } else {
     return {};
   }
-  const Right b = right(*owner, following);
+  const Weights b = right(*owner, following);
   const int64_t depth = length(following.depth), columns = length(following.columns);
   if (b.panel_stride == 0) return memory_of(b.type, b.view, depth, columns);
   return memory_of(b.type, {b.view.data, b.panel_stride, 1}, columns / kPanel, depth * kPanel);
@@ -141,40 +145,6 @@ View BlockedProduct::sums_of(const Part& part, int64_t row, int64_t column,
   const View sums{workspace.sums.data(), workspace.sums_stride, 1};
   if (depth_ <= block_depth_) return sums;
   return sums.from(DataType::f32, row - part.rows.begin, column - part.columns.begin);
-}
-
-void BlockedProduct::multiply(const View& a, const Right& b, const View& sums, int64_t rows,
-                              const Block& block, const Upcoming& upcoming) const {
-  const int64_t k = block.depth.begin;
-  const bool accumulate = k < float_depth_ ? k > 0 : k % float_depth_ > 0;
-  if (uses_dots_) {
-    return dot_products({.rows = rows,
-                         .columns = length(block.columns),
-                         .depth = length(block.depth),
-                         .a = static_cast<const float*>(a.data),
-                         .a_row_stride = a.row_stride,
-                         .b = b.view.data,
-                         .b_type = b.type,
-                         .b_stride = b.view.column_stride,
-                         .c = static_cast<float*>(sums.data),
-                         .c_row_stride = sums.row_stride,
-                         .accumulate = accumulate,
-                         .upcoming = upcoming});
-  }
-  contract({.rows = rows,
-            .columns = length(block.columns),
-            .depth = length(block.depth),
-            .a = static_cast<const float*>(a.data),
-            .a_row_stride = a.row_stride,
-            .a_depth_stride = a.column_stride,
-            .b = b.view.data,
-            .b_type = b.type,
-            .b_depth_stride = b.view.row_stride,
-            .b_panel_stride = b.panel_stride ? b.panel_stride : kPanel,
-            .c = static_cast<float*>(sums.data),
-            .c_row_stride = sums.row_stride,
-            .accumulate = accumulate,
-            .upcoming = upcoming});
 }
 
 // Sums that f32 can carry no further move on to totals in f64. Complete ones go to the epilogue.

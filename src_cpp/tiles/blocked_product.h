@@ -11,8 +11,8 @@
 #include "base/plan.h"
 #include "base/scratch.h"
 #include "base/thread_pool.h"
+#include "tiles/contraction.h"
 #include "tiles/epilogue.h"
-#include "tiles/prefetch.h"
 
 namespace primlib {
 
@@ -43,20 +43,11 @@ class BlockedProduct {
     Range depth, columns;
   };
 
-  // B is in panels where `panel_stride` is not zero, and else has the strides of its view.
-  struct Right {
-    View view;
-    DataType type;
-    int64_t panel_stride;
-  };
-
   Block block_at(const Part& part, int64_t k, int64_t column) const;
-  Right right(const Part& part, const Block& block) const;
-  Right packed(const Right& b, const Block& block, float* to) const;
+  Weights right(const Part& part, const Block& block) const;
+  Weights packed(const Weights& b, const Block& block, float* to) const;
   Upcoming after(const Part& part, const Block& block, const Part* next) const;
   View sums_of(const Part& part, int64_t row, int64_t column, const Workspace& workspace) const;
-  void multiply(const View& a, const Right& b, const View& sums, int64_t rows, const Block& block,
-                const Upcoming& upcoming) const;
   void finish(const Part& part, Range rows, const Block& block, const View& sums,
               const Workspace& workspace) const;
 
@@ -64,7 +55,8 @@ class BlockedProduct {
   DataType a_type_, b_type_;
   int64_t depth_, b_panel_stride_;
   bool sums_in_dst_;
-  bool uses_dots_, packs_a_, packs_b_, prefetches_;
+  void (*tile_)(const Contraction&);
+  bool packs_a_, packs_b_, prefetches_;
   int64_t block_depth_, block_columns_, group_rows_, float_depth_;
 };
 

@@ -13,6 +13,7 @@ constexpr int kSumsInFlight = 8;
 // Up to kTileRows rows of a job, and how far along them the tiles have come.
 struct Strip {
   const Contraction& job;
+  std::span<const Term> terms;
   Prefetcher& prefetcher;
   const float* a;
   float* c;
@@ -30,24 +31,35 @@ struct Tile {
     return kRagged ? load_first(from, lanes) : load(from);
   }
 
+  // Of a row of b and a column of a, the shorter stays in registers.
+  PRIMLIB_INLINE void add_product(const float* a, int64_t row_stride, const T* b,
+                                  int64_t panel_stride) {
+    const auto a_at = [&](int row) { return splat(a[row * row_stride]); };
+    const auto b_at = [&](int v) {
+      return read(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
+    };
+    constexpr bool kHoldsA = kRows < kVectors;
+    constexpr int kHeld = std::min(kRows, kVectors), kPassing = std::max(kRows, kVectors);
+    Vec held[kHeld];
+#pragma GCC unroll 8
+    for (int i = 0; i < kHeld; ++i) held[i] = kHoldsA ? a_at(i) : b_at(i);
+#pragma GCC unroll 8
+    for (int j = 0; j < kPassing; ++j) {
+      const Vec passing = kHoldsA ? b_at(j) : a_at(j);
+#pragma GCC unroll 8
+      for (int i = 0; i < kHeld; ++i) {
+        Vec& sum = kHoldsA ? sums[i][j] : sums[j][i];
+        sum = fma(held[i], passing, sum);
+      }
+    }
+  }
+
   PRIMLIB_INLINE void add_products(const Contraction& job, const float*& a, const T*& b,
                                    int64_t depth, Prefetcher::Piece& upcoming) {
-    const int64_t row_stride = job.a_row_stride, panel_stride = job.b_panel_stride;
-    const int64_t a_step = job.a_depth_stride, b_step = job.b_depth_stride;
 #pragma GCC unroll 2
-    for (; depth > 0; --depth, a += a_step, b += b_step) {
-      Vec b_row[kVectors];
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) {
-        b_row[v] = read(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
-      }
+    for (; depth > 0; --depth, a += job.a.column_stride, b += job.b.view.row_stride) {
+      add_product(a, job.a.row_stride, b, job.b.panel_stride);
       upcoming.fetch();
-#pragma GCC unroll 8
-      for (int row = 0; row < kRows; ++row) {
-        const Vec factor = splat(a[row * row_stride]);
-#pragma GCC unroll 8
-        for (int v = 0; v < kVectors; ++v) sums[row][v] = fma(factor, b_row[v], sums[row][v]);
-      }
     }
   }
 
@@ -71,7 +83,7 @@ __attribute__((noinline)) void sweep(Strip& strip) {
   const Contraction job = strip.job;  // A copy, which no store to c can be thought to change.
   const int width = kRagged ? job.columns - strip.column : kVectors * kLanes;
   const int64_t tiles = kRagged ? 1 : (job.columns - strip.column) / width;
-  const T* b = static_cast<const T*>(job.b) + strip.column / kPanel * job.b_panel_stride +
+  const T* b = static_cast<const T*>(job.b.view.data) + strip.column / kPanel * job.b.panel_stride +
                strip.column % kPanel;
   const float* a = strip.a;
   float* c = strip.c + strip.column;
@@ -86,7 +98,7 @@ __attribute__((noinline)) void sweep(Strip& strip) {
     Prefetcher::Piece upcoming = strip.prefetcher.next_piece();
     bool accumulate = job.accumulate;
     int64_t room = kLongestChain;
-    for (const Term& term : job.terms) {
+    for (const Term& term : strip.terms) {
       const float* a_next = a + term.a;
       const T* b_next = b + term.b;
       for (int64_t depth = job.depth; true;) {
@@ -98,10 +110,11 @@ __attribute__((noinline)) void sweep(Strip& strip) {
         tile.flush(c, job.c_row_stride, accumulate);
         accumulate = true;
         room = kLongestChain;
+        upcoming = strip.prefetcher.next_piece();
       }
     }
     tile.flush(c, job.c_row_stride, accumulate);
-    b += kVectors / kPanelVectors * job.b_panel_stride;
+    b += kVectors / kPanelVectors * job.b.panel_stride;
   }
 }
 
@@ -116,8 +129,10 @@ PRIMLIB_INLINE void sweep_narrowing(Strip& strip) {
   }
 }
 
-constexpr int widest_tile(int rows) {
-  return rows > 2 ? kPanelVectors : std::max(kPanelVectors, kSumsInFlight / rows);
+constexpr int widest_tile(int64_t rows) {
+  int vectors = kPanelVectors;
+  while (rows * vectors < kSumsInFlight) vectors *= 2;
+  return vectors;
 }
 
 template <class T, int kRows = kTileRows>
@@ -126,27 +141,29 @@ PRIMLIB_INLINE void contract_strip(Strip& strip, int64_t rows) {
   if constexpr (kRows > 1) contract_strip<T, kRows - 1>(strip, rows);
 }
 
+}  // namespace
+
 // Strips are of nearly equal height, since a low one does little work for each load.
-template <class T>
-void contract_as(const Contraction& job) {
+void contract_batch(const Contraction& given, std::span<const Term> terms) {
+  if (given.rows == 0) return;
+  Contraction job = given;
+  if (job.b.panel_stride == 0) job.b.panel_stride = kPanel;
   const int64_t strips = (job.rows + kTileRows - 1) / kTileRows;
   const int64_t tiles = strips * (job.columns / (widest_tile(job.rows) * kLanes));
-  Prefetcher prefetcher(job.upcoming, tiles, job.depth * job.terms.size());
+  const int64_t depth = job.depth * terms.size();
+  const int64_t chains = (depth + kLongestChain - 1) / kLongestChain;
+  Prefetcher prefetcher(job.upcoming, tiles * chains, std::min(depth, kLongestChain));
   for (int64_t index = 0; index < strips; ++index) {
     const Range rows = split_evenly(job.rows, strips, index);
-    Strip strip{job, prefetcher, job.a + rows.begin * job.a_row_stride,
-                job.c + rows.begin * job.c_row_stride};
-    contract_strip<T>(strip, rows.end - rows.begin);
+    const float* a = static_cast<const float*>(job.a.data) + rows.begin * job.a.row_stride;
+    Strip strip{job, terms, prefetcher, a, job.c + rows.begin * job.c_row_stride};
+    with_type(job.b, [&]<class T>(T) { contract_strip<T>(strip, rows.end - rows.begin); });
   }
 }
 
-}  // namespace
-
 void contract(const Contraction& job) {
-  if (job.rows == 0) return;
-  if (job.b_type == DataType::bf16) return contract_as<BFloat16>(job);
-  if (job.b_type == DataType::f16) return contract_as<Half>(job);
-  contract_as<float>(job);
+  static constexpr Term kItself[] = {{0, 0}};
+  contract_batch(job, kItself);
 }
 
 }  // namespace primlib

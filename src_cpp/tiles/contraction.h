@@ -1,12 +1,10 @@
-// The contraction tile: a batch-reduce matrix product on operands that are in cache, or on their
-// way there. The caller blocks, packs, shares out the work and applies the epilogue.
+// The contraction: one block of a matrix product, on operands that are in cache or on their way
+// there. The caller blocks, packs, shares out the work and applies the epilogue.
 //
-//   c[i * c_row_stride + j] (+)= sum over terms t and k < depth of A(t, i, k) * B(t, k, j)
-//   A(t, i, k) = a[t.a + i * a_row_stride + k * a_depth_stride]
-//   B(t, k, j) = b[t.b + k * b_depth_stride + j / kPanel * b_panel_stride + j % kPanel]
+//   c[i * c_row_stride + j] (+)= sum over k < depth of a(i, k) * b(k, j)
 //
-// A row-major B has b_panel_stride = kPanel, a packed one b_depth_stride = kPanel. Nothing outside
-// these formulas is touched. An element's bits do not depend on its place or on rows and columns.
+// Nothing outside the formula is touched. An element's bits do not depend on its place in the
+// block, or on the block's rows and columns.
 #pragma once
 
 #include <cstdint>
@@ -17,36 +15,60 @@
 
 namespace primlib {
 
-// The sums of a tile fill three quarters of the registers. primlib/cpu/blocking.py mirrors these.
+// The sums of a tile fill three quarters of the registers. primlib/cpu/tiles.py mirrors these.
 constexpr int kTileRows = 6;
 constexpr int kPanelVectors = kRegisters / 8;
 constexpr int kPanel = kPanelVectors * kLanes;
 
-// At most this many products are summed in a register before they are added to c. The error is
-// within 1e-5 of the sum of magnitudes as long as c takes no more than 32 such additions.
+// At most this many products are summed in one lane before they are added to c. The error is within
+// 1e-5 of the sum of magnitudes as long as c takes no more than 32 such additions.
 constexpr int64_t kLongestChain = 128;
 
-// Offsets of one pair of matrices, in elements.
-struct Term {
-  int64_t a, b;
+// The right factor, in f32, or in bf16 or f16, which are widened in registers.
+struct Weights {
+  View view;
+  DataType type = DataType::f32;
+  // Unless it is 0, column j lies j / kPanel * panel_stride + j % kPanel from the start of its row.
+  int64_t panel_stride = 0;
 };
-inline constexpr Term kOneTerm[] = {{0, 0}};
 
 struct Contraction {
   int64_t rows, columns, depth;
-  const float* a;
-  int64_t a_row_stride, a_depth_stride = 1;
-  const void* b;
-  DataType b_type = DataType::f32;  // Or bf16 or f16, which are widened in registers.
-  int64_t b_depth_stride = kPanel, b_panel_stride = kPanel;
+  View a;  // f32
+  Weights b;
   float* c;
   int64_t c_row_stride;
   bool accumulate = false;  // Otherwise c is overwritten, with zeros if there is nothing to sum.
-  std::span<const Term> terms = kOneTerm;
   Upcoming upcoming = {};
 };
 
-// Goes through B once for every kTileRows rows, so B should fit in the second-level cache.
+// How far one product of a batch lies from the job's a and b, in elements.
+struct Term {
+  int64_t a, b;
+};
+
+// The main tile, which keeps c in registers and sums the products of all `terms`. Needs contiguous
+// columns in b, best in panels. It goes through b once for every kTileRows rows, so b should fit in
+// the second-level cache.
+void contract_batch(const Contraction& job, std::span<const Term> terms);
 void contract(const Contraction& job);
+
+// The two others serve few rows, for which packing b would cost as much as multiplying.
+
+// For a and b that are both contiguous along the depth, as with transposed weights. It goes through
+// a once for every four columns, so a should fit in the second-level cache.
+void contract_by_dots(const Contraction& job);
+
+// For a row-major b, which it reads once and in order, and a that is contiguous along the depth.
+// c, which should fit in the first-level cache, gets the same bits as from `contract`.
+void contract_by_rows(const Contraction& job);
+
+// Calls `function(T{})` with the storage type T of `weights`.
+template <class Function>
+PRIMLIB_INLINE void with_type(const Weights& weights, Function function) {
+  if (weights.type == DataType::bf16) return function(BFloat16{});
+  if (weights.type == DataType::f16) return function(Half{});
+  function(float{});
+}
 
 }  // namespace primlib
