@@ -1,0 +1,1 @@
+"""Check and time primlib's primitives from benchdnn's command line."""

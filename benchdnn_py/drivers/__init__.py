@@ -1,0 +1,1 @@
+"""One module a driver: `--NAME` on the command line selects `NAME.DRIVER`."""

@@ -1,0 +1,69 @@
+"""Options that several drivers share, and the descriptors that they name."""
+
+from collections.abc import Sequence
+
+import primlib as pl
+from benchdnn_py.driver import Case, Option
+from benchdnn_py.parsing import attributes, values
+
+Dims = tuple[int, ...]
+
+PROP_KINDS = {"FWD_B": "forward_training", "FWD_D": "forward_training", "FWD_I": "forward_inference"}
+
+DATA_TYPE = Option(values.data_type, "f32", "a data type")
+THREE_DATA_TYPES = Option(values.per_tensor(values.data_type, 3), "f32", "SRC:WEI:DST, or one")
+BIAS_DATA_TYPE = Option(values.optional_data_type, "undef", "a data type; undef for no bias")
+MINIBATCH = Option(values.count, "0", "replaces the first size, unless 0")
+IN_PLACE = Option(values.boolean, "false", "true or false")
+
+
+def tag(default: str) -> Option:
+    return Option(values.tag, default, "a format tag")
+
+
+def choice(*names: str) -> Option:
+    """One of the names, of which the first is the default."""
+    return Option(values.choice(*names), names[0], ", ".join(names))
+
+
+def strides(tensors: int) -> Option:
+    def read(text: str) -> list[Dims | None]:
+        return [values.optional(values.dims)(field) for field in values.fields(text, tensors)]
+
+    return Option(read, "", "strides such as 8x1 for each tensor, between colons")
+
+
+def _names(text: str) -> list[str]:
+    return text.split(",") if text else []
+
+
+COMMON = {
+    "match": Option(values.pattern, "", "run only problems that hold this pattern", is_list=False),
+    "impl": Option(_names, "", "use an implementation with one of these names", is_list=False),
+    "skip-impl": Option(_names, "", "use one with none of them", is_list=False),
+    "attr-post-ops": Option(attributes.post_ops, "", "such as sum:0.5+relu+add:f32:per_oc"),
+    "attr-scales": Option(attributes.scales, "", "such as src:common:2+wei:per_oc"),
+    "attr-zero-points": Option(attributes.zero_points, "", "such as dst:common:1"),
+    "attr-dropout": Option(attributes.dropout, "", "PROBABILITY[:SEED]"),
+    "attr-fpmath": Option(attributes.fpmath, "strict", "strict, tf32, bf16, f16, any"),
+    "attr-acc-mode": choice("strict", "relaxed", "any", "f32", "s32", "f16"),
+    "attr-scratchpad": choice("library", "user"),
+    "attr-deterministic": Option(values.boolean, "false", "true or false"),
+}
+
+
+def with_minibatch(case: Case, dims: Sequence[int]) -> Dims:
+    return (case["mb"] or dims[0], *dims[1:])
+
+
+def tensor(
+    dims: Sequence[int], dtype: str, tag: str, strides: Dims | None = None, runtime_mask: int = 0
+) -> pl.MemoryDesc:
+    """Strides take the tag's place. Bit i of `runtime_mask` leaves size i to run time."""
+    dims = [pl.RUNTIME_DIM if runtime_mask >> axis & 1 else size for axis, size in enumerate(dims)]
+    return pl.MemoryDesc(dims, dtype, None if strides else tag, strides=strides)
+
+
+def masked(dims: Sequence[int], mask: int) -> Dims:
+    """The sizes that the mask has a bit for, and 1 for the rest."""
+    return tuple(size if mask >> axis & 1 else 1 for axis, size in enumerate(dims))

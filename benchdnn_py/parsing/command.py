@@ -1,0 +1,150 @@
+"""benchdnn's state machine: options persist, and each problem runs their cross product."""
+
+import dataclasses
+import difflib
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from benchdnn_py.driver import Case, driver_names, find_driver
+from benchdnn_py.parsing import batch
+from benchdnn_py.parsing.batch import Word
+from benchdnn_py.settings import WITHOUT_EFFECT, Settings
+
+_MAX_DEPTH = 64
+_MAX_WORDS = 1_000_000
+_LONGEST_QUOTE = 80
+
+
+class UsageError(Exception):
+    """A fault in the command line or a batch file. The message says where, and why."""
+
+
+class Group(NamedTuple):
+    """A problem, with the lists of option values that were in force where it stood."""
+
+    settings: Settings
+    driver_name: str
+    lists: Mapping[str, Sequence[str]]
+    problem_text: str
+
+
+def parse(arguments: Sequence[str]) -> list[Group]:
+    """Read everything before anything runs, so that a slip shows at once."""
+    parser = _Parser()
+    parser.read((Word(argument, "command line") for argument in arguments), ())
+    if not parser.groups:
+        raise UsageError("there is no problem to run; see --help")
+    if parser.unused:
+        raise UsageError(f"command line: {parser.unused}: options apply to the problems after them")
+    return parser.groups
+
+
+def cases(groups: Iterable[Group]) -> Iterator[Case]:
+    indices = itertools.count()
+    for settings, driver_name, lists, problem_text in groups:
+        for combination in itertools.product(*lists.values()):
+            texts = dict(zip(lists, combination, strict=True))
+            for _ in range(settings.repeats_per_prb):
+                yield Case(next(indices), settings, driver_name, texts, problem_text)
+
+
+def _spelling(name: str) -> str:
+    return name.lower().replace("_", "-")
+
+
+_SETTINGS = {_spelling(field.name): field for field in dataclasses.fields(Settings)}
+
+
+class _Parser:
+    def __init__(self) -> None:
+        self.groups: list[Group] = []
+        self.unused = ""
+        """An option of the command line itself that no problem has followed yet."""
+        self._settings = Settings()
+        self._drivers = {_spelling(name): name for name in driver_names()}
+        self._driver_name = ""
+        self._given: dict[str, dict[str, list[str]]] = {name: {} for name in driver_names()}
+        self._words = itertools.count()
+
+    def read(self, words: Iterable[Word], open_files: tuple[Path, ...]) -> None:
+        for text, where in words:
+            try:
+                self._take(text, open_files)
+            except ValueError as error:
+                shown = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+                shown = shown if shown.isprintable() else repr(shown)
+                raise UsageError(f"{where}: {shown}: {error}") from None
+
+    def _take(self, text: str, open_files: tuple[Path, ...]) -> None:
+        if next(self._words) > _MAX_WORDS:
+            raise ValueError(f"the batch files come to more than {_MAX_WORDS} words")
+        if not text.startswith("-"):
+            self._add_problem(text)
+            return
+        written, equals, value = re.sub(r"^-v(?=[0-9]+$)", "--verbose=", text).partition("=")
+        name = _spelling(written.removeprefix("--"))
+        if not open_files:
+            self.unused = text
+        if name == "batch":
+            self.unused = ""
+            self._include(value, open_files)
+        elif not equals and name in self._drivers:
+            self._driver_name = self._drivers[name]
+        elif not equals and name == "reset":
+            self._given[self._driver_name] = {}
+        elif equals and name in _SETTINGS:
+            field = _SETTINGS[name]
+            setting = field.metadata["read"](value) if value else field.default
+            self._settings = dataclasses.replace(self._settings, **{field.name: setting})
+        elif not (equals and WITHOUT_EFFECT.fullmatch(name)):
+            self._set_option(name, value if equals else None)
+
+    def _include(self, name: str, open_files: tuple[Path, ...]) -> None:
+        path = batch.find(name, open_files[-1] if open_files else None)
+        if any(map(path.samefile, open_files)):
+            raise ValueError(f"{path} includes itself")
+        if len(open_files) == _MAX_DEPTH:
+            raise ValueError(f"batch files nest more than {_MAX_DEPTH} deep")
+        self.read(batch.read_words(path), (*open_files, path))
+
+    def _set_option(self, spelling: str, value: str | None) -> None:
+        options = find_driver(self._driver_name).options if self._driver_name else {}
+        names = {_spelling(name): name for name in options}
+        if value is None and spelling in (*names, *_SETTINGS):
+            raise ValueError(f"it needs a value, as in --{spelling}=VALUE")
+        if value is None or spelling not in names:
+            raise ValueError(self._unknown(spelling, names))
+        option = options[names[spelling]]
+        items = []
+        for item in value.split(",") if option.is_list else [value]:
+            items += [item] if item else option.default.split(",")
+        for item in items:
+            option.read(item)
+        self._given[self._driver_name][names[spelling]] = items
+
+    def _unknown(self, spelling: str, options: Iterable[str]) -> str:
+        known = [*options, *_SETTINGS, *self._drivers, "batch", "reset"]
+        close = [name for name in difflib.get_close_matches(spelling, known) if name != spelling]
+        hint = f"; did you mean --{close[0]}?" if close else ""
+        if self._driver_name:
+            return f"--{self._driver_name} has no such option{hint}"
+        return f"no such option, and no driver before it ({self._driver_list()}){hint}"
+
+    def _driver_list(self) -> str:
+        return ", ".join(f"--{name}" for name in self._drivers.values())
+
+    def _add_problem(self, text: str) -> None:
+        if not self._driver_name:
+            raise ValueError(f"a driver must come first: {self._driver_list()}")
+        self._settings.check()
+        driver, given = find_driver(self._driver_name), self._given[self._driver_name]
+        driver.read_problem(text)
+        lists = {
+            name: given.get(name) or option.default.split(",")
+            for name, option in driver.options.items()
+        }
+        self.groups.append(Group(self._settings, self._driver_name, lists, text))
+        self.unused = ""

@@ -1,0 +1,151 @@
+"""ncnn: a network of one layer for each job, in f32, with pooled outputs in its packed layout."""
+
+import math
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import ncnn
+import numpy as np
+
+import primlib as pl
+from benchdnn_py import timing
+from benchdnn_py.race.job import Array, Entry, Job, lookup, require
+from primlib import Arg
+
+_MAGIC = 7767517
+_F32_TAG = bytes(4)
+_KEEP_PACKED = 1
+
+_FUNCTIONS = {
+    "abs": ("AbsVal", ""),
+    "clip": ("Clip", "0={alpha:e} 1={beta:e}"),
+    "elu": ("ELU", "0={alpha:e}"),
+    "exp": ("UnaryOp", "0=7"),
+    "gelu_erf": ("GELU", ""),
+    "gelu_tanh": ("GELU", "0=1"),
+    "hardsigmoid": ("HardSigmoid", "0={alpha:e} 1={beta:e}"),
+    "hardswish": ("HardSwish", "0={alpha:e} 1={beta:e}"),
+    "log": ("UnaryOp", "0=8"),
+    "logistic": ("Sigmoid", ""),
+    "mish": ("Mish", ""),
+    "relu": ("ReLU", "0={alpha:e}"),
+    "soft_relu": ("Softplus", ""),
+    "sqrt": ("UnaryOp", "0=5"),
+    "square": ("UnaryOp", "0=4"),
+    "swish": ("Swish", ""),
+    "tanh": ("TanH", ""),
+}
+
+
+class Layer(NamedTuple):
+    kind: str
+    parameters: str
+    inputs: list[Array]
+    output: Array
+    """A view of the job's output that holds the layer's result in row-major order."""
+    model: bytes = b""
+
+
+def _stored(job: Job, arg: Arg) -> Array:
+    return job.array(arg).transpose(job.axis_order(Arg.SRC))
+
+
+def _eltwise(job: Job) -> Iterator[Layer]:
+    kind, parameters = lookup(_FUNCTIONS, job.op.algorithm)
+    src = _stored(job, Arg.SRC)
+    channels = src.reshape(math.gcd(src.size // 16, 64), 1, -1)  # Threads share out channels.
+    parameters = parameters.format(alpha=job.op.alpha, beta=job.op.beta)
+    yield Layer(kind, parameters, [channels], _stored(job, Arg.DST))
+
+
+def _softmax(job: Job) -> Iterator[Layer]:
+    require(job.op.algorithm != "logsoftmax", "logsoftmax")
+    src = _stored(job, Arg.SRC)
+    axis = job.axis_order(Arg.SRC).index(job.op.axis % src.ndim)
+    shape = math.prod(src.shape[:axis]), src.shape[axis], math.prod(src.shape[axis + 1 :])
+    src = src.reshape(shape[:2] if shape[2] == 1 else shape)
+    yield Layer("Softmax", "0=1 1=1", [src], _stored(job, Arg.DST))
+
+
+def _packed_product(job: Job, src: Array, filters: Array) -> Iterator[Layer]:
+    (n, k), dst, bias = filters.shape, job.array(Arg.DST), job.inputs.get(Arg.BIAS)
+    require(bias is None or bias.size == n, "this bias")
+    model = _F32_TAG + filters.tobytes()
+    parameters = f"0={n} 1={int(bias is not None)} 2={n * k}"
+    with_bias = model + (b"" if bias is None else bias.tobytes())
+    yield Layer("InnerProduct", parameters, [src[0] if len(src) == 1 else src], dst, with_bias)
+    if bias is None:
+        yield Layer("Gemm", f"3=1 5=1 6=1 8={n} 9={k} 10=-1", [src], dst, model)
+
+
+def _matmul(job: Job) -> Iterator[Layer]:
+    src, weights = job.array(Arg.SRC), job.array(Arg.WEIGHTS)
+    if Arg.WEIGHTS in job.free and weights.ndim == 2:
+        yield from _packed_product(job, src, weights.T)
+        return
+    require(Arg.BIAS not in job.descs and src.ndim <= 4, "this product")
+    transposed = not weights.flags.c_contiguous
+    operands = [src, weights.mT if transposed else weights]
+    yield Layer("MatMul", f"0={int(transposed)}", operands, job.array(Arg.DST))
+
+
+def _inner_product(job: Job) -> Iterator[Layer]:
+    require(Arg.WEIGHTS in job.free, "plain weights")
+    src, weights = job.array(Arg.SRC), job.array(Arg.WEIGHTS)
+    return _packed_product(job, src.reshape(len(src), -1), weights.reshape(len(weights), -1))
+
+
+OPS: dict[type, Callable[[Job], Iterator[Layer]]] = {
+    pl.EltwiseForward: _eltwise,
+    pl.SoftmaxForward: _softmax,
+    pl.Matmul: _matmul,
+    pl.InnerProductForward: _inner_product,
+}
+
+
+def entries(job: Job) -> Iterator[Entry]:
+    layers = lookup(OPS, type(job.op))
+    job.require_no_attributes()
+    require(all(desc.dtype == "f32" for desc in job.descs.values()), "types other than f32")
+    for layer in layers(job):
+        yield _entry(job, layer)
+
+
+def _entry(job: Job, layer: Layer) -> Entry:
+    net = ncnn.Net()
+    net.opt.num_threads = int(os.environ["OMP_NUM_THREADS"])
+    net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = False
+    net.opt.use_bf16_storage = False
+    names = [f"in{index}" for index in range(len(layer.inputs))]
+    lines = [
+        f"{_MAGIC}\n{len(names) + 1} {len(names) + 1}",
+        *(f"Input {name} 0 1 {name}" for name in names),
+        f"{layer.kind} layer {len(names)} 1 {' '.join(names)} out {layer.parameters}\n",
+    ]
+    net.load_param_mem("\n".join(lines))
+    with tempfile.NamedTemporaryFile() as model:
+        model.write(layer.model)
+        model.flush()
+        net.load_model(model.name)
+    arrays = [np.ascontiguousarray(array) for array in layer.inputs]
+    inputs = [(name, ncnn.Mat(array).clone()) for name, array in zip(names, arrays, strict=True)]
+
+    def run(packing: int) -> ncnn.Mat:
+        extractor, result = net.create_extractor(), ncnn.Mat()
+        extractor.set_blob_allocator(_POOL)
+        for name, mat in inputs:
+            extractor.input(name, mat)
+        extractor.extract("out", result, packing)
+        return result
+
+    def outputs() -> dict[Arg, Array]:
+        result = run(packing=0)
+        layer.output[...] = np.array(result).reshape(layer.output.shape)
+        return job.output_arrays()
+
+    return Entry(timing.on_host(lambda: run(_KEEP_PACKED)), outputs)
+
+
+_POOL = ncnn.UnlockedPoolAllocator()

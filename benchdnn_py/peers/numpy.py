@@ -1,0 +1,86 @@
+"""NumPy, writing into arrays that exist already."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+import primlib as pl
+from benchdnn_py import timing
+from benchdnn_py.race.job import Array, Calls, Entry, Job, lookup, require
+from primlib import Arg
+
+_FUNCTIONS: dict[str, Callable[..., object]] = {
+    "abs": np.abs,
+    "exp": np.exp,
+    "log": np.log,
+    "relu": lambda x, out: np.maximum(x, 0, out=out),
+    "round": np.rint,
+    "sqrt": np.sqrt,
+    "square": np.square,
+    "tanh": np.tanh,
+}
+
+
+def _reorder(job: Job) -> Calls:
+    job.require_same_layouts()
+    yield partial(np.copyto, job.array(Arg.DST), job.array(Arg.SRC))
+
+
+def _eltwise(job: Job) -> Calls:
+    require(job.op.algorithm != "relu" or job.op.alpha == 0, "leaky relu")
+    function = lookup(_FUNCTIONS, job.op.algorithm)
+    yield partial(function, job.array(Arg.SRC), out=job.array(Arg.DST))
+
+
+def _softmax(job: Job) -> Calls:
+    src, dst, axis = job.array(Arg.SRC), job.array(Arg.DST), job.op.axis
+
+    def run() -> None:
+        np.subtract(src, src.max(axis, keepdims=True), out=dst)
+        if job.op.algorithm == "logsoftmax":
+            np.subtract(dst, np.log(np.exp(dst).sum(axis, keepdims=True)), out=dst)
+        else:
+            np.exp(dst, out=dst)
+            np.multiply(dst, 1 / dst.sum(axis, keepdims=True), out=dst)
+
+    yield run
+
+
+def _product(job: Job, src: Array, weights: Array) -> Calls:
+    require(src.dtype == weights.dtype and src.dtype.char in "fd", "products of this type")
+    dst, bias = job.array(Arg.DST), job.inputs.get(Arg.BIAS)
+
+    def run(weights: Array) -> None:
+        np.matmul(src, weights, out=dst)
+        if bias is not None:
+            np.add(dst, bias, out=dst)
+
+    yield partial(run, weights)
+    if Arg.WEIGHTS in job.free:
+        yield partial(run, np.ascontiguousarray(weights))
+        yield partial(run, np.ascontiguousarray(weights.mT).mT)
+
+
+def _matmul(job: Job) -> Calls:
+    return _product(job, job.array(Arg.SRC), job.array(Arg.WEIGHTS))
+
+
+def _inner_product(job: Job) -> Calls:
+    src, weights = job.array(Arg.SRC), job.array(Arg.WEIGHTS)
+    return _product(job, src.reshape(len(src), -1), weights.reshape(len(weights), -1).T)
+
+
+OPS: dict[type, Callable[[Job], Calls]] = {
+    pl.Reorder: _reorder,
+    pl.EltwiseForward: _eltwise,
+    pl.SoftmaxForward: _softmax,
+    pl.Matmul: _matmul,
+    pl.InnerProductForward: _inner_product,
+}
+
+
+def entries(job: Job) -> Iterator[Entry]:
+    job.require_no_attributes()
+    for call in lookup(OPS, type(job.op))(job):
+        yield Entry(timing.on_host(call), job.output_arrays)

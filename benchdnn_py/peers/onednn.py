@@ -1,0 +1,167 @@
+"""oneDNN, in the layouts of the case, and in its own where the case says `any`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import primlib as pl
+from benchdnn_py.peers import dnnl_api as dnnl
+from benchdnn_py.peers.dnnl_api import ALGORITHMS, ARGUMENTS, ENGINE, Handle, primitive_desc
+from benchdnn_py.race.job import Array, Entry, Job, Unsupported, lookup
+from primlib import Arg
+
+_TRAINING = dnnl.PROPAGATIONS["forward_training"]
+_SOFTMAX = {"softmax": "softmax_accurate", "logsoftmax": "softmax_log"}
+
+Descs = Callable[[str], list[Handle | None]]
+"""Gives the descriptors of the arguments that the text names; None for those that are absent."""
+
+
+def _propagation(op: Any) -> int:
+    return dnnl.PROPAGATIONS[op.prop_kind]
+
+
+def _reorder(op: Any, descs: Descs, attr: Handle) -> Handle:
+    src, dst = descs("src dst")
+    return primitive_desc("reorder", src, ENGINE, dst, ENGINE, attr)
+
+
+def _eltwise(op: Any, descs: Descs, attr: Handle) -> Handle:
+    function = ALGORITHMS[f"eltwise_{op.algorithm}"], *descs("src dst"), op.alpha, op.beta
+    return primitive_desc("eltwise_forward", ENGINE, _propagation(op), *function, attr)
+
+
+def _eltwise_backward(op: Any, descs: Descs, attr: Handle) -> Handle:
+    algorithm, (data,) = ALGORITHMS[f"eltwise_{op.algorithm}"], descs(op.data_arg.name)
+    forward = algorithm, data, data, op.alpha, op.beta
+    hint = primitive_desc("eltwise_forward", ENGINE, _TRAINING, *forward, None)
+    backward = algorithm, *descs("diff_src diff_dst"), data, op.alpha, op.beta
+    return primitive_desc("eltwise_backward", ENGINE, *backward, hint, attr)
+
+
+def _softmax(op: Any, descs: Descs, attr: Handle) -> Handle:
+    algorithm, axis = ALGORITHMS[lookup(_SOFTMAX, op.algorithm)], op.axis % op.src.rank
+    forward = _propagation(op), algorithm, *descs("src dst"), axis
+    return primitive_desc("softmax_forward", ENGINE, *forward, attr)
+
+
+def _softmax_backward(op: Any, descs: Descs, attr: Handle) -> Handle:
+    algorithm, axis = ALGORITHMS[lookup(_SOFTMAX, op.algorithm)], op.axis % op.dst.rank
+    forward = _TRAINING, algorithm, *descs("dst dst"), axis
+    hint = primitive_desc("softmax_forward", ENGINE, *forward, None)
+    backward = algorithm, *descs("diff_src diff_dst dst"), axis
+    return primitive_desc("softmax_backward", ENGINE, *backward, hint, attr)
+
+
+def _matmul(op: Any, descs: Descs, attr: Handle) -> Handle:
+    return primitive_desc("matmul", ENGINE, *descs("src weights bias dst"), attr)
+
+
+def _inner_product(op: Any, descs: Descs, attr: Handle) -> Handle:
+    tensors = descs("src weights bias dst")
+    return primitive_desc("inner_product_forward", ENGINE, _propagation(op), *tensors, attr)
+
+
+def _inner_product_backward_data(op: Any, descs: Descs, attr: Handle) -> Handle:
+    forward = descs("diff_src weights bias diff_dst")
+    hint = primitive_desc("inner_product_forward", ENGINE, _TRAINING, *forward, None)
+    tensors = descs("diff_src weights diff_dst")
+    return primitive_desc("inner_product_backward_data", ENGINE, *tensors, hint, attr)
+
+
+def _inner_product_backward_weights(op: Any, descs: Descs, attr: Handle) -> Handle:
+    tensors = descs("src diff_weights diff_bias diff_dst")
+    hint = primitive_desc("inner_product_forward", ENGINE, _TRAINING, *tensors, None)
+    return primitive_desc("inner_product_backward_weights", ENGINE, *tensors, hint, attr)
+
+
+OPS: dict[type, Callable[[Any, Descs, Handle], Handle]] = {
+    pl.Reorder: _reorder,
+    pl.EltwiseForward: _eltwise,
+    pl.EltwiseBackward: _eltwise_backward,
+    pl.SoftmaxForward: _softmax,
+    pl.SoftmaxBackward: _softmax_backward,
+    pl.Matmul: _matmul,
+    pl.InnerProductForward: _inner_product,
+    pl.InnerProductBackwardData: _inner_product_backward_data,
+    pl.InnerProductBackwardWeights: _inner_product_backward_weights,
+}
+
+
+def entries(job: Job) -> Iterator[Entry]:
+    lookup(OPS, type(job.op))
+    # Its own choice of layout is not always its fastest, so plain layouts get a turn too.
+    plain = {arg: pl.MemoryDesc(job.descs[arg].dims, job.descs[arg].dtype) for arg in job.free}
+    own = {arg: desc.with_tag("any") for arg, desc in plain.items()}
+    return map(partial(_entry, job), [own, plain] if job.free else [{}])
+
+
+def _entry(job: Job, chosen: Mapping[Arg, pl.MemoryDesc]) -> Entry:
+    layouts = {**job.descs, **chosen}
+    by_name = {arg.name: dnnl.memory_desc(desc) for arg, desc in layouts.items()}
+    attr, numbers = _attributes(job.attr, layouts)
+    descriptor = OPS[type(job.op)](
+        job.op, lambda names: [by_name.get(name) for name in names.upper().split()], attr
+    )
+    memories = {}
+    for arg in layouts:
+        number = numbers.get(arg) or lookup(ARGUMENTS, arg.name)
+        memory = dnnl.Memory(dnnl.argument_desc(descriptor, number) or by_name[arg.name])
+        numbers[arg], memories[number] = number, memory
+        if arg in job.inputs:
+            _row_major(job.inputs[arg]).copy_to(memory)
+
+    def outputs() -> dict[Arg, Array]:
+        arrays = {arg: np.empty(layouts[arg].dims, job.numpy_types[arg]) for arg in job.outputs}
+        for arg, array in arrays.items():
+            memories[numbers[arg]].copy_to(_row_major(array))
+        return arrays
+
+    return Entry(dnnl.stopwatch(dnnl.primitive(descriptor), memories), outputs)
+
+
+def _row_major(array: Array) -> dnnl.Memory:
+    return dnnl.Memory(dnnl.memory_desc(pl.MemoryDesc(array.shape, array.dtype)), array)
+
+
+def _attributes(
+    attr: pl.Attr, layouts: Mapping[Arg, pl.MemoryDesc]
+) -> tuple[Handle, dict[Arg, int]]:
+    """The attributes, and the numbers of the arguments that they add."""
+    handle = dnnl.create("primitive_attr", "primitive_attr_create")
+    post_ops = dnnl.create("post_ops", "post_ops_create")
+    numbers = {}
+    for kind in ("scales", "zero_points"):
+        for arg, quant in getattr(attr, kind).items():
+            number = lookup(ARGUMENTS, arg.name)
+            numbers[getattr(Arg, kind)(arg)] = ARGUMENTS[f"ATTR_{kind.upper()}"] | number
+            groups = len(quant.groups), dnnl.sizes(quant.groups)
+            dtype = lookup(dnnl.DATA_TYPES, quant.dtype)
+            dnnl.call(f"primitive_attr_set_{kind}", handle, number, quant.mask, *groups, dtype)
+    for index, post_op in enumerate(attr.post_ops):
+        operand = _append(post_ops, post_op, layouts.get(Arg.post_op(index)))
+        numbers[Arg.post_op(index)] = ARGUMENTS["ATTR_POST_OP"] * (index + 1) | operand
+    dnnl.call("primitive_attr_set_post_ops", handle, post_ops)
+    return handle, numbers
+
+
+def _append(post_ops: Handle, post_op: object, operand: pl.MemoryDesc | None) -> int:
+    """Append a post-op, and tell which of its arguments the operand is."""
+    match post_op:
+        case pl.post.Eltwise(algorithm, alpha, beta):
+            function = ALGORITHMS[f"eltwise_{algorithm}"], alpha, beta
+            dnnl.call("post_ops_append_eltwise", post_ops, *function)
+        case pl.post.Sum(scale, zero_point, dtype):
+            dtype_code = dnnl.DATA_TYPES[dtype or "undef"]
+            dnnl.call("post_ops_append_sum", post_ops, scale, zero_point, dtype_code)
+        case pl.post.BinaryPostOp(algorithm) if operand:
+            function = ALGORITHMS[f"binary_{algorithm}"], dnnl.memory_desc(operand)
+            dnnl.call("post_ops_append_binary", post_ops, *function)
+        case pl.post.PreluPostOp(mask):
+            dnnl.call("post_ops_append_prelu", post_ops, mask)
+            return ARGUMENTS["WEIGHTS"]
+        case _:
+            raise Unsupported(f"no {type(post_op).__name__}")
+    return ARGUMENTS["SRC_1"]

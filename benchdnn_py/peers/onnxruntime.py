@@ -1,0 +1,129 @@
+"""ONNX Runtime: a small graph for each job, run on bound inputs and outputs."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper
+
+import primlib as pl
+from benchdnn_py import timing
+from benchdnn_py.race.job import Entry, Job, lookup, require
+from primlib import Arg
+
+Node = Any
+_OPSET, _IR_VERSION = 22, 10
+
+# The operator and its attributes, from alpha and beta.
+_FUNCTIONS: dict[str, Callable[[float, float], tuple[str, dict[str, object]]]] = {
+    "abs": lambda a, b: ("Abs", {}),
+    "elu": lambda a, b: ("Elu", {"alpha": a}),
+    "exp": lambda a, b: ("Exp", {}),
+    "gelu_erf": lambda a, b: ("Gelu", {}),
+    "gelu_tanh": lambda a, b: ("Gelu", {"approximate": "tanh"}),
+    "hardsigmoid": lambda a, b: ("HardSigmoid", {"alpha": a, "beta": b}),
+    "hardswish": lambda a, b: ("HardSwish", {}),
+    "log": lambda a, b: ("Log", {}),
+    "logistic": lambda a, b: ("Sigmoid", {}),
+    "mish": lambda a, b: ("Mish", {}),
+    "relu": lambda a, b: ("LeakyRelu", {"alpha": a}) if a else ("Relu", {}),
+    "round": lambda a, b: ("Round", {}),
+    "soft_relu": lambda a, b: ("Softplus", {}),
+    "sqrt": lambda a, b: ("Sqrt", {}),
+    "swish": lambda a, b: ("QuickGelu", {"alpha": a, "domain": "com.microsoft"}),
+    "tanh": lambda a, b: ("Tanh", {}),
+}
+
+
+def _function(of: Any, source: str, result: str) -> Node:
+    operator, attributes = lookup(_FUNCTIONS, of.algorithm)(float(of.alpha), float(of.beta))
+    return helper.make_node(operator, [source], [result], **attributes)
+
+
+def _reorder(job: Job) -> Iterator[Node]:
+    job.require_same_layouts()
+    to = helper.np_dtype_to_tensor_dtype(job.array(Arg.DST).dtype)
+    yield helper.make_node("Cast", ["SRC"], ["DST"], to=to)
+
+
+def _eltwise(job: Job) -> Iterator[Node]:
+    yield _function(job.op, "SRC", "DST")
+
+
+def _softmax(job: Job) -> Iterator[Node]:
+    operator = "LogSoftmax" if job.op.algorithm == "logsoftmax" else "Softmax"
+    yield helper.make_node(operator, ["SRC"], ["DST"], axis=job.op.axis)
+
+
+def _matmul(job: Job) -> Iterator[Node]:
+    has_bias = Arg.BIAS in job.descs
+    yield helper.make_node("MatMul", ["SRC", "WEIGHTS"], ["product" if has_bias else "DST"])
+    if has_bias:
+        yield helper.make_node("Add", ["product", "BIAS"], ["DST"])
+
+
+def _inner_product(job: Job) -> Iterator[Node]:
+    yield helper.make_node("Flatten", ["SRC"], ["rows"])
+    yield helper.make_node("Flatten", ["WEIGHTS"], ["filters"])
+    bias = ["BIAS"] if Arg.BIAS in job.descs else []
+    yield helper.make_node("Gemm", ["rows", "filters", *bias], ["DST"], transB=1)
+
+
+# Nodes read and write logical tensors that are named as their arguments.
+OPS: dict[type, Callable[[Job], Iterator[Node]]] = {
+    pl.Reorder: _reorder,
+    pl.EltwiseForward: _eltwise,
+    pl.SoftmaxForward: _softmax,
+    pl.Matmul: _matmul,
+    pl.InnerProductForward: _inner_product,
+}
+
+
+def entries(job: Job) -> Iterator[Entry]:
+    nodes = list(lookup(OPS, type(job.op))(job))
+    for index, post_op in enumerate(job.activations()):
+        nodes[-1].output[0] = f"before_post_op_{index}"
+        nodes.append(_function(post_op, nodes[-1].output[0], "DST"))
+    may_pack = job.free & {Arg.WEIGHTS}
+    constants = job.descs.keys() & ({Arg.BIAS} | may_pack)
+    stored = {
+        arg: job.array(arg).transpose(job.axis_order(arg)) for arg in job.descs.keys() - constants
+    }
+    require(all(array.flags.c_contiguous for array in stored.values()), "gaps in a layout")
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
+    options.log_severity_level = 4
+    model = _model(job, nodes, stored).SerializeToString()
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    binding = session.io_binding()
+    for arg, array in stored.items():
+        bind = binding.bind_output if arg in job.outputs else binding.bind_input
+        element = helper.np_dtype_to_tensor_dtype(array.dtype)
+        bind(f"stored_{arg.name}", "cpu", 0, element, array.shape, array.ctypes.data)
+    yield Entry(timing.on_host(partial(session.run_with_iobinding, binding)), job.output_arrays)
+
+
+def _model(job: Job, nodes: list[Node], stored: dict[Arg, Any]) -> Any:
+    """Wrap the nodes in transposes from and to storage order, which the optimiser folds away."""
+    inputs, outputs = [], []
+    for arg, array in stored.items():
+        name, order = f"stored_{arg.name}", job.axis_order(arg)
+        element = helper.np_dtype_to_tensor_dtype(array.dtype)
+        info = helper.make_tensor_value_info(name, element, array.shape)
+        if arg in job.outputs:
+            outputs.append(info)
+            nodes.append(helper.make_node("Transpose", [arg.name], [name], perm=order))
+        else:
+            inputs.append(info)
+            inverse = np.argsort(order).tolist()
+            nodes.insert(0, helper.make_node("Transpose", [name], [arg.name], perm=inverse))
+    constants = [
+        numpy_helper.from_array(job.inputs[arg], arg.name) for arg in job.descs if arg not in stored
+    ]
+    graph = helper.make_graph(nodes, "job", inputs, outputs, constants)
+    opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)

@@ -1,0 +1,192 @@
+"""PyTorch, on the CPU or on CUDA, through its `out=` forms where it has them."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+
+import primlib as pl
+from benchdnn_py import timing
+from benchdnn_py.race.job import Array, Calls, Entry, Job, lookup, require
+from primlib import Arg
+
+torch.set_grad_enabled(False)
+torch.backends.cuda.matmul.allow_tf32 = False
+torch.backends.cudnn.allow_tf32 = False
+
+Tensor = Any
+aten = torch.ops.aten
+
+# Each takes (src, alpha, beta, out). A form that ignores a parameter loses the check of values.
+_FORWARD: dict[str, Callable[..., object]] = {
+    "abs": lambda x, a, b, out: torch.abs(x, out=out),
+    "clip": lambda x, a, b, out: torch.clamp(x, a, b, out=out),
+    "elu": lambda x, a, b, out: torch._C._nn.elu(x, a, out=out),
+    "exp": lambda x, a, b, out: torch.exp(x, out=out),
+    "gelu_erf": lambda x, a, b, out: torch._C._nn.gelu(x, out=out),
+    "gelu_tanh": lambda x, a, b, out: torch._C._nn.gelu(x, approximate="tanh", out=out),
+    "hardswish": lambda x, a, b, out: torch._C._nn.hardswish(x, out=out),
+    "log": lambda x, a, b, out: torch.log(x, out=out),
+    "logistic": lambda x, a, b, out: torch.sigmoid(x, out=out),
+    "mish": lambda x, a, b, out: torch._C._nn.mish(x, out=out),
+    "relu": lambda x, a, b, out: (
+        torch._C._nn.leaky_relu(x, a, out=out) if a else torch.clamp_min(x, 0, out=out)
+    ),
+    "round": lambda x, a, b, out: torch.round(x, out=out),
+    "soft_relu": lambda x, a, b, out: torch._C._nn.softplus(x, a, out=out),
+    "sqrt": lambda x, a, b, out: torch.sqrt(x, out=out),
+    "square": lambda x, a, b, out: torch.mul(x, x, out=out),
+    "swish": lambda x, a, b, out: torch._C._nn.silu(x, out=out),
+    "tanh": lambda x, a, b, out: torch.tanh(x, out=out),
+}
+# Each takes (diff_dst, src or dst, grad_input).
+_BACKWARD: dict[str, Callable[..., object]] = {
+    "gelu_erf": aten.gelu_backward.grad_input,
+    "gelu_tanh": partial(aten.gelu_backward.grad_input, approximate="tanh"),
+    "logistic_use_dst_for_bwd": aten.sigmoid_backward.grad_input,
+    "relu": partial(aten.threshold_backward.grad_input, threshold=0),
+    "relu_use_dst_for_bwd": partial(aten.threshold_backward.grad_input, threshold=0),
+    "swish": aten.silu_backward.grad_input,
+    "tanh_use_dst_for_bwd": aten.tanh_backward.grad_input,
+}
+
+Tensors = dict[Arg, Tensor]
+
+
+def _reorder(job: Job, tensors: Tensors) -> Calls:
+    job.require_same_layouts()
+    yield partial(tensors[Arg.DST].copy_, tensors[Arg.SRC])
+
+
+def _eltwise(job: Job, tensors: Tensors) -> Calls:
+    function = lookup(_FORWARD, job.op.algorithm.removesuffix("_use_dst_for_bwd"))
+    yield partial(function, tensors[Arg.SRC], job.op.alpha, job.op.beta, tensors[Arg.DST])
+
+
+def _eltwise_backward(job: Job, tensors: Tensors) -> Calls:
+    data = tensors[Arg.SRC if Arg.SRC in tensors else Arg.DST]
+    function = lookup(_BACKWARD, job.op.algorithm)
+    yield partial(function, tensors[Arg.DIFF_DST], data, grad_input=tensors[Arg.DIFF_SRC])
+
+
+def _softmax(job: Job, tensors: Tensors) -> Calls:
+    order = job.axis_order(Arg.SRC)
+    src, dst = (tensors[arg].permute(order) for arg in (Arg.SRC, Arg.DST))
+    axis = order.index(job.op.axis % len(order))
+    function = torch._log_softmax if job.op.algorithm == "logsoftmax" else torch._softmax
+    yield partial(function, src, axis, False, out=dst)
+    yield partial(function, tensors[Arg.SRC], job.op.axis, False)
+
+
+def _softmax_backward(job: Job, tensors: Tensors) -> Calls:
+    order = job.axis_order(Arg.DST)
+    y, dy, dx = (tensors[arg].permute(order) for arg in (Arg.DST, Arg.DIFF_DST, Arg.DIFF_SRC))
+    axis = order.index(job.op.axis % len(order))
+    if job.op.algorithm == "logsoftmax":
+        yield partial(torch._log_softmax_backward_data, dy, y, axis, y.dtype, out=dx)
+    else:
+        yield partial(torch._softmax_backward_data, dy, y, axis, y.dtype, grad_input=dx)
+
+
+def _product(job: Job, tensors: Tensors, src: Tensor, weights: Tensor) -> Calls:
+    dst = tensors[Arg.DST]
+    bias = tensors[Arg.BIAS].to(dst.dtype) if Arg.BIAS in tensors else None
+    if bias is not None and bias.numel() == bias.shape[-1]:
+        bias = bias.flatten()
+    may_pack = Arg.WEIGHTS in job.free
+    layouts = (weights.contiguous(), weights.mT.contiguous().mT) if may_pack else (weights,)
+    for laid_out in layouts:
+        if bias is None:
+            yield partial(torch.matmul, src, laid_out, out=dst)
+        else:
+            yield partial(
+                torch.addmm if dst.ndim == 2 else torch.baddbmm, bias, src, laid_out, out=dst
+            )
+    if may_pack and weights.ndim == 2 and src.is_cpu:
+        rows = weights.T.contiguous()
+        packed = torch.ops.mkldnn._reorder_linear_weight(rows, len(src))
+        yield partial(torch.ops.mkldnn._linear_pointwise.default, src, packed, bias, "none", [], "")
+        if torch.backends.mkl.is_available() and src.dtype == torch.float32:
+            packed = torch.ops.mkl._mkl_reorder_linear_weight(rows, len(src))
+            yield partial(torch.ops.mkl._mkl_linear.default, src, packed, rows, bias, len(src))
+
+
+def _matmul(job: Job, tensors: Tensors) -> Calls:
+    return _product(job, tensors, tensors[Arg.SRC], tensors[Arg.WEIGHTS])
+
+
+def _inner_product(job: Job, tensors: Tensors) -> Calls:
+    return _product(job, tensors, tensors[Arg.SRC].flatten(1), tensors[Arg.WEIGHTS].flatten(1).T)
+
+
+def _inner_product_backward_data(job: Job, tensors: Tensors) -> Calls:
+    yield partial(torch.mm, tensors[Arg.DIFF_DST], tensors[Arg.WEIGHTS].flatten(1))
+
+
+def _inner_product_backward_weights(job: Job, tensors: Tensors) -> Calls:
+    src, diff_dst = tensors[Arg.SRC].flatten(1), tensors[Arg.DIFF_DST]
+    diff_weights = src.new_empty(diff_dst.shape[1], src.shape[1])
+
+    def run() -> tuple[Tensor, ...]:
+        torch.mm(diff_dst.T, src, out=diff_weights)
+        return (diff_weights, diff_dst.sum(0)) if Arg.DIFF_BIAS in tensors else (diff_weights,)
+
+    yield run
+
+
+# A call writes the output tensors that it was given, or returns new ones in `job.outputs`' order.
+OPS: dict[type, Callable[[Job, Tensors], Calls]] = {
+    pl.Reorder: _reorder,
+    pl.EltwiseForward: _eltwise,
+    pl.EltwiseBackward: _eltwise_backward,
+    pl.SoftmaxForward: _softmax,
+    pl.SoftmaxBackward: _softmax_backward,
+    pl.Matmul: _matmul,
+    pl.InnerProductForward: _inner_product,
+    pl.InnerProductBackwardData: _inner_product_backward_data,
+    pl.InnerProductBackwardWeights: _inner_product_backward_weights,
+}
+
+
+def entries(job: Job) -> Iterator[Entry]:
+    calls = lookup(OPS, type(job.op))
+    activations = job.activations()
+    kind, index = job.engine
+    if kind == "gpu":
+        require(torch.cuda.is_available(), "CUDA in this build")
+        torch.cuda.set_device(index)
+    tensors = {arg: _tensor(job.array(arg), kind) for arg in job.descs}
+    for call in calls(job, tensors):
+        for post_op in activations:
+            call = partial(_activate, call, lookup(_FORWARD, post_op.algorithm), post_op)
+        stopwatch = (
+            timing.on_cuda_stream(call, torch.cuda.current_stream().cuda_stream)
+            if kind == "gpu"
+            else timing.on_host(call)
+        )
+        yield Entry(stopwatch, partial(_outputs, job, tensors, call))
+
+
+def _activate(call: Callable[[], Tensor], function: Callable[..., Tensor], post_op: Any) -> Tensor:
+    result = call()
+    return function(result, post_op.alpha, post_op.beta, result)
+
+
+def _tensor(array: Array, kind: str) -> Tensor:
+    if array.dtype == ml_dtypes.bfloat16:
+        tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    else:
+        tensor = torch.from_numpy(array)
+    return tensor.cuda() if kind == "gpu" else tensor
+
+
+def _outputs(job: Job, tensors: Tensors, call: Callable[[], Any]) -> dict[Arg, Array]:
+    returned = call()
+    outputs = {}
+    for arg, new in zip(job.outputs, returned if type(returned) is tuple else [returned]):  # noqa: B905
+        tensor = tensors[arg] if new.data_ptr() == tensors[arg].data_ptr() else new
+        outputs[arg] = tensor.float().cpu().numpy().reshape(job.descs[arg].dims)
+    return outputs

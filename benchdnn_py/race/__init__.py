@@ -1,0 +1,1 @@
+"""Race primlib against other libraries, each in a process of its own."""

@@ -1,0 +1,129 @@
+"""Time primlib and its peers in alternating rounds."""
+
+import pickle
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from benchdnn_py import peers, timing
+from benchdnn_py.race.job import Entries, Job, Unsupported, sample_of
+from benchdnn_py.race.peer import Peer, features_to_hide
+from benchdnn_py.settings import EngineName
+from benchdnn_py.workload import Workload
+
+_FEWEST_ROUNDS, _PLANNED_ROUNDS = 3, 7
+_SHORTEST_TURN = 2e-3
+# A busy machine swings by 2x, so a peer this far behind another cannot be the fastest.
+_HOPELESS = 3
+
+
+class Times(NamedTuple):
+    """Seconds a run: primlib's in each round, and each peer's median."""
+
+    ours: list[float]
+    peers: dict[str, float]
+    absent: dict[str, str]
+    """Why each of the other peers sat out."""
+
+    @property
+    def our_median(self) -> float:
+        return statistics.median(self.ours)
+
+    @property
+    def best_peer(self) -> float | None:
+        return min(self.peers.values(), default=None)
+
+
+class Arena:
+    """Starts each peer's process once. primlib runs in this process, alone."""
+
+    def __init__(self, names: Sequence[str], engine: EngineName) -> None:
+        self.engine = engine
+        on_gpu = engine[0] == "gpu"
+        self._folder = tempfile.TemporaryDirectory()
+        self._peers: dict[str, Peer] = {}
+        for name in names:
+            if on_gpu and name not in peers.ON_GPU:
+                _note(f"{name} is raced on the CPU only")
+            elif not on_gpu and name in peers.WITHOUT_ISA_CAP and features_to_hide():
+                _note(f"{name} is left out: it cannot be capped to AVX2")
+            else:
+                self._peers[name] = Peer(name, pauses=not on_gpu)
+        for name, peer in list(self._peers.items()):
+            try:
+                peer.wait_until_loaded()
+            except Unsupported as error:
+                _note(f"{name} is not installed ({error}); {peers.INSTALL_HINTS[name]}")
+                self._peers.pop(name).close()
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._peers)
+
+    def close(self) -> None:
+        for peer in self._peers.values():
+            peer.close()
+        self._folder.cleanup()
+
+    def race(
+        self,
+        workload: Workload,
+        seconds: float,
+        *,
+        stopwatch: timing.Stopwatch | None = None,
+        only: Collection[str] = peers.INSTALL_HINTS,
+        entries: Entries | None = None,
+    ) -> Times:
+        """`stopwatch` and `entries` stand in for the contestants' usual ways to run the work."""
+        job, stopwatch = self._job(workload), stopwatch or workload.stopwatch
+        names = [name for name in self._peers if name in only]
+        turn = max(seconds / (_PLANNED_ROUNDS * (len(names) + 1)), _SHORTEST_TURN)
+        patience = 20 + 10 * turn + 300 * stopwatch(1)
+        trials, absent = {}, {}
+        for name in names:
+            try:
+                trials[name] = self._peers[name].ask(
+                    "prepare", job, entries, turn / 2, patience=patience
+                )
+            except Unsupported as reason:
+                absent[name] = str(reason)
+
+        ours: list[float] = []
+        rounds: dict[str, list[float]] = {name: [] for name in trials}
+        deadline = time.perf_counter() + seconds * 0.8
+        while len(ours) < _FEWEST_ROUNDS or time.perf_counter() < deadline:
+            ours.append(statistics.median(timing.sample(stopwatch, turn)))
+            for name in list(rounds):
+                if rounds[name] and trials[name] > _HOPELESS * min(trials.values()):
+                    continue
+                try:
+                    rounds[name].append(self._peers[name].ask("measure", turn, patience=patience))
+                    trials[name] = min(trials[name], rounds[name][-1])
+                except Unsupported as reason:
+                    absent[name] = str(reason)
+                    del rounds[name], trials[name]
+        return Times(ours, {name: statistics.median(rounds[name]) for name in rounds}, absent)
+
+    def _job(self, workload: Workload) -> Job:
+        pd, inputs_file = workload.pd, Path(self._folder.name, "inputs")
+        with inputs_file.open("wb") as file:
+            pickle.dump(workload.inputs, file, pickle.HIGHEST_PROTOCOL)
+        outputs = {arg: workload.args[arg].read() for arg in pd.problem.outputs}
+        return Job(
+            workload.op,
+            pd.attr,
+            self.engine,
+            descs=dict(pd.args),
+            free=frozenset(arg for arg, desc in workload.op.tensors().items() if desc.is_any),
+            numpy_types={arg: values.dtype for arg, values in (workload.inputs | outputs).items()},
+            inputs_file=inputs_file,
+            expected={arg: sample_of(values) for arg, values in outputs.items()},
+        )
+
+
+def _note(text: str) -> None:
+    print(f"benchdnn-py: {text}", file=sys.stderr)

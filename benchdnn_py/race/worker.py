@@ -1,0 +1,70 @@
+"""A peer's process. It answers the requests that race/peer.py sends down a pipe."""
+
+import ctypes
+import importlib
+import signal
+import statistics
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from benchdnn_py import timing
+from benchdnn_py.race.job import Entries, Job, Unsupported
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._own_entries: Entries
+        self._stopwatch: timing.Stopwatch | None = None
+
+    def load(self, name: str) -> None:
+        self._own_entries = importlib.import_module(f"benchdnn_py.peers.{name}").entries
+
+    def prepare(self, job: Job, entries: Entries | None, seconds: float) -> float:
+        """Keep the fastest entry that gives the expected values, and tell its time."""
+        self._stopwatch = None
+        best = float("inf")
+        failure: Exception = Unsupported("it has no way to do this")
+        with suppress(StopIteration):
+            candidates = (entries or self._own_entries)(job)
+            while True:
+                try:
+                    entry = next(candidates)
+                    entry.stopwatch(1)
+                    job.check(entry.outputs())
+                except StopIteration:
+                    raise
+                except Exception as error:  # Each library refuses a problem in its own way.
+                    failure = error
+                    continue
+                time = statistics.median(timing.sample(entry.stopwatch, seconds))
+                if time < best:
+                    best, self._stopwatch = time, entry.stopwatch
+        if self._stopwatch is None:
+            raise failure
+        return best
+
+    def measure(self, seconds: float) -> float:
+        assert self._stopwatch
+        return statistics.median(timing.sample(self._stopwatch, seconds))
+
+
+def serve(connection: Connection) -> None:
+    worker = Worker()
+    with suppress(EOFError):
+        while True:
+            method, arguments = connection.recv()
+            try:
+                answer = getattr(worker, method)(*arguments)
+            except Exception as error:
+                answer = Unsupported(str(error).strip().partition("\n")[0] or repr(error))
+            connection.send(answer)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform == "linux":  # A paused worker cannot notice that its parent is gone.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    serve(Connection(int(sys.argv[1])))

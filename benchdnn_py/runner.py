@@ -1,0 +1,100 @@
+"""Take one case as far as its mode asks, and say what came of it."""
+
+import dataclasses
+import time
+from enum import Enum
+from typing import NamedTuple
+
+import primlib as pl
+from benchdnn_py import timing
+from benchdnn_py.driver import Case, Task
+from benchdnn_py.perf_template import Measurement
+from benchdnn_py.race.table import Race
+from benchdnn_py.skips import Reason, Skipped
+from benchdnn_py.workload import Workload
+
+Status = Enum(
+    "Status",
+    "PASSED EXECUTED INITIALIZED LISTED SKIPPED MISTRUSTED UNIMPLEMENTED INVALID_ARGUMENTS FAILED",
+)
+
+
+class Result(NamedTuple):
+    status: Status
+    detail: str = ""
+    measurement: Measurement | None = None
+
+
+def run_case(case: Case, race: Race | None = None) -> Result:
+    try:
+        _apply_filters(case)
+        return Result(Status.LISTED) if case.settings.mode == "L" else _run(case, race)
+    except Skipped as reason:
+        return Result(Status.SKIPPED, str(reason))
+    except pl.UnimplementedError as error:
+        return Result(Status.UNIMPLEMENTED, str(error))
+    except pl.InvalidArgumentsError as error:
+        return Result(Status.INVALID_ARGUMENTS, str(error))
+    except (AssertionError, MemoryError, pl.Error) as error:
+        return Result(Status.FAILED, str(error) or type(error).__name__)
+
+
+def _apply_filters(case: Case) -> None:
+    if case.index < case.settings.start:
+        raise Skipped(Reason.BEFORE_START)
+    if not case["match"].search(case.problem_text):
+        raise Skipped(Reason.NO_MATCH)
+    allowed = case.settings.only_dt
+    if allowed and not allowed.issuperset(filter(None, case.driver.data_types(case))):
+        raise Skipped(Reason.OTHER_TYPE)
+
+
+def _run(case: Case, race: Race | None) -> Result:
+    settings, task = case.settings, case.driver.make_task(case)
+    start = time.perf_counter()
+    pd = _select(case, task.runtime_op or task.op, task.attr)
+    descriptor_seconds = time.perf_counter() - start
+    if settings.mode == "I":
+        pl.Primitive(pd)
+        return Result(Status.INITIALIZED)
+    sized = _with_sizes(pd, task) if task.runtime_op else pd
+    status = _verify(task, pd, sized) if "C" in settings.mode else Status.EXECUTED
+    if settings.mode == "C":
+        return Result(status)
+    # Peers differ in what they can do in place, so no contestant does.
+    workload = Workload(task._replace(in_place=False) if race else task, pd, sized)
+    if settings.mode == "R":
+        return Result(status)
+    if race:
+        label = case.repro().removeprefix(f"--mode={settings.mode} ")
+        seconds = race.run(workload, settings.seconds_a_case, label)
+    elif settings.fix_times_per_prb:
+        seconds = [workload.stopwatch(1) for _ in range(settings.fix_times_per_prb)]
+    else:
+        seconds = timing.sample(workload.stopwatch, settings.seconds_a_case)
+    return Result(status, measurement=workload.measurement(seconds, descriptor_seconds))
+
+
+def _select(case: Case, op: pl.Op, attr: pl.Attr) -> pl.PrimitiveDesc:
+    engine = pl.Engine(*case.settings.engine)
+    wanted, unwanted = case["impl"], case["skip-impl"]
+    if not wanted and not unwanted:
+        return pl.PrimitiveDesc(op, engine, attr)
+    for pd in pl.PrimitiveDesc.candidates(op, engine, attr):
+        is_wanted = not wanted or any(name in pd.impl_name for name in wanted)
+        if is_wanted and not any(name in pd.impl_name for name in unwanted):
+            return pd
+    raise Skipped(Reason.NO_IMPLEMENTATION_LEFT)
+
+
+def _with_sizes(pd: pl.PrimitiveDesc, task: Task) -> pl.PrimitiveDesc:
+    """The same problem in the layouts that `pd` chose, with every size known."""
+    tensors = {
+        arg.name.lower(): desc.with_format(pd.args[arg].format) if desc.is_any else desc
+        for arg, desc in task.op.tensors().items()
+    }
+    return pl.PrimitiveDesc(dataclasses.replace(task.op, **tensors), pd.engine, task.attr)
+
+
+def _verify(task: Task, pd: pl.PrimitiveDesc, sized: pl.PrimitiveDesc) -> Status:
+    raise pl.UnimplementedError("primlib.testing has no comparison yet")

@@ -1,0 +1,18 @@
+"""Every reason to skip a case. That primlib lacks a feature is not one: that is UNIMPLEMENTED."""
+
+from enum import Enum
+
+
+class Reason(Enum):
+    NO_MATCH = "--match leaves it out"
+    OTHER_TYPE = "--only-dt leaves it out"
+    BEFORE_START = "--start leaves it out"
+    NO_IMPLEMENTATION_LEFT = "--impl or --skip-impl leaves no implementation"
+    IN_PLACE_MISMATCH = "one buffer cannot have two types or layouts"
+    UNUSED_PARAMETER = "the algorithm does not take this alpha or beta"
+    NO_DERIVATIVE = "the function has no gradient"
+
+
+class Skipped(Exception):
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason.value)

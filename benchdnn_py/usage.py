@@ -1,0 +1,62 @@
+"""`--help`, written from the declarations of the settings and the drivers."""
+
+import dataclasses
+import sys
+import textwrap
+from collections.abc import Mapping, Sequence
+
+from benchdnn_py import options
+from benchdnn_py.driver import Option, driver_names, find_driver
+from benchdnn_py.parsing.batch import INPUTS
+from benchdnn_py.settings import Settings
+
+_INTRODUCTION = """\
+usage: benchdnn-py [SETTING...] --DRIVER {OPTION | PROBLEM | --batch=FILE | --reset}...
+       benchdnn-py --DRIVER --help
+       benchdnn-py --overhead
+
+Checks and times primlib. Options persist and apply to the problems after them. A value is a comma
+list, and each problem runs the cross product; --OPTION= restores the default.
+
+  benchdnn-py --softmax --sdt=f32,bf16 --stag=abx,aBx8b 2x19x16x64
+  benchdnn-py --mode=P --peer=all --max-ms-per-prb=200 --batch=perf_matmul_small
+"""
+
+
+def text(arguments: Sequence[str]) -> str:
+    """The options of the drivers that the arguments name, or else the overview."""
+    named = [name for name in driver_names() if f"--{name}" in arguments]
+    return "\n".join(map(_driver_help, named)) or _overview()
+
+
+def _overview() -> str:
+    settings = {
+        f"--{field.name.replace('_', '-')}=": field.metadata["summary"]
+        for field in dataclasses.fields(Settings)
+    }
+    drivers = {f"--{name}": _summary(name) for name in driver_names()}
+    lists = textwrap.fill(" ".join(sorted(path.name for path in INPUTS.iterdir())), 98)
+    sections = _table("Settings", settings), _table("Drivers", drivers)
+    return "\n".join([_INTRODUCTION, *sections, f"Built-in lists:\n{textwrap.indent(lists, '  ')}"])
+
+
+def _driver_help(name: str) -> str:
+    own = {key: it for key, it in find_driver(name).options.items() if key not in options.COMMON}
+    tables = _options(f"Options of --{name}", own), _options("Of every driver", options.COMMON)
+    return "\n".join([f"{_summary(name)}\n", *tables])
+
+
+def _summary(name: str) -> str:
+    return (sys.modules[find_driver(name).make_task.__module__].__doc__ or "").partition("\n")[0]
+
+
+def _options(title: str, declared: Mapping[str, Option]) -> str:
+    return _table(title, {f"--{name}={it.default}": it.summary for name, it in declared.items()})
+
+
+def _table(title: str, rows: Mapping[str, str]) -> str:
+    lines = (
+        textwrap.fill(summary, 100, initial_indent=f"  {name:<27} ", subsequent_indent=" " * 30)
+        for name, summary in rows.items()
+    )
+    return "\n".join([f"{title}:", *lines, ""])

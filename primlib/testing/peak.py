@@ -1,0 +1,31 @@
+"""A workload that runs at the CPU's peak rate of f32 arithmetic."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from primlib.core.args import Arg
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.program import Step
+from primlib.cpu.machine import open_machine
+from primlib.runtime.dispatch import reorder_problem
+from primlib.runtime.engine import Engine, Stream
+from primlib.runtime.executable import make_executable
+from primlib.runtime.memory import Memory
+
+
+class _Plan(NamedTuple):
+    tasks: int
+    fmas_a_task: int
+
+
+def fma_workload(threads: int) -> tuple[Callable[[], object], int]:
+    """A call that keeps `threads` threads multiplying and adding, and its count of operations."""
+    engine, machine = Engine("cpu"), open_machine(None)
+    plan = _Plan(tasks=8 * threads, fmas_a_task=24 * 8192)
+    desc = MemoryDesc((plan.tasks, machine.lanes), "f32")
+    step = Step(machine.kernel("FmaLoop", plan), (Arg.DST,))
+    executable = make_executable(reorder_problem(desc, desc), [step], machine)
+    memories = Memory(desc, engine), Memory(desc, engine)
+    call = partial(executable.run_checked, Stream(engine), memories)
+    return call, 2 * desc.size * plan.fmas_a_task
