@@ -31,6 +31,8 @@ class Task(NamedTuple):
     in_place: bool = False
     runtime_op: pl.Op | None = None
     """`op` with some sizes left to run time. The primitive is made from it, where there is one."""
+    earlier: tuple[pl.Op, ...] = ()
+    """Ops to run first, such as the forward one that fills a workspace. `op` gets their values."""
 
 
 def _types_in_options(case: "Case") -> Iterable[str | None]:

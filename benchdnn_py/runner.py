@@ -1,6 +1,5 @@
 """Take one case as far as its mode asks, and say what came of it."""
 
-import dataclasses
 import time
 from enum import Enum
 from typing import NamedTuple
@@ -11,7 +10,8 @@ from benchdnn_py.driver import Case, Task
 from benchdnn_py.perf_template import Measurement
 from benchdnn_py.race.table import Race
 from benchdnn_py.skips import Reason, Skipped
-from benchdnn_py.workload import Workload
+from benchdnn_py.workload import Workload, given_values, sized_descs
+from primlib.testing import verify
 
 Status = Enum(
     "Status",
@@ -57,12 +57,11 @@ def _run(case: Case, race: Race | None) -> Result:
     if settings.mode == "I":
         pl.Primitive(pd)
         return Result(Status.INITIALIZED)
-    sized = _with_sizes(pd, task) if task.runtime_op else pd
-    status = _verify(task, pd, sized) if "C" in settings.mode else Status.EXECUTED
+    status = _verify(task, pd) if "C" in settings.mode else Status.EXECUTED
     if settings.mode == "C":
         return Result(status)
     # Peers differ in what they can do in place, so no contestant does.
-    workload = Workload(task._replace(in_place=False) if race else task, pd, sized)
+    workload = Workload(task._replace(in_place=False) if race else task, pd)
     if settings.mode == "R":
         return Result(status)
     if race:
@@ -87,14 +86,7 @@ def _select(case: Case, op: pl.Op, attr: pl.Attr) -> pl.PrimitiveDesc:
     raise Skipped(Reason.NO_IMPLEMENTATION_LEFT)
 
 
-def _with_sizes(pd: pl.PrimitiveDesc, task: Task) -> pl.PrimitiveDesc:
-    """The same problem in the layouts that `pd` chose, with every size known."""
-    tensors = {
-        arg.name.lower(): desc.with_format(pd.args[arg].format) if desc.is_any else desc
-        for arg, desc in task.op.tensors().items()
-    }
-    return pl.PrimitiveDesc(dataclasses.replace(task.op, **tensors), pd.engine, task.attr)
-
-
-def _verify(task: Task, pd: pl.PrimitiveDesc, sized: pl.PrimitiveDesc) -> Status:
-    raise pl.UnimplementedError("primlib.testing has no comparison yet")
+def _verify(task: Task, pd: pl.PrimitiveDesc) -> Status:
+    values, descs = given_values(task, pd.engine), sized_descs(task, pd)
+    outcome = verify(pd, values, in_place=task.in_place, descs=descs)
+    return Status.MISTRUSTED if outcome.is_mistrusted else Status.PASSED

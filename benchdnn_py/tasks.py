@@ -19,6 +19,7 @@ def task_for(
     op: pl.Op,
     *,
     runtime_op: pl.Op | None = None,
+    earlier: tuple[pl.Op, ...] = (),
     channel_masks: Mapping[Arg, Mapping[str, int]] | None = None,
 ) -> Task:
     """`channel_masks` says what `per_oc` and `per_ocic` mean on arguments where that is unusual."""
@@ -48,7 +49,7 @@ def task_for(
     in_place = "inplace" in case.texts and case["inplace"]
     if in_place:
         _require_shareable(op)
-    return Task(op, attr, values, in_place, runtime_op if runtime_op != op else None)
+    return Task(op, attr, values, in_place, runtime_op, earlier)
 
 
 def _mask(mask: Mask, rank: int, channel_masks: Mapping[str, int]) -> int:

@@ -2,39 +2,51 @@
 
 import time
 from functools import partial
+from typing import Any
 
-import numpy as np
 
 import primlib as pl
 from benchdnn_py import timing
 from benchdnn_py.driver import Task
 from benchdnn_py.perf_template import Measurement
+from primlib import Arg
+from primlib.testing import random_inputs
+from primlib.testing.inputs import sized_problem
 
 
-def _random_inputs(pd):
-    from primlib.core.dtypes import NUMPY_TYPES, convert
+def sized_descs(task: Task, pd: pl.PrimitiveDesc) -> dict[Arg, pl.MemoryDesc]:
+    """The task's own tensors for the arguments whose sizes `pd` leaves to run time."""
+    return {
+        arg: desc.with_format(pd.args[arg].format) if desc.is_any else desc
+        for arg, desc in task.op.tensors().items()
+        if pd.query_md(arg).has_runtime_dims
+    }
 
-    inputs = {}
-    for seed, arg in enumerate(pd.problem.inputs):
-        desc = pd.args[arg]
-        block = np.random.default_rng(seed).standard_normal(min(desc.size, 100003), np.float32)
-        if getattr(pd.op, "algorithm", "") in ("log", "sqrt") or "scales" in arg.name:
-            block = abs(block) + 0.1
-        inputs[arg] = np.resize(convert(block, desc.dtype), desc.dims)
-    return inputs
+
+def given_values(task: Task, engine: pl.Engine) -> dict[Arg, Any]:
+    """The inputs that are not to be random: the task's own, and what its earlier ops leave."""
+    values: dict[Arg, Any] = dict(task.values)
+    for op in task.earlier:
+        pd = pl.PrimitiveDesc(op, engine, task.attr)
+        earlier = Workload(Task(op, task.attr, values), pd)
+        values |= earlier.inputs | earlier.outputs()
+    return values
 
 
 class Workload:
-    def __init__(self, task: Task, pd: pl.PrimitiveDesc, sized: pl.PrimitiveDesc) -> None:
-        """`sized` is `pd` with its run-time sizes filled in."""
-        self.pd, self.op = sized, task.op
-        self.inputs = _random_inputs(sized)
-        for arg, value in task.values.items():
-            self.inputs[arg][...] = value
-        self.args = sized.allocate()
-        self.args |= {arg: sized.pack(arg, values) for arg, values in self.inputs.items()}
-        for arg in sized.problem.outputs:
-            if task.in_place and (twin := task.op.role(arg).in_place_of):
+    """Runs once when it is made, so that no timing meets an untouched page."""
+
+    def __init__(self, task: Task, pd: pl.PrimitiveDesc) -> None:
+        self.pd, self.op = pd, task.op
+        descs = sized_descs(task, pd)
+        self.inputs = random_inputs(pd, given_values(task, pd.engine), descs=descs)
+        self.descs = dict(sized_problem(pd, descs).descs)
+        self.args = {arg: pl.Memory(desc, pd.engine) for arg, desc in self.descs.items()}
+        for arg, values in self.inputs.items():
+            self.args[arg].write(values)
+        for arg in pd.problem.outputs:
+            twin = task.op.role(arg).in_place_of
+            if task.in_place and twin and self.descs[twin] == self.descs[arg]:
                 self.args[arg] = self.args[twin]
         start = time.perf_counter()
         self.primitive = pl.Primitive(pd)
@@ -51,15 +63,18 @@ class Workload:
     @classmethod
     def of(cls, op: pl.Op, engine: pl.Engine) -> "Workload":
         pd = pl.PrimitiveDesc(op, engine)
-        return cls(Task(op, pd.attr, {}), pd, pd)
+        return cls(Task(op, pd.attr, {}), pd)
+
+    def outputs(self) -> dict[Arg, Any]:
+        return {arg: self.args[arg].read() for arg in self.pd.problem.outputs}
 
     def measurement(self, seconds: list[float], descriptor_seconds: float = 0) -> Measurement:
         problem = self.pd.problem
         return Measurement(
-            self.primitive.pd.impl_name,
-            self.op.operations(self.pd.args),
-            sum(problem[arg].nbytes for arg in problem.inputs),
-            sum(problem[arg].nbytes for arg in problem.outputs),
+            self.pd.impl_name,
+            self.op.operations(self.descs),
+            sum(self.descs[arg].nbytes for arg in problem.inputs),
+            sum(self.descs[arg].nbytes for arg in problem.outputs),
             descriptor_seconds,
             self._primitive_seconds,
             seconds,

@@ -14,6 +14,7 @@ from benchdnn_py.race.job import Entries, Job, Unsupported, sample_of
 from benchdnn_py.race.peer import Peer, features_to_hide
 from benchdnn_py.settings import EngineName
 from benchdnn_py.workload import Workload
+from primlib import Arg
 
 _FEWEST_ROUNDS, _PLANNED_ROUNDS = 3, 7
 _SHORTEST_TURN = 2e-3
@@ -112,16 +113,16 @@ class Arena:
         pd, inputs_file = workload.pd, Path(self._folder.name, "inputs")
         with inputs_file.open("wb") as file:
             pickle.dump(workload.inputs, file, pickle.HIGHEST_PROTOCOL)
-        outputs = {arg: workload.args[arg].read() for arg in pd.problem.outputs}
+        outputs = workload.outputs()
         return Job(
             workload.op,
             pd.attr,
             self.engine,
-            descs=dict(pd.args),
+            descs=workload.descs,
             free=frozenset(arg for arg, desc in workload.op.tensors().items() if desc.is_any),
             numpy_types={arg: values.dtype for arg, values in (workload.inputs | outputs).items()},
             inputs_file=inputs_file,
-            expected={arg: sample_of(values) for arg, values in outputs.items()},
+            expected={arg: sample_of(it) for arg, it in outputs.items() if arg is not Arg.WORKSPACE},
         )
 
 
