@@ -3,8 +3,10 @@
 import functools
 import importlib
 import pkgutil
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import primlib as pl
@@ -29,8 +31,8 @@ class Task(NamedTuple):
     values: Mapping[pl.Arg, float]
     """Arguments whose value the command line gives, such as a common scale."""
     in_place: bool = False
-    runtime_op: pl.Op | None = None
-    """`op` with some sizes left to run time. The primitive is made from it, where there is one."""
+    runtime_dims: Mapping[pl.Arg, tuple[int, ...]] = MappingProxyType({})
+    """The sizes of the arguments that `op` leaves to run time."""
     earlier: tuple[pl.Op, ...] = ()
     """Ops to run first, such as the forward one that fills a workspace. `op` gets their values."""
 
@@ -93,4 +95,4 @@ class Case:
             if name != "match" and (self.settings.canonical or not is_default):
                 words.append(f"--{name}={text}")
         problem, name = problems.split_name(self.problem_text)
-        return " ".join([*words, f'{problem}_n"{name}"' if name else problem])
+        return " ".join([*words, shlex.quote(problem.strip("'")) + (f'_n"{name}"' if name else "")])

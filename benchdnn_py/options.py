@@ -37,10 +37,13 @@ def _names(text: str) -> list[str]:
     return text.split(",") if text else []
 
 
-COMMON = {
+SELECTION = {
     "match": Option(values.pattern, "", "run only problems that hold this pattern", is_list=False),
     "impl": Option(_names, "", "use an implementation with one of these names", is_list=False),
     "skip-impl": Option(_names, "", "use one with none of them", is_list=False),
+}
+COMMON = {
+    **SELECTION,
     "attr-post-ops": Option(attributes.post_ops, "", "such as sum:0.5+relu+add:f32:per_oc"),
     "attr-scales": Option(attributes.scales, "", "such as src:common:2+wei:per_oc"),
     "attr-zero-points": Option(attributes.zero_points, "", "such as dst:common:1"),

@@ -52,7 +52,7 @@ def _apply_filters(case: Case) -> None:
 def _run(case: Case, race: Race | None) -> Result:
     settings, task = case.settings, case.driver.make_task(case)
     start = time.perf_counter()
-    pd = _select(case, task.runtime_op or task.op, task.attr)
+    pd = _select(case, task.op, task.attr)
     descriptor_seconds = time.perf_counter() - start
     if settings.mode == "I":
         pl.Primitive(pd)

@@ -22,7 +22,10 @@ def task_for(
     earlier: tuple[pl.Op, ...] = (),
     channel_masks: Mapping[Arg, Mapping[str, int]] | None = None,
 ) -> Task:
-    """`channel_masks` says what `per_oc` and `per_ocic` mean on arguments where that is unusual."""
+    """`runtime_op` is `op` with some sizes left to run time.
+
+    `channel_masks` says what `per_oc` and `per_ocic` mean on arguments where that is unusual.
+    """
     tensors = op.tensors()
     masks = {Arg.WEIGHTS: _USUAL_WEIGHT_MASKS, **(channel_masks or {})}
 
@@ -49,7 +52,8 @@ def task_for(
     in_place = "inplace" in case.texts and case["inplace"]
     if in_place:
         _require_shareable(op)
-    return Task(op, attr, values, in_place, runtime_op, earlier)
+    dims = {arg: desc.dims for arg, desc in tensors.items()}
+    return Task(runtime_op or op, attr, values, in_place, dims, earlier)
 
 
 def _mask(mask: Mask, rank: int, channel_masks: Mapping[str, int]) -> int:

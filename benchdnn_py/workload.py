@@ -15,10 +15,10 @@ from primlib.testing.inputs import sized_problem
 
 
 def sized_descs(task: Task, pd: pl.PrimitiveDesc) -> dict[Arg, pl.MemoryDesc]:
-    """The task's own tensors for the arguments whose sizes `pd` leaves to run time."""
+    """Descriptors for the arguments whose sizes `pd` leaves to run time."""
     return {
-        arg: desc.with_format(pd.args[arg].format) if desc.is_any else desc
-        for arg, desc in task.op.tensors().items()
+        arg: pl.MemoryDesc(dims, pd.args[arg].dtype, pd.args[arg].tag)
+        for arg, dims in task.runtime_dims.items()
         if pd.query_md(arg).has_runtime_dims
     }
 

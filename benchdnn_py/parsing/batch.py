@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 INPUTS = Path(__file__).parent.parent / "inputs"
 
-_VERBOSE_LINE = re.compile(r"primlib_verbose,.*?,(--.*)")
+_VERBOSE_LINE = re.compile(r"primlib_verbose,.*?,--replay(.*)")
 
 
 class Word(NamedTuple):
@@ -37,7 +37,7 @@ def read_words(path: Path) -> list[Word]:
     lines = [line.partition("#")[0] for line in text.split("\n")]
     logged = [_VERBOSE_LINE.search(line) for line in lines]
     if any(logged):  # The other lines are the logging program's own output.
-        lines = [match[1] if match else "" for match in logged]
+        lines = [f"--replay --reset {match[1]}" if match else "" for match in logged]
     words = (
         Word(word, f"{path}:{number}")
         for number, line in enumerate(lines, start=1)

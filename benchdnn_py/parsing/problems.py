@@ -6,7 +6,7 @@ from collections.abc import Collection
 from benchdnn_py.parsing import values
 
 # No entry's key starts with n, so the first n after a number opens the name.
-_NAMED = re.compile(r"(.*?[0-9])_?n(.*)")
+_NAMED = re.compile(r"([0-9A-Za-z_:-]*?[0-9])_?n(.*)")
 
 
 def split_name(problem: str) -> tuple[str, str]:

@@ -137,6 +137,20 @@ class MemoryDesc:
     def with_format(self, format: Format | None, dtype: DataType | None = None) -> "MemoryDesc":
         return dense(self.dims, dtype or self.dtype, format)
 
+    def with_strides(self, strides: DimsLike, offset: int = 0) -> "MemoryDesc":
+        """The same blocks, `strides` elements apart, with the first element at `offset`."""
+        self._require_concrete("with_strides")
+        *steps, start = integers("strides and offset", (*integers("strides", strides), offset))
+        if len(steps) != self.rank or any(abs(step) > _MAX_ELEMENTS for step in steps):
+            raise InvalidArgumentsError(f"strides are {strides}; expected {self.rank} below 2**59")
+        axes = tuple(
+            (Factor(outer.size, step), *inner)
+            for (outer, *inner), step in zip(self.axes, steps, strict=True)
+        )
+        if start < 0 or (self.size and start + layout.reach(axes)[0] < 0):
+            raise InvalidArgumentsError(f"offset is {offset}; expected no element before the buffer")
+        return _checked_size(_make(self.dims, self.dtype, layout.format_of(axes), axes, start))
+
     def reshape(self, dims: DimsLike) -> "MemoryDesc":
         """The same elements of the same buffer under other sizes. Blocked axes stay whole."""
         self._require_concrete("reshape")

@@ -54,7 +54,7 @@ class Primitive(_native.Primitive):
 
     def _run(self, stream: Stream, binding: Binding) -> None:
         if self._verbose:
-            with verbose.reported(binding.pd, stream):
+            with verbose.reported(self._pd, binding.pd, binding.memories, stream):
                 binding.executable.run_checked(stream, binding.memories)
         else:
             binding.executable.run_checked(stream, binding.memories)
