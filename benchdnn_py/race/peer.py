@@ -29,7 +29,7 @@ def features_to_hide() -> list[str]:
     return [name for name in found if name.startswith(("AVX512", "X86_V4"))]
 
 
-def _environment() -> dict[str, str]:
+def _environment(peer: str) -> dict[str, str]:
     threads = pl.get_num_threads()
     environment = dict(os.environ, PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path)))
     for name in ("OPENBLAS_CORETYPE", "PRIMLIB_VERBOSE"):
@@ -38,6 +38,10 @@ def _environment() -> dict[str, str]:
         environment[name] = str(threads)
     if threads == os.cpu_count():  # OpenMP's spinning threads crawl when two share a core.
         environment.setdefault("OMP_PROC_BIND", "true")
+    if peer == "onednn" and (folder := os.path.dirname(environment.get("PRIMLIB_DNNL", ""))):
+        # It needs the C++ library beside it, and NumPy would load the system's older one first.
+        searched = [folder, *filter(None, [environment.get("LD_LIBRARY_PATH")])]
+        environment["LD_LIBRARY_PATH"] = os.pathsep.join(searched)
     if hidden := features_to_hide():
         environment |= _AVX2_CAPS | {"NPY_DISABLE_CPU_FEATURES": " ".join(hidden)}
     return environment
@@ -55,7 +59,7 @@ class Peer:
         command = [sys.executable, "-P", "-m", "benchdnn_py.race.worker", str(theirs.fileno())]
         with theirs:
             self._process = subprocess.Popen(
-                command, env=_environment(), pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL
+                command, env=_environment(self.name), pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL
             )
         self._connection.send(("load", (self.name,)))
 

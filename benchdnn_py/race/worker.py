@@ -17,14 +17,14 @@ _PR_SET_PDEATHSIG = 1
 class Worker:
     def __init__(self) -> None:
         self._own_entries: Entries
-        self._stopwatch: timing.Stopwatch | None = None
+        self._best: Entry | None = None
 
     def load(self, name: str) -> None:
         self._own_entries = importlib.import_module(f"benchdnn_py.peers.{name}").entries
 
     def prepare(self, job: Job, entries: Entries | None, seconds: float) -> float:
         """Keep the fastest entry that gives the expected values, and tell its time."""
-        self._stopwatch = None
+        self._best = None
         best = float("inf")
         failure: Exception = Unsupported("it has no way to do this")
         with suppress(StopIteration):
@@ -41,14 +41,14 @@ class Worker:
                     continue
                 time = statistics.median(timing.sample(entry.stopwatch, seconds))
                 if time < best:
-                    best, self._stopwatch = time, entry.stopwatch
-        if self._stopwatch is None:
+                    best, self._best = time, entry
+        if self._best is None:
             raise failure
         return best
 
     def measure(self, seconds: float) -> float:
-        assert self._stopwatch
-        return statistics.median(timing.sample(self._stopwatch, seconds))
+        assert self._best
+        return statistics.median(timing.sample(self._best.stopwatch, seconds))
 
 
 def serve(connection: Connection) -> None:

@@ -45,9 +45,7 @@ def reported(
 
 
 def _replay(made: PrimitiveDesc, sized: PrimitiveDesc, args: Mapping[Arg, Memory]) -> str:
-    words = ["--replay"]
-    if made.engine.kind == "gpu":
-        words.append(f"--engine=gpu:{made.engine.index}")
+    words = ["--replay", f"--engine={made.engine.kind}:{made.engine.index}"]
     pairs = ((arg, in_place_input(sized.problem, arg)) for arg in args)
     if any(twin and args[twin]._address == args[arg]._address for arg, twin in pairs):
         words.append("--inplace=true")
