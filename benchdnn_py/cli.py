@@ -67,7 +67,11 @@ def _run(arguments: list[str]) -> int:
 
 def _resources(case: Case) -> tuple[EngineName, tuple[str, ...], int]:
     settings = case.settings
-    return (("cpu", 0), (), 1) if settings.mode == "L" else (settings.engine, settings.peer, settings.jobs)
+    return (
+        (("cpu", 0), (), 1)
+        if settings.mode == "L"
+        else (settings.engine, settings.peer, settings.jobs)
+    )
 
 
 def _run_side_by_side(cases: Iterable[Case], jobs: int, report: Report) -> None:

@@ -8,7 +8,11 @@ from benchdnn_py.parsing import attributes, values
 
 Dims = tuple[int, ...]
 
-PROP_KINDS = {"FWD_B": "forward_training", "FWD_D": "forward_training", "FWD_I": "forward_inference"}
+PROP_KINDS = {
+    "FWD_B": "forward_training",
+    "FWD_D": "forward_training",
+    "FWD_I": "forward_inference",
+}
 
 DATA_TYPE = Option(values.data_type, "f32", "a data type")
 THREE_DATA_TYPES = Option(values.per_tensor(values.data_type, 3), "f32", "SRC:WEI:DST, or one")

@@ -35,8 +35,12 @@ def run_case(case: Case, race: Race | None = None) -> Result:
         return Result(Status.UNIMPLEMENTED, str(error))
     except pl.InvalidArgumentsError as error:
         return Result(Status.INVALID_ARGUMENTS, str(error))
-    except (AssertionError, MemoryError, pl.Error) as error:
-        return Result(Status.FAILED, str(error) or type(error).__name__)
+    except AssertionError as error:
+        return Result(Status.FAILED, str(error))
+    except BrokenPipeError:
+        raise
+    except Exception as error:  # A fault of the library fails its case, and the list goes on.
+        return Result(Status.FAILED, f"{type(error).__name__}: {error}")
 
 
 def _apply_filters(case: Case) -> None:

@@ -52,7 +52,7 @@ class Settings:
         values.named({mode: mode for mode in MODES} | {"PC": "CP"}),
         "C check (default), P time, CP both, F time quickly, R run, I create, L list",
     )
-    engine: EngineName = _setting(("cpu", 0), _engine, "cpu (default) or gpu[:INDEX]")
+    engine: EngineName = _setting(("cpu", 0), _engine, "cpu (default) or gpu[:INDEX]")  # noqa: RUF009
     peer: tuple[str, ...] = _setting(
         (), _peers, f"race against all, or some of {','.join(peers.INSTALL_HINTS)}"
     )

@@ -4,7 +4,6 @@ import time
 from functools import partial
 from typing import Any
 
-
 import primlib as pl
 from benchdnn_py import timing
 from benchdnn_py.driver import Task

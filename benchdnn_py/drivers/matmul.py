@@ -1,4 +1,4 @@
-"""Matrix products. Problems look like 12x128x64:12x64x128, with dst's sizes as an optional third."""
+"""Matrix products. Problems look like 12x128x64:12x64x128, and may add dst's sizes."""
 
 import primlib as pl
 from benchdnn_py import options

@@ -27,7 +27,13 @@ _PLAIN_FUNCTIONS = (
 FUNCTIONS = {name: name for name in sorted((*_PLAIN_FUNCTIONS.split(), *_WITH_DST_FORM))} | {
     f"{name}_dst": f"{name}_use_dst_for_bwd" for name in _WITH_DST_FORM
 }
-_ARGUMENTS = {"src": Arg.SRC, "src0": Arg.SRC, "src1": Arg.SRC_1, "wei": Arg.WEIGHTS, "dst": Arg.DST}
+_ARGUMENTS = {
+    "src": Arg.SRC,
+    "src0": Arg.SRC,
+    "src1": Arg.SRC_1,
+    "wei": Arg.WEIGHTS,
+    "dst": Arg.DST,
+}
 
 
 class Quantisation(NamedTuple):

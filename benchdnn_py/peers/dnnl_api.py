@@ -100,7 +100,8 @@ def primitive(descriptor: Handle) -> Handle:
 def argument_desc(descriptor: Handle, argument: int) -> Handle | None:
     """The layout that a primitive wants for an argument, if it names one."""
     desc = Handle(_library.dnnl_primitive_desc_query_md(descriptor, _QUERY_ARGUMENT, argument))
-    return desc if _library.dnnl_memory_desc_get_size(desc) else None
+    is_named = _library.dnnl_memory_desc_get_size(desc)
+    return create("memory_desc", "memory_desc_clone", desc) if is_named else None
 
 
 class Memory:

@@ -122,7 +122,9 @@ class Arena:
             free=frozenset(arg for arg, desc in workload.op.tensors().items() if desc.is_any),
             numpy_types={arg: values.dtype for arg, values in (workload.inputs | outputs).items()},
             inputs_file=inputs_file,
-            expected={arg: sample_of(it) for arg, it in outputs.items() if arg is not Arg.WORKSPACE},
+            expected={
+                arg: sample_of(it) for arg, it in outputs.items() if arg is not Arg.WORKSPACE
+            },
         )
 
 

@@ -48,7 +48,9 @@ class Entry(NamedTuple):
 
 def sample_of(values: Array) -> Array:
     """The same scattered elements of any array of this shape."""
-    places = (np.random.default_rng(0).random(_SAMPLE_SIZE) * values.size).astype(int)[: values.size]
+    places = (np.random.default_rng(0).random(_SAMPLE_SIZE) * values.size).astype(int)[
+        : values.size
+    ]
     return values.flat[places].astype(np.float64)
 
 

@@ -59,7 +59,10 @@ class Peer:
         command = [sys.executable, "-P", "-m", "benchdnn_py.race.worker", str(theirs.fileno())]
         with theirs:
             self._process = subprocess.Popen(
-                command, env=_environment(self.name), pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL
+                command,
+                env=_environment(self.name),
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
             )
         self._connection.send(("load", (self.name,)))
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from benchdnn_py import timing
-from benchdnn_py.race.job import Entries, Job, Unsupported
+from benchdnn_py.race.job import Entries, Entry, Job, Unsupported
 
 _PR_SET_PDEATHSIG = 1
 

@@ -148,7 +148,9 @@ class MemoryDesc:
             for (outer, *inner), step in zip(self.axes, steps, strict=True)
         )
         if start < 0 or (self.size and start + layout.reach(axes)[0] < 0):
-            raise InvalidArgumentsError(f"offset is {offset}; expected no element before the buffer")
+            raise InvalidArgumentsError(
+                f"offset is {offset}; expected no element before the buffer"
+            )
         return _checked_size(_make(self.dims, self.dtype, layout.format_of(axes), axes, start))
 
     def reshape(self, dims: DimsLike) -> "MemoryDesc":
