@@ -101,7 +101,9 @@ def test_long_sums_do_not_drift(engine, layout, m, k, n, first):
 
 
 @pytest.mark.parametrize("layout", ["rows", "columns", "packed"])
-@pytest.mark.parametrize(("m", "k", "n"), [(1, 5000, 333), (7, 1500, 211), (203, 300, 3), (99, 131, 150)])
+@pytest.mark.parametrize(
+    ("m", "k", "n"), [(1, 5000, 333), (7, 1500, 211), (203, 300, 3), (99, 131, 150)]
+)
 def test_same_bits_at_any_thread_count(engine, restore_threads, layout, m, k, n):
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)

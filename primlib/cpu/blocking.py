@@ -19,7 +19,7 @@ from primlib.cpu.tiles import (
 _ROUNDINGS = 160
 _DEEPEST = (_ROUNDINGS - LONGEST_CHAIN) * LONGEST_CHAIN
 # The rows of one call, where there are many: its results are still in cache for the epilogue.
-_GROUP_ROWS = 48
+_GROUP_ROWS = 24
 _WIDEST = 4096
 
 
@@ -39,7 +39,7 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
     rows, columns, depth = sizes
     panel = tiles.panel_columns(machine)
     area = min(machine.l2_bytes // 8, 2**18)  # f32 values in half of the second-level cache
-    group = rows if rows <= 2 * _GROUP_ROWS else _GROUP_ROWS
+    group = rows if rows <= 4 * _GROUP_ROWS else _GROUP_ROWS
     # The hardware's own prefetching is the faster one unless there is arithmetic to hide behind:
     # a little where the factors come from memory, more where they come from the last cache.
     nbytes = items * depth * (columns * size_of(b.dtype) + rows * 4)
@@ -58,17 +58,17 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
         unit, outermost = DOT_COLUMNS, outermost or rows * depth > area
     elif method.packs_b and abs(b.row_stride) > abs(b.column_stride) and not b.panel_stride:
         # Row-major weights are fetched fastest in long pieces of few rows.
-        deep = _even_block(depth, min(max(4 * rows, 128), 512))
-        wide, unit, outermost = min(area // deep, 16 * panel), panel, True
+        deep = _even_block(depth, LONGEST_CHAIN * (1 if rows == group else 2))
+        wide, unit, outermost = area // deep, panel, True
     elif rows <= TILE_ROWS and not method.packs_b:
         # b is read once, and panels side by side are as many streams from memory.
         deep = _even_block(depth, _DEEPEST)
         wide, unit = area // deep, 4 * panel
     else:
-        deep = _even_block(depth, 1024)
+        deep = _even_block(depth, 1024, LONGEST_CHAIN)
         # With few rows, a small block leaves room for the next one and is fetched sooner.
         held = area * min(rows, 128) // 128 if prefetches else area
-        wide, unit = min(held // deep, 16 * panel), panel
+        wide, unit = held // deep, panel
     return Blocks(group, _whole(min(wide, _WIDEST), unit), deep, prefetches, outermost)
 
 

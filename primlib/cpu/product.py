@@ -133,11 +133,17 @@ def _plan(
     items, dst = math.prod(batch), tensors[2]
     blocks = blocking.choose_blocks(machine, sizes, method, tensors[1], items)
     reads_dst = any(isinstance(stage, Sum) for stage in stages)
+    float_depth = blocking.float_depth(machine, method, blocks)
+    sums_in_dst = dst.dtype == "f32" and dst.column_stride == 1 and not reads_dst
 
-    task_rows = min(rows, _TASK_ROWS, _SUMS // blocks.columns)
+    task_rows, task_blocks = min(rows, _TASK_ROWS), 1
     if method.packs_a:
-        task_rows = min(task_rows, _PACKED_VALUES // blocks.depth)
-    task_blocks = _SUMS // task_rows // blocks.columns if blocks.depth_outermost else 1
+        task_rows = min(task_rows, _PACKED_VALUES // blocks.depth, _TASK_ROWS // 2)
+    if blocks.depth_outermost:
+        task_blocks = tiles.divide_up(columns, blocks.columns)
+    if depth > (float_depth if sums_in_dst else blocks.depth):
+        task_rows = min(task_rows, _SUMS // blocks.columns)
+        task_blocks = min(task_blocks, _SUMS // task_rows // blocks.columns)
     column_unit = tiles.DOT_COLUMNS if method.tile == "dots" else tiles.panel_columns(machine)
     traffic = (rows + columns) * depth + rows * columns * (1 + len(stages))
     return MatmulPlan(
@@ -148,8 +154,8 @@ def _plan(
         tensors,
         method,
         blocks,
-        blocking.float_depth(machine, method, blocks),
-        dst.dtype == "f32" and dst.column_stride == 1 and not reads_dst,
+        float_depth,
+        sums_in_dst,
         plan_epilogue(stages, "f32", dst.dtype),
         items * (method.cycles / _CYCLES + traffic / _VALUES_READ + _ITEM_NANOSECONDS),
     )

@@ -21,7 +21,7 @@ _LANE_SUM_CYCLES = 2.7
 _COPY_CYCLES = 3.0
 _GATHER_CYCLES = 1.5
 # Factors on the main tile's time where b is read in place: 16-bit, strided, or strided out of cache.
-_WIDENING_DELAY, _STRIDED_DELAY, _CROWDED_DELAY = 1.15, 1.08, 1.6
+_WIDENING_DELAY, _STRIDED_DELAY, _CROWDED_DELAY = 1.1, 1.07, 1.6
 
 
 class Tensor(NamedTuple):
@@ -80,7 +80,8 @@ def _candidates(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor) -> list[Me
     # A tile of one vector waits for its own sums and for its loads.
     cycles = rows * max(vectors, 1.4) * (depth + 2) * _MAIN_CYCLES
     a_delay = _walking_delay(machine, depth, a.column_stride)
-    packs_a = a.dtype != "f32" or a_delay > _STRIDED_DELAY
+    wide = columns >= 8 * machine.lanes
+    packs_a = a.dtype != "f32" or a_delay > (1 if wide else _STRIDED_DELAY)
     methods = [Method(cycles, "main", packs_a, True)]
     if b.column_stride == 1:
         delay = _walking_delay(machine, depth, b.row_stride)
@@ -109,10 +110,10 @@ def sums_in_l1(machine: Machine) -> int:
 def _walking_delay(machine: Machine, depth: int, stride: int) -> float:
     """How much longer the main tile takes when each step of the depth is `stride` values on."""
     step = abs(stride) * 4
-    if step <= 512 or depth * step <= machine.l1_bytes:
+    if step <= 128 or stride == panel_columns(machine) or depth * step <= machine.l1_bytes // 2:
         return 1.0
     # Multiples of 1 KB meet in a few sets of the first-level cache.
-    crowded = step % 1024 == 0 or depth * step > machine.l2_bytes
+    crowded = step % 1024 == 0 or (step > 512 and depth * step > machine.l2_bytes)
     return _CROWDED_DELAY if crowded else _STRIDED_DELAY
 
 

@@ -47,20 +47,19 @@ class Matmul : public Kernel {
     parallel_for(tasks, nanoseconds_ / tasks, [&](int64_t begin, int64_t end) {
       const auto workspace = product_.workspace(rows_.longest_part(grid.row_parts),
                                                 columns_.longest_part(grid.column_parts));
-      View views[2][kFirstOperand + Epilogue::kMaxOperands];
-      Part next = locate(buffers, grid, begin, views[begin % 2]);
+      View views[2][Part::kFirstOperand + Epilogue::kMaxOperands];
+      Part parts[2];  // This task's and the next one's, in turn.
+      parts[begin % 2] = locate(buffers, grid, begin, views[begin % 2]);
       for (int64_t task = begin; task < end; ++task) {
-        const Part part = next;
+        const int now = task % 2, next = 1 - now;
         const bool has_next = task + 1 < tasks;
-        if (has_next) next = locate(buffers, grid, task + 1, views[(task + 1) % 2]);
-        product_.compute(part, has_next ? &next : nullptr, workspace);
+        if (has_next) parts[next] = locate(buffers, grid, task + 1, views[next]);
+        product_.compute(parts[now], has_next ? &parts[next] : nullptr, workspace);
       }
     });
   }
 
  private:
-  static constexpr int kFirstOperand = 3;
-
   // Takes the last digit off `number`. Most counts are 1, and small products feel each division.
   static int64_t pop_digit(int64_t& number, int64_t count) {
     if (count == 1) return 0;
@@ -83,7 +82,7 @@ class Matmul : public Kernel {
         views[i].data = advance(views[i].data, tensor.type, index * tensor.batch_strides[axis]);
       }
     }
-    return {rows, columns, views[0], views[1], views[2], views + kFirstOperand};
+    return {rows, columns, views};
   }
 
   BlockedProduct product_;

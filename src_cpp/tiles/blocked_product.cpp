@@ -62,7 +62,7 @@ void BlockedProduct::compute(const Part& part, const Part* next, const Workspace
   for (int64_t k = 0; k == 0 || k < depth_; k += block_depth_) {
     const int64_t depth = std::min(block_depth_, depth_ - k);
     const bool accumulate = k < float_depth_ ? k > 0 : k % float_depth_ > 0;
-    View a = part.a.from(a_type_, part.rows.begin, k);
+    View a = part.a().from(a_type_, part.rows.begin, k);
     if (packs_a_) {
       to_f32(a_type_, a, length(part.rows), depth, workspace.a.data(), padded_stride(depth));
       a = {workspace.a.data(), padded_stride(depth), 1};
@@ -96,9 +96,9 @@ BlockedProduct::Block BlockedProduct::block_at(const Part& part, int64_t k, int6
           {column, std::min(part.columns.end, column + block_columns_)}};
 }
 
-Weights BlockedProduct::right(const Part& part, const Block& block) const {
+PRIMLIB_INLINE Weights BlockedProduct::right(const Part& part, const Block& block) const {
   const int64_t column = block.columns.begin;
-  View view = part.b.from(b_type_, block.depth.begin, b_panel_stride_ ? 0 : column);
+  View view = part.b().from(b_type_, block.depth.begin, b_panel_stride_ ? 0 : column);
   view.data = advance(view.data, b_type_, column / kPanel * b_panel_stride_);
   return {view, b_type_, b_panel_stride_};
 }
@@ -139,17 +139,17 @@ Upcoming BlockedProduct::after(const Part& part, const Block& block, const Part*
   return memory_of(b.type, {b.view.data, b.panel_stride, 1}, columns / kPanel, depth * kPanel);
 }
 
-View BlockedProduct::sums_of(const Part& part, int64_t row, int64_t column,
-                             const Workspace& workspace) const {
-  if (sums_in_dst_) return part.dst.from(DataType::f32, row, column);
+PRIMLIB_INLINE View BlockedProduct::sums_of(const Part& part, int64_t row, int64_t column,
+                                            const Workspace& workspace) const {
+  if (sums_in_dst_) return part.dst().from(DataType::f32, row, column);
   const View sums{workspace.sums.data(), workspace.sums_stride, 1};
   if (depth_ <= block_depth_) return sums;
   return sums.from(DataType::f32, row - part.rows.begin, column - part.columns.begin);
 }
 
 // Sums that f32 can carry no further move on to totals in f64. Complete ones go to the epilogue.
-void BlockedProduct::finish(const Part& part, Range rows, const Block& block, const View& sums,
-                            const Workspace& workspace) const {
+PRIMLIB_INLINE void BlockedProduct::finish(const Part& part, Range rows, const Block& block,
+                                           const View& sums, const Workspace& workspace) const {
   const int64_t column = block.columns.begin, columns = length(block.columns);
   const bool complete = block.depth.end == depth_;
   if (depth_ > float_depth_ && (complete || block.depth.end % float_depth_ == 0)) {
@@ -169,9 +169,9 @@ void BlockedProduct::finish(const Part& part, Range rows, const Block& block, co
   const auto& types = epilogue_.operand_types();
   View operands[Epilogue::kMaxOperands];
   for (size_t i = 0; i < types.size(); ++i) {
-    operands[i] = part.operands[i].from(types[i], rows.begin, column);
+    operands[i] = part.views[Part::kFirstOperand + i].from(types[i], rows.begin, column);
   }
-  epilogue_.apply(sums, part.dst.from(epilogue_.dst_type(), rows.begin, column), operands,
+  epilogue_.apply(sums, part.dst().from(epilogue_.dst_type(), rows.begin, column), operands,
                   length(rows), columns);
 }
 

@@ -19,8 +19,12 @@ namespace primlib {
 // dst = epilogue(a * b) on the given rows and columns. Each view starts at row 0 and column 0.
 struct Part {
   Range rows, columns;
-  View a, b, dst;
-  const View* operands;
+  const View* views;  // a, b, dst, and the epilogue's operands.
+
+  static constexpr int kFirstOperand = 3;
+  const View& a() const { return views[0]; }
+  const View& b() const { return views[1]; }
+  const View& dst() const { return views[2]; }
 };
 
 class BlockedProduct {

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/thread_pool.h"
-
 namespace primlib {
 namespace {
 
@@ -80,7 +78,8 @@ struct Tile {
 // Advances along the strip for as long as tiles of this width fit.
 template <class T, int kRows, int kVectors, bool kRagged = false>
 __attribute__((noinline)) void sweep(Strip& strip) {
-  const Contraction job = strip.job;  // A copy, which no store to c can be thought to change.
+  Contraction job = strip.job;  // A copy, which no store to c can be thought to change.
+  if (job.b.panel_stride == 0) job.b.panel_stride = kPanel;
   const int width = kRagged ? job.columns - strip.column : kVectors * kLanes;
   const int64_t tiles = kRagged ? 1 : (job.columns - strip.column) / width;
   const T* b = static_cast<const T*>(job.b.view.data) + strip.column / kPanel * job.b.panel_stride +
@@ -143,21 +142,20 @@ PRIMLIB_INLINE void contract_strip(Strip& strip, int64_t rows) {
 
 }  // namespace
 
-// Strips are of nearly equal height, since a low one does little work for each load.
-void contract_batch(const Contraction& given, std::span<const Term> terms) {
-  if (given.rows == 0) return;
-  Contraction job = given;
-  if (job.b.panel_stride == 0) job.b.panel_stride = kPanel;
+void contract_batch(const Contraction& job, std::span<const Term> terms) {
   const int64_t strips = (job.rows + kTileRows - 1) / kTileRows;
-  const int64_t tiles = strips * (job.columns / (widest_tile(job.rows) * kLanes));
   const int64_t depth = job.depth * terms.size();
   const int64_t chains = (depth + kLongestChain - 1) / kLongestChain;
-  Prefetcher prefetcher(job.upcoming, tiles * chains, std::min(depth, kLongestChain));
-  for (int64_t index = 0; index < strips; ++index) {
-    const Range rows = split_evenly(job.rows, strips, index);
-    const float* a = static_cast<const float*>(job.a.data) + rows.begin * job.a.row_stride;
-    Strip strip{job, terms, prefetcher, a, job.c + rows.begin * job.c_row_stride};
-    with_type(job.b, [&]<class T>(T) { contract_strip<T>(strip, rows.end - rows.begin); });
+  Prefetcher prefetcher(job.upcoming, strips * (job.columns / kPanel) * chains,
+                        std::min(depth, kLongestChain));
+  for (int64_t row = 0; row < job.rows;) {
+    // The last two strips share their rows, since a low one does little work for each load.
+    const int64_t left = job.rows - row;
+    const int64_t rows = left <= kTileRows ? left : std::min<int64_t>(kTileRows, (left + 1) / 2);
+    const float* a = static_cast<const float*>(job.a.data) + row * job.a.row_stride;
+    Strip strip{job, terms, prefetcher, a, job.c + row * job.c_row_stride};
+    with_type(job.b, [&]<class T>(T) { contract_strip<T>(strip, rows); });
+    row += rows;
   }
 }
 
