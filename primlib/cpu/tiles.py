@@ -20,7 +20,7 @@ _MAIN_CYCLES, _DOTS_CYCLES, _ROWS_CYCLES = 0.52, 0.58, 0.63
 _LANE_SUM_CYCLES = 2.7
 _COPY_CYCLES = 3.0
 _GATHER_CYCLES = 1.5
-# Factors on the main tile's time where b is read in place: 16-bit, strided, or strided out of cache.
+# Factors on the main tile where b is read in place: 16-bit, strided, or strided out of cache.
 _WIDENING_DELAY, _STRIDED_DELAY, _CROWDED_DELAY = 1.1, 1.07, 1.6
 
 

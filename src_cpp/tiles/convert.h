@@ -35,7 +35,7 @@ PRIMLIB_INLINE auto with_type(DataType type, Function function) {
 }
 
 inline int64_t size_of(DataType type) {
-  constexpr int8_t kSizes[] = {4, 2, 2, 4, 1, 1};
+  static constexpr int8_t kSizes[] = {4, 2, 2, 4, 1, 1};
   return kSizes[static_cast<int>(type)];
 }
 
