@@ -137,6 +137,10 @@ class MemoryDesc:
     def with_format(self, format: Format | None, dtype: DataType | None = None) -> "MemoryDesc":
         return dense(self.dims, dtype or self.dtype, format)
 
+    def with_dtype(self, dtype: DataType) -> "MemoryDesc":
+        """The same places, counted in elements of another type."""
+        return _make(self.dims, dtype, self.format, self.axes, self.offset)
+
     def with_strides(self, strides: DimsLike, offset: int = 0) -> "MemoryDesc":
         """The same blocks, `strides` elements apart, with the first element at `offset`."""
         self._require_concrete("with_strides")

@@ -30,6 +30,9 @@ class Binary(NamedTuple):
 
     algorithm: str
     operand: View
+    alpha: float = 0.0
+    beta: float = 0.0
+    """For a back end's own functions, such as an activation's gradient."""
 
 
 class Select(NamedTuple):

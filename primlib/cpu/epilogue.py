@@ -5,9 +5,18 @@ from typing import NamedTuple
 
 from primlib.core.dtypes import DataType
 from primlib.core.stages import Binary, Eltwise, Select, Stage, Sum, operands
+from primlib.cpu.machine import Machine
 
 # Forward, these differ in name only.
 _SYNONYMS = {"clip_v2": "clip"}
+
+# Nanoseconds a vector, measured on Zen 3 and rounded, of the functions that cost more than a load.
+_COSTS = {
+    "sqrt": 2,
+    **dict.fromkeys(("elu", "exp", "gelu_tanh", "logistic", "mish", "swish", "tanh"), 3),
+    **dict.fromkeys(("gelu_erf", "log", "soft_relu"), 5),
+    "pow": 15,
+}
 
 
 class StagePlan(NamedTuple):
@@ -36,13 +45,19 @@ def plan_epilogue(
     return EpiloguePlan(source_dtype, dst_dtype, tuple(planned))
 
 
+def nanoseconds(stages: Sequence[Stage], machine: Machine) -> float:
+    """The rough cost of the stages' arithmetic on one element."""
+    names = (_plan_stage(stage).function.removesuffix("_backward") for stage in stages)
+    return sum(_COSTS.get(name, 0.3) for name in names) / machine.lanes
+
+
 def _plan_stage(stage: Stage) -> StagePlan:
     dtypes = tuple(view.desc.dtype for view in operands([stage]))
     match stage:
         case Eltwise(algorithm, alpha, beta):
             return StagePlan(_SYNONYMS.get(algorithm, algorithm), alpha, beta)
-        case Binary(algorithm):
-            return StagePlan(algorithm, operand_dtypes=dtypes)
+        case Binary(algorithm, _, alpha, beta):
+            return StagePlan(algorithm, alpha, beta, dtypes)
         case Select():
             return StagePlan("select", operand_dtypes=dtypes)
         case Sum():

@@ -84,38 +84,50 @@ PRIMLIB_INLINE Vec shuffle(Vec a, Vec b, Source) {
   }(std::make_integer_sequence<int, kLanes>{});
 }
 
-// Every lane gets the combination of all lanes, in a fixed order.
-template <int kDistance = kLanes / 2, class Combine>
-PRIMLIB_INLINE Vec across_lanes(Vec v, Combine combine) {
-  v = combine(v, shuffle(v, v, [](int lane) { return lane ^ kDistance; }));
-  if constexpr (kDistance > 1) return across_lanes<kDistance / 2>(v, combine);
-  return v;
+template <int kDistance>
+PRIMLIB_INLINE Vec swap_lanes(Vec v) {
+  return shuffle(v, v, [](int lane) { return lane ^ kDistance; });
 }
 
+// Of each four lanes: a0 a2 b0 b2, and a1 a3 b1 b3. x86 shuffles within 128 bits most cheaply.
+PRIMLIB_INLINE Vec even_lanes(Vec a, Vec b) {
+  return shuffle(a, b,
+                 [](int lane) { return lane / 4 * 4 + lane % 2 * 2 + lane % 4 / 2 * kLanes; });
+}
+
+PRIMLIB_INLINE Vec odd_lanes(Vec a, Vec b) {
+  return shuffle(a, b,
+                 [](int lane) { return lane / 4 * 4 + lane % 2 * 2 + lane % 4 / 2 * kLanes + 1; });
+}
+
+template <int kDistance = kLanes / 2>
 PRIMLIB_INLINE float sum_of_lanes(Vec v) {
-  return across_lanes(v, [](Vec a, Vec b) { return a + b; })[0];
+  if constexpr (kDistance == 0)
+    return v[0];
+  else
+    return sum_of_lanes<kDistance / 2>(v + swap_lanes<kDistance>(v));
 }
 
-// Transposes kLanes x kLanes values: first each 4 x 4 block, which x86 does within 128 bits and so
-// cheaply, then blocks of twice the size at each step.
+// Calls `function(i)` for each i below kCount with no loop, so that arrays stay in registers.
+template <int kCount, class Function>
+PRIMLIB_INLINE void unrolled(Function function) {
+#pragma GCC unroll 32
+  for (int i = 0; i < kCount; ++i) function(i);
+}
+
+// Transposes kLanes x kLanes values: first each 4 x 4 block, then blocks of twice the size at each
+// step.
 template <int kBlock = 1>
 PRIMLIB_INLINE void transpose(Vec (&rows)[kLanes]) {
   if constexpr (kBlock == 1) {
-    constexpr auto even = [](int lane) {
-      return lane / 4 * 4 + lane % 2 * 2 + lane % 4 / 2 * kLanes;
-    };
-    constexpr auto odd = [](int lane) { return decltype(even){}(lane) + 1; };
 #pragma GCC unroll 4
-    for (int first = 0; first < kLanes; first += 4) {
-      Vec* block = rows + first;
-      const Vec even01 = shuffle(block[0], block[1], even),
-                odd01 = shuffle(block[0], block[1], odd);
-      const Vec even23 = shuffle(block[2], block[3], even),
-                odd23 = shuffle(block[2], block[3], odd);
-      block[0] = shuffle(even01, even23, even);
-      block[1] = shuffle(odd01, odd23, even);
-      block[2] = shuffle(even01, even23, odd);
-      block[3] = shuffle(odd01, odd23, odd);
+    for (Vec* block = rows; block < rows + kLanes; block += 4) {
+      const Vec even01 = even_lanes(block[0], block[1]), odd01 = odd_lanes(block[0], block[1]);
+      const Vec even23 = even_lanes(block[2], block[3]), odd23 = odd_lanes(block[2], block[3]);
+      block[0] = even_lanes(even01, even23);
+      block[1] = even_lanes(odd01, odd23);
+      block[2] = odd_lanes(even01, even23);
+      block[3] = odd_lanes(odd01, odd23);
     }
     transpose<4>(rows);
   } else if constexpr (kBlock < kLanes) {

@@ -1,0 +1,120 @@
+"""Softmax on the CPU: one kernel for each box of the other axes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from primlib.core.args import Arg
+from primlib.core.dtypes import DataType
+from primlib.core.layout import Axis, merged
+from primlib.core.loops import Box, Loop, boxes
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.problem import Problem
+from primlib.core.program import Implementations, Program, Step, decline_types
+from primlib.core.stages import View, operands, result_stages, source_stages
+from primlib.core.tags import Format
+from primlib.cpu.elementwise import zero_padding_steps
+from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
+from primlib.cpu.machine import Machine
+from primlib.cpu.softmax_panels import BUNDLE, PanelShape, cut_panels
+from primlib.ops.softmax import SoftmaxBackward, SoftmaxForward
+
+_NANOSECONDS_PER_VECTOR = 2.5
+
+
+class SoftmaxPlan(NamedTuple):
+    """See SoftmaxLayout in src_cpp/tiles/softmax_piece.h."""
+
+    formula: str
+    dtypes: list[DataType]
+    panels: Box
+    ahead: tuple[int, ...]
+    shape: PanelShape
+    block: int
+    padding: int
+    direct: list[bool]
+    reader: EpiloguePlan
+    writer: EpiloguePlan
+    piece_nanoseconds: float
+
+
+def forward(problem: Problem[SoftmaxForward], machine: Machine) -> Program:
+    return _program(problem, machine, problem.op.algorithm, (Arg.DST, Arg.SRC))
+
+
+def backward(problem: Problem[SoftmaxBackward], machine: Machine) -> Program:
+    formula = f"{problem.op.algorithm}_backward"
+    return _program(problem, machine, formula, (Arg.DIFF_SRC, Arg.DST, Arg.DIFF_DST))
+
+
+def _program(
+    problem: Problem[SoftmaxForward | SoftmaxBackward],
+    machine: Machine,
+    formula: str,
+    tensors: tuple[Arg, ...],
+) -> Program:
+    """`tensors` are the output and the inputs."""
+    decline_types(problem, "f64")
+    problem = problem.settled()
+    dims = problem[tensors[0]].dims
+    axis = problem.op.axis % len(dims)
+    block = _native_block([problem[arg].axes[axis] for arg in problem.descs], machine)
+    if block == 1:
+        problem = problem.using(
+            {a: _unblocked(d, axis - len(dims)) for a, d in problem.descs.items()}
+        )
+    before, after = source_stages(problem), result_stages(problem)
+    views = [View(arg, problem[arg]) for arg in tensors] + operands(before + after)
+    descs = [view.desc for view in views]
+    dtypes = [desc.dtype for desc in descs]
+    strides = tuple([(merged(desc.axes[axis]) or desc.axes[axis])[0].stride for desc in descs])
+    line = Loop(-(-dims[axis] // block), strides)
+    ranges = [range(block if index == axis else size) for index, size in enumerate(dims)]
+    plain = [
+        dtype == "f32" and not stages
+        for dtype, stages in zip(dtypes, (after, before, ()), strict=False)
+    ]
+
+    steps = []
+    for box in boxes(descs, ranges):
+        panels, shape = cut_panels(box, line, block, machine)
+        moving = [loop for loop in panels.loops if loop.size > 1] or panels.loops
+        lanes = shape.axis if shape.along_axis else shape.columns
+        plan = SoftmaxPlan(
+            formula,
+            dtypes,
+            panels,
+            moving[-1].strides,
+            shape,
+            block,
+            padding=-dims[axis] % block,
+            direct=[plain[i] and lanes.strides[i] == 1 for i in range(len(tensors))],
+            reader=plan_epilogue(before, dtypes[1], "f32"),
+            writer=plan_epilogue(after, "f32", dtypes[0]),
+            piece_nanoseconds=shape.piece_floats / machine.lanes * _NANOSECONDS_PER_VECTOR,
+        )
+        steps.append(Step(machine.kernel("Softmax", plan), tuple(view.buffer for view in views)))
+    # The kernel itself clears the rest of the axis's last block.
+    written = (*dims[:axis], line.size * block, *dims[axis + 1 :])
+    if written != descs[0].padded_dims:
+        steps += zero_padding_steps(machine, tensors[0], descs[0])
+    return Program(f"{machine.isa}:softmax", problem.descs, steps)
+
+
+def _native_block(axes: Sequence[Axis], machine: Machine) -> int:
+    """The innermost block that all arguments have on the axis, if the kernel can use it; or 1."""
+    blocks = {merged(axis)[1:] for axis in axes}
+    if len(blocks) == 1:
+        match blocks.pop():
+            case [(size, 1)] if BUNDLE * machine.lanes % size == 0:
+                return size
+    return 1
+
+
+def _unblocked(desc: MemoryDesc, axis: int) -> MemoryDesc:
+    """`desc`, or a plain layout for the adapter to fill if it has blocks on `axis`."""
+    if desc.format is None or -axis > desc.rank or len(merged(desc.axes[axis])) <= 1:
+        return desc
+    return desc.with_format(Format(desc.format.order, ()))
+
+
+IMPLEMENTATIONS: Implementations = {SoftmaxForward: (forward,), SoftmaxBackward: (backward,)}

@@ -1,0 +1,86 @@
+"""Cuts a softmax into panels of rows x axis x columns, and chooses how vectors lie in them.
+
+src_cpp/tiles/strands.h describes the ways.
+"""
+
+from typing import NamedTuple
+
+from primlib.core.loops import Box, Loop
+from primlib.cpu.machine import Machine
+
+# As in src_cpp/tiles/strands.h and softmax_piece.h.
+BUNDLE = 4
+_PIECE_FLOATS = 4096
+_PIECE_STATISTICS = 1024
+
+# The most f32 terms that one lane adds up in a row: the sum is then within 2e-5 at the very worst.
+_MOST_LINES = 256
+# A panel of this size shares L1 with its results and with the next one, which is being fetched.
+_PANEL_FLOATS = 2048
+# Rows up to this long are faster gathered into columns, where they fill whole vectors.
+_GATHERED_ROW = 3
+
+
+class Cut(NamedTuple):
+    """A loop in parts of `step`."""
+
+    size: int
+    strides: tuple[int, ...]
+    step: int
+
+    @property
+    def parts(self) -> Loop:
+        strides = tuple([stride * self.step for stride in self.strides])
+        return Loop(-(-self.size // self.step), strides)
+
+
+class PanelShape(NamedTuple):
+    rows: Cut
+    axis: Cut
+    columns: Cut
+    along_axis: bool
+    """Whether the lanes of a vector run along the axis, or else along the columns."""
+    side_by_side: bool
+    """Whether the strands share one row, or else have one each."""
+
+    @property
+    def piece_floats(self) -> int:
+        return self.rows.step * self.axis.step * self.columns.step
+
+
+def cut_panels(box: Box, axis: Loop, block: int, machine: Machine) -> tuple[Box, PanelShape]:
+    """The loops over the panels, and their shape. The output's strides decide."""
+    unit = Loop(1, (0,) * len(box.offsets))
+    *outer, rows, columns = (unit, unit, *box.loops)
+    axis_is_innermost = abs(axis.strides[0]) < abs(columns.strides[0])
+    if columns.size == 1 or (block == 1 and axis_is_innermost and axis.size > _GATHERED_ROW):
+        outer.append(rows)
+        shape = _along_axis(columns, axis, Cut(*unit, 1), machine.lanes)
+    else:
+        shape = _along_columns(rows, axis, columns, block, machine.lanes)
+    loops = (*(loop for loop in outer if loop.size > 1), shape.rows.parts, shape.columns.parts)
+    return Box(box.offsets, loops), shape
+
+
+def _along_axis(rows: Loop, axis: Loop, columns: Cut, lanes: int) -> PanelShape:
+    is_short = axis.size <= min(_MOST_LINES * lanes, _PIECE_FLOATS // BUNDLE)
+    if is_short and (rows.size >= BUNDLE or axis.size < BUNDLE * lanes):
+        most = min(_PANEL_FLOATS // axis.size, _PIECE_STATISTICS)
+        return PanelShape(_cut(rows, most, BUNDLE), Cut(*axis, axis.size), columns, True, False)
+    return PanelShape(Cut(*rows, 1), _cut(axis, _PIECE_FLOATS, BUNDLE * lanes), columns, True, True)
+
+
+def _along_columns(rows: Loop, axis: Loop, columns: Loop, block: int, lanes: int) -> PanelShape:
+    pieces = _cut(axis, min(_MOST_LINES, _PIECE_FLOATS // (BUNDLE * lanes)), 1)
+    # An axis in several pieces has room for the statistics of one bundle.
+    most = min(_PANEL_FLOATS // axis.size, _PIECE_STATISTICS) if pieces.step == axis.size else 0
+    if columns.size <= 2 * lanes and block <= lanes and rows.size >= BUNDLE:
+        several_rows = _cut(rows, most // lanes, BUNDLE)
+        return PanelShape(several_rows, pieces, Cut(*columns, lanes), False, False)
+    return PanelShape(Cut(*rows, 1), pieces, _cut(columns, most, BUNDLE * lanes), False, True)
+
+
+def _cut(loop: Loop, most: int, unit: int) -> Cut:
+    """The fewest similar parts that are whole units, and at most `most` or else one unit."""
+    parts = -(-loop.size // max(most - most % unit, unit))
+    return Cut(*loop, min(loop.size, -(-loop.size // (parts * unit)) * unit))

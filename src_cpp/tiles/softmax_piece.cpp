@@ -1,0 +1,135 @@
+#include "tiles/softmax_piece.h"
+
+#include <algorithm>
+
+namespace primlib {
+namespace {
+
+Strands strands_of(const SoftmaxLayout& layout, const SoftmaxPanel& panel, int64_t length, bool ends_axis) {
+  const bool side_by_side = layout.side_by_side;
+  if (layout.along_axis) {
+    const int width = side_by_side ? kBundleLanes : kLanes;
+    const int missing = -length & (width - 1);
+    const int64_t lines = (length + missing) / width;
+    return {side_by_side ? kBundle : panel.rows, lines, side_by_side, width, width, missing, 0};
+  }
+  const int64_t count = side_by_side ? (panel.columns + kLanes - 1) / kLanes : panel.rows;
+  return {count, length, side_by_side, panel.columns, layout.block, 0, ends_axis ? layout.padding : 0};
+}
+
+template <class Result, class Items, class Function>
+std::vector<Result> mapped(const Items& items, Function function) {
+  std::vector<Result> results(items.size());
+  std::ranges::transform(items, results.begin(), function);
+  return results;
+}
+
+}  // namespace
+
+Cut::Cut(const Plan& plan)
+    : size(plan["size"].integer()), step(plan["step"].integer()), parts((size + step - 1) / step), strides(plan["strides"].integers()) {}
+
+SoftmaxLayout::SoftmaxLayout(const Plan& plan)
+    : pass(softmax_pass(plan["formula"].text())),
+      types(mapped<DataType>(plan["dtypes"].items(), data_type)),
+      panels(plan["panels"], mapped<int64_t>(types, size_of)),
+      ahead(plan["ahead"].integers()),
+      rows(plan["shape"]["rows"]),
+      axis(plan["shape"]["axis"]),
+      columns(plan["shape"]["columns"]),
+      block(plan["block"].integer()),
+      padding(plan["padding"].integer()),
+      along_axis(plan["shape"]["along_axis"].flag()),
+      side_by_side(plan["shape"]["side_by_side"].flag()),
+      direct(plan["direct"].integers()),
+      reader(plan["reader"]),
+      writer(plan["writer"]) {}
+
+void SoftmaxLayout::locate(void* const* buffers, int64_t index, SoftmaxPanel& panel) const {
+  panel.rows = rows.part_size(index / columns.parts % rows.parts);
+  panel.columns = columns.part_size(index % columns.parts);
+  std::memcpy(panel.data, buffers, types.size() * sizeof(void*));
+  panels.seek(panel.data, index);
+}
+
+SoftmaxPiece::SoftmaxPiece(const SoftmaxLayout& layout, const SoftmaxPanel& panel, int64_t index)
+    : layout_(layout),
+      panel_(panel),
+      first_(index * layout.axis.step),
+      length_(layout.axis.part_size(index)),
+      strands_(strands_of(layout, panel, length_, index == layout.axis.parts - 1)),
+      operands_{locate(1), locate(layout.direct.size() - 1), locate(0), shift, sum} {
+  store(shift + statistics(), Vec{});
+  store(sum + statistics(), splat(1.0f));
+}
+
+Floats SoftmaxPiece::floats(float* data, int64_t row_stride, int64_t axis_stride,
+                            int64_t ahead) const {
+  const int64_t line = layout_.side_by_side ? kBundleLanes : kLanes;
+  return {data, layout_.side_by_side ? kLanes : row_stride, layout_.along_axis ? line : axis_stride,
+          ahead};
+}
+
+Floats SoftmaxPiece::staged(float* buffer) const {
+  return floats(buffer, length_ * panel_.columns, panel_.columns, 0);
+}
+
+Floats SoftmaxPiece::locate(int tensor) {
+  if (!layout_.direct[tensor]) return staged(buffers_[tensor]);
+  const int64_t stride = layout_.axis.strides[tensor];
+  const bool is_last = first_ + length_ == layout_.axis.size;
+  const int64_t ahead = is_last ? layout_.ahead[tensor] - first_ * stride : length_ * stride;
+  float* data = reinterpret_cast<float*>(panel_.data[tensor]) + first_ * stride;
+  return floats(data, layout_.rows.strides[tensor], stride, ahead);
+}
+
+// Calls `function(views of all buffers, view of the dense buffer, rows, columns)` on 2-D sheets
+// that cover the piece.
+template <class Function>
+void SoftmaxPiece::for_each_sheet(float* buffer, Function function) const {
+  const bool one_sheet = panel_.columns == 1;
+  const int64_t rows = one_sheet ? panel_.rows : length_,
+                columns = one_sheet ? length_ : panel_.columns;
+  const Cut &down = one_sheet ? layout_.rows : layout_.axis, &across = one_sheet ? layout_.axis : layout_.columns;
+  View views[kMaxBuffers];
+  for (int64_t row = 0; row < (one_sheet ? 1 : panel_.rows); ++row) {
+    for (size_t i = 0; i < layout_.types.size(); ++i) {
+      const int64_t offset = row * layout_.rows.strides[i] + first_ * layout_.axis.strides[i];
+      views[i] = {advance(panel_.data[i], layout_.types[i], offset), down.strides[i], across.strides[i]};
+    }
+    function(views, View{buffer + row * rows * columns, columns, 1}, rows, columns);
+  }
+}
+
+void SoftmaxPiece::hold_results_in(float* buffer) {
+  operands_.out = staged(buffer ? buffer : buffers_[0]);
+}
+
+void SoftmaxPiece::read() {
+  for (size_t tensor = 1; tensor < layout_.direct.size(); ++tensor) {
+    if (layout_.direct[tensor]) continue;
+    for_each_sheet(buffers_[tensor],
+                   [&](const View* views, const View& dense, int64_t rows, int64_t columns) {
+                     if (layout_.reader.has_stages()) {
+                       layout_.reader.apply(views[tensor], dense, views + 2, rows, columns);
+                     } else {
+                       to_f32(layout_.types[tensor], views[tensor], rows, columns,
+                              static_cast<float*>(dense.data), columns);
+                     }
+                   });
+  }
+}
+
+void SoftmaxPiece::measure() { measure_softmax(layout_.pass, strands_, operands_); }
+
+void SoftmaxPiece::finish(const float* own_shift) {
+  finish_softmax(layout_.pass, strands_, operands_, own_shift);
+  if (layout_.direct[0]) return;
+  const int first_operand = layout_.direct.size() + layout_.reader.operand_types().size();
+  for_each_sheet(operands_.out.data,
+                 [&](const View* views, const View& dense, int64_t rows, int64_t columns) {
+                   layout_.writer.apply(dense, views[0], views + first_operand, rows, columns);
+                 });
+}
+
+}  // namespace primlib

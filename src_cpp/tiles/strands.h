@@ -1,0 +1,105 @@
+// One view of a reduction along an axis, whatever the layout.
+//
+// A strand is a sequence of vectors, one for each line: vector l of strand s starts at
+// data[s * strand_stride + l * line_stride]. Four strands, a bundle, advance together, so four
+// independent chains are in flight however short the axis is. Each `group` of neighbouring lanes
+// reduces to one statistic:
+//
+//   short rows      a strand is a row                                     group = kLanes
+//   a long row      its vectors are dealt to four strands in turn         group = 4 * kLanes
+//   columns         a strand is kLanes neighbouring columns               group = 1
+//   a blocked axis  as columns, and a line is a block of the axis         group = the block
+#pragma once
+
+#include <algorithm>
+
+#include "simd/vec.h"
+
+namespace primlib {
+
+constexpr int kBundle = 4;
+constexpr int kBundleLanes = kBundle * kLanes;
+
+struct Strands {
+  int64_t count, lines;
+  bool side_by_side;  // Whether `width` counts the lanes of all strands together, or of each.
+  int64_t width;
+  int group;
+  int missing;  // The lanes that the last line of a row lacks.
+  int padding;  // The lanes at the end of each group on the last line that are stored as zeros.
+
+  // The strands in bundles of whole vectors. Where a row lacks lanes, its last line steps back to
+  // overlap the one before.
+  int64_t whole() const {
+    if (missing > 0 && lines == 1) return 0;
+    return (side_by_side ? width / kLanes : width == kLanes ? count : 0) / kBundle * kBundle;
+  }
+
+  int lanes(int64_t strand, bool on_last_line) const {
+    const int64_t left = width - (on_last_line ? missing : 0) - (side_by_side ? strand * kLanes : 0);
+    return strand < count ? std::clamp<int64_t>(left, 0, kLanes) : 0;
+  }
+
+  Ints place_in_group(int strand) const { return (lane_indices() + strand * kLanes) & (group - 1); }
+
+  // A group of whole strands has one float of statistics for each; otherwise every lane has one.
+  int statistics_per_strand() const { return group >= kLanes ? 1 : kLanes; }
+  int64_t statistics() const { return (count + kBundle - 1) / kBundle * kBundle * statistics_per_strand(); }
+};
+
+// An operand on strands. The same place in the next piece, `ahead` floats on, is worth a prefetch.
+struct Floats {
+  float* data;
+  int64_t strand_stride, line_stride, ahead;
+
+  PRIMLIB_INLINE float* strand(int64_t index) const { return data + index * strand_stride; }
+};
+
+struct NoReduction {
+  static constexpr float kIdentity = 0;
+  static Vec combine(Vec total, Vec) { return total; }
+};
+
+struct SumReduction {
+  static constexpr float kIdentity = 0;
+  static Vec combine(Vec total, Vec v) { return total + v; }
+};
+
+// Skips NaN, and gives the lowest float in place of -inf.
+struct MaxReduction {
+  static constexpr float kIdentity = std::numeric_limits<float>::lowest();
+  static Vec combine(Vec total, Vec v) { return max(v, total); }
+};
+
+template <class Reduction, int kDistance = 1>
+PRIMLIB_INLINE Vec reduce_in_groups(Vec v, int group) {
+  if constexpr (2 * kDistance < kLanes) {
+    if (group == kDistance) return v;
+    return reduce_in_groups<Reduction, 2 * kDistance>(Reduction::combine(v, swap_lanes<kDistance>(v)), group);
+  }
+  return v;
+}
+
+// Reduces the totals of the bundle that starts at strand `first`.
+template <class Reduction>
+PRIMLIB_INLINE void store_statistics(const Vec (&totals)[kBundle], int group, float* statistics, int64_t first) {
+  if (group < kLanes) {
+    return unrolled<kBundle>([&](int i) {
+      store(statistics + (first + i) * kLanes, reduce_in_groups<Reduction>(totals[i], group));
+    });
+  }
+  const auto fold = [](Vec a, Vec b) { return Reduction::combine(even_lanes(a, b), odd_lanes(a, b)); };
+  // Lane i then holds a part of strand i % 4.
+  Vec v = fold(fold(totals[0], totals[1]), fold(totals[2], totals[3]));
+  if constexpr (kLanes > 8) v = Reduction::combine(v, swap_lanes<8>(v));
+  if constexpr (kLanes > 4) v = Reduction::combine(v, swap_lanes<4>(v));
+  if (group > kLanes) v = Reduction::combine(v, swap_lanes<1>(v));
+  if (group > 2 * kLanes) v = Reduction::combine(v, swap_lanes<2>(v));
+  std::memcpy(statistics + first, &v, kBundle * sizeof(float));
+}
+
+PRIMLIB_INLINE Vec load_statistic(const float* statistics, int group, int64_t strand) {
+  return group >= kLanes ? splat(statistics[strand]) : load(statistics + strand * kLanes);
+}
+
+}  // namespace primlib
