@@ -183,6 +183,10 @@ def _wrap(desc: MemoryDesc, location: int, buffer: Any) -> ArrayView:
         buffer = buffer.reshape(-1).view(np.uint8)
     view = view_of("buffer", buffer)
     given = view.desc
+    if given != desc and given.first_byte and given.strides is not None:
+        # A submemory stands for its own elements, not for the buffer that it is a part of.
+        start, given = given.first_byte, MemoryDesc(given.dims, given.dtype, strides=given.strides)
+        view = view._replace(address=view.address + start)
     if view.location != location:
         raise InvalidArgumentsError(
             f"buffer is on {place_name(view.location)}; expected one on {place_name(location)}"
