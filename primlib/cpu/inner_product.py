@@ -10,7 +10,7 @@ from primlib.core.program import Implementations, Program, Step, Temporary, decl
 from primlib.core.stages import Eltwise, View
 from primlib.core.tags import Block, Format
 from primlib.cpu.machine import Machine
-from primlib.cpu.product import is_packed, packed_format, product_step
+from primlib.cpu.product import is_packed, packed_format, product_steps
 from primlib.ops.inner_product import (
     InnerProductBackwardData,
     InnerProductBackwardWeights,
@@ -33,13 +33,13 @@ def forward(problem: Problem[InnerProductForward], machine: Machine) -> Program:
     settled, product = inner_product(problem, keep=Arg.WEIGHTS)
     if product.right.desc.strides is None and not is_packed(machine, product.right.desc):
         settled, product = inner_product(problem)
-    return Program(f"{machine.isa}:blocked", settled.descs, [product_step(machine, product)])
+    return Program(f"{machine.isa}:blocked", settled.descs, product_steps(machine, product))
 
 
 def backward(problem: Problem[Op], machine: Machine) -> Program:
     decline_types(problem, "f64")
     settled, product = inner_product(problem)
-    steps = [] if 0 in product.result.desc.dims else [product_step(machine, product)]
+    steps = [] if 0 in product.result.desc.dims else product_steps(machine, product)
     if Arg.DIFF_BIAS in settled:
         steps += _bias_gradient(settled, machine)
     return Program(f"{machine.isa}:blocked", settled.descs, steps)
@@ -58,7 +58,7 @@ def _bias_gradient(problem: Problem[Op], machine: Machine) -> list[Step]:
             View(Arg.DIFF_BIAS, problem[Arg.DIFF_BIAS].reshape((1, outputs))),
         ),
     )
-    return [product_step(machine, product) for product in products]
+    return [step for product in products for step in product_steps(machine, product)]
 
 
 IMPLEMENTATIONS: Implementations = {

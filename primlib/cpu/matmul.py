@@ -4,7 +4,7 @@ from primlib.core.args import Arg
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, decline_types
 from primlib.cpu.machine import Machine
-from primlib.cpu.product import is_packed, packed_format, product_step
+from primlib.cpu.product import is_packed, packed_format, product_steps
 from primlib.ops.matmul import Matmul, matmul_product
 from primlib.ops.product import strided
 
@@ -16,8 +16,8 @@ def blocked(problem: Problem[Matmul], machine: Machine) -> Program:
         weights = weights.with_format(packed_format(machine, weights.rank, *weights.dims[-2:]))
         problem = problem.using({Arg.WEIGHTS: weights})
     settled = strided(problem, keep=Arg.WEIGHTS if is_packed(machine, weights) else None)
-    step = product_step(machine, matmul_product(settled))
-    return Program(f"{machine.isa}:blocked", settled.descs, [step])
+    steps = product_steps(machine, matmul_product(settled))
+    return Program(f"{machine.isa}:blocked", settled.descs, steps)
 
 
 IMPLEMENTATIONS: Implementations = {Matmul: (blocked,)}

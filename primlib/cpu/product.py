@@ -1,53 +1,18 @@
 """Plans one batched product of views, for every primitive that is or holds one."""
 
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
-
 from primlib.core.loops import Loop, fused
 from primlib.core.memory_desc import MemoryDesc
-from primlib.core.program import Step
-from primlib.core.stages import Stage, Sum
+from primlib.core.program import Buffer, Step, Temporary
 from primlib.core.tags import Block, Format
-from primlib.cpu import blocking, tiles
-from primlib.cpu.blocking import Blocks
-from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
+from primlib.cpu import tiles
+from primlib.cpu.epilogue import EpiloguePlan, StagePlan, plan_epilogue
 from primlib.cpu.machine import Machine
+from primlib.cpu.product_plan import Matrices, plan_matmul
 from primlib.cpu.tiles import Method, Sizes, Tensor
 from primlib.ops.product import Product
 
-# A task's packed A takes at most 2 MB, and its sums, in f32 and f64 together, at most 3 MB.
-_PACKED_VALUES = 2**19
-_SUMS = 2**18
-_TASK_ROWS = 1024
-# What a core does in a nanosecond, roughly: it only decides how many threads are worth starting.
-_CYCLES = 3
-_VALUES_READ = 16
-_ITEM_NANOSECONDS = 40
-
-
-class GridAxis(NamedTuple):
-    """As in tiles/grid.h."""
-
-    length: int
-    unit: int
-    longest_part: int
-    overhead: int
-
-
-class MatmulPlan(NamedTuple):
-    batch: tuple[int, ...]
-    rows: GridAxis
-    columns: GridAxis
-    depth: int
-    tensors: list[Tensor]
-    """A, B, dst, and the epilogue's operands."""
-    method: Method
-    blocks: Blocks
-    float_depth: int
-    sums_in_dst: bool
-    epilogue: EpiloguePlan
-    nanoseconds: float
+# Where threads share out the depth, it has this many parts, however many threads there are.
+_DEPTH_PARTS = 4
 
 
 def packed_format(machine: Machine, rank: int, depth: int, columns: int) -> Format:
@@ -73,26 +38,29 @@ def is_packed(machine: Machine, desc: MemoryDesc) -> bool:
     )
 
 
-def product_step(machine: Machine, product: Product) -> Step:
-    """The kernel for `product`. Its views are strided, but that `right` may be `is_packed`."""
+def product_steps(machine: Machine, product: Product) -> list[Step]:
+    """The kernels for `product`. Its views are strided, but that `right` may be `is_packed`."""
     views = product.views
     buffers = [view.buffer for view in views]
-    batch, sizes, tensors = _matrices([view.desc for view in views])
-    a, b, dst, *operands = tensors
-    method = tiles.choose_method(machine, sizes, a, b, dst)
+    matrices = _matrices([view.desc for view in views])
+    batch, (rows, columns, depth), (a, b, dst, *operands) = matrices
+    method = tiles.choose_method(machine, matrices.sizes, a, b, dst)
     if not b.panel_stride:
         # The transpose of the result is the product of the transposes in the other order.
-        other_sizes = Sizes(sizes.columns, sizes.rows, sizes.depth)
-        other = [tensor.transposed() for tensor in (b, a, dst, *operands)]
-        other_method = tiles.choose_method(machine, other_sizes, *other[:3])
-        if other_method.cycles < method.cycles:
-            sizes, tensors, method = other_sizes, other, other_method
+        tensors = [tensor.transposed() for tensor in (b, a, dst, *operands)]
+        swapped = Matrices(batch, Sizes(columns, rows, depth), tensors)
+        swapped_method = tiles.choose_method(machine, swapped.sizes, *tensors[:3])
+        if swapped_method.cycles < method.cycles:
+            matrices, method = swapped, swapped_method
             buffers[:2] = buffers[1], buffers[0]
-    plan = _plan(machine, batch, sizes, tensors, method, product.stages)
-    return Step(machine.kernel("Matmul", plan), tuple(buffers))
+    epilogue = plan_epilogue(product.stages, "f32", dst.dtype)
+    if _splits_depth(machine, matrices, method):
+        return _steps_by_depth(machine, matrices, method, epilogue, buffers)
+    plan = plan_matmul(machine, matrices, method, epilogue)
+    return [Step(machine.kernel("Matmul", plan), tuple(buffers))]
 
 
-def _matrices(descs: list[MemoryDesc]) -> tuple[tuple[int, ...], Sizes, list[Tensor]]:
+def _matrices(descs: list[MemoryDesc]) -> Matrices:
     """The fewest batch axes. Items that share B and follow one another become more rows."""
     *batch, rows, columns = descs[2].dims
     strides = [desc.strides or [axis[-1].stride for axis in desc.axes] for desc in descs]
@@ -118,44 +86,52 @@ def _matrices(descs: list[MemoryDesc]) -> tuple[tuple[int, ...], Sizes, list[Ten
                 0 if desc.strides else desc.axes[-1][0].stride,
             )
         )
-    return tuple([loop.size for loop in loops]), Sizes(rows, columns, depth), tensors
+    return Matrices(tuple([loop.size for loop in loops]), Sizes(rows, columns, depth), tensors)
 
 
-def _plan(
+def _splits_depth(machine: Machine, matrices: Matrices, method: Method) -> bool:
+    """Whether the results are too few to share out, or sharing would cut the rows of b short."""
+    rows, columns, depth = matrices.sizes
+    if matrices.batch or depth % _DEPTH_PARTS:
+        return False
+    if method.tile == "rows" and rows <= 4 and rows * columns <= 4096:
+        return depth >= 512 and depth * columns * 4 > machine.l2_bytes
+    return rows * columns <= 256 and depth >= 16384
+
+
+def _steps_by_depth(
     machine: Machine,
-    batch: tuple[int, ...],
-    sizes: Sizes,
-    tensors: list[Tensor],
+    matrices: Matrices,
     method: Method,
-    stages: Sequence[Stage],
-) -> MatmulPlan:
-    rows, columns, depth = sizes
-    items, dst = math.prod(batch), tensors[2]
-    blocks = blocking.choose_blocks(machine, sizes, method, tensors[1], items)
-    reads_dst = any(isinstance(stage, Sum) for stage in stages)
-    float_depth = blocking.float_depth(machine, method, blocks)
-    sums_in_dst = dst.dtype == "f32" and dst.column_stride == 1 and not reads_dst
-
-    task_rows, task_blocks = min(rows, _TASK_ROWS), 1
-    if method.packs_a:
-        task_rows = min(task_rows, _PACKED_VALUES // blocks.depth, _TASK_ROWS // 2)
-    if blocks.depth_outermost:
-        task_blocks = tiles.divide_up(columns, blocks.columns)
-    if depth > (float_depth if sums_in_dst else blocks.depth):
-        task_rows = min(task_rows, _SUMS // blocks.columns)
-        task_blocks = min(task_blocks, _SUMS // task_rows // blocks.columns)
-    column_unit = tiles.DOT_COLUMNS if method.tile == "dots" else tiles.panel_columns(machine)
-    traffic = (rows + columns) * depth + rows * columns * (1 + len(stages))
-    return MatmulPlan(
-        batch,
-        GridAxis(rows, tiles.TILE_ROWS, task_rows, overhead=8),
-        GridAxis(columns, column_unit, task_blocks * blocks.columns, 8 if method.packs_a else 2),
-        depth,
-        tensors,
-        method,
-        blocks,
-        float_depth,
-        sums_in_dst,
-        plan_epilogue(stages, "f32", dst.dtype),
-        items * (method.cycles / _CYCLES + traffic / _VALUES_READ + _ITEM_NANOSECONDS),
+    epilogue: EpiloguePlan,
+    buffers: list[Buffer],
+) -> list[Step]:
+    """The parts of the depth as a batch, and then a product of nothing that adds them up."""
+    _, (rows, columns, depth), (a, b, dst, *operands) = matrices
+    length, size = depth // _DEPTH_PARTS, rows * columns
+    partial = Temporary(_DEPTH_PARTS * size * 4)
+    factors = [
+        a._replace(batch_strides=(length * a.column_stride,)),
+        b._replace(batch_strides=(length * b.row_stride,)),
+        Tensor("f32", 0, (size,), columns, 1),
+    ]
+    multiply = plan_matmul(
+        machine,
+        Matrices((_DEPTH_PARTS,), Sizes(rows, columns, length), factors),
+        method._replace(cycles=method.cycles / _DEPTH_PARTS),
+        EpiloguePlan("f32", "f32", ()),
     )
+    parts = [Tensor("f32", part * size, (), columns, 1) for part in range(_DEPTH_PARTS)]
+    additions = (StagePlan("add", operand_dtypes=("f32",)),) * _DEPTH_PARTS
+    add = plan_matmul(
+        machine,
+        Matrices((), Sizes(rows, columns, 0), [a, b, dst, *parts, *operands]),
+        Method(0, "main", False, False),
+        epilogue._replace(stages=additions + epilogue.stages),
+    )
+    return [
+        Step(machine.kernel("Matmul", multiply), (*buffers[:2], partial)),
+        Step(
+            machine.kernel("Matmul", add), (*buffers[:3], *[partial] * _DEPTH_PARTS, *buffers[3:])
+        ),
+    ]

@@ -15,8 +15,8 @@ namespace primlib {
 
 class Epilogue {
  public:
-  // 32 post-ops of two operands each, with bias, scales and zero points.
-  static constexpr int kMaxOperands = 72;
+  // 32 post-ops of two operands each, with bias, scales, zero points and partial sums.
+  static constexpr int kMaxOperands = 76;
 
   explicit Epilogue(const Plan& plan);
 

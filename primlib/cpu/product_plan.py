@@ -1,0 +1,86 @@
+"""The plan of the native kernel `Matmul` (src_cpp/kernels/matmul.cpp)."""
+
+import math
+from typing import NamedTuple
+
+from primlib.cpu import blocking, tiles
+from primlib.cpu.blocking import Blocks
+from primlib.cpu.epilogue import EpiloguePlan
+from primlib.cpu.machine import Machine
+from primlib.cpu.tiles import Method, Sizes, Tensor
+
+# A task's packed a takes at most 2 MB, and its sums, in f32 and f64 together, at most 3 MB.
+_PACKED_VALUES = 2**19
+_SUMS = 2**18
+# Rows enough that fetching and packing b again for the next task costs under 1 %.
+_TASK_ROWS = 1024
+# What a core does in a nanosecond, roughly: it only decides how many threads are worth starting.
+_CYCLES = 3
+_VALUES_READ = 16
+_ITEM_NANOSECONDS = 60
+
+
+class Matrices(NamedTuple):
+    batch: tuple[int, ...]
+    sizes: Sizes
+    tensors: list[Tensor]
+    """a, b, dst, and the epilogue's operands."""
+
+
+class GridAxis(NamedTuple):
+    """As in tiles/grid.h."""
+
+    length: int
+    unit: int
+    longest_part: int
+    overhead: int
+
+
+class MatmulPlan(NamedTuple):
+    batch: tuple[int, ...]
+    rows: GridAxis
+    columns: GridAxis
+    depth: int
+    tensors: list[Tensor]
+    method: Method
+    blocks: Blocks
+    float_depth: int
+    sums_in_dst: bool
+    epilogue: EpiloguePlan
+    nanoseconds: float
+
+
+def plan_matmul(
+    machine: Machine, matrices: Matrices, method: Method, epilogue: EpiloguePlan
+) -> MatmulPlan:
+    batch, sizes, tensors = matrices
+    rows, columns, depth = sizes
+    items, dst = math.prod(batch), tensors[2]
+    blocks = blocking.choose_blocks(machine, sizes, method, tensors[1], items)
+    float_depth = blocking.float_depth(machine, method, blocks)
+    reads_dst = any(stage.old_dst_dtype for stage in epilogue.stages)
+    sums_in_dst = dst.dtype == "f32" and dst.column_stride == 1 and not reads_dst
+
+    task_rows = min(rows, _TASK_ROWS)
+    if method.packs_a:
+        task_rows = min(task_rows, _TASK_ROWS // 2, _PACKED_VALUES // blocks.depth)
+    task_blocks = tiles.divide_up(columns, blocks.columns) if blocks.depth_outermost else 1
+    if depth > (float_depth if sums_in_dst else blocks.depth):
+        task_rows = min(task_rows, _SUMS // blocks.columns)
+        task_blocks = min(task_blocks, _SUMS // task_rows // blocks.columns)
+    column_unit = tiles.DOT_COLUMNS if method.tile == "dots" else tiles.panel_columns(machine)
+
+    traffic = (rows + columns) * depth + rows * columns * (1 + len(epilogue.stages))
+    return MatmulPlan(
+        batch,
+        GridAxis(rows, tiles.TILE_ROWS, task_rows, 8),
+        GridAxis(columns, column_unit, task_blocks * blocks.columns, 8 if method.packs_a else 2),
+        depth,
+        tensors,
+        method,
+        blocks,
+        float_depth,
+        sums_in_dst,
+        epilogue,
+        items * (method.cycles / _CYCLES + traffic / _VALUES_READ + _ITEM_NANOSECONDS),
+    )
