@@ -1,6 +1,7 @@
 """Options that several drivers share, and the descriptors that they name."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import primlib as pl
 from benchdnn_py.driver import Case, Option
@@ -8,7 +9,7 @@ from benchdnn_py.parsing import attributes, values
 
 Dims = tuple[int, ...]
 
-PROP_KINDS = {
+PROP_KINDS: dict[str, Literal["forward_training", "forward_inference"]] = {
     "FWD_B": "forward_training",
     "FWD_D": "forward_training",
     "FWD_I": "forward_inference",

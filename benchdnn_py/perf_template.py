@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 _TIMES = "%Gops%,%+ctime%,%-time%,%-Gflops%,%0time%,%0Gflops%"
@@ -12,7 +12,12 @@ _NAMED_TEMPLATES = {
 }
 _FIELD = re.compile(r"%([-0+]?)([KMG]?)([a-z_]+)%")
 _UNITS = {"": 1.0, "K": 1e3, "M": 1e6, "G": 1e9}
-_STATISTICS = {"": min, "-": min, "0": statistics.fmean, "+": max}
+_STATISTICS: dict[str, Callable[[list[float]], float]] = {
+    "": min,
+    "-": min,
+    "0": statistics.fmean,
+    "+": max,
+}
 _HEADINGS = {"": "", "-": "min_", "0": "avg_", "+": "max_"}
 _NUMBERS = "time ibytes obytes iobytes bw ops flops cpdtime cptime ctime"
 _TEXTS = (

@@ -1,9 +1,8 @@
 """The options that belong to the run, not to a driver. `--reset` leaves them alone."""
 
-import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 from benchdnn_py import peers, perf_template
 from benchdnn_py.parsing import values
@@ -41,29 +40,48 @@ def _milliseconds(text: str) -> float:
     return min(max(values.real(text), 10), 60_000)
 
 
-def _setting(default: object, read: Callable[[str], object], summary: str) -> Any:
-    return field(default=default, metadata={"read": read, "summary": summary})
+class Setting(NamedTuple):
+    read: Callable[[str], Any]
+    summary: str
+
+
+SETTINGS = {
+    "mode": Setting(
+        values.named({mode: mode for mode in MODES} | {"PC": "CP"}),
+        "C check (default), P time, CP both, F time quickly, R run, I create, L list",
+    ),
+    "engine": Setting(_engine, "cpu (default) or gpu[:INDEX]"),
+    "peer": Setting(_peers, f"race against all, or some of {','.join(peers.INSTALL_HINTS)}"),
+    "jobs": Setting(_within(1, 256), "processes that check cases side by side"),
+    "only-dt": Setting(_types, "run only the cases whose types are all in this list"),
+    "max-ms-per-prb": Setting(_milliseconds, "how long to time each case (default 3000)"),
+    "fix-times-per-prb": Setting(_within(0, 10**7), "time this many runs instead, outside a race"),
+    "repeats-per-prb": Setting(_within(1, 10**6), "run each case this many times"),
+    "start": Setting(values.count, "skip the cases before this index"),
+    "canonical": Setting(values.boolean, "print the options that have their defaults too"),
+    "perf-template": Setting(perf_template.read, "def, csv, or text with fields such as %-time%"),
+}
 
 
 @dataclass(frozen=True)
 class Settings:
-    mode: str = _setting(
-        "C",
-        values.named({mode: mode for mode in MODES} | {"PC": "CP"}),
-        "C check (default), P time, CP both, F time quickly, R run, I create, L list",
-    )
-    engine: EngineName = _setting(("cpu", 0), _engine, "cpu (default) or gpu[:INDEX]")  # noqa: RUF009
-    peer: tuple[str, ...] = _setting(
-        (), _peers, f"race against all, or some of {','.join(peers.INSTALL_HINTS)}"
-    )
-    jobs: int = _setting(1, _within(1, 256), "processes that check cases side by side")
-    only_dt: frozenset[str] | None = _setting(None, _types, "run only cases of these data types")
-    max_ms_per_prb: float = _setting(3000, _milliseconds, "time for timing a case (default 3000)")
-    fix_times_per_prb: int = _setting(0, values.count, "time this many runs instead")
-    repeats_per_prb: int = _setting(1, _within(1, 1_000_000), "run each case this many times")
-    start: int = _setting(0, values.count, "skip the cases before this index")
-    canonical: bool = _setting(False, values.boolean, "print default options too")
-    perf_template: str = _setting("def", perf_template.read, "def, csv or text with %fields%")
+    mode: str = "C"
+    engine: EngineName = ("cpu", 0)
+    peer: tuple[str, ...] = ()
+    jobs: int = 1
+    only_dt: frozenset[str] = frozenset()
+    max_ms_per_prb: float = 3000
+    fix_times_per_prb: int = 0
+    repeats_per_prb: int = 1
+    start: int = 0
+    canonical: bool = False
+    perf_template: str = "def"
+
+    def changed(self, name: str, text: str) -> "Settings":
+        """With `--name=text` applied. No text restores the default."""
+        field = name.replace("-", "_")
+        value = SETTINGS[name].read(text) if text else getattr(Settings, field)
+        return replace(self, **{field: value})
 
     def check(self) -> None:
         if self.peer and not self.is_timed and self.mode != "L":
@@ -80,7 +98,12 @@ class Settings:
         return (_FAST_MODE_MS if self.mode == "F" else self.max_ms_per_prb) / 1e3
 
 
-WITHOUT_EFFECT = re.compile(
-    r"allow-enum-tags-only|fast-ref|mem-check|mode-modifier|summary|verbose"
+WITHOUT_EFFECT = (
+    "allow-enum-tags-only",
+    "fast-ref",
+    "mem-check",
+    "mode-modifier",
+    "summary",
+    "verbose",
 )
 """benchdnn's options that steer only its own machinery. They are accepted."""

@@ -1,6 +1,5 @@
 """`--help`, written from the declarations of the settings and the drivers."""
 
-import dataclasses
 import sys
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -8,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from benchdnn_py import options
 from benchdnn_py.driver import Option, driver_names, find_driver
 from benchdnn_py.parsing.batch import INPUTS
-from benchdnn_py.settings import Settings
+from benchdnn_py.settings import SETTINGS
 
 _INTRODUCTION = """\
 usage: benchdnn-py [SETTING...] --DRIVER {OPTION | PROBLEM | --batch=FILE | --reset}...
@@ -30,10 +29,7 @@ def text(arguments: Sequence[str]) -> str:
 
 
 def _overview() -> str:
-    settings = {
-        f"--{field.name.replace('_', '-')}=": field.metadata["summary"]
-        for field in dataclasses.fields(Settings)
-    }
+    settings = {f"--{name}=": setting.summary for name, setting in SETTINGS.items()}
     drivers = {f"--{name}": _summary(name) for name in driver_names()}
     lists = textwrap.fill(" ".join(sorted(path.name for path in INPUTS.iterdir())), 98)
     sections = _table("Settings", settings), _table("Drivers", drivers)

@@ -110,8 +110,8 @@ def _post_ops(text: str) -> list[PostOp]:
     if name.removeprefix("eltwise_") not in (*FUNCTIONS, *FUNCTIONS.values()):
         known = ", ".join(("sum", "prelu", "select", *_BINARY, *FUNCTIONS))
         raise ValueError(f"{name!r} is not one of {known}")
-    alpha, beta, scale = map(values.optional(values.real), values.fields(text, 4)[1:])
-    scaling = [] if scale in (None, 1) else [PostOp("eltwise", ("linear", scale, 0))]
+    alpha, beta, factor = map(values.optional(values.real), values.fields(text, 4)[1:])
+    scaling = [] if factor in (None, 1) else [PostOp("eltwise", ("linear", factor, 0))]
     return [PostOp("eltwise", (function(name), alpha, beta)), *scaling]
 
 

@@ -1,6 +1,5 @@
 """benchdnn's state machine: options persist, and each problem runs their cross product."""
 
-import dataclasses
 import difflib
 import itertools
 import re
@@ -11,7 +10,7 @@ from typing import NamedTuple
 from benchdnn_py.driver import Case, driver_names, find_driver
 from benchdnn_py.parsing import batch
 from benchdnn_py.parsing.batch import Word
-from benchdnn_py.settings import WITHOUT_EFFECT, Settings
+from benchdnn_py.settings import SETTINGS, WITHOUT_EFFECT, Settings
 
 _MAX_DEPTH = 64
 _MAX_WORDS = 1_000_000
@@ -55,9 +54,6 @@ def _spelling(name: str) -> str:
     return name.lower().replace("_", "-")
 
 
-_SETTINGS = {_spelling(field.name): field for field in dataclasses.fields(Settings)}
-
-
 class _Parser:
     def __init__(self) -> None:
         self.groups: list[Group] = []
@@ -95,11 +91,9 @@ class _Parser:
             self._driver_name = self._drivers[name]
         elif not equals and name == "reset":
             self._given[self._driver_name] = {}
-        elif equals and name in _SETTINGS:
-            field = _SETTINGS[name]
-            setting = field.metadata["read"](value) if value else field.default
-            self._settings = dataclasses.replace(self._settings, **{field.name: setting})
-        elif not (equals and WITHOUT_EFFECT.fullmatch(name)):
+        elif equals and name in SETTINGS:
+            self._settings = self._settings.changed(name, value)
+        elif not (equals and name in WITHOUT_EFFECT):
             self._set_option(name, value if equals else None)
 
     def _include(self, name: str, open_files: tuple[Path, ...]) -> None:
@@ -113,7 +107,7 @@ class _Parser:
     def _set_option(self, spelling: str, value: str | None) -> None:
         options = find_driver(self._driver_name).options if self._driver_name else {}
         names = {_spelling(name): name for name in options}
-        if value is None and spelling in (*names, *_SETTINGS):
+        if value is None and spelling in (*names, *SETTINGS):
             raise ValueError(f"it needs a value, as in --{spelling}=VALUE")
         if value is None or spelling not in names:
             raise ValueError(self._unknown(spelling, names))
@@ -126,7 +120,7 @@ class _Parser:
         self._given[self._driver_name][names[spelling]] = items
 
     def _unknown(self, spelling: str, options: Iterable[str]) -> str:
-        known = [*options, *_SETTINGS, *self._drivers, "batch", "reset"]
+        known = [*options, *SETTINGS, *self._drivers, "batch", "reset"]
         close = [name for name in difflib.get_close_matches(spelling, known) if name != spelling]
         hint = f"; did you mean --{close[0]}?" if close else ""
         if self._driver_name:

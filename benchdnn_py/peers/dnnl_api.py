@@ -122,7 +122,7 @@ class _Argument(ctypes.Structure):
 
 def stopwatch(executable: Handle, memories: Mapping[int, Memory]) -> timing.Stopwatch:
     """Time an execution as C++ would see it: less the time of a call that is refused at once."""
-    table = (_Argument * len(memories))(*((n, m.handle.value) for n, m in memories.items()))
+    table = (_Argument * len(memories))(*(_Argument(n, m.handle) for n, m in memories.items()))
     arguments = _STREAM, len(table), table
     execute = _library.dnnl_primitive_execute
     working = timing.on_host(partial(execute, executable, *arguments))

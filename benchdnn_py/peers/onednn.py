@@ -157,8 +157,8 @@ def _append(post_ops: Handle, post_op: object, operand: pl.MemoryDesc | None) ->
             dtype_code = dnnl.DATA_TYPES[dtype or "undef"]
             dnnl.call("post_ops_append_sum", post_ops, scale, zero_point, dtype_code)
         case pl.post.BinaryPostOp(algorithm) if operand:
-            function = ALGORITHMS[f"binary_{algorithm}"], dnnl.memory_desc(operand)
-            dnnl.call("post_ops_append_binary", post_ops, *function)
+            binary = ALGORITHMS[f"binary_{algorithm}"], dnnl.memory_desc(operand)
+            dnnl.call("post_ops_append_binary", post_ops, *binary)
         case pl.post.PreluPostOp(mask):
             dnnl.call("post_ops_append_prelu", post_ops, mask)
             return ARGUMENTS["WEIGHTS"]

@@ -110,9 +110,9 @@ class Job:
     def output_arrays(self) -> dict[Arg, Array]:
         return {arg: self.array(arg) for arg in self.outputs}
 
-    def activations(self) -> list[Any]:
+    def activations(self) -> list[pl.post.Eltwise]:
         """The post-ops, for a peer that takes no attributes but element-wise ones."""
-        activations = [each for each in self.attr.post_ops if hasattr(each, "alpha")]
+        activations = [each for each in self.attr.post_ops if isinstance(each, pl.post.Eltwise)]
         require(self.attr == pl.Attr(activations), "attributes of this kind")
         return activations
 

@@ -2,16 +2,26 @@
 
 import ctypes
 import importlib
+import math
 import signal
 import statistics
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 
 from benchdnn_py import timing
 from benchdnn_py.race.job import Entries, Entry, Job, Unsupported
 
 _PR_SET_PDEATHSIG = 1
+
+
+@contextmanager
+def _noting(failures: list[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each library refuses a problem in its own way.
+        failures.append(error)
 
 
 class Worker:
@@ -24,26 +34,18 @@ class Worker:
 
     def prepare(self, job: Job, entries: Entries | None, seconds: float) -> float:
         """Keep the fastest entry that gives the expected values, and tell its time."""
-        self._best = None
-        best = float("inf")
-        failure: Exception = Unsupported("it has no way to do this")
-        with suppress(StopIteration):
-            candidates = (entries or self._own_entries)(job)
-            while True:
-                try:
-                    entry = next(candidates)
+        self._best, best = None, math.inf
+        failures: list[Exception] = []
+        with _noting(failures):
+            for entry in (entries or self._own_entries)(job):
+                with _noting(failures):
                     entry.stopwatch(1)
                     job.check(entry.outputs())
-                except StopIteration:
-                    raise
-                except Exception as error:  # Each library refuses a problem in its own way.
-                    failure = error
-                    continue
-                time = statistics.median(timing.sample(entry.stopwatch, seconds))
-                if time < best:
-                    best, self._best = time, entry
+                    time = statistics.median(timing.sample(entry.stopwatch, seconds))
+                    if time < best:
+                        self._best, best = entry, time
         if self._best is None:
-            raise failure
+            raise failures[0]
         return best
 
     def measure(self, seconds: float) -> float:

@@ -6,7 +6,8 @@
 
 from typing import NamedTuple, TypeAlias
 
-from primlib.core.algorithms import BinaryAlgorithm, Eltwise, EltwiseAlgorithm, eltwise_function
+from primlib.core.algorithms import BinaryAlgorithm, EltwiseAlgorithm, eltwise_function
+from primlib.core.algorithms import Eltwise as Eltwise
 from primlib.core.arrays import TensorLike, desc_of
 from primlib.core.dtypes import DataType, DataTypeLike, data_type
 from primlib.core.errors import InvalidArgumentsError
