@@ -3,6 +3,11 @@
 import time
 from collections.abc import Callable
 from itertools import repeat
+from typing import TypeVar
+
+import primlib as pl
+
+Event = TypeVar("Event")
 
 Stopwatch = Callable[[int], float]
 """Runs some work the given number of times, and tells the seconds that they took in all."""
@@ -21,24 +26,40 @@ def on_host(call: Callable[[], object]) -> Stopwatch:
     return run
 
 
-def on_cuda_stream(call: Callable[[], object], stream: int) -> Stopwatch:
-    """Time between two CUDA events on the stream that `call` queues its work on."""
-    from cupy.cuda import runtime
+def on_device(
+    call: Callable[[], object], mark: Callable[[], Event], seconds: Callable[[Event, Event], float]
+) -> Stopwatch:
+    """`mark` records an event on the stream that does the work; `seconds` waits for two."""
 
     def run(times: int) -> float:
-        start, stop = runtime.eventCreate(), runtime.eventCreate()
         call()  # Keeps the device busy while the first timed call is being queued.
-        runtime.eventRecord(start, stream)
+        start = mark()
         for _ in repeat(None, times):
             call()
-        runtime.eventRecord(stop, stream)
-        runtime.eventSynchronize(stop)
-        seconds = float(runtime.eventElapsedTime(start, stop)) / 1e3
-        runtime.eventDestroy(start)
-        runtime.eventDestroy(stop)
-        return seconds
+        return seconds(start, mark())
 
     return run
+
+
+def on_stream(call: Callable[[], object], stream: pl.Stream) -> Stopwatch:
+    if stream.engine.kind == "cpu":
+        return on_host(call)
+    from cupy.cuda import runtime
+
+    def mark() -> int:
+        runtime.setDevice(stream.engine.index)
+        event: int = runtime.eventCreate()
+        runtime.eventRecord(event, stream.handle)
+        return event
+
+    def seconds(start: int, stop: int) -> float:
+        runtime.eventSynchronize(stop)
+        milliseconds: float = runtime.eventElapsedTime(start, stop)
+        runtime.eventDestroy(start)
+        runtime.eventDestroy(stop)
+        return milliseconds / 1e3
+
+    return on_device(call, mark, seconds)
 
 
 def sample(stopwatch: Stopwatch, seconds: float) -> list[float]:

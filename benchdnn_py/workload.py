@@ -52,10 +52,7 @@ class Workload:
         self._primitive_seconds = time.perf_counter() - start
         self.stream = pl.Stream(pd.engine)
         call = partial(self.primitive.execute, self.stream, self.args)
-        on_gpu = pd.engine.kind == "gpu"
-        self.stopwatch = (
-            timing.on_cuda_stream(call, self.stream.handle) if on_gpu else timing.on_host(call)
-        )
+        self.stopwatch = timing.on_stream(call, self.stream)
         call()
         self.stream.wait()
 

@@ -1,7 +1,6 @@
 """oneDNN, in the layouts of the case, and in its own where the case says `any`."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -92,10 +91,11 @@ OPS: dict[type, Callable[[Any, Descs, Handle], Handle]] = {
 
 def entries(job: Job) -> Iterator[Entry]:
     lookup(OPS, type(job.op))
-    # Its own choice of layout is not always its fastest, so plain layouts get a turn too.
-    plain = {arg: pl.MemoryDesc(job.descs[arg].dims, job.descs[arg].dtype) for arg in job.free}
-    own = {arg: desc.with_tag("any") for arg, desc in plain.items()}
-    return map(partial(_entry, job), [own, plain] if job.free else [{}])
+    # Its own choice of layout is not always its fastest, so plain weights get a turn too.
+    packed = job.free & {Arg.WEIGHTS, Arg.DIFF_WEIGHTS}
+    yield _entry(job, {arg: job.descs[arg].with_tag("abx") for arg in packed})
+    if job.free:
+        yield _entry(job, {arg: job.descs[arg].with_tag("any") for arg in job.free})
 
 
 def _entry(job: Job, chosen: Mapping[Arg, pl.MemoryDesc]) -> Entry:

@@ -42,15 +42,21 @@ _FORWARD: dict[str, Callable[..., object]] = {
     "swish": lambda x, a, b, out: torch._C._nn.silu(x, out=out),
     "tanh": lambda x, a, b, out: torch.tanh(x, out=out),
 }
-# Each takes (diff_dst, src or dst, grad_input).
+# Each takes (diff_dst, src or dst, alpha, out).
 _BACKWARD: dict[str, Callable[..., object]] = {
-    "gelu_erf": aten.gelu_backward.grad_input,
-    "gelu_tanh": partial(aten.gelu_backward.grad_input, approximate="tanh"),
-    "logistic_use_dst_for_bwd": aten.sigmoid_backward.grad_input,
-    "relu": partial(aten.threshold_backward.grad_input, threshold=0),
-    "relu_use_dst_for_bwd": partial(aten.threshold_backward.grad_input, threshold=0),
-    "swish": aten.silu_backward.grad_input,
-    "tanh_use_dst_for_bwd": aten.tanh_backward.grad_input,
+    "elu": lambda dy, x, a, out: aten.elu_backward(dy, a, 1, 1, False, x, grad_input=out),
+    "exp_use_dst_for_bwd": lambda dy, y, a, out: torch.mul(dy, y, out=out),
+    "gelu_erf": lambda dy, x, a, out: aten.gelu_backward(dy, x, grad_input=out),
+    "gelu_tanh": lambda dy, x, a, out: aten.gelu_backward(
+        dy, x, approximate="tanh", grad_input=out
+    ),
+    "log": lambda dy, x, a, out: torch.div(dy, x, out=out),
+    "logistic_use_dst_for_bwd": lambda dy, y, a, out: aten.sigmoid_backward(dy, y, grad_input=out),
+    "mish": lambda dy, x, a, out: aten.mish_backward(dy, x),
+    "relu": lambda dy, x, a, out: aten.threshold_backward(dy, x, 0, grad_input=out),
+    "soft_relu": lambda dy, x, a, out: aten.softplus_backward(dy, x, a, 20, grad_input=out),
+    "swish": lambda dy, x, a, out: aten.silu_backward(dy, x, grad_input=out),
+    "tanh_use_dst_for_bwd": lambda dy, y, a, out: aten.tanh_backward(dy, y, grad_input=out),
 }
 
 Tensors = dict[Arg, Tensor]
@@ -67,9 +73,9 @@ def _eltwise(job: Job, tensors: Tensors) -> Calls:
 
 
 def _eltwise_backward(job: Job, tensors: Tensors) -> Calls:
-    data = tensors[Arg.SRC if Arg.SRC in tensors else Arg.DST]
+    data = tensors[job.op.data_arg]
     function = lookup(_BACKWARD, job.op.algorithm)
-    yield partial(function, tensors[Arg.DIFF_DST], data, grad_input=tensors[Arg.DIFF_SRC])
+    yield partial(function, tensors[Arg.DIFF_DST], data, job.op.alpha, tensors[Arg.DIFF_SRC])
 
 
 def _softmax(job: Job, tensors: Tensors) -> Calls:
@@ -163,11 +169,20 @@ def entries(job: Job) -> Iterator[Entry]:
         for post_op in activations:
             call = partial(_activate, call, lookup(_FORWARD, post_op.algorithm), post_op)
         stopwatch = (
-            timing.on_cuda_stream(call, torch.cuda.current_stream().cuda_stream)
-            if kind == "gpu"
-            else timing.on_host(call)
+            timing.on_device(call, _mark, _seconds) if kind == "gpu" else timing.on_host(call)
         )
         yield Entry(stopwatch, partial(_outputs, job, tensors, call))
+
+
+def _mark() -> Any:
+    event = torch.cuda.Event(enable_timing=True)
+    event.record()
+    return event
+
+
+def _seconds(start: Any, stop: Any) -> float:
+    stop.synchronize()
+    return float(start.elapsed_time(stop)) / 1e3
 
 
 def _activate(call: Callable[[], Tensor], function: Callable[..., Tensor], post_op: Any) -> Tensor:

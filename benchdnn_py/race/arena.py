@@ -20,6 +20,7 @@ _FEWEST_ROUNDS, _PLANNED_ROUNDS = 3, 7
 _SHORTEST_TURN = 2e-3
 # A busy machine swings by 2x, so a peer this far behind another cannot be the fastest.
 _HOPELESS = 3
+_SECONDS_TO_PREPARE = 60
 
 
 class Times(NamedTuple):
@@ -83,7 +84,7 @@ class Arena:
         job, stopwatch = self._job(workload), stopwatch or workload.stopwatch
         names = [name for name in self._peers if name in only]
         turn = max(seconds / (_PLANNED_ROUNDS * (len(names) + 1)), _SHORTEST_TURN)
-        patience = 20 + 10 * turn + 300 * stopwatch(1)
+        patience = _SECONDS_TO_PREPARE + 10 * turn + 300 * stopwatch(1)
         trials, absent = {}, {}
         for name in names:
             try:
