@@ -157,6 +157,10 @@ class MemoryDesc:
             )
         return _checked_size(_make(self.dims, self.dtype, layout.format_of(axes), axes, start))
 
+    def reinterpreted(self, dtype: DataType) -> "MemoryDesc":
+        """The same places, counted in elements of another type."""
+        return _make(self.dims, dtype, self.format, self.axes, self.offset)
+
     def reshape(self, dims: DimsLike) -> "MemoryDesc":
         """The same elements of the same buffer under other sizes. Blocked axes stay whole."""
         self._require_concrete("reshape")

@@ -51,6 +51,10 @@ def operands(stages: Iterable[Stage]) -> list[View]:
     return [field for stage in stages for field in stage if isinstance(field, View)]
 
 
+def view(problem: Problem[Op], arg: Arg) -> View:
+    return View(arg, problem[arg])
+
+
 def broadcast(problem: Problem[Op], arg: Arg) -> View:
     return View(arg, problem[arg].broadcast_to(problem[Arg.DST].dims))
 

@@ -7,7 +7,7 @@ order with the default stream, on which buffers are zeroed and CuPy and PyTorch 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from primlib.core.dtypes import DataType
+from primlib.core.dtypes import Array, DataType
 
 
 class Queue(Protocol):
@@ -21,9 +21,11 @@ Launch: TypeAlias = Callable[[Queue, Sequence[int]], None]
 
 
 class Geometry(NamedTuple):
-    blocks: tuple[int, int, int]
-    threads: tuple[int, int, int]
+    blocks: int
+    threads: int
     shared_bytes: int = 0
+    cooperative: bool = False
+    """All the blocks run at once; there may be one for each multiprocessor."""
 
 
 class GemmOperand(NamedTuple):
@@ -55,6 +57,10 @@ class Device(Protocol):
     multiprocessors: int
     shared_bytes: int
     """The most shared memory that a block can have."""
+    cluster_blocks: int
+    """The most blocks of a cluster; 1 on a device that has no clusters."""
+    can_cooperate: bool
+    """Whether it can run a grid whose blocks wait for each other."""
 
     def __hash__(self) -> int: ...
 
@@ -84,10 +90,10 @@ class Device(Protocol):
     def copy(self, dst: int, src: int, nbytes: int, queue: Queue) -> None:
         """Either side may be host memory."""
 
-    def kernel(self, source: str, name: str, geometry: Geometry, constants: Any) -> Launch:
-        """Compiles, through a cache, a kernel that takes `constants` and then only pointers.
+    def kernel(self, source: str, name: str, geometry: Geometry, arguments: Array) -> Launch:
+        """Compiles, through a cache, a kernel with two parameters, both structs.
 
-        `constants` is a NumPy array whose bytes are the kernel's first parameter, a struct.
+        The first is the bytes of `arguments`, and the second the addresses of its launch.
         """
 
     def gemm(self, gemm: Gemm) -> Launch:

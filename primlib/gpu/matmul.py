@@ -1,0 +1,17 @@
+"""Matmul on the GPU."""
+
+from primlib.core.problem import Problem
+from primlib.core.program import Implementations, Program
+from primlib.gpu.device import Device
+from primlib.gpu.product import allows_tf32, product_steps
+from primlib.ops.matmul import Matmul, matmul_product
+from primlib.ops.product import strided
+
+
+def cublas(problem: Problem[Matmul], device: Device) -> Program:
+    problem = strided(problem)
+    steps = product_steps(device, matmul_product(problem), allows_tf32(problem.attr))
+    return Program("cuda:cublas", problem.descs, steps)
+
+
+IMPLEMENTATIONS: Implementations = {Matmul: (cublas,)}
