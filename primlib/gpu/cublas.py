@@ -15,7 +15,7 @@ try:
     from cupy.cuda import runtime
     from cupy_backends.cuda.libs import cublas
 except ImportError as error:
-    raise EngineError('products on the GPU need cuBLAS: install primlib\'s "gpu" extra') from error
+    raise EngineError('products on the GPU need cuBLAS: `pip install ".[gpu]"` in a clone') from error
 
 _TYPES = {
     "f32": runtime.CUDA_R_32F,
@@ -32,7 +32,12 @@ class _Handles(threading.local):
     """A handle holds the current stream, so each thread has its own for each device."""
 
     def __init__(self) -> None:
-        self.by_device: dict[int, _Handle] = {}
+        self._by_device: dict[int, _Handle] = {}
+
+    def pointer(self, index: int) -> Any:
+        if index not in self._by_device:
+            self._by_device[index] = _Handle()
+        return self._by_device[index].pointer
 
 
 class _Handle:
@@ -63,16 +68,15 @@ def gemm_launch(device: CudaDevice, gemm: Gemm) -> Launch:
     )
     tail = (batch, compute, cublas.CUBLAS_GEMM_DEFAULT)[batch == 1 :]
 
-    def launch(queue: Queue, addresses: Sequence[int], _kept: Any = scalars) -> None:
-        a_at, b_at, c_at = addresses
+    def multiply(a_at: int, b_at: int, c_at: int, _kept: Any = scalars) -> None:
         try:
-            with device.current(queue):
-                if device.location not in _handles.by_device:
-                    _handles.by_device[device.location] = _Handle()
-                handle = _handles.by_device[device.location].pointer
-                function(handle, *head, a_at, *a_rest, b_at, *b_rest, beta_at, c_at, *c_rest, *tail)
+            handle = _handles.pointer(device.location)
+            function(handle, *head, a_at, *a_rest, b_at, *b_rest, beta_at, c_at, *c_rest, *tail)
         except cublas.CUBLASError as error:
             kind = OutOfMemoryError if error.status == _ALLOCATION_FAILED else EngineError
             raise kind(f"cuBLAS on GPU {device.location}: {error}") from None
+
+    def launch(queue: Queue, addresses: Sequence[int]) -> None:
+        device.call(queue, multiply, *addresses)
 
     return launch

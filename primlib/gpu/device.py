@@ -59,8 +59,6 @@ class Device(Protocol):
     """The most shared memory that a block can have."""
     cluster_blocks: int
     """The most blocks of a cluster; 1 on a device that has no clusters."""
-    can_cooperate: bool
-    """Whether it can run a grid whose blocks wait for each other."""
 
     def __hash__(self) -> int: ...
 

@@ -1,16 +1,15 @@
 """Engines, which name a processor, and streams, which order the work on one."""
 
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
+from primlib import gpu
 from primlib.core.errors import InvalidArgumentsError, require_type
 from primlib.core.parameters import checked
 from primlib.cpu.machine import Machine, available_isas, open_machine
-
-if TYPE_CHECKING:
-    from primlib.gpu.device import Device, Queue
+from primlib.gpu.device import Device, Queue
 
 EngineKind: TypeAlias = Literal["cpu", "gpu"]
-Target: TypeAlias = "Machine | Device"
+Target: TypeAlias = Machine | Device
 
 
 class Engine:
@@ -30,9 +29,7 @@ class Engine:
         else:
             if isa is not None:
                 raise InvalidArgumentsError(f"isa is {isa!r}; expected None on a GPU engine")
-            from primlib.gpu import cuda
-
-            self._target = cuda.open_device(self.index)
+            self._target = gpu.open_device(self.index)
 
     @staticmethod
     def isas() -> list[str]:

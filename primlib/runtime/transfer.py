@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from primlib import _native
 from primlib.core.args import Arg
@@ -16,9 +15,7 @@ from primlib.cpu.machine import Machine
 from primlib.runtime.dispatch import programs, reorder_problem
 from primlib.runtime.engine import Engine, Stream, Target
 from primlib.runtime.executable import make_executable
-
-if TYPE_CHECKING:
-    from primlib.gpu.device import Queue
+from primlib.gpu.device import Queue
 
 
 def transfer(src: _native.Buffer, dst: _native.Buffer, engine: Engine) -> None:
@@ -40,7 +37,7 @@ def staged(problem: Problem[Op], steps: Sequence[Step], target: Target, on_host:
     desc = problem[on_host]
     first, count = desc.first_byte, desc.nbytes - desc.first_byte
 
-    def copy(queue: "Queue", addresses: Sequence[int]) -> None:
+    def copy(queue: Queue, addresses: Sequence[int]) -> None:
         target.copy(addresses[0] + first, addresses[1] + first, count, queue)
         target.wait(queue)
 
