@@ -212,6 +212,8 @@ def _split(
         if group * columns > _MOST_THREADS:
             group = _THREADS // columns
     tiles = ceil_div(needed, group * most)
+    if tiles < device.cluster_blocks:
+        tiles = power_of_two_above(tiles)
     return _Split(width, across, shifted, columns, group, ceil_div(needed, group * tiles), tiles)
 
 

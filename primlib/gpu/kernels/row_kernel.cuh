@@ -91,7 +91,7 @@ __device__ inline void run_chunk(const Arguments& arguments, const Buffers& buff
   }
 }
 
-extern "C" __global__ void CLUSTER_DIMS __launch_bounds__(kThreads)
+extern "C" __global__ void CLUSTER_DIMS __launch_bounds__(kThreads, 1024 / kThreads)
     KERNEL_NAME(const Arguments arguments, const Buffers buffers) {
   if constexpr (kPhase == 0) {
     run_once(arguments, buffers);

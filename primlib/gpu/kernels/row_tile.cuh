@@ -43,6 +43,7 @@ __device__ inline T merge_lanes(T value, Merge merge) {
 // Gives every lane the merge of its column's `kCount` values, which `read(i)` fetches.
 template <int kCount, class Read, class Merge>
 __device__ inline auto merge_slots(Read read, Merge merge) {
+  static_assert((kCount & (kCount - 1)) == 0);
   constexpr int kAtOnce = kCount < 32 / kColumns ? kCount : 32 / kColumns;
   const int first = threadIdx.x / kColumns % kAtOnce;
   auto value = read(first);
