@@ -1,11 +1,45 @@
 import pytest
 
 import primlib as pl
+from tests.gpu.emulator import EmulatedDevice
 
 
-@pytest.fixture(scope="session", params=pl.Engine.isas())
+def pytest_addoption(parser):
+    parser.addoption("--real-gpu", action="store_true", help="use GPU 0 in place of the emulator")
+    parser.addoption("--nvrtc", action="store_true", help="also compile emulated kernels for GPUs")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Marks the tests on a GPU engine, and drops those that the emulator cannot run."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if "gpu" in item.fixturenames or parameters.get("engine") == "gpu":
+            item.add_marker("gpu")
+
+    def needs_hardware(item):
+        marks = {mark.name for mark in item.iter_markers()}
+        return "real_gpu" in marks or {"gpu", "large"} <= marks
+
+    if not config.getoption("--real-gpu"):
+        config.hook.pytest_deselected(items=list(filter(needs_hardware, items)))
+        items[:] = [item for item in items if not needs_hardware(item)]
+
+
+@pytest.fixture(scope="session")
+def gpu(pytestconfig):
+    with pytest.MonkeyPatch.context() as patch:
+        if not pytestconfig.getoption("--real-gpu"):
+            device = EmulatedDevice(checks_nvrtc=pytestconfig.getoption("--nvrtc"))
+            patch.setattr("primlib.gpu.open_device", lambda index: device)
+        yield pl.Engine("gpu")
+
+
+@pytest.fixture(scope="session", params=[*pl.Engine.isas(), "gpu"])
 def engine(request):
     """Each engine in turn. A test that takes it reaches memories only by `write` and `read`."""
+    if request.param == "gpu":
+        return request.getfixturevalue("gpu")
     return pl.Engine("cpu", isa=request.param)
 
 

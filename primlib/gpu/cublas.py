@@ -15,7 +15,9 @@ try:
     from cupy.cuda import runtime
     from cupy_backends.cuda.libs import cublas
 except ImportError as error:
-    raise EngineError('products on the GPU need cuBLAS: `pip install ".[gpu]"` in a clone') from error
+    raise EngineError(
+        'products on the GPU need cuBLAS: `pip install ".[gpu]"` in a clone'
+    ) from error
 
 _TYPES = {
     "f32": runtime.CUDA_R_32F,

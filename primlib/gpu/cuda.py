@@ -99,10 +99,17 @@ class CudaDevice:
             self._returned.appendleft(oldest)
 
     def array(
-        self, address: int, dtype: DataType, dims: Sequence[int], strides: Sequence[int], owner: object
+        self,
+        address: int,
+        dtype: DataType,
+        dims: Sequence[int],
+        strides: Sequence[int],
+        owner: object,
     ) -> Any:
         byte_strides = tuple(stride * size_of(dtype) for stride in strides)
-        reaches = [max(size - 1, 0) * stride for size, stride in zip(dims, byte_strides, strict=True)]
+        reaches = [
+            max(size - 1, 0) * stride for size, stride in zip(dims, byte_strides, strict=True)
+        ]
         before = -sum(reach for reach in reaches if reach < 0)
         nbytes = sum(map(abs, reaches)) + size_of(dtype) if all(dims) else 0
         memory = cupy.cuda.UnownedMemory(address - before, nbytes, owner, self.location)

@@ -1,6 +1,5 @@
 """A product on cuBLAS, followed by at most one kernel for its epilogue."""
 
-
 from primlib.core.attr import Attr
 from primlib.core.dtypes import DataType, size_of
 from primlib.core.memory_desc import MemoryDesc

@@ -238,7 +238,7 @@ def _launch(
         "kFragments": split.fragments,
         "kAcross": split.across,
         "kShifted": split.shifted,
-        "kBlock": rows.block,
+        "kBlock": rows.block or 1,
         "kContiguous": set(rows.along.strides[kernel.reduces :]) == {1},
         "kReduces": kernel.reduces,
     }

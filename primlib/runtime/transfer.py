@@ -12,10 +12,10 @@ from primlib.core.op import Op
 from primlib.core.problem import Problem
 from primlib.core.program import Step, Temporary, renamed
 from primlib.cpu.machine import Machine
+from primlib.gpu.device import Queue
 from primlib.runtime.dispatch import programs, reorder_problem
 from primlib.runtime.engine import Engine, Stream, Target
 from primlib.runtime.executable import make_executable
-from primlib.gpu.device import Queue
 
 
 def transfer(src: _native.Buffer, dst: _native.Buffer, engine: Engine) -> None:

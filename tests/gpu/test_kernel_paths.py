@@ -44,7 +44,9 @@ ROWS = {
 def test_softmax(gpu, desc, axis, algorithm):
     in_place = algorithm == "softmax"
     check(gpu, pl.SoftmaxForward(desc, desc, axis=axis, algorithm=algorithm), in_place=in_place)
-    check(gpu, pl.SoftmaxBackward(desc, desc, desc, axis=axis, algorithm=algorithm), in_place=in_place)
+    check(
+        gpu, pl.SoftmaxBackward(desc, desc, desc, axis=axis, algorithm=algorithm), in_place=in_place
+    )
 
 
 @pytest.mark.parametrize("length", [40001, 300007])
@@ -81,7 +83,9 @@ def test_buffers_that_start_off_a_fragment(gpu, skip):
         pd = pl.PrimitiveDesc(op, gpu)
         whole = pl.Memory(md((desc.size + skip,)), gpu)
         shifted = pl.Memory._from_view(
-            pl.runtime.memory.view_of("src", whole)._replace(desc=desc, address=whole._address + 4 * skip)
+            pl.runtime.memory.view_of("src", whole)._replace(
+                desc=desc, address=whole._address + 4 * skip
+            )
         )
         shifted.write(values)
         pl.Primitive(pd).execute(pl.Stream(gpu), {Arg.SRC: shifted, Arg.DST: shifted})
@@ -99,13 +103,28 @@ PRODUCTS = {
     "batches that cross": (matmul((3, 1, 5, 20), (1, 4, 20, 17)), ()),
     "epilogue in place": (matmul((33, 20), (20, 16), bias=md((16,))), [post.eltwise("tanh")]),
     "sum by cuBLAS": (matmul((33, 20), (20, 16), "f16"), [post.sum(0.5), post.eltwise("relu")]),
-    "bias written first": (matmul((33, 20), (20, 16), "bf16", md((16,), "bf16")), [post.eltwise("relu")]),
-    "f32 sums": (matmul((33, 20), (20, 16), "bf16", md((16,))), [post.eltwise("gelu_erf"), post.sum()]),
-    "factors copied": (pl.Matmul(md((3, 5, 6), "bf16", strides=(0, 14, 2)), md((6, 7), strides=(-7, 1))), ()),
+    "bias written first": (
+        matmul((33, 20), (20, 16), "bf16", md((16,), "bf16")),
+        [post.eltwise("relu")],
+    ),
+    "f32 sums": (
+        matmul((33, 20), (20, 16), "bf16", md((16,))),
+        [post.eltwise("gelu_erf"), post.sum()],
+    ),
+    "factors copied": (
+        pl.Matmul(md((3, 5, 6), "bf16", strides=(0, 14, 2)), md((6, 7), strides=(-7, 1))),
+        (),
+    ),
     "a long sum": (matmul((2, 40000), (40000, 3), "f16"), ()),
     "no sum": (matmul((4, 0), (0, 5), bias=md((5,))), ()),
-    "bias gradient": (pl.InnerProductBackwardWeights(md((700, 9)), md((700, 36)), None, md((36,))), ()),
-    "long bias gradient": (pl.InnerProductBackwardWeights(md((9000, 2)), md((9000, 33)), None, md((33,))), ()),
+    "bias gradient": (
+        pl.InnerProductBackwardWeights(md((700, 9)), md((700, 36)), None, md((36,))),
+        (),
+    ),
+    "long bias gradient": (
+        pl.InnerProductBackwardWeights(md((9000, 2)), md((9000, 33)), None, md((33,))),
+        (),
+    ),
 }
 
 
@@ -120,5 +139,8 @@ def test_f32_sums_of_a_large_result_are_made_in_parts(gpu, monkeypatch, dims):
     batch, rows, columns = dims
     op = matmul((batch, rows, 6), (batch, 6, columns), "bf16", md(dims))
     pd = pl.PrimitiveDesc(op, gpu)
-    assert max(getattr(b, "nbytes", 0) for s in pd._program.steps for b in s.buffers) <= pd.dst_desc.nbytes
+    assert (
+        max(getattr(b, "nbytes", 0) for s in pd._program.steps for b in s.buffers)
+        <= pd.dst_desc.nbytes
+    )
     verify(pd)

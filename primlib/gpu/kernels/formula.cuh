@@ -20,8 +20,8 @@ struct Constants {
 };
 
 // `in` holds one value of each input.
-#define FORMULA(...) \
+#define FORMULA(...)                                                                           \
   __device__ inline real compute([[maybe_unused]] real value, [[maybe_unused]] const real* in, \
-                                 [[maybe_unused]] const Constants& c) { \
-    return __VA_ARGS__; \
+                                 [[maybe_unused]] const Constants& c) {                        \
+    return __VA_ARGS__;                                                                        \
   }

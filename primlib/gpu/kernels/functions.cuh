@@ -43,14 +43,14 @@ __device__ inline real mish_gate(real x) {
   return grown / (grown + 2);
 }
 
-#define FUNCTION(name, value) \
+#define FUNCTION(name, value)                                                                    \
   __device__ inline real name(real x, [[maybe_unused]] real alpha, [[maybe_unused]] real beta) { \
-    return value; \
+    return value;                                                                                \
   }
-#define GRADIENT(name, value) \
-  __device__ inline real name##_gradient([[maybe_unused]] real x, real dy, [[maybe_unused]] real alpha, \
-                                         [[maybe_unused]] real beta) { \
-    return value; \
+#define GRADIENT(name, value)                                                                      \
+  __device__ inline real name##_gradient(                                                          \
+      [[maybe_unused]] real x, real dy, [[maybe_unused]] real alpha, [[maybe_unused]] real beta) { \
+    return value;                                                                                  \
   }
 
 FUNCTION(abs, fabs(x))
@@ -96,7 +96,7 @@ __device__ inline real hardswish_gradient(real x, real dy, real alpha, real beta
   return line <= 0 ? 0 : line >= 1 ? dy : dy * fma(alpha, x, line);
 }
 
-GRADIENT(abs, dy * real((x > 0) - (x < 0)))
+GRADIENT(abs, dy* real((x > 0) - (x < 0)))
 GRADIENT(clip, alpha < x && x <= beta ? dy : 0)
 GRADIENT(clip_v2, alpha < x && x < beta ? dy : 0)
 GRADIENT(elu, x > 0 ? dy : dy * alpha * ::exp(x))

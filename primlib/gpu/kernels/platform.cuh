@@ -1,5 +1,6 @@
 // All that is particular to the hardware. Every kernel's text starts with this, and nothing else in
-// this folder holds PTX. NVIDIA's own 16-bit headers would triple the time that a compilation takes.
+// this folder holds PTX. NVIDIA's own 16-bit headers would triple the time that a compilation
+// takes.
 
 __device__ inline float half_to_float(unsigned short bits) {
   float value;
@@ -32,7 +33,9 @@ __device__ inline void cluster_arrive() {
   asm volatile("barrier.cluster.arrive.aligned;" ::: "memory");
 }
 
-__device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+__device__ inline void cluster_wait() {
+  asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+}
 
 template <class T>
 __device__ inline const T* in_cluster_block(const T* shared, int rank) {

@@ -9,16 +9,16 @@ struct Summary {
 };
 
 __device__ inline void summarise(const RowTile& tile, Summary (&summaries)[kRows]) {
-  tile.each([&](const real* in, int row, bool is_held) {
-    summaries[row].sum += is_held ? term(in) : 0;
-  });
+  tile.each(
+      [&](const real* in, int row, bool is_held) { summaries[row].sum += is_held ? term(in) : 0; });
   merge_group(summaries, Summary::merge);
 }
 
 __device__ inline void finish(const RowTile& tile, const Summary (&summaries)[kRows],
                               const Constants& constants) {
   if constexpr (!kReduces) {
-    tile.store([&](const real* in, int row, bool) { return compute(summaries[row].sum, in, constants); });
+    tile.store(
+        [&](const real* in, int row, bool) { return compute(summaries[row].sum, in, constants); });
   } else if (tile.has_row() && tile.member == 0) {
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {

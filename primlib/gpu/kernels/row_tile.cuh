@@ -4,8 +4,9 @@
 // lanes can take neighbouring rows where those lie closer than a row's own elements do. Each thread
 // holds kFragments fragments, which run along its row or, if kAcross, across kWidth rows.
 //
-// The host also defines kLoops, kThreads, kBlock (of a blocked row, or 0), kContiguous and kShifted:
-// whether rows start anywhere, so that the fragments begin at the aligned address before each.
+// The host also defines kLoops, kThreads, kBlock (of a blocked row, or 1), kContiguous and
+// kShifted: whether rows start anywhere, so that the fragments begin at the aligned address before
+// each.
 #include "operands.cuh"
 
 constexpr int kRows = kAcross ? kWidth : 1;  // of one thread
@@ -95,7 +96,9 @@ struct RowTile {
   __device__ static int row_of(int lane) { return kAcross ? lane : 0; }
 
   // The lanes of a fragment that lie within the row.
-  __device__ int from(int fragment) const { return kShifted && !fragment && start < 0 ? -start : 0; }
+  __device__ int from(int fragment) const {
+    return kShifted && !fragment && start < 0 ? -start : 0;
+  }
   __device__ int to(int fragment) const {
     const int rest = left - fragment * kGroup * kAlong;
     return kAcross ? (rest > 0 ? kWidth : 0) : rest;
@@ -106,9 +109,10 @@ struct RowTile {
 
   __device__ Offsets offsets(int fragment) const {
     const Index position = start + fragment * kGroup * kAlong;
-    if constexpr (kBlock > 0) {
+    if constexpr (kBlock > 1) {
       const unsigned long long place = position;
-      return row_start.plus(place / kBlock, layout.block_strides).plus(place % kBlock, layout.strides);
+      return row_start.plus(place / kBlock, layout.block_strides)
+          .plus(place % kBlock, layout.strides);
     }
     // A stride that is known to be 1 folds into the instructions.
     return row_start.plus(position, kContiguous ? Offsets::ones() : layout.strides);

@@ -45,7 +45,8 @@ __device__ inline void finish(const RowTile& tile, const Summary (&summaries)[kR
   }
   tile.store([&](const real* in, int row, bool is_held) {
     const real shifted = value_of(in, is_held) - shift_for(summaries[row].peak);
-    return compute(kLogarithm ? shifted - norms[row] : quick_exp(shifted) * norms[row], in, constants);
+    return compute(kLogarithm ? shifted - norms[row] : quick_exp(shifted) * norms[row], in,
+                   constants);
   });
 }
 

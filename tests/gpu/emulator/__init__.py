@@ -19,6 +19,7 @@ import numpy as np
 from primlib import OutOfMemoryError
 from primlib.core.arrays import flat_array
 from primlib.core.dtypes import convert, size_of
+from tests.gpu.emulator.nvrtc import check_compiles
 
 HERE = Path(__file__).parent
 CACHE = HERE.parents[2] / "build" / "emulator"
@@ -42,9 +43,8 @@ class EmulatedDevice:
     # Few, so that small shapes take the paths that large ones do on a GPU.
     location, multiprocessors, cluster_blocks, shared_bytes = 0, 3, 2, 96 << 10
 
-    def __init__(self):
-        self.sources = {}
-        """The text of each kernel that has been asked for, with the name of its function."""
+    def __init__(self, checks_nvrtc=False):
+        self._checks_nvrtc = checks_nvrtc
 
     def zeroed(self, nbytes):
         """The buffer ends within 16 bytes of a page that faults."""
@@ -79,11 +79,12 @@ class EmulatedDevice:
         ctypes.memmove(dst, src, nbytes)
 
     def kernel(self, source, name, geometry, arguments):
-        self.sources[source] = name
         assert geometry.shared_bytes <= self.shared_bytes
         assert not geometry.cooperative or geometry.blocks <= self.multiprocessors
 
         def launch(queue, addresses):
+            if self._checks_nvrtc:
+                check_compiles(source, name)
             library, buffers = _kernel_library(source, name), np.array(addresses, np.uint64)
             *sizes, cluster = (ctypes.c_int * 3).in_dll(library, "facts")
             given = [arguments.nbytes, buffers.nbytes]
@@ -153,8 +154,22 @@ def _compiled(text, flags, mode=ctypes.RTLD_LOCAL):
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-            command = [os.environ.get("CXX", "c++"), "-std=c++17", "-shared", "-fPIC", "-pipe", *flags]
-            command += ["-fvisibility-inlines-hidden", f"-I{HERE}", "-xc++", "-", "-o", f"{folder}/out"]
+            command = [
+                os.environ.get("CXX", "c++"),
+                "-std=c++17",
+                "-shared",
+                "-fPIC",
+                "-pipe",
+                *flags,
+            ]
+            command += [
+                "-fvisibility-inlines-hidden",
+                f"-I{HERE}",
+                "-xc++",
+                "-",
+                "-o",
+                f"{folder}/out",
+            ]
             if mode == ctypes.RTLD_LOCAL:
                 command += ["-Wl,-Bsymbolic", "-nodefaultlibs", "-lgcc", "-lm"]
             done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)

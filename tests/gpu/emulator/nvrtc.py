@@ -1,10 +1,12 @@
 """Compiles kernels for real GPUs, which needs CuPy and NVRTC but no driver."""
 
+import functools
 import re
 
 from primlib.gpu.source import NVRTC_OPTIONS, kernel_file
 
 
+@functools.cache
 def check_compiles(source, name):
     """Raises unless the kernel builds, with no spills, for each architecture that can run it."""
     from cupy_backends.cuda.libs import nvrtc

@@ -8,8 +8,8 @@
 #define __cluster_dims__(...)
 #define memcpy __builtin_memcpy
 
-#define UNARY(name) \
-  extern "C" double c_##name(double) __asm__(#name); \
+#define UNARY(name)                                         \
+  extern "C" double c_##name(double) __asm__(#name);        \
   inline float name(float x) { return float(c_##name(x)); } \
   inline double name(double x) { return c_##name(x); }
 UNARY(erf)
@@ -57,7 +57,9 @@ inline T __shfl_xor_sync(unsigned mask, T value, int distance) {
 inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 
 inline unsigned floats_to_halves(float low, float high) {
-  const auto bits = [](float x) -> unsigned { return __builtin_bit_cast(unsigned short, _Float16(x)); };
+  const auto bits = [](float x) -> unsigned {
+    return __builtin_bit_cast(unsigned short, _Float16(x));
+  };
   return bits(low) | bits(high) << 16;
 }
 
@@ -88,7 +90,9 @@ struct Parameters {
   static constexpr int kBytes[] = {sizeof(First), sizeof(Second)};
 };
 
-#define EXPORT_KERNEL(name, cluster) \
-  using Signature = decltype(Parameters(name)); \
-  extern "C" void entry(const void* first, const void* second) { Signature::call(name, first, second); } \
+#define EXPORT_KERNEL(name, cluster)                             \
+  using Signature = decltype(Parameters(name));                  \
+  extern "C" void entry(const void* first, const void* second) { \
+    Signature::call(name, first, second);                        \
+  }                                                              \
   extern "C" const int facts[] = {Signature::kBytes[0], Signature::kBytes[1], cluster};

@@ -51,7 +51,7 @@ struct Gang {
 void wait_at(Barrier& barrier, size_t count) {
   if (++barrier.arrived == count) {
     barrier = {0, barrier.generation + 1};
-  }  else {
+  } else {
     Fiber& fiber = gang.fibers[gang.current];
     fiber.awaited = &barrier;
     fiber.generation = barrier.generation;
