@@ -132,7 +132,7 @@ class PrimitiveDesc:
         return make_executable(self.problem, self._program.steps, self.engine._target)
 
     def _staged_executable(self, on_host: Arg) -> _native.Executable:
-        steps = staged(self.problem, self._program.steps, self.engine._target, on_host)
+        steps = staged(self.problem, self.engine._target, on_host)
         return make_executable(self.problem, steps, self.engine._target)
 
     def __repr__(self) -> str:

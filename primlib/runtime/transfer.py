@@ -31,7 +31,7 @@ def host_end(src: _native.Buffer, dst: _native.Buffer) -> Arg | None:
     return Arg.SRC if src._location == HOST else Arg.DST
 
 
-def staged(problem: Problem[Op], steps: Sequence[Step], target: Target, on_host: Arg) -> list[Step]:
+def staged(problem: Problem[Op], target: Target, on_host: Arg) -> list[Step]:
     """A GPU reorder's steps, with copies for the end that is on the host. They wait for the GPU."""
     assert not isinstance(target, Machine)
     desc = problem[on_host]
@@ -41,6 +41,8 @@ def staged(problem: Problem[Op], steps: Sequence[Step], target: Target, on_host:
         target.copy(addresses[0] + first, addresses[1] + first, count, queue)
         target.wait(queue)
 
+    if count == 0:
+        return []
     same_bytes = problem[Arg.SRC] == problem[Arg.DST] and desc.padded_dims == desc.dims
     if same_bytes and desc.is_dense and problem.attr == NO_ATTR:
         return [Step(copy, (Arg.DST, Arg.SRC))]
@@ -48,6 +50,7 @@ def staged(problem: Problem[Op], steps: Sequence[Step], target: Target, on_host:
     # The gaps of a destination travel both ways, so that they keep their values.
     upload = [Step(copy, (twin, on_host))] if on_host in problem.inputs or not desc.is_dense else []
     download = [Step(copy, (on_host, twin))] if on_host is Arg.DST else []
+    steps = next(programs(problem, target)).steps
     return [*upload, *renamed(steps, {on_host: twin}), *download]
 
 
@@ -56,7 +59,5 @@ def _executable(
     src: MemoryDesc, dst: MemoryDesc, target: Target, on_host: Arg | None
 ) -> _native.Executable:
     problem = reorder_problem(src, dst)
-    steps = next(programs(problem, target)).steps
-    if on_host and steps:
-        steps = staged(problem, steps, target, on_host)
+    steps = staged(problem, target, on_host) if on_host else next(programs(problem, target)).steps
     return make_executable(problem, steps, target)
