@@ -9,7 +9,9 @@
 [[0.5, 0.5]]
 """
 
+import importlib
 import pkgutil
+import typing
 
 # In a checkout this folder hides the installed package, which alone has the compiled libraries.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -51,3 +53,11 @@ from primlib.runtime.primitive import Primitive as Primitive
 from primlib.runtime.primitive_desc import PrimitiveDesc as PrimitiveDesc
 
 __version__ = "0.1.0"
+
+if not typing.TYPE_CHECKING:
+
+    def __getattr__(name):
+        """Imports at first use what most programs never need."""
+        if name == "testing":
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

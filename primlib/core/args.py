@@ -3,6 +3,7 @@
 import enum
 
 from primlib.core.errors import InvalidArgumentsError, require_type
+from primlib.core.parameters import checked
 
 ATTRIBUTE_ARGS: set["Arg"] = set()
 """Every scale, zero point and post-op operand that has been named so far."""
@@ -112,7 +113,7 @@ def _attribute(name: str) -> Arg:
 
 
 def _check_index(index: int, limit: int) -> None:
-    if isinstance(index, bool | float) or index not in range(limit):
+    if isinstance(index, bool) or checked("index", index, int) not in range(limit):
         raise InvalidArgumentsError(
             f"index is {index!r}; expected an integer from 0 to {limit - 1}"
         )

@@ -74,6 +74,17 @@ def view_dlpack(name: str, array: Any) -> ArrayView:
 
     A device array's pending work is ordered before CUDA's default stream.
     """
+    try:
+        return _view(name, array)
+    except InvalidArgumentsError:
+        raise
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise InvalidArgumentsError(f"{name} cannot be shared: {error}") from None
+
+
+def _view(name: str, array: Any) -> ArrayView:
+    if hasattr(array, "is_neg") and array.is_neg():  # PyTorch would export it without the sign
+        raise BufferError("it is a negated view; `resolve_neg` gives a plain tensor")
     device_type, device_id = array.__dlpack_device__()
     on_gpu = device_type in (CUDA_DEVICE, _MANAGED_DEVICE)
     if not on_gpu and device_type not in (CPU_DEVICE, _PINNED_DEVICE):
@@ -82,12 +93,9 @@ def view_dlpack(name: str, array: Any) -> ArrayView:
         )
     stream = _DEFAULT_CUDA_STREAM if on_gpu else None
     try:
-        try:
-            capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
-        except TypeError:  # DLPack's own way to tell a producer from before version 1
-            capsule = array.__dlpack__(stream=stream)
-    except BufferError as error:
-        raise InvalidArgumentsError(f"{name} cannot be shared: {error}") from None
+        capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:  # DLPack's own way to tell a producer from before version 1
+        capsule = array.__dlpack__(stream=stream)
     tensor, flags = _contents(capsule)
     dtype = _TYPES.get((tensor.type_code, tensor.bits))
     if dtype is None or tensor.lanes != 1:

@@ -1,5 +1,6 @@
 """Data types, their NumPy twins, and the rule for converting between them."""
 
+import contextlib
 from typing import Any, Literal, TypeAlias
 
 import ml_dtypes
@@ -37,18 +38,18 @@ _UNSUPPORTED = {
 
 def data_type(given: object) -> DataType:
     """The name of a type given by that name, or as a NumPy or ml_dtypes type."""
+    unsupported = False
     # Strings never reach NumPy, which reads "u4" and "f8" as counts of bytes.
     if isinstance(given, str):
         if given in NUMPY_TYPES:
             return given
         unsupported = given in _UNSUPPORTED
     elif isinstance(given, np.dtype | type):
-        given = np.dtype(given)
-        if given in _NAMES:
-            return _NAMES[given]
-        unsupported = given.type in _UNSUPPORTED.values()
-    else:
-        unsupported = False
+        with contextlib.suppress(TypeError):  # an abstract type, such as np.floating
+            given = np.dtype(given)
+            if given in _NAMES:
+                return _NAMES[given]
+            unsupported = given.type in _UNSUPPORTED.values()
     error = UnimplementedError if unsupported else InvalidArgumentsError
     raise error(f"dtype is {given!r}; expected one of {', '.join(NUMPY_TYPES)}")
 

@@ -243,8 +243,10 @@ class MemoryDesc:
     def __hash__(self) -> int:
         return self._hash
 
-    def __setattr__(self, name: str, value: object) -> NoReturn:
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError("a MemoryDesc is immutable")
+
+    __delattr__ = __setattr__
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         if self.is_zero:
@@ -255,12 +257,14 @@ class MemoryDesc:
         if self.is_zero:
             return "MemoryDesc()"
         dims = str(self.dims).replace(str(RUNTIME_DIM), "RUNTIME_DIM")
+        if self.tag is None and self.strides is not None and self.first_byte == 0:
+            return f"MemoryDesc({dims}, {self.dtype!r}, strides={self.strides})"
+        tagged = f"MemoryDesc({dims}, {self.dtype!r}, '{self.format or 'any'}')"
         if self.tag is not None:
-            return f"MemoryDesc({dims}, {self.dtype!r}, {self.tag!r})"
-        blocks = f", blocks of '{self.format}'" if self.strides is None else ""
-        offset = f", offset={self.offset}" if self.offset else ""
-        strides = tuple(axis[0].stride for axis in self.axes)
-        return f"MemoryDesc({dims}, {self.dtype!r}, strides={strides}{blocks}{offset})"
+            return tagged
+        return (
+            f"{tagged}.with_strides({tuple(axis[0].stride for axis in self.axes)}, {self.offset})"
+        )
 
 
 def integers(name: str, given: Any) -> Dims:

@@ -14,6 +14,8 @@ Names: TypeAlias = Sequence[str | int]
 
 # Stands in for a run-time size while layouts are chosen; large enough to fill any tile.
 _TYPICAL_SIZE = 64
+# Where many sizes come at run time, a smaller one keeps their product within bounds.
+_MANY_SIZES, _SIZE_AMONG_MANY = 6, 8
 
 
 class Shapes:
@@ -105,7 +107,9 @@ class Shapes:
             self.size(name) if size == RUNTIME_DIM else size
             for size, name in zip(self[arg].dims, self.names[arg], strict=True)
         )
-        return tuple(_TYPICAL_SIZE if size == RUNTIME_DIM else size for size in sizes)
+        unknown = list(self._sizes.values()).count(RUNTIME_DIM)
+        typical = _TYPICAL_SIZE if unknown < _MANY_SIZES else _SIZE_AMONG_MANY
+        return tuple(typical if size == RUNTIME_DIM else size for size in sizes)
 
     def _spelled(self, names: Names) -> str:
         def spell(name: str | int) -> str:

@@ -13,6 +13,7 @@ from primlib.core.errors import InvalidArgumentsError
 
 LETTERS = "abcdefghijkl"
 MAX_RANK = len(LETTERS)
+_MAX_BLOCK = 2**31 - 1
 
 # The other names for the axes, each in logical order.
 _SPELLINGS = {
@@ -80,6 +81,8 @@ def parse_tag(tag: str, rank: int) -> Format:
     blocks = _BLOCK.findall(match[2])
     if {name.upper() for _, name in blocks} != set(filter(str.isupper, outer)):
         raise refusal("must write in capitals the axes that have blocks, and only those")
+    if math.prod(int(size) for size, _ in blocks) > _MAX_BLOCK:
+        raise refusal(f"has blocks of too many elements; expected at most {_MAX_BLOCK}")
     return Format(
         tuple(map(axes.index, names)),
         tuple(Block(axes.index(name), int(size)) for size, name in blocks),

@@ -113,9 +113,12 @@ def _flattens(desc: MemoryDesc, order: tuple[int, ...]) -> bool:
 
 
 def feature_order(problem: Problem[Op]) -> tuple[int, ...]:
-    """The order in which the feature axes are flattened: that of the weights if it will do."""
+    """The order in which the feature axes are flattened.
+
+    It is that of the larger factor if that will do, so that only the smaller may need a copy.
+    """
     data, weights = _factors(problem.descs)
-    for desc in (problem[weights], problem[data]):
+    for desc in sorted((problem[weights], problem[data]), key=lambda desc: -desc.size):
         if desc.format:
             order = tuple(axis for axis in desc.format.order if axis != 0)
             if _flattens(desc, order):

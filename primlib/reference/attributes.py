@@ -11,7 +11,16 @@ from primlib.core.dtypes import NUMPY_TYPES, Array
 from primlib.core.op import Op
 from primlib.core.problem import Problem
 from primlib.reference.definition import Inputs, Sampler
-from primlib.reference.expected import ULP, Expected, carried, finite, loaded, parameter, rounded
+from primlib.reference.expected import (
+    ULP,
+    Expected,
+    carried,
+    finite,
+    loaded,
+    parameter,
+    rounded,
+    within_f32,
+)
 from primlib.reference.functions import VALUES, evaluate
 
 _ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
@@ -60,7 +69,7 @@ def dequantised(arg: Arg, inputs: Inputs) -> Expected:
 def finished(problem: Problem[Op], inputs: Inputs, value: Expected) -> Expected:
     """A result after the post-ops and the quantisation of dst."""
     for index, post_op in enumerate(problem.attr.post_ops):
-        value = _post_op(problem, inputs, index, post_op, _within_f32(value))
+        value = _post_op(problem, inputs, index, post_op, within_f32(value))
     value = _with_operand("div", value, inputs.get(Arg.scales(Arg.DST)))
     return _with_operand("add", value, inputs.get(Arg.zero_points(Arg.DST)))
 
@@ -118,11 +127,3 @@ def _with_operand(algorithm: str, value: Expected, operand: Array | None) -> Exp
         if operand.shape[axis] not in (1, value.values.shape[axis]):
             operand = operand.repeat(value.values.shape[axis] // operand.shape[axis], axis)
     return binary(algorithm, value, loaded(operand))
-
-
-def _within_f32(value: Expected) -> Expected:
-    """Nothing can be said of what follows from a value that overflows f32 alone."""
-    overflows = np.isinf(value.values.astype(np.float32)) & np.isfinite(value.values)
-    if not overflows.any():
-        return value
-    return Expected(value.values, np.where(overflows, np.inf, value.bound))

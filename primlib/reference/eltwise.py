@@ -8,7 +8,7 @@ from primlib.core.problem import Problem
 from primlib.ops.eltwise import EltwiseBackward, EltwiseForward
 from primlib.reference.attributes import binary, finished
 from primlib.reference.definition import Definition, Inputs, Outputs, Sampler
-from primlib.reference.expected import ULP, Expected, finite, loaded
+from primlib.reference.expected import ULP, Expected, finite, loaded, within_f32
 from primlib.reference.functions import SLOPES, VALUES, evaluate
 
 # These slopes are differences of terms near 1, so their error does not shrink with them.
@@ -26,7 +26,10 @@ def forward(problem: Problem[EltwiseForward], inputs: Inputs) -> Outputs:
 def backward(problem: Problem[EltwiseBackward], inputs: Inputs) -> Outputs:
     op, name = problem.op, problem.op.function.algorithm
     formula = SLOPES.get(op.algorithm, SLOPES[name])
-    slope, bound = evaluate(problem, op.function, formula, loaded(inputs[op.data_arg]))
+    data = loaded(inputs[op.data_arg])
+    slope, bound = within_f32(evaluate(problem, op.function, formula, data))
+    # Where the formula takes infinity times 0, its limit is as good as NaN.
+    bound = np.where(np.isinf(data.values) & np.isnan(slope), np.inf, bound)
     bound = bound + (16 * ULP if name in _CANCELLING else finite(ULP * np.abs(slope)))
     values, bound = binary("mul", Expected(slope, bound), loaded(inputs[Arg.DIFF_DST]))
     if name in _GATED:

@@ -33,7 +33,8 @@ class Expected(NamedTuple):
         with np.errstate(all="ignore"):
             low, high = self.values - self.bound, self.values + self.bound
             if dtype == "bool":
-                return np.asarray(np.where(actual, (low != 0) | (high != 0), ~(low * high > 0)))
+                may_be_true, may_be_false = (low != 0) | (high != 0), (low <= 0) & (high >= 0)
+                return np.where(actual, may_be_true, may_be_false)
             right = (convert(low, dtype) <= actual) & (actual <= convert(high, dtype))
             if not right.all():
                 right |= np.isinf(self.bound) | (np.isnan(self.values) & np.isnan(actual))
@@ -80,6 +81,14 @@ def carried(function: Callable[[Array], Array], argument: Expected, results: Arr
     values, bound = argument
     moved = np.maximum(distance(function(values - bound)), distance(function(values + bound)))
     return np.where(np.isinf(bound), np.inf, moved)
+
+
+def within_f32(value: Expected) -> Expected:
+    """Nothing can be said of what follows from a value that overflows f32 alone."""
+    overflows = np.isinf(value.values.astype(np.float32)) & np.isfinite(value.values)
+    if not overflows.any():
+        return value
+    return Expected(value.values, np.where(overflows, np.inf, value.bound))
 
 
 def sum_error(length: int) -> float:

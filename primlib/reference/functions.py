@@ -130,8 +130,11 @@ def evaluate(problem: Problem[Op], function: Eltwise, formula: Formula, x: Expec
     bound = carried(lambda end: formula(end, a, b), x, values)
     if name in _ROUNDED_ONCE:
         return rounded(values, bound)
-    if name == "pow" and b < 0:
-        bound = np.where(np.abs(x.values) < x.bound, np.inf, bound)
+    if name == "pow":
+        near_the_pole = (b < 0) & (np.abs(x.values) < x.bound)
+        # PyTorch takes a root of -inf as NaN or as C's pow does, depending on the exponent.
+        root_of_minus_infinity = (b % 1 != 0) & np.isneginf(x.values)
+        bound = np.where(near_the_pole | root_of_minus_infinity, np.inf, bound)
     return Expected(values, bound + finite(_own_error(name, x.values, b, np.abs(values))))
 
 

@@ -70,7 +70,7 @@ class Memory(_native.Buffer):
             raise InvalidArgumentsError(
                 f"this memory, {self.desc}, is read-only or a broadcast view"
             )
-        values = _numbers(array)
+        values = as_numbers(array)
         if values.shape != self.desc.dims:
             raise InvalidArgumentsError(
                 f"array has shape {values.shape}; expected {self.desc.dims}"
@@ -161,7 +161,7 @@ def _engine_at(location: int) -> Engine:
     return Engine("cpu") if location == HOST else Engine("gpu", location)
 
 
-def _numbers(array: ArrayLike) -> Array:
+def as_numbers(array: ArrayLike) -> Array:
     try:
         values = np.asarray(array)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -183,18 +183,18 @@ def _wrap(desc: MemoryDesc, location: int, buffer: Any) -> ArrayView:
         buffer = buffer.reshape(-1).view(np.uint8)
     view = view_of("buffer", buffer)
     given = view.desc
-    if given != desc and given.first_byte and given.strides is not None:
-        # A submemory stands for its own elements, not for the buffer that it is a part of.
-        start, given = given.first_byte, MemoryDesc(given.dims, given.dtype, strides=given.strides)
-        view = view._replace(address=view.address + start)
     if view.location != location:
         raise InvalidArgumentsError(
             f"buffer is on {place_name(view.location)}; expected one on {place_name(location)}"
         )
     if given.dtype in FLOAT_TYPES and given.dtype != desc.dtype:
         raise InvalidArgumentsError(f"buffer holds {given.dtype}; expected {desc.dtype}, or bytes")
-    if given != desc and not given.is_dense:
-        raise InvalidArgumentsError(f"buffer is {given}; expected a contiguous one")
+    # A view of a memory that is itself a view counts its offset from the same buffer.
+    is_view_of_view = (
+        isinstance(buffer, Memory) and not desc.is_dense and desc.first_byte >= given.first_byte
+    )
+    if not (given == desc or given.is_dense or is_view_of_view):
+        raise InvalidArgumentsError(f"buffer is {given}; expected a contiguous one, with no offset")
     if given.nbytes < desc.nbytes:
         raise InvalidArgumentsError(f"buffer has {given.nbytes} bytes; expected {desc.nbytes}")
     if desc.nbytes and view.address % size_of(desc.dtype):

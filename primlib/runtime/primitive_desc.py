@@ -4,7 +4,6 @@ import functools
 import types
 from collections.abc import Iterator, Mapping
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from primlib import _native
@@ -18,7 +17,7 @@ from primlib.core.program import Program
 from primlib.runtime.dispatch import programs
 from primlib.runtime.engine import Engine
 from primlib.runtime.executable import make_executable
-from primlib.runtime.memory import Memory
+from primlib.runtime.memory import Memory, as_numbers
 from primlib.runtime.transfer import staged
 
 # A descriptor holds plans and no tensor data: about 10 KB, whatever its sizes.
@@ -99,7 +98,7 @@ class PrimitiveDesc:
         if desc.is_zero:
             raise InvalidArgumentsError(f"arg is {arg}; expected one of {list(self.args)}")
         if desc.has_runtime_dims:
-            desc = _sized(arg, desc, np.shape(array))
+            desc = _sized(arg, desc, as_numbers(array).shape)
         memory = Memory(desc, self.engine)
         memory.write(array)
         return memory

@@ -57,7 +57,7 @@ def _replay(made: PrimitiveDesc, sized: PrimitiveDesc, args: Mapping[Arg, Memory
 def _spelled(value: object) -> str:
     """Python text for `value`, with no space or single quote in it."""
     if isinstance(value, MemoryDesc):
-        return _spelled_desc(value)
+        return repr(value).replace(" ", "").replace("'", '"')
     if isinstance(value, Arg):
         is_member = value.name in Arg.__members__
         return repr(value) if is_member else f"Arg.src({value.name.removeprefix('SRC_')})"
@@ -79,11 +79,3 @@ def _spelled(value: object) -> str:
     if isinstance(value, str):
         return f'"{value}"'
     return "RUNTIME_DIM" if value == RUNTIME_DIM else repr(value)
-
-
-def _spelled_desc(desc: MemoryDesc) -> str:
-    text = f"MemoryDesc{_spelled((desc.dims, desc.dtype, desc.tag or str(desc.format)))}"
-    if desc.tag is None:
-        strides = tuple(axis[0].stride for axis in desc.axes)
-        text += f".with_strides{_spelled((strides, desc.offset))}"
-    return text

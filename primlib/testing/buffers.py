@@ -51,7 +51,7 @@ class GuardedBuffer:
                 flat[padding] = dirt
         self._whole = Memory(MemoryDesc((size,), "u8"), engine)
         _upload(self._whole, self._before)
-        self.memory = _window(self._whole, desc, _GUARD_BYTES)
+        self.memory = window(self._whole, desc, _GUARD_BYTES)
 
     def first_values(self) -> Array:
         """The logical values that it began with."""
@@ -99,19 +99,20 @@ def _places(desc: MemoryDesc) -> Array:
     return places
 
 
-def _window(memory: Memory, desc: MemoryDesc, start: int = 0) -> Memory:
+def window(memory: Memory, desc: MemoryDesc, start: int = 0) -> Memory:
+    """The buffer of `memory`, from the byte `start` on, under `desc`. Nothing is checked."""
     view = view_of("memory", memory)
     return Memory._from_view(view._replace(desc=desc, address=view.address + start), memory.engine)
 
 
 def _download(memory: Memory) -> Array:
     """The bytes of the buffer: on the host, not a copy."""
-    data = _window(memory, MemoryDesc((memory.desc.nbytes,), "u8"))
+    data = window(memory, MemoryDesc((memory.desc.nbytes,), "u8"))
     return np.asarray(data.raw) if memory.engine.kind == "cpu" else data.read()
 
 
 def _upload(memory: Memory, data: Array) -> None:
-    target = _window(memory, MemoryDesc(data.shape, "u8"))
+    target = window(memory, MemoryDesc(data.shape, "u8"))
     if memory.engine.kind == "cpu":
         target.raw[:] = data
     else:

@@ -9,6 +9,7 @@ import primlib as pl
 from primlib.core.dtypes import NUMPY_TYPES
 from primlib.runtime.executable import in_place_input
 from primlib.testing import check_outputs
+from primlib.testing.buffers import window
 from tests.conformance.case import over
 from tests.conformance.layouts import md
 
@@ -62,8 +63,7 @@ def test_overlapping(case, engine):
     shared = raw_bytes(engine, 8 + max(desc.nbytes for desc in descs.values()))
 
     def placed(arg, start):
-        part = shared.desc.submemory((descs[arg].nbytes,), (start,))
-        return pl.Memory(descs[arg], engine, pl.Memory(part, engine, shared))
+        return window(shared, descs[arg], start)
 
     for output in trial.problem.outputs:
         for other in descs.keys() - {output}:

@@ -1,7 +1,9 @@
 """The contract of every primitive: pipelines, threads and concurrent callers."""
 
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import primlib as pl
@@ -70,3 +72,27 @@ def test_concurrent_callers_of_a_primitive_whose_maker_has_exited(case, engine):
     with ThreadPoolExecutor(CALLERS) as callers:
         results = list(callers.map(call, together))
     assert results == list(map(call, alone))
+
+
+@over("THREADED")
+def test_the_callers_floating_point_mode_is_restored(case, cpu_engine):
+    case.trial(case.pd(cpu_engine)).execute()
+    smallest = np.array([1], np.uint32).view(np.float32)
+    assert (smallest + smallest).view(np.uint32) == 2
+
+
+@over("CONTRACT")
+def test_offsets_past_32_bits(case, cpu_engine):
+    """Each tensor in turn has its first axis spread over a sparse file."""
+    usual = case.pd(cpu_engine)
+    for arg, desc in usual.args.items():
+        if arg not in case.op.roles or desc.strides is None:
+            continue
+        far = pl.MemoryDesc(desc.dims, desc.dtype, strides=(2**31 + 64, *desc.strides[1:]))
+        pd, trial = case.with_tensors({**usual.args, arg: far}).pd(cpu_engine), case.trial(usual)
+        with tempfile.TemporaryFile() as file:
+            memory = pl.Memory(far, cpu_engine, np.memmap(file, mode="w+", shape=far.nbytes))
+        np.asarray(memory)[...] = trial.args[arg].read()
+        pl.Primitive(pd).execute(pl.Stream(cpu_engine), {**trial.args, arg: memory})
+        trial.args[arg].write(np.array(memory))
+        trial.check()

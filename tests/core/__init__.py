@@ -1,0 +1,1 @@
+"""Unit tests of descriptors, attributes and loop nests."""

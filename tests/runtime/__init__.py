@@ -1,0 +1,1 @@
+"""Unit tests of memories, primitive descriptors, pipelines and their limits."""
