@@ -56,9 +56,11 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
         deep = _even_block(depth, _whole(min(area // group, _DEEPEST), 1024))
         wide = (4096 if prefetches else area) // deep
         unit, outermost = DOT_COLUMNS, outermost or rows * depth > area
-    elif method.packs_b and abs(b.row_stride) > abs(b.column_stride) and not b.panel_stride:
+    elif abs(b.row_stride) > max(abs(b.column_stride), panel):
         # Row-major weights are fetched fastest in long pieces of few rows.
-        deep = _even_block(depth, LONGEST_CHAIN * (1 if rows == group else 2))
+        shallowest = LONGEST_CHAIN * (1 if rows == group else 2)
+        deep = min(max(area // 2 // columns, shallowest), 1024)
+        deep = _even_block(depth, _whole(deep, LONGEST_CHAIN))
         wide, unit, outermost = area // deep, panel, True
     elif rows <= TILE_ROWS and not method.packs_b:
         # b is read once, and panels side by side are as many streams from memory.
