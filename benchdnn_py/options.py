@@ -68,6 +68,8 @@ def tensor(
     dims: Sequence[int], dtype: str, tag: str, strides: Dims | None = None, runtime_mask: int = 0
 ) -> pl.MemoryDesc:
     """Strides take the tag's place. Bit i of `runtime_mask` leaves size i to run time."""
+    if dtype in values.UNKNOWN_TO_PRIMLIB:
+        raise pl.UnimplementedError(f"primlib has no type {dtype}")
     dims = [pl.RUNTIME_DIM if runtime_mask >> axis & 1 else size for axis, size in enumerate(dims)]
     return pl.MemoryDesc(dims, dtype, None if strides else tag, strides=strides)
 

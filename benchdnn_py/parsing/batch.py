@@ -34,14 +34,14 @@ def read_words(path: Path) -> list[Word]:
         raise ValueError(f"{path} is not UTF-8 text") from None
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    lines = [line.partition("#")[0] for line in text.split("\n")]
+    lines = text.split("\n")
     logged = [_VERBOSE_LINE.search(line) for line in lines]
     if any(logged):  # The other lines are the logging program's own output.
         lines = [f"--replay --reset {match[1]}" if match else "" for match in logged]
     words = (
         Word(word, f"{path}:{number}")
         for number, line in enumerate(lines, start=1)
-        for word in line.split()
+        for word in line.partition("#")[0].split()
     )
     return list(_join_continued(words))
 

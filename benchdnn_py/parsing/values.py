@@ -14,8 +14,9 @@ PLUS = re.compile(r"(?<![0-9][eE])(?<!:)\+")
 """The plus that chains attributes, and not the sign in a number."""
 
 _MAX_RANK = 12
-# benchdnn's types. Those that primlib lacks make a case UNIMPLEMENTED, not a syntax error.
-_DATA_TYPES = "f32 bf16 f16 f64 s32 s8 u8 bool s4 u4 f8_e5m2 f8_e4m3 f4_e2m1 f4_e3m0 e8m0"
+# A type of benchdnn's that primlib lacks makes a case UNIMPLEMENTED; it is no syntax error.
+UNKNOWN_TO_PRIMLIB = ("f4_e3m0", "e8m0")
+_DATA_TYPES = "f32 bf16 f16 f64 s32 s8 u8 bool s4 u4 f8_e5m2 f8_e4m3 f4_e2m1"
 
 
 def named(meanings: Mapping[str, T]) -> Callable[[str], T]:
@@ -35,8 +36,9 @@ def choice(*names: str) -> Callable[[str], str]:
 
 
 boolean = named({"true": True, "false": False, "1": True, "0": False})
-data_type = choice(*_DATA_TYPES.split())
-optional_data_type = named({name: name for name in _DATA_TYPES.split()} | {"undef": None})
+_TYPES = {name: name for name in (*_DATA_TYPES.split(), *UNKNOWN_TO_PRIMLIB)}
+data_type = named(_TYPES)
+optional_data_type = named({**_TYPES, "undef": None})
 
 
 def integer(text: str) -> int:
