@@ -1,26 +1,33 @@
 """Time primlib and its peers in alternating rounds."""
 
 import pickle
+import random
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+import primlib as pl
 from benchdnn_py import peers, timing
+from benchdnn_py.race.cores import one_core, warm_cores
 from benchdnn_py.race.job import Entries, Job, Unsupported, sample_of
 from benchdnn_py.race.peer import Peer, features_to_hide
 from benchdnn_py.settings import EngineName
 from benchdnn_py.workload import Workload
 from primlib import Arg
 
+_OURS = "primlib"
 _FEWEST_ROUNDS, _PLANNED_ROUNDS = 3, 7
 _SHORTEST_TURN = 2e-3
 # A busy machine swings by 2x, so a peer this far behind another cannot be the fastest.
 _HOPELESS = 3
 _SECONDS_TO_PREPARE = 60
+# A core that has idled was seen to run up to 2x slower for about this long.
+_WARM_UP_SECONDS = 0.05
 
 
 class Times(NamedTuple):
@@ -46,7 +53,8 @@ class Arena:
     def __init__(self, names: Sequence[str], engine: EngineName) -> None:
         self.engine = engine
         on_gpu = engine[0] == "gpu"
-        self._folder = tempfile.TemporaryDirectory()
+        self._resources = ExitStack()
+        self._folder = self._resources.enter_context(tempfile.TemporaryDirectory())
         self._peers: dict[str, Peer] = {}
         for name in names:
             if on_gpu and name not in peers.ON_GPU:
@@ -61,6 +69,8 @@ class Arena:
             except Unsupported as error:
                 _note(f"{name} is not installed ({error}); {peers.INSTALL_HINTS[name]}")
                 self._peers.pop(name).close()
+        if not on_gpu and pl.get_num_threads() == 1:
+            self._resources.enter_context(one_core([peer.pid for peer in self._peers.values()]))
 
     @property
     def names(self) -> list[str]:
@@ -69,7 +79,7 @@ class Arena:
     def close(self) -> None:
         for peer in self._peers.values():
             peer.close()
-        self._folder.cleanup()
+        self._resources.close()
 
     def race(
         self,
@@ -94,24 +104,19 @@ class Arena:
             except Unsupported as reason:
                 absent[name] = str(reason)
 
-        ours: list[float] = []
-        rounds: dict[str, list[float]] = {name: [] for name in trials}
-        deadline = time.perf_counter() + seconds * 0.8
-        while len(ours) < _FEWEST_ROUNDS or time.perf_counter() < deadline:
-            ours.append(statistics.median(timing.sample(stopwatch, turn)))
-            for name in list(rounds):
-                if rounds[name] and trials[name] > _HOPELESS * min(trials.values()):
-                    continue
-                try:
-                    rounds[name].append(self._peers[name].ask("measure", turn, patience=patience))
-                    trials[name] = min(trials[name], rounds[name][-1])
-                except Unsupported as reason:
-                    absent[name] = str(reason)
-                    del rounds[name], trials[name]
+        def take_turn(name: str) -> float:
+            if name == _OURS:
+                return statistics.median(timing.sample(stopwatch, turn))
+            return float(self._peers[name].ask("measure", turn, patience=patience))
+
+        if self.engine[0] == "cpu":
+            warm_cores(min(seconds / 4, _WARM_UP_SECONDS))
+        rounds = _alternate(take_turn, trials, absent, seconds * 0.7)
+        ours = rounds.pop(_OURS)
         return Times(ours, {name: statistics.median(rounds[name]) for name in rounds}, absent)
 
     def _job(self, workload: Workload) -> Job:
-        pd, inputs_file = workload.pd, Path(self._folder.name, "inputs")
+        pd, inputs_file = workload.pd, Path(self._folder, "inputs")
         with inputs_file.open("wb") as file:
             pickle.dump(workload.inputs, file, pickle.HIGHEST_PROTOCOL)
         outputs = workload.outputs()
@@ -127,6 +132,28 @@ class Arena:
                 arg: sample_of(it) for arg, it in outputs.items() if arg is not Arg.WORKSPACE
             },
         )
+
+
+def _alternate(
+    take_turn: Callable[[str], float],
+    trials: dict[str, float],
+    absent: dict[str, str],
+    seconds: float,
+) -> dict[str, list[float]]:
+    """Each contestant's time in each round. The order is drawn anew, so that none favours one."""
+    rounds: dict[str, list[float]] = {name: [] for name in (_OURS, *trials)}
+    deadline, rng = time.perf_counter() + seconds, random.Random(0)
+    while len(rounds[_OURS]) < _FEWEST_ROUNDS or time.perf_counter() < deadline:
+        best = {name: min([trials[name], *rounds[name]]) for name in rounds if name != _OURS}
+        for name in rng.sample(list(rounds), len(rounds)):
+            if name in best and rounds[name] and best[name] > _HOPELESS * min(best.values()):
+                continue
+            try:
+                rounds[name].append(take_turn(name))
+            except Unsupported as reason:
+                absent[name] = str(reason)
+                del rounds[name]
+    return rounds
 
 
 def _note(text: str) -> None:

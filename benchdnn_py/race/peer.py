@@ -66,6 +66,10 @@ class Peer:
             )
         self._connection.send(("load", (self.name,)))
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def wait_until_loaded(self) -> None:
         self._answer(_LOAD_SECONDS)
 
