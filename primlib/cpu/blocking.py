@@ -39,7 +39,9 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
     rows, columns, depth = sizes
     panel = tiles.panel_columns(machine)
     area = min(machine.l2_bytes // 8, 2**18)  # f32 values in half of the second-level cache
-    group = rows if rows <= 4 * _GROUP_ROWS else _GROUP_ROWS
+    few_rows = rows <= 4 * _GROUP_ROWS
+    group = _whole(tiles.sums_in_l1(machine) // (columns + depth), _GROUP_ROWS)
+    group = rows if few_rows else min(group, rows)
     # The hardware's own prefetching is the faster one unless there is arithmetic to hide behind:
     # a little where the factors come from memory, more where they come from the last cache.
     nbytes = items * depth * (columns * size_of(b.dtype) + rows * 4)
@@ -58,10 +60,10 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
         unit, outermost = DOT_COLUMNS, outermost or rows * depth > area
     elif abs(b.row_stride) > max(abs(b.column_stride), panel):
         # Row-major weights are fetched fastest in long pieces of few rows.
-        shallowest = LONGEST_CHAIN * (1 if rows == group else 2)
-        deep = min(max(area // 2 // columns, shallowest), 1024)
+        held = area // 2 if few_rows else area
+        deep = min(max(held // columns, LONGEST_CHAIN * (1 if few_rows else 2)), 1024)
         deep = _even_block(depth, _whole(deep, LONGEST_CHAIN))
-        wide, unit, outermost = area // deep, panel, True
+        wide, unit, outermost = held // deep, panel, True
     elif rows <= TILE_ROWS and not method.packs_b:
         # b is read once, and panels side by side are as many streams from memory.
         deep = _even_block(depth, _DEEPEST)
@@ -71,7 +73,8 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
         # With few rows, a small block leaves room for the next one and is fetched sooner.
         held = area * min(rows, 128) // 128 if prefetches else area
         wide, unit = held // deep, panel
-    return Blocks(group, _whole(min(wide, _WIDEST), unit), deep, prefetches, outermost)
+    wide = min(_whole(min(wide, _WIDEST), unit), divide_up(columns, unit) * unit)
+    return Blocks(group, wide, deep, prefetches, outermost)
 
 
 def float_depth(machine: Machine, method: Method, blocks: Blocks) -> int:

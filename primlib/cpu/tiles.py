@@ -21,7 +21,7 @@ _LANE_SUM_CYCLES = 2.7
 _COPY_CYCLES = 3.0
 _GATHER_CYCLES = 1.5
 # Factors on the main tile where b is read in place: 16-bit, strided, or strided out of cache.
-_WIDENING_DELAY, _STRIDED_DELAY, _CROWDED_DELAY = 1.1, 1.07, 1.6
+_WIDENING_DELAY, _STRIDED_DELAY, _CROWDED_DELAY = 1.1, 1.05, 1.6
 
 
 class Tensor(NamedTuple):
@@ -110,11 +110,12 @@ def sums_in_l1(machine: Machine) -> int:
 def _walking_delay(machine: Machine, depth: int, stride: int) -> float:
     """How much longer the main tile takes when each step of the depth is `stride` values on."""
     step = abs(stride) * 4
+    # Multiples of 1 KB meet in a few sets of the first-level cache.
+    if step > 512 and (step % 1024 == 0 or depth * step > machine.l2_bytes):
+        return _CROWDED_DELAY
     if step <= 128 or stride == panel_columns(machine) or depth * step <= machine.l1_bytes // 2:
         return 1.0
-    # Multiples of 1 KB meet in a few sets of the first-level cache.
-    crowded = step % 1024 == 0 or (step > 512 and depth * step > machine.l2_bytes)
-    return _CROWDED_DELAY if crowded else _STRIDED_DELAY
+    return _STRIDED_DELAY
 
 
 def _packing_cycles(machine: Machine, tensor: Tensor, rows: int, columns: int) -> float:

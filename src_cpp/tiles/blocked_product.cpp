@@ -13,7 +13,7 @@ int64_t length(Range range) { return range.end - range.begin; }
 // An odd number of cache lines, so that the rows of a buffer spread over all sets of a cache.
 int64_t padded_stride(int64_t floats) {
   constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
-  return ((floats + kLineFloats - 1) / kLineFloats | 1) * kLineFloats;
+  return (divide_up(floats, kLineFloats) | 1) * kLineFloats;
 }
 
 Upcoming memory_of(DataType type, const View& view, int64_t rows, int64_t columns) {
@@ -114,7 +114,7 @@ Weights BlockedProduct::packed(const Weights& b, const Block& block, float* to) 
     pack_panels(b.type, b.view, depth, columns, to);
   } else {
     const View panels{b.view.data, b.panel_stride, 1};
-    to_f32(b.type, panels, (columns + kPanel - 1) / kPanel, depth * kPanel, to, depth * kPanel);
+    to_f32(b.type, panels, divide_up(columns, kPanel), depth * kPanel, to, depth * kPanel);
   }
   return {{to, kPanel, 1}, DataType::f32, depth * kPanel};
 }

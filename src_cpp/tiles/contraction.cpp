@@ -8,13 +8,12 @@ namespace {
 // Sums in flight that keep two multipliers with a latency of four cycles busy.
 constexpr int kSumsInFlight = 8;
 
-// Up to kTileRows rows of a job, and how far along them the tiles have come.
-struct Strip {
+// Strips of rows of one height, and how far along them the tiles have come.
+struct Strips {
   const Contraction& job;
   std::span<const Term> terms;
   Prefetcher& prefetcher;
-  const float* a;
-  float* c;
+  int64_t first_row, count;
   int64_t column = 0;
 };
 
@@ -73,58 +72,68 @@ struct Tile {
       }
     }
   }
-};
 
-// Advances along the strip for as long as tiles of this width fit.
-template <class T, int kRows, int kVectors, bool kRagged = false>
-__attribute__((noinline)) void sweep(Strip& strip) {
-  Contraction job = strip.job;  // A copy, which no store to c can be thought to change.
-  if (job.b.panel_stride == 0) job.b.panel_stride = kPanel;
-  const int width = kRagged ? job.columns - strip.column : kVectors * kLanes;
-  const int64_t tiles = kRagged ? 1 : (job.columns - strip.column) / width;
-  const T* b = static_cast<const T*>(job.b.view.data) + strip.column / kPanel * job.b.panel_stride +
-               strip.column % kPanel;
-  const float* a = strip.a;
-  float* c = strip.c + strip.column;
-  strip.column += tiles * width;
-  for (float* end = c + tiles * width; c < end; c += width) {
+  PRIMLIB_INLINE void compute(const Contraction& job, const Strips& strips, const float* a,
+                              const T* b, float* c) {
     for (int row = 0; row < kRows; ++row) {
       for (int i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(float)) {
         __builtin_prefetch(c + row * job.c_row_stride + i, 1);
       }
     }
-    Tile<T, kRows, kVectors, kRagged> tile{width};
-    Prefetcher::Piece upcoming = strip.prefetcher.next_piece();
+    Prefetcher::Piece upcoming = strips.prefetcher.next_piece();
     bool accumulate = job.accumulate;
     int64_t room = kLongestChain;
-    for (const Term& term : strip.terms) {
+    for (const Term& term : strips.terms) {
       const float* a_next = a + term.a;
       const T* b_next = b + term.b;
       for (int64_t depth = job.depth; true;) {
         const int64_t chain = std::min(room, depth);
-        tile.add_products(job, a_next, b_next, chain, upcoming);
+        add_products(job, a_next, b_next, chain, upcoming);
         room -= chain;
         depth -= chain;
         if (depth == 0) break;
-        tile.flush(c, job.c_row_stride, accumulate);
+        flush(c, job.c_row_stride, accumulate);
         accumulate = true;
         room = kLongestChain;
-        upcoming = strip.prefetcher.next_piece();
+        upcoming = strips.prefetcher.next_piece();
       }
     }
-    tile.flush(c, job.c_row_stride, accumulate);
-    b += kVectors / kPanelVectors * job.b.panel_stride;
+    flush(c, job.c_row_stride, accumulate);
   }
+};
+
+// Advances along the strips for as long as tiles of this width fit.
+template <class T, int kRows, int kVectors, bool kRagged = false>
+__attribute__((noinline)) void sweep(Strips& strips) {
+  Contraction job = strips.job;  // A copy, which no store to c can be thought to change.
+  if (job.b.panel_stride == 0) job.b.panel_stride = kPanel;
+  const int64_t first = strips.column;
+  const int width = kRagged ? job.columns - first : kVectors * kLanes;
+  const int64_t covered = kRagged ? width : (job.columns - first) / width * width;
+  const T* first_b =
+      static_cast<const T*>(job.b.view.data) + first / kPanel * job.b.panel_stride + first % kPanel;
+  const float* a = static_cast<const float*>(job.a.data) + strips.first_row * job.a.row_stride;
+  float* c = job.c + strips.first_row * job.c_row_stride + first;
+  for (int64_t left = strips.count; left > 0; --left) {
+    const T* b = first_b;
+    for (int64_t column = 0; column < covered; column += width) {
+      Tile<T, kRows, kVectors, kRagged>{width}.compute(job, strips, a, b, c + column);
+      b += kVectors / kPanelVectors * job.b.panel_stride;
+    }
+    a += kRows * job.a.row_stride;
+    c += kRows * job.c_row_stride;
+  }
+  strips.column += covered;
 }
 
 // Whole panels first, several at once where few rows leave too few sums in flight.
 template <class T, int kRows, int kVectors>
-PRIMLIB_INLINE void sweep_narrowing(Strip& strip) {
-  if (strip.job.columns - strip.column >= kVectors * kLanes) sweep<T, kRows, kVectors>(strip);
+PRIMLIB_INLINE void sweep_narrowing(Strips& strips) {
+  if (strips.job.columns - strips.column >= kVectors * kLanes) sweep<T, kRows, kVectors>(strips);
   if constexpr (kVectors > 1) {
-    sweep_narrowing<T, kRows, (kVectors > kPanelVectors ? kVectors / 2 : kVectors - 1)>(strip);
-  } else if (strip.column < strip.job.columns) {
-    sweep<T, kRows, 1, true>(strip);
+    sweep_narrowing<T, kRows, (kVectors > kPanelVectors ? kVectors / 2 : kVectors - 1)>(strips);
+  } else if (strips.column < strips.job.columns) {
+    sweep<T, kRows, 1, true>(strips);
   }
 }
 
@@ -135,27 +144,34 @@ constexpr int widest_tile(int64_t rows) {
 }
 
 template <class T, int kRows = kTileRows>
-PRIMLIB_INLINE void contract_strip(Strip& strip, int64_t rows) {
-  if (rows == kRows) return sweep_narrowing<T, kRows, widest_tile(kRows)>(strip);
-  if constexpr (kRows > 1) contract_strip<T, kRows - 1>(strip, rows);
+PRIMLIB_INLINE void contract_strips(Strips& strips, int64_t height) {
+  if (height == kRows) return sweep_narrowing<T, kRows, widest_tile(kRows)>(strips);
+  if constexpr (kRows > 1) contract_strips<T, kRows - 1>(strips, height);
 }
 
 }  // namespace
 
 void contract_batch(const Contraction& job, std::span<const Term> terms) {
-  const int64_t strips = (job.rows + kTileRows - 1) / kTileRows;
   const int64_t depth = job.depth * terms.size();
-  const int64_t chains = (depth + kLongestChain - 1) / kLongestChain;
-  Prefetcher prefetcher(job.upcoming, strips * (job.columns / kPanel) * chains,
-                        std::min(depth, kLongestChain));
+  const int64_t chains = divide_up(job.rows, kTileRows) * divide_up(job.columns, kPanel) *
+                         divide_up(depth, kLongestChain);
+  Prefetcher prefetcher(job.upcoming, chains, std::min(depth, kLongestChain));
   for (int64_t row = 0; row < job.rows;) {
-    // The last two strips share their rows, since a low one does little work for each load.
     const int64_t left = job.rows - row;
-    const int64_t rows = left <= kTileRows ? left : std::min<int64_t>(kTileRows, (left + 1) / 2);
-    const float* a = static_cast<const float*>(job.a.data) + row * job.a.row_stride;
-    Strip strip{job, terms, prefetcher, a, job.c + row * job.c_row_stride};
-    with_type(job.b, [&]<class T>(T) { contract_strip<T>(strip, rows); });
-    row += rows;
+    int64_t height = kTileRows, count = left / kTileRows;
+    if (left <= kTileRows) {
+      height = left;
+      count = 1;
+    } else if (left < 2 * kTileRows) {
+      // The last two strips share their rows, since a low one does little work for each load.
+      height = divide_up(left, 2);
+      count = left % 2 ? 1 : 2;
+    } else if (left % kTileRows) {
+      --count;
+    }
+    Strips strips{job, terms, prefetcher, row, count};
+    with_type(job.b, [&]<class T>(T) { contract_strips<T>(strips, height); });
+    row += height * count;
   }
 }
 

@@ -94,8 +94,8 @@ PRIMLIB_INLINE void sweep(const Contraction& job, const Strip<T>& strip, int64_t
 template <class T>
 void contract_as(const Contraction job) {
   constexpr int64_t kChain = kLongestChain * kLanes;
-  const int64_t tiles = (job.rows + kDotRows - 1) / kDotRows * (job.columns / kDotColumns) *
-                        ((job.depth + kChain - 1) / kChain);
+  const int64_t tiles = divide_up(job.rows, kDotRows) * divide_up(job.columns, kDotColumns) *
+                        divide_up(job.depth, kChain);
   Prefetcher prefetcher(job.upcoming, tiles, std::min(job.depth, kChain) / kLanes);
   for (int64_t column = 0; column < job.columns; column += kDotColumns) {
     for (int64_t k = 0; k == 0 || k < job.depth; k += kChain) {

@@ -6,12 +6,11 @@
 #include <limits>
 #include <numeric>
 
+#include "base/arithmetic.h"
 #include "base/plan.h"
 #include "base/thread_pool.h"
 
 namespace primlib {
-
-inline int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
 // The rows or the columns of the result, in whole units but for the last.
 struct GridAxis {

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "base/arithmetic.h"
 #include "simd/vec.h"
 
 namespace primlib {
@@ -41,7 +42,7 @@ class Prefetcher {
     const int64_t bytes = joined ? upcoming.bytes * upcoming.count : upcoming.bytes;
     runs_left_ = joined ? 1 : upcoming.count;
     const int64_t run_fetches = std::max<int64_t>(1, tiles / runs_left_) * fetches;
-    step_ = std::min(kLineBytes, (bytes + run_fetches - 1) / run_fetches);
+    step_ = std::min(kLineBytes, divide_up(bytes, run_fetches));
     piece_bytes_ = step_ * fetches;
     run_bytes_ = bytes;
   }
