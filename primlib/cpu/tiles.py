@@ -113,7 +113,7 @@ def _walking_delay(machine: Machine, depth: int, stride: int) -> float:
     # Multiples of 1 KB meet in a few sets of the first-level cache.
     if step > 512 and (step % 1024 == 0 or depth * step > machine.l2_bytes):
         return _CROWDED_DELAY
-    if step <= 128 or stride == panel_columns(machine) or depth * step <= machine.l1_bytes // 2:
+    if step <= 256 or depth * step <= machine.l1_bytes // 2:
         return 1.0
     return _STRIDED_DELAY
 

@@ -7,6 +7,10 @@ namespace {
 
 // Sums in flight that keep two multipliers with a latency of four cycles busy.
 constexpr int kSumsInFlight = 8;
+// Up to this depth, prefetching and counting chains cost a tile more than a tenth of its time.
+constexpr int kShallow = 16;
+
+constexpr Term kItself[] = {{0, 0}};
 
 // Strips of rows of one height, and how far along them the tiles have come.
 struct Strips {
@@ -14,6 +18,7 @@ struct Strips {
   std::span<const Term> terms;
   Prefetcher& prefetcher;
   int64_t first_row, count;
+  bool is_shallow;  // One short chain that overwrites c.
   int64_t column = 0;
 };
 
@@ -73,6 +78,14 @@ struct Tile {
     }
   }
 
+  PRIMLIB_INLINE void compute_shallow(const Contraction& job, const float* a, const T* b,
+                                      float* c) {
+    for (int64_t k = job.depth; k > 0; --k, a += job.a.column_stride, b += job.b.view.row_stride) {
+      add_product(a, job.a.row_stride, b, job.b.panel_stride);
+    }
+    flush(c, job.c_row_stride, false);
+  }
+
   PRIMLIB_INLINE void compute(const Contraction& job, const Strips& strips, const float* a,
                               const T* b, float* c) {
     for (int row = 0; row < kRows; ++row) {
@@ -105,6 +118,7 @@ struct Tile {
 // Advances along the strips for as long as tiles of this width fit.
 template <class T, int kRows, int kVectors, bool kRagged = false>
 __attribute__((noinline)) void sweep(Strips& strips) {
+  using ThisTile = Tile<T, kRows, kVectors, kRagged>;
   Contraction job = strips.job;  // A copy, which no store to c can be thought to change.
   if (job.b.panel_stride == 0) job.b.panel_stride = kPanel;
   const int64_t first = strips.column;
@@ -112,13 +126,19 @@ __attribute__((noinline)) void sweep(Strips& strips) {
   const int64_t covered = kRagged ? width : (job.columns - first) / width * width;
   const T* first_b =
       static_cast<const T*>(job.b.view.data) + first / kPanel * job.b.panel_stride + first % kPanel;
+  const int64_t b_step = kVectors / kPanelVectors * job.b.panel_stride;
   const float* a = static_cast<const float*>(job.a.data) + strips.first_row * job.a.row_stride;
   float* c = job.c + strips.first_row * job.c_row_stride + first;
   for (int64_t left = strips.count; left > 0; --left) {
     const T* b = first_b;
-    for (int64_t column = 0; column < covered; column += width) {
-      Tile<T, kRows, kVectors, kRagged>{width}.compute(job, strips, a, b, c + column);
-      b += kVectors / kPanelVectors * job.b.panel_stride;
+    if (strips.is_shallow) {
+      for (int64_t column = 0; column < covered; column += width, b += b_step) {
+        ThisTile{width}.compute_shallow(job, a, b, c + column);
+      }
+    } else {
+      for (int64_t column = 0; column < covered; column += width, b += b_step) {
+        ThisTile{width}.compute(job, strips, a, b, c + column);
+      }
     }
     a += kRows * job.a.row_stride;
     c += kRows * job.c_row_stride;
@@ -156,6 +176,7 @@ void contract_batch(const Contraction& job, std::span<const Term> terms) {
   const int64_t chains = divide_up(job.rows, kTileRows) * divide_up(job.columns, kPanel) *
                          divide_up(depth, kLongestChain);
   Prefetcher prefetcher(job.upcoming, chains, std::min(depth, kLongestChain));
+  const bool is_shallow = depth <= kShallow && !job.accumulate && terms.data() == kItself;
   for (int64_t row = 0; row < job.rows;) {
     const int64_t left = job.rows - row;
     int64_t height = kTileRows, count = left / kTileRows;
@@ -169,15 +190,12 @@ void contract_batch(const Contraction& job, std::span<const Term> terms) {
     } else if (left % kTileRows) {
       --count;
     }
-    Strips strips{job, terms, prefetcher, row, count};
+    Strips strips{job, terms, prefetcher, row, count, is_shallow};
     with_type(job.b, [&]<class T>(T) { contract_strips<T>(strips, height); });
     row += height * count;
   }
 }
 
-void contract(const Contraction& job) {
-  static constexpr Term kItself[] = {{0, 0}};
-  contract_batch(job, kItself);
-}
+void contract(const Contraction& job) { contract_batch(job, kItself); }
 
 }  // namespace primlib
