@@ -69,16 +69,18 @@ def _program(
     strides = tuple([(merged(desc.axes[axis]) or desc.axes[axis])[0].stride for desc in descs])
     line = Loop(-(-dims[axis] // block), strides)
     ranges = [range(block if index == axis else size) for index, size in enumerate(dims)]
-    plain = [
-        dtype == "f32" and not stages
-        for dtype, stages in zip(dtypes, (after, before, ()), strict=False)
-    ]
+    stages = (after, before, ())
+    plain = [dtypes[index] == "f32" and not stages[index] for index in range(len(tensors))]
 
     steps = []
     for box in boxes(descs, ranges):
-        panels, shape = cut_panels(box, line, block, machine)
+        panels, shape = cut_panels(box, line, block, len(tensors), machine)
         moving = [loop for loop in panels.loops if loop.size > 1] or panels.loops
         lanes = shape.axis if shape.along_axis else shape.columns
+        direct = [usable and lanes.strides[index] == 1 for index, usable in enumerate(plain)]
+        # A softmax reads its terms back, so they must not evict each other.
+        if formula in ("softmax", "softmax_inf_as_zero") and shape.output_shares_cache_sets:
+            direct[0] = False
         plan = SoftmaxPlan(
             formula,
             dtypes,
@@ -87,7 +89,7 @@ def _program(
             shape,
             block,
             padding=-dims[axis] % block,
-            direct=[plain[i] and lanes.strides[i] == 1 for i in range(len(tensors))],
+            direct=direct,
             reader=plan_epilogue(before, dtypes[1], "f32"),
             writer=plan_epilogue(after, "f32", dtypes[0]),
             piece_nanoseconds=shape.piece_floats / machine.lanes * _NANOSECONDS_PER_VECTOR,

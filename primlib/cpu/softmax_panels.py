@@ -15,8 +15,8 @@ _PIECE_STATISTICS = 1024
 
 # The most f32 terms that one lane adds up in a row: the sum is then within 2e-5 at the very worst.
 _MOST_LINES = 256
-# A panel of this size shares L1 with its results and with the next one, which is being fetched.
-_PANEL_FLOATS = 2048
+# The panels of all tensors together, which then stay in L1 between the passes.
+_CACHED_FLOATS = 8192
 # Rows up to this long are faster gathered into columns, where they fill whole vectors.
 _GATHERED_ROW = 3
 
@@ -47,33 +47,43 @@ class PanelShape(NamedTuple):
     def piece_floats(self) -> int:
         return self.rows.step * self.axis.step * self.columns.step
 
+    @property
+    def output_shares_cache_sets(self) -> bool:
+        """Whether wide lines lie whole pages apart, in more ways than L1 has."""
+        return self.axis.strides[0] % 1024 == 0 and self.axis.size > 8 and self.columns.step >= 64
 
-def cut_panels(box: Box, axis: Loop, block: int, machine: Machine) -> tuple[Box, PanelShape]:
+
+def cut_panels(
+    box: Box, axis: Loop, block: int, tensors: int, machine: Machine
+) -> tuple[Box, PanelShape]:
     """The loops over the panels, and their shape. The output's strides decide."""
     unit = Loop(1, (0,) * len(box.offsets))
     *outer, rows, columns = (unit, unit, *box.loops)
+    floats = _CACHED_FLOATS // tensors
     axis_is_innermost = abs(axis.strides[0]) < abs(columns.strides[0])
     if columns.size == 1 or (block == 1 and axis_is_innermost and axis.size > _GATHERED_ROW):
         outer.append(rows)
-        shape = _along_axis(columns, axis, Cut(*unit, 1), machine.lanes)
+        shape = _along_axis(columns, axis, Cut(*unit, 1), floats, machine.lanes)
     else:
-        shape = _along_columns(rows, axis, columns, block, machine.lanes)
+        shape = _along_columns(rows, axis, columns, block, floats, machine.lanes)
     loops = (*(loop for loop in outer if loop.size > 1), shape.rows.parts, shape.columns.parts)
     return Box(box.offsets, loops), shape
 
 
-def _along_axis(rows: Loop, axis: Loop, columns: Cut, lanes: int) -> PanelShape:
-    is_short = axis.size <= min(_MOST_LINES * lanes, _PIECE_FLOATS // BUNDLE)
+def _along_axis(rows: Loop, axis: Loop, columns: Cut, floats: int, lanes: int) -> PanelShape:
+    is_short = axis.size <= min(_MOST_LINES * lanes, floats // BUNDLE)
     if is_short and (rows.size >= BUNDLE or axis.size < BUNDLE * lanes):
-        most = min(_PANEL_FLOATS // axis.size, _PIECE_STATISTICS)
+        most = min(floats // axis.size, _PIECE_STATISTICS)
         return PanelShape(_cut(rows, most, BUNDLE), Cut(*axis, axis.size), columns, True, False)
     return PanelShape(Cut(*rows, 1), _cut(axis, _PIECE_FLOATS, BUNDLE * lanes), columns, True, True)
 
 
-def _along_columns(rows: Loop, axis: Loop, columns: Loop, block: int, lanes: int) -> PanelShape:
+def _along_columns(
+    rows: Loop, axis: Loop, columns: Loop, block: int, floats: int, lanes: int
+) -> PanelShape:
     pieces = _cut(axis, min(_MOST_LINES, _PIECE_FLOATS // (BUNDLE * lanes)), 1)
     # An axis in several pieces has room for the statistics of one bundle.
-    most = min(_PANEL_FLOATS // axis.size, _PIECE_STATISTICS) if pieces.step == axis.size else 0
+    most = min(floats // axis.size, _PIECE_STATISTICS) if pieces.step == axis.size else 0
     if columns.size <= 2 * lanes and block <= lanes and rows.size >= BUNDLE:
         several_rows = _cut(rows, most // lanes, BUNDLE)
         return PanelShape(several_rows, pieces, Cut(*columns, lanes), False, False)

@@ -24,13 +24,13 @@ PRIMLIB_INLINE Curve logistic_curve(Vec x) {
 }
 
 // The standard normal distribution and its density. The tail beyond a >= 0 is e^(-a^2 / 2) times a
-// polynomial in 1 / (4 + a), fitted to a relative error of 5e-7.
+// polynomial in 1 / (3 + a), fitted to a relative error of 1.3e-7 * (1 + a^3 / 4).
 PRIMLIB_INLINE Curve normal_curve(Vec x) {
-  const Vec bell = exp_normal(x * x * -0.5f);
-  const Vec t = 1.0f / (abs(x) + 4.0f);
-  const Vec tail = (bell * t) * polynomial(t, 0.39852092f, 1.6221244f, 5.3191433f, 29.314922f,
-                                           7.9724407f, 322.57324f, 722.2867f, -1917.5801f);
-  return {x < 0.0f ? tail : 1.0f - tail, bell * 0.39894228f};
+  const Vec bell = exp2_normal(x * x * (-0.5f * kLog2E));
+  const Vec t = 1.0f / (abs(x) + 3.0f);
+  const Vec tail = (bell * t) * polynomial(t, 0.40062872f, 1.1246452f, 4.4474354f, -4.3187633f,
+                                           70.72492f, -148.64682f, 93.93324f);
+  return {Ints(x) < 0 ? tail : 1.0f - tail, bell * 0.39894228f};
 }
 
 // The tanh form of GELU is x * logistic(x * (kGeluLinear + kGeluCubic * x^2)).

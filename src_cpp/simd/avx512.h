@@ -24,6 +24,14 @@ PRIMLIB_INLINE Vec sqrt(Vec v) { return _mm512_sqrt_ps(v); }
 PRIMLIB_INLINE Vec round(Vec v) {
   return _mm512_roundscale_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
+
+// Beyond the common vocabulary: v * 2^n for a whole or infinite n, and v - round(v), 0 for
+// infinities.
+PRIMLIB_INLINE Vec ldexp(Vec v, Vec n) { return _mm512_scalef_ps(v, n); }
+PRIMLIB_INLINE Vec fraction(Vec v) {
+  return _mm512_reduce_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
 PRIMLIB_INLINE bool any(Ints mask) { return _mm512_movepi32_mask(__m512i(mask)) != 0; }
 
 PRIMLIB_INLINE Vec load_first(const float* from, int count) {

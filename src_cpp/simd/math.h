@@ -42,13 +42,22 @@ struct Exponent {
 
   // v * 2^n for |n| <= 250, in two steps so that the result may be subnormal or overflow.
   PRIMLIB_INLINE Vec scale(Vec v) const {
+#if defined(PRIMLIB_AVX512)
+    return ldexp(v, value());
+#else
     const Exponent half = nearest(value(), 0.5f);
     return v * half.power() * Exponent{shifted - half.value()}.power();
+#endif
   }
 
   // x - n * ln 2. The first factor is short enough for an exact product.
   PRIMLIB_INLINE Vec remainder(Vec x) const {
     return fma(value(), splat(-0x1.7f7d1cp-20f), fma(value(), splat(-0x1.62e4p-1f), x));
+  }
+
+  // The same within 2e-9 n, in one step where the product is not rounded.
+  PRIMLIB_INLINE Vec rough_remainder(Vec x) const {
+    return kFusedMultiplyAdd ? fma(value(), splat(-kLn2), x) : remainder(x);
   }
 };
 
@@ -65,27 +74,42 @@ PRIMLIB_INLINE Vec exp(Vec x) {
 }
 
 // A cheaper e^x for x <= 89, where the ends of the range do not matter: results under 1e-38 may be
-// zero, and those over 2.4e38 are infinite. 3 ULP between them.
+// zero, and those over 2.4e38 are infinite. Between them, 3 + |x| / 20 ULP.
 PRIMLIB_INLINE Vec exp_normal(Vec x) {
   x = max(splat(-88.0f), x);
   const Exponent n = Exponent::nearest(x, kLog2E);
-  return exp_near_zero(n.remainder(x)) * n.power();
+  return exp_near_zero(n.rough_remainder(x)) * n.power();
 }
 
-// e^x - 1 for x <= 88. 2 ULP.
+// 2^x for x <= 0, within 3 ULP. Results under 1e-38 may be zero.
+PRIMLIB_INLINE Vec exp2_normal(Vec x) {
+  const auto near_zero = [](Vec r) {
+    return polynomial(r, 1.0f, 0.693147f, 0.24022247f, 0.055507112f, 0.009671294f, 0.0013269406f);
+  };
+#if defined(PRIMLIB_AVX512)
+  const Vec r = fraction(x);
+  return ldexp(near_zero(r), x - r);
+#else
+  x = max(splat(-127.0f), x);
+  const Exponent n{x + Exponent::kShift};
+  return near_zero(x - n.value()) * n.power();
+#endif
+}
+
+// e^x - 1 for -18 <= x <= 18. 2 ULP.
 PRIMLIB_INLINE Vec expm1(Vec x) {
-  x = max(splat(-18.0f), x);
   const Exponent n = Exponent::nearest(x, kLog2E);
-  const Vec r = n.remainder(x);
-  const Vec curve =
-      polynomial(r, 0.49999997f, 0.16666546f, 0.041667435f, 0.008366272f, 0.0013870696f);
-  return fma(fma(curve, r * r, r), n.power(), n.power() - 1.0f);
+  const Vec r = n.rough_remainder(x);
+  const Vec slope =
+      polynomial(r, 1.0f, 0.49999997f, 0.16666546f, 0.041667435f, 0.008366272f, 0.0013870696f);
+  // The double negation keeps the sign of -0.0.
+  return fma(slope, r * n.power(), -(1.0f - n.power()));
 }
 
 // 3 ULP.
 PRIMLIB_INLINE Vec tanh(Vec x) {
-  const Vec e = expm1(abs(x) * -2.0f);
-  return with_sign(abs(e) / (e + 2.0f), x);
+  const Vec e = expm1(clamp(x + x, -18.0f, 18.0f));
+  return e / (e + 2.0f);
 }
 
 // log(1 + x) for -1/2 <= x <= 1, as 2 atanh(s) with s = x / (2 + x). 2 ULP.

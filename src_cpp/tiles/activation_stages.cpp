@@ -9,7 +9,7 @@ using P = Parameters;
 
 // Without a slope -inf gives 0, where the product would be NaN.
 Vec relu(P p, Vec x) { return p.alpha == 0 ? max(Vec{}, x) : x > 0.0f ? x : x * p.alpha; }
-Vec elu(P p, Vec x) { return x > 0.0f ? x : expm1(min(Vec{}, x)) * p.alpha; }
+Vec elu(P p, Vec x) { return x > 0.0f ? x : expm1(max(splat(-18.0f), x)) * p.alpha; }
 Vec linear(P p, Vec x) { return fma(x, splat(p.alpha), splat(p.beta)); }
 Vec hardsigmoid(P p, Vec x) { return clamp(linear(p, x), 0.0f, 1.0f); }
 

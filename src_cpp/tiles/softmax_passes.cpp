@@ -8,13 +8,7 @@ namespace {
 
 using V = const SweepValues&;
 
-// e^x for x <= 0, with ln 2 in one piece. That adds a relative error of 3e-9 |x|, a twentieth of
-// what rounding x itself may have cost.
-PRIMLIB_INLINE Vec term(Vec x) {
-  x = max(splat(-88.0f), x);
-  const Exponent n = Exponent::nearest(x, kLog2E);
-  return exp_near_zero(fma(n.value(), splat(-kLn2), x)) * n.power();
-}
+PRIMLIB_INLINE Vec term(Vec x) { return exp2_normal(x * kLog2E); }
 
 constexpr auto shifted_term = [](V v) { return term(v.x - v.a); };
 
@@ -54,7 +48,8 @@ void finish_softmax(SoftmaxPass pass, const Strands& strands, const SoftmaxOpera
   const int64_t statistics = strands.statistics();
   switch (pass) {
     case SoftmaxPass::backward:
-      return sweep<NoReduction, kStore | kPrefetchX | kPrefetchY | kPrefetchOut>(strands, to_out, [](V v) { return v.x * (v.y - v.b); });
+      return sweep<NoReduction, kStore | kPrefetchX | kPrefetchY | kPrefetchOut>(
+          strands, to_out, [](V v) { return v.x * (v.y - v.b); });
     case SoftmaxPass::log_backward:
       return sweep<NoReduction, kStore | kPrefetchX | kPrefetchY | kPrefetchOut>(
           strands, to_out, [](V v) { return fma(exp_normal(min(splat(89.0f), v.x)), -v.b, v.y); });
@@ -69,7 +64,7 @@ void finish_softmax(SoftmaxPass pass, const Strands& strands, const SoftmaxOpera
         store(sum + i, share / max(least, load(sum + i)));
       }
       return sweep<NoReduction, kStore>(strands, {out, y, out, shift, sum, nullptr},
-                                      [](V v) { return v.x * v.b; });
+                                        [](V v) { return v.x * v.b; });
   }
 }
 

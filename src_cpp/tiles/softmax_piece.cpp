@@ -5,7 +5,8 @@
 namespace primlib {
 namespace {
 
-Strands strands_of(const SoftmaxLayout& layout, const SoftmaxPanel& panel, int64_t length, bool ends_axis) {
+StrandShape strands_of(const SoftmaxLayout& layout, const SoftmaxPanel& panel, int64_t length,
+                       bool ends_axis) {
   const bool side_by_side = layout.side_by_side;
   if (layout.along_axis) {
     const int width = side_by_side ? kBundleLanes : kLanes;
@@ -14,7 +15,8 @@ Strands strands_of(const SoftmaxLayout& layout, const SoftmaxPanel& panel, int64
     return {side_by_side ? kBundle : panel.rows, lines, side_by_side, width, width, missing, 0};
   }
   const int64_t count = side_by_side ? (panel.columns + kLanes - 1) / kLanes : panel.rows;
-  return {count, length, side_by_side, panel.columns, layout.block, 0, ends_axis ? layout.padding : 0};
+  return {
+      count, length, side_by_side, panel.columns, layout.block, 0, ends_axis ? layout.padding : 0};
 }
 
 template <class Result, class Items, class Function>
@@ -27,7 +29,10 @@ std::vector<Result> mapped(const Items& items, Function function) {
 }  // namespace
 
 Cut::Cut(const Plan& plan)
-    : size(plan["size"].integer()), step(plan["step"].integer()), parts((size + step - 1) / step), strides(plan["strides"].integers()) {}
+    : size(plan["size"].integer()),
+      step(plan["step"].integer()),
+      parts((size + step - 1) / step),
+      strides(plan["strides"].integers()) {}
 
 SoftmaxLayout::SoftmaxLayout(const Plan& plan)
     : pass(softmax_pass(plan["formula"].text())),
@@ -46,9 +51,11 @@ SoftmaxLayout::SoftmaxLayout(const Plan& plan)
       writer(plan["writer"]) {}
 
 void SoftmaxLayout::locate(void* const* buffers, int64_t index, SoftmaxPanel& panel) const {
-  panel.rows = rows.part_size(index / columns.parts % rows.parts);
-  panel.columns = columns.part_size(index % columns.parts);
-  std::memcpy(panel.data, buffers, types.size() * sizeof(void*));
+  panel.rows = rows.step * rows.parts == rows.size
+                   ? rows.step
+                   : rows.part_size(index / columns.parts % rows.parts);
+  panel.columns = columns.parts == 1 ? columns.size : columns.part_size(index % columns.parts);
+  for (size_t i = 0; i < types.size(); ++i) panel.data[i] = static_cast<char*>(buffers[i]);
   panels.seek(panel.data, index);
 }
 
@@ -90,12 +97,14 @@ void SoftmaxPiece::for_each_sheet(float* buffer, Function function) const {
   const bool one_sheet = panel_.columns == 1;
   const int64_t rows = one_sheet ? panel_.rows : length_,
                 columns = one_sheet ? length_ : panel_.columns;
-  const Cut &down = one_sheet ? layout_.rows : layout_.axis, &across = one_sheet ? layout_.axis : layout_.columns;
+  const Cut &down = one_sheet ? layout_.rows : layout_.axis,
+            &across = one_sheet ? layout_.axis : layout_.columns;
   View views[kMaxBuffers];
   for (int64_t row = 0; row < (one_sheet ? 1 : panel_.rows); ++row) {
     for (size_t i = 0; i < layout_.types.size(); ++i) {
       const int64_t offset = row * layout_.rows.strides[i] + first_ * layout_.axis.strides[i];
-      views[i] = {advance(panel_.data[i], layout_.types[i], offset), down.strides[i], across.strides[i]};
+      views[i] = {advance(panel_.data[i], layout_.types[i], offset), down.strides[i],
+                  across.strides[i]};
     }
     function(views, View{buffer + row * rows * columns, columns, 1}, rows, columns);
   }

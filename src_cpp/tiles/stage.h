@@ -38,7 +38,7 @@ struct Parameters {
 
 template <auto kFormula, int... kInput>
 PRIMLIB_INLINE void map_block(const StageBlock& block, std::integer_sequence<int, kInput...>) {
-  constexpr int kUnroll = 4;
+  constexpr int kUnroll = 4, kLineFloats = 16, kPrefetchDistance = 512;
   const Parameters parameters{block.alpha, block.beta};
   const int64_t steps[] = {(kInput == 0 ? kLanes : block.inputs[kInput].vector_stride)...};
   for (int64_t row = 0; row < block.rows; ++row) {
@@ -46,6 +46,10 @@ PRIMLIB_INLINE void map_block(const StageBlock& block, std::integer_sequence<int
     float* out = block.out + row * block.out_stride;
     int64_t left = block.columns;
     for (; left >= kUnroll * kLanes; left -= kUnroll * kLanes, out += kUnroll * kLanes) {
+      for (int i = 0; i < kUnroll * kLanes; i += kLineFloats) {
+        (__builtin_prefetch(in[kInput] + kPrefetchDistance + i), ...);
+        __builtin_prefetch(out + kPrefetchDistance + i);
+      }
       Vec results[kUnroll];
 #pragma GCC unroll 4
       for (Vec& result : results) {

@@ -20,31 +20,40 @@ namespace primlib {
 constexpr int kBundle = 4;
 constexpr int kBundleLanes = kBundle * kLanes;
 
-struct Strands {
+struct StrandShape {
   int64_t count, lines;
   bool side_by_side;  // Whether `width` counts the lanes of all strands together, or of each.
   int64_t width;
   int group;
   int missing;  // The lanes that the last line of a row lacks.
   int padding;  // The lanes at the end of each group on the last line that are stored as zeros.
+};
 
-  // The strands in bundles of whole vectors. Where a row lacks lanes, its last line steps back to
-  // overlap the one before.
-  int64_t whole() const {
-    if (missing > 0 && lines == 1) return 0;
-    return (side_by_side ? width / kLanes : width == kLanes ? count : 0) / kBundle * kBundle;
+struct Strands : StrandShape {
+  explicit Strands(const StrandShape& shape) : StrandShape(shape) {
+    const int64_t full = side_by_side ? width / kLanes : width == kLanes ? count : 0;
+    whole = missing > 0 && lines == 1 ? 0 : full & -kBundle;
+    unrolled<kBundle>([&](int i) {
+      const Ints place_in_group = (lane_indices() + i * kLanes) & (group - 1);
+      unpadded[i] = place_in_group < group - padding;
+      unseen[i] = unpadded[i] & (place_in_group >= missing);
+      const int left = side_by_side ? width - (whole + i) * kLanes : width;
+      lanes[i] = std::clamp(left, 0, kLanes);
+      last_lanes[i] = std::clamp(left - missing, 0, kLanes);
+    });
   }
-
-  int lanes(int64_t strand, bool on_last_line) const {
-    const int64_t left = width - (on_last_line ? missing : 0) - (side_by_side ? strand * kLanes : 0);
-    return strand < count ? std::clamp<int64_t>(left, 0, kLanes) : 0;
-  }
-
-  Ints place_in_group(int strand) const { return (lane_indices() + strand * kLanes) & (group - 1); }
 
   // A group of whole strands has one float of statistics for each; otherwise every lane has one.
-  int statistics_per_strand() const { return group >= kLanes ? 1 : kLanes; }
-  int64_t statistics() const { return (count + kBundle - 1) / kBundle * kBundle * statistics_per_strand(); }
+  int64_t statistics() const {
+    return ((count + kBundle - 1) & -kBundle) * (group >= kLanes ? 1 : kLanes);
+  }
+
+  // The first `whole` strands are bundles of whole vectors. Where a row lacks lanes, its last line
+  // steps back to overlap the one before. The masks describe a bundle's last line.
+  int64_t whole;
+  Ints unpadded[kBundle], unseen[kBundle];
+  // The lanes of a bundle of the other strands.
+  int lanes[kBundle], last_lanes[kBundle];
 };
 
 // An operand on strands. The same place in the next piece, `ahead` floats on, is worth a prefetch.
@@ -75,20 +84,24 @@ template <class Reduction, int kDistance = 1>
 PRIMLIB_INLINE Vec reduce_in_groups(Vec v, int group) {
   if constexpr (2 * kDistance < kLanes) {
     if (group == kDistance) return v;
-    return reduce_in_groups<Reduction, 2 * kDistance>(Reduction::combine(v, swap_lanes<kDistance>(v)), group);
+    return reduce_in_groups<Reduction, 2 * kDistance>(
+        Reduction::combine(v, swap_lanes<kDistance>(v)), group);
   }
   return v;
 }
 
 // Reduces the totals of the bundle that starts at strand `first`.
 template <class Reduction>
-PRIMLIB_INLINE void store_statistics(const Vec (&totals)[kBundle], int group, float* statistics, int64_t first) {
+PRIMLIB_INLINE void store_statistics(const Vec (&totals)[kBundle], int group, float* statistics,
+                                     int64_t first) {
   if (group < kLanes) {
     return unrolled<kBundle>([&](int i) {
       store(statistics + (first + i) * kLanes, reduce_in_groups<Reduction>(totals[i], group));
     });
   }
-  const auto fold = [](Vec a, Vec b) { return Reduction::combine(even_lanes(a, b), odd_lanes(a, b)); };
+  const auto fold = [](Vec a, Vec b) {
+    return Reduction::combine(even_lanes(a, b), odd_lanes(a, b));
+  };
   // Lane i then holds a part of strand i % 4.
   Vec v = fold(fold(totals[0], totals[1]), fold(totals[2], totals[3]));
   if constexpr (kLanes > 8) v = Reduction::combine(v, swap_lanes<8>(v));

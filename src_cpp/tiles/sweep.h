@@ -19,14 +19,34 @@ struct SweepValues {
 // What a sweep does beside its reduction.
 enum SweepAction { kStore = 1, kPrefetchX = 2, kPrefetchY = 4, kPrefetchOut = 8 };
 
+// Walks the place of a bundle in the next piece. Strands that are not side by side mostly lie end
+// to end, and are then fetched in the order of their addresses.
+struct NextPiece {
+  const float* data;
+  int64_t step;
+
+  PRIMLIB_INLINE NextPiece(const Floats& operand, int64_t first)
+      : data(operand.strand(first) + operand.ahead),
+        step(operand.line_stride * (operand.strand_stride == kLanes ? 1 : kBundle)) {}
+
+  PRIMLIB_INLINE void fetch() {
+    for (int i = 0; i < kBundleLanes; i += 64 / sizeof(float)) __builtin_prefetch(data + i);
+    data += step;
+  }
+};
+
 // A bundle on its way through the lines.
 template <class Reduction, int kActions>
 struct Bundle {
   Floats x, y, out;
+  NextPiece upcoming[3];
   Vec a[kBundle], b[kBundle], totals[kBundle];
 
   PRIMLIB_INLINE Bundle(const SweepOperands& operands, int group, int64_t first)
-      : x(operands.x), y(operands.y), out(operands.out) {
+      : x(operands.x),
+        y(operands.y),
+        out(operands.out),
+        upcoming{{x, first}, {y, first}, {out, first}} {
     x.data = x.strand(first);
     y.data = y.strand(first);
     out.data = out.strand(first);
@@ -43,10 +63,11 @@ struct Bundle {
     out.data += lines * out.line_stride + lanes;
   }
 
-  PRIMLIB_INLINE void prefetch(int i) const {
-    if (kActions & kPrefetchX) __builtin_prefetch(x.strand(i) + x.ahead);
-    if (kActions & kPrefetchY) __builtin_prefetch(y.strand(i) + y.ahead);
-    if (kActions & kPrefetchOut) __builtin_prefetch(out.strand(i) + out.ahead);
+  // Fetches a line's worth of the next piece.
+  PRIMLIB_INLINE void prefetch() {
+    if (kActions & kPrefetchX) upcoming[0].fetch();
+    if (kActions & kPrefetchY) upcoming[1].fetch();
+    if (kActions & kPrefetchOut) upcoming[2].fetch();
   }
 
   PRIMLIB_INLINE SweepValues values(int i) const {
@@ -70,67 +91,62 @@ struct Bundle {
 
 // The last line may overlap the one before, so it is read first and stored last.
 template <class Reduction, int kActions, class Formula>
-__attribute__((flatten, noinline)) void sweep_whole(const Strands strands, const SweepOperands operands, Formula formula) {
-  Ints kept[kBundle], members[kBundle];
-  unrolled<kBundle>([&](int i) {
-    kept[i] = strands.place_in_group(i) < strands.group - strands.padding;
-    members[i] = kept[i] & (strands.place_in_group(i) >= strands.missing);
-  });
-  for (int64_t first = 0, end = strands.whole(); first < end; first += kBundle) {
-    Bundle<Reduction, kActions> bundle(operands, strands.group, first);
+__attribute__((flatten, noinline)) void sweep_whole(const Strands& strands,
+                                                    const SweepOperands& operands,
+                                                    Formula formula) {
+  const int64_t lines = strands.lines;
+  const int group = strands.group, missing = strands.missing;
+  for (int64_t first = 0; first < strands.whole; first += kBundle) {
+    Bundle<Reduction, kActions> bundle(operands, group, first);
     Vec last[kBundle], results[kBundle];
-    bundle.advance(strands.lines - 1, -strands.missing);
+    bundle.prefetch();
+    bundle.advance(lines - 1, -missing);
     const Floats last_out = bundle.out;
     unrolled<kBundle>([&](int i) {
-      bundle.prefetch(i);
       last[i] = formula(bundle.values(i));
-      bundle.reduce(i, last[i], members[i]);
+      bundle.reduce(i, last[i], strands.unseen[i]);
     });
-    bundle.advance(1 - strands.lines, strands.missing);
-    for (int64_t line = 1; line < strands.lines; ++line, bundle.advance(1)) {
+    bundle.advance(1 - lines, missing);
+    for (int64_t line = 1; line < lines; ++line, bundle.advance(1)) {
+      bundle.prefetch();
       unrolled<kBundle>([&](int i) {
-        bundle.prefetch(i);
         results[i] = formula(bundle.values(i));
         bundle.reduce(i, results[i]);
       });
-      if (kActions & kStore) unrolled<kBundle>([&](int i) { store(bundle.out.strand(i), results[i]); });
+      if (kActions & kStore)
+        unrolled<kBundle>([&](int i) { store(bundle.out.strand(i), results[i]); });
     }
     if (kActions & kStore) {
-      unrolled<kBundle>([&](int i) { store(last_out.strand(i), Vec(Ints(last[i]) & kept[i])); });
+      unrolled<kBundle>(
+          [&](int i) { store(last_out.strand(i), Vec(Ints(last[i]) & strands.unpadded[i])); });
     }
-    bundle.finish(operands, strands.group, first);
+    bundle.finish(operands, group, first);
   }
 }
 
 // The strands that `sweep_whole` leaves, with partial loads and stores.
 template <class Reduction, int kActions, class Formula>
-__attribute__((flatten, noinline)) void sweep_ragged(const Strands strands, const SweepOperands operands, Formula formula) {
-  int lanes[2][kBundle];
-  Ints members[2][kBundle];
-  const int64_t start = strands.whole();
-  for (int64_t first = start; first < strands.count; first += kBundle) {
-    if (first == start || first + kBundle > strands.count) {
-      for (int i = 0; i < kBundle; ++i) {
-        for (const bool last : {false, true}) {
-          lanes[last][i] = strands.lanes(first + i, last);
-          members[last][i] = first_lanes(lanes[last][i]) & (strands.place_in_group(i) < strands.group - last * strands.padding);
-        }
-      }
-    }
+__attribute__((flatten, noinline)) void sweep_ragged(const Strands& strands,
+                                                     const SweepOperands& operands,
+                                                     Formula formula) {
+  for (int64_t first = strands.whole; first < strands.count; first += kBundle) {
     Bundle<Reduction, kActions> bundle(operands, strands.group, first);
-    for (int64_t line = 1; line <= strands.lines; ++line, bundle.advance(1)) {
-      const bool last = line == strands.lines;
-      Vec results[kBundle];
+    const int64_t present = strands.count - first;
+    for (int64_t left = strands.lines; left > 0; --left, bundle.advance(1)) {
+      const int* lanes = left > 1 ? strands.lanes : strands.last_lanes;
+      Vec results[kBundle] = {};
+      bundle.prefetch();
       unrolled<kBundle>([&](int i) {
-        bundle.prefetch(i);
-        results[i] = formula(bundle.values(i, lanes[last][i]));
-        bundle.reduce(i, results[i], members[last][i]);
+        if (i >= present) return;
+        results[i] = formula(bundle.values(i, lanes[i]));
+        if (left > 1) return bundle.reduce(i, results[i]);
+        bundle.reduce(i, results[i], first_lanes(lanes[i]) & strands.unpadded[i]);
+        results[i] = Vec(Ints(results[i]) & strands.unpadded[i]);
       });
-      if (kActions & kStore) {
-        unrolled<kBundle>([&](int i) {
-          store_first(bundle.out.strand(i), Vec(Ints(results[i]) & members[last][i]), lanes[last][i]);
-        });
-      }
+      unrolled<kBundle>([&](int i) {
+        if ((kActions & kStore) && i < present)
+          store_first(bundle.out.strand(i), results[i], lanes[i]);
+      });
     }
     bundle.finish(operands, strands.group, first);
   }
@@ -138,9 +154,8 @@ __attribute__((flatten, noinline)) void sweep_ragged(const Strands strands, cons
 
 template <class Reduction, int kActions = 0, class Formula>
 void sweep(const Strands& strands, const SweepOperands& operands, Formula formula) {
-  const int64_t whole = strands.whole();
-  if (whole > 0) sweep_whole<Reduction, kActions>(strands, operands, formula);
-  if (whole < strands.count) sweep_ragged<Reduction, kActions>(strands, operands, formula);
+  if (strands.whole > 0) sweep_whole<Reduction, kActions>(strands, operands, formula);
+  if (strands.whole < strands.count) sweep_ragged<Reduction, kActions>(strands, operands, formula);
 }
 
 }  // namespace primlib
