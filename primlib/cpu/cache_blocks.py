@@ -12,6 +12,10 @@ from primlib.core.memory_desc import Dims, MemoryDesc
 
 # A cut axis is cut at multiples of this, where it can be, so that vectors and lines stay whole.
 _ROUND_EXTENT = 16
+# Both measured on Zen 3. Memory gives its full speed from runs of this length, and a block of this
+# size stays in L2 together with its copies.
+_LONG_RUN_BYTES = 1024
+_MOST_BYTES = 64 << 10
 
 
 class Blocks(NamedTuple):
@@ -29,17 +33,20 @@ def smallest_block(descs: Sequence[MemoryDesc]) -> list[int]:
     return [math.lcm(*(padded_size(axis[1:]) for axis in axes)) for axes in by_axis]
 
 
-def choose_extents(descs: Sequence[MemoryDesc], elements: int) -> list[int]:
-    """A block of about `elements`, with contiguous runs of like length in the first two tensors."""
+def choose_extents(descs: Sequence[MemoryDesc], least_bytes: int) -> list[int]:
+    """A block that lies in long runs in both of the first two tensors, and is otherwise small."""
     dims = descs[0].dims
-    if math.prod(dims) <= elements:
+    size = max(size_of(desc.dtype) for desc in descs[:2])
+    if math.prod(dims) * size <= least_bytes:
         return list(dims)
     units = smallest_block(descs)
     extents = list(map(min, units, dims))
     orders = [_inner_first(desc) for desc in descs[:2]]
-    while math.prod(extents) * 3 <= elements * 2:
-        runs = [_run(desc, order, extents) for desc, order in zip(descs, orders, strict=False)]
-        _, axis = min(runs)
+    while tuple(extents) != dims:
+        run, axis = min(map(_run, descs, orders, itertools.repeat(extents)))
+        enough = least_bytes if run >= _LONG_RUN_BYTES else _MOST_BYTES
+        if math.prod(extents) * size * 3 > enough * 2:
+            break
         extents[axis] = dims[axis] if dims[axis] <= 3 * extents[axis] else 2 * extents[axis]
     return list(map(_evened, extents, dims, units))
 

@@ -4,14 +4,15 @@ Each cache-sized block goes through up to three passes: a move into the order of
 and, for tensors beyond the last cache, a stream to memory. Staging buffers lie between them.
 """
 
+import enum
 import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from primlib.core.dtypes import size_of
-from primlib.core.loops import Box, boxes
-from primlib.core.memory_desc import MemoryDesc, dense
+from primlib.core.loops import Box, Loop, boxes
+from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Buffer, Step
 from primlib.core.stages import Stage, Sum, View, operands
 from primlib.cpu import passes
@@ -20,40 +21,45 @@ from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.machine import Machine
 from primlib.cpu.passes import Part, Pass
 
-_BLOCK_BYTES = 16 << 10
-_STREAM_BLOCK_BYTES = 16 << 10
+# The least size of a block: enough to hide its set-up, but a staging buffer should stay in L1.
+_DIRECT_BYTES = 32 << 10
+_STAGED_BYTES = 16 << 10
+# Reads and writes overlap best when they alternate this often (measured on Zen 3).
+_STREAMED_BYTES = 8 << 10
 # Layouts whose own blocks are larger than this go straight from source to dst.
 _MOST_STAGED_ELEMENTS = 1 << 17
 # Shorter rows are worth joining before the epilogue sees them.
 _LONG_ROW = 32
 # Streaming stores do not overlap with arithmetic, so they only pay where there is little of it.
 _CHEAP_NANOSECONDS = 0.25
+# Read or written in cache. It only decides how many threads are worth starting.
 _BYTES_PER_NANOSECOND = 60
 _LINE_BYTES = 64
 
 
 class Region(NamedTuple):
     blocks: Box
-    block_nanoseconds: float
     passes: list[Pass]
+    block_bytes: int
     source_lines: Sequence[int] = ()
     """The byte offsets to fetch of the next block's source, while this one is streamed."""
-    prefetch_pace: int = 0
 
 
 class ElementwisePlan(NamedTuple):
     item_bytes: list[int]
-    """Of dst, the source, the operands, and the staging buffers of the source and of dst."""
+    """Of dst, the source, the operands, and the staging buffers between the passes."""
     regions: list[Region]
     epilogue: EpiloguePlan | None
     staging_bytes: int
     streams: bool
+    nanoseconds: float
 
 
-class _Route(NamedTuple):
-    gathers: bool
-    computes: bool
-    streams: bool
+class _Route(enum.Enum):
+    MOVE = enum.auto()
+    COMPUTE = enum.auto()
+    MOVE_THEN_COMPUTE = enum.auto()
+    COMPUTE_THEN_MOVE = enum.auto()
 
 
 def elementwise_step(
@@ -66,32 +72,33 @@ def elementwise_step(
     views = [dst, source, *operands(stages)]
     descs = [view.desc for view in views]
     sizes = [size_of(desc.dtype) for desc in descs]
-    computes = bool(stages) or source.desc.dtype != dst.desc.dtype
     may_stage = math.prod(smallest_block(descs)) <= _MOST_STAGED_ELEMENTS
-    route = _Route(
-        gathers=may_stage and computes and _has_short_rows(dst.desc, source.desc),
-        computes=computes,
-        streams=may_stage
-        and dst.desc.nbytes + source.desc.nbytes >= machine.l3_bytes
-        and dst.desc.is_dense
+    reads_dst = any(isinstance(stage, Sum) for stage in stages)
+    if not stages and source.desc.dtype == dst.desc.dtype:
+        route, epilogue = _Route.MOVE, None
+    else:
+        route = _best_route(descs, reads_dst) if may_stage else _Route.COMPUTE
+        epilogue = plan_epilogue(stages, source.desc.dtype, dst.desc.dtype)
+    streams = (
+        may_stage
+        and not reads_dst
         and stage_nanoseconds <= _CHEAP_NANOSECONDS
-        and not any(isinstance(stage, Sum) for stage in stages),
+        and _outgrows_caches(machine, dst.desc, source.desc)
     )
-    widest = max(sizes[:2])
-    extents = choose_extents(
-        descs, (_STREAM_BLOCK_BYTES if route.streams else _BLOCK_BYTES) // widest
+    stagings = streams + (route not in (_Route.MOVE, _Route.COMPUTE))
+    least_bytes = _STREAMED_BYTES if streams else _STAGED_BYTES if stagings else _DIRECT_BYTES
+    nanoseconds = sum(sizes[:2]) * (1 + stagings) / _BYTES_PER_NANOSECOND + stage_nanoseconds
+    all_blocks = list(cut(descs, choose_extents(descs, least_bytes)))
+    staging_bytes = max(math.prod(part.padded_dims) for part in all_blocks[0].first[:2]) * max(
+        sizes[:2]
     )
-    all_blocks = list(cut(descs, extents))
-    nanoseconds = (
-        sum(sizes[:2]) * sum(route, not computes) / _BYTES_PER_NANOSECOND + stage_nanoseconds
-    )
-    staging_bytes = math.prod(all_blocks[0].first[0].padded_dims) * widest
     plan = ElementwisePlan(
-        [*sizes, sizes[1], sizes[0]],
-        [_region(blocks, route, nanoseconds) for blocks in all_blocks],
-        plan_epilogue(stages, source.desc.dtype, dst.desc.dtype) if computes else None,
-        staging_bytes + -staging_bytes % _LINE_BYTES if route.gathers or route.streams else 0,
-        route.streams,
+        [*sizes, sizes[route is _Route.MOVE_THEN_COMPUTE], sizes[0]],
+        [_region(blocks, route, streams) for blocks in all_blocks],
+        epilogue,
+        staging_bytes + -staging_bytes % _LINE_BYTES if stagings else 0,
+        streams,
+        math.prod(dst.desc.padded_dims) * nanoseconds,
     )
     return Step(machine.kernel("Elementwise", plan), tuple([view.buffer for view in views]))
 
@@ -102,48 +109,69 @@ def zero_padding_steps(machine: Machine, buffer: Buffer, desc: MemoryDesc) -> li
         return []
     size = size_of(desc.dtype)
     regions = []
-    for (first,), loops in cut([desc], choose_extents([desc], _BLOCK_BYTES // size)):
+    for (first,), loops in cut([desc], choose_extents([desc], _DIRECT_BYTES)):
         if zeroing := passes.zero_padding(Part(0, first)):
-            nanoseconds = math.prod(first.padded_dims) * size / _BYTES_PER_NANOSECOND
-            regions.append(Region(Box((0,), loops), nanoseconds, zeroing))
-    plan = ElementwisePlan([size] * 3, regions, epilogue=None, staging_bytes=0, streams=False)
+            regions.append(Region(Box((0,), loops), zeroing, math.prod(first.padded_dims) * size))
+    plan = ElementwisePlan([size] * 3, regions, None, 0, False, desc.nbytes / _BYTES_PER_NANOSECOND)
     return [Step(machine.kernel("Elementwise", plan), (buffer,))]
 
 
-def _has_short_rows(dst: MemoryDesc, source: MemoryDesc) -> bool:
-    """Whether the source is not contiguous where dst is, or not for long."""
-    if dst.axes == source.axes:
-        return False
-    together, alone = (boxes(descs)[0].loops for descs in ((dst, source), (dst,)))
-    if not alone or alone[-1].strides != (1,):
-        return False
-    return together[-1].strides != (1, 1) or together[-1].size < min(alone[-1].size, _LONG_ROW)
+def _outgrows_caches(machine: Machine, dst: MemoryDesc, source: MemoryDesc) -> bool:
+    """Whether writes go to memory, and are enough of the traffic to be worth a staging buffer."""
+    return (
+        dst.is_dense
+        and source.nbytes < 1.5 * dst.nbytes
+        and dst.nbytes + source.nbytes >= machine.l3_bytes
+    )
 
 
-def _region(blocks: Blocks, route: _Route, element_nanoseconds: float) -> Region:
+def _best_route(descs: Sequence[MemoryDesc], reads_dst: bool) -> _Route:
+    """The route that gives the epilogue the longest rows; then the one that moves fewest bytes."""
+    dst, source, *others = descs
+    lengths = {_Route.COMPUTE: _row_length(descs)}
+    if lengths[_Route.COMPUTE] == _LONG_ROW or (dst.axes == source.axes and not others):
+        return _Route.COMPUTE
+    moved_first = {_Route.MOVE_THEN_COMPUTE: _row_length([dst, *others])}
+    moved_last = {} if reads_dst else {_Route.COMPUTE_THEN_MOVE: _row_length([source, *others])}
+    narrows = size_of(dst.dtype) < size_of(source.dtype)
+    lengths |= moved_last | moved_first if narrows else moved_first | moved_last
+    return max(lengths, key=lengths.__getitem__)
+
+
+def _row_length(descs: Sequence[MemoryDesc]) -> int:
+    """The run that is contiguous in the first tensor, and contiguous or constant in the others."""
+    *_, (size, strides) = boxes(descs)[0].loops or [Loop(1, (1,))]
+    return min(size, _LONG_ROW) if strides[0] == 1 and set(strides) <= {0, 1} else 0
+
+
+def _region(blocks: Blocks, route: _Route, streams: bool) -> Region:
     dst, source, *others = itertools.starmap(Part, enumerate(blocks.first))
     count = len(blocks.first)
 
-    def staging(tensor: int, like: Part) -> Part:
-        return Part(tensor, dense(dst.desc.dims, like.desc.dtype, dst.desc.format))
+    def staging(tensor: int, layout: Part, values: Part) -> Part:
+        return Part(tensor, layout.desc.with_format(layout.desc.format, values.desc.dtype))
 
-    result = staging(count + 1, dst) if route.streams else dst
-    if route.gathers:
-        gathered = staging(count, source)
-        steps = passes.move(gathered, source) + passes.compute(result, [gathered, *others])
-    elif route.computes:
-        steps = passes.compute(result, [source, *others])
-    else:
-        steps = passes.move(result, source)
+    result = staging(count + 1, dst, dst) if streams else dst
+    match route:
+        case _Route.MOVE:
+            steps = passes.move(result, source)
+        case _Route.COMPUTE:
+            steps = passes.compute(result, [source, *others]) + passes.zero_padding(result)
+        case _Route.MOVE_THEN_COMPUTE:
+            between = staging(count, dst, source)
+            steps = passes.move(between, source) + passes.compute(result, [between, *others])
+            steps += passes.zero_padding(result)
+        case _Route.COMPUTE_THEN_MOVE:
+            between = staging(count, source, dst)
+            steps = passes.compute(between, [source, *others]) + passes.move(result, between)
 
-    elements = math.prod(dst.desc.padded_dims)
-    lines: list[int] = []
-    if route.streams:
+    if streams:
         steps += passes.stream(dst, result)
-        lines = _lines(source.desc)
-    pace = math.ceil(len(lines) * _LINE_BYTES / (elements * size_of(dst.desc.dtype)))
     return Region(
-        Box((0,) * count, blocks.loops), elements * element_nanoseconds, steps, lines, pace
+        Box((0,) * count, blocks.loops),
+        steps,
+        math.prod(dst.desc.padded_dims) * size_of(dst.desc.dtype),
+        _lines(source.desc) if streams else (),
     )
 
 

@@ -10,6 +10,8 @@ from primlib.core.memory_desc import Dims, MemoryDesc
 
 # Fewer rows than this do not pay for the call of a tile.
 _FEW_ROWS = 16
+# Nor do so few elements.
+_SMALL_TILE = 1024
 
 
 class Kind(enum.IntEnum):
@@ -30,6 +32,8 @@ class Pass(NamedTuple):
     tensors: tuple[int, ...]
     """The one that is written comes first."""
     tiles: Box
+    layers: Loop
+    """Only a move has more than one."""
     rows: Loop
     columns: Loop
     width: int
@@ -51,9 +55,7 @@ def move(to: Part, source: Part) -> list[Pass]:
     ranges[axis] = range(start, start + 1)
     columns = Loop(dims[axis] - start, (1, source_stride))
     for offsets, loops in boxes(descs, ranges):
-        passes.append(
-            _pass(Kind.MOVE, parts, Box(offsets, (*loops, columns)))._replace(width=width)
-        )
+        passes.append(_pass(Kind.MOVE, parts, Box(offsets, (*loops, columns)), width))
     return passes + zero_padding(to, (*dims[:axis], start + width, *dims[axis + 1 :]))
 
 
@@ -65,7 +67,7 @@ def compute(to: Part, sources: Sequence[Part]) -> list[Pass]:
         range(padded if all(_reaches(desc, axis, padded) for desc in descs) else size)
         for axis, (size, padded) in enumerate(zip(to.desc.dims, to.desc.padded_dims, strict=True))
     ]
-    return [_pass(Kind.COMPUTE, parts, box) for box in boxes(descs, ranges)] + zero_padding(to)
+    return [_pass(Kind.COMPUTE, parts, box) for box in boxes(descs, ranges)]
 
 
 def stream(to: Part, source: Part) -> list[Pass]:
@@ -93,15 +95,25 @@ def _reaches(desc: MemoryDesc, axis: int, size: int) -> bool:
     return desc.padded_dims[axis] >= size or not any(stride for _, stride in desc.axes[axis])
 
 
-def _pass(kind: Kind, parts: Sequence[Part], box: Box) -> Pass:
-    """Takes the columns and rows of a tile out of the box's loops."""
+def _pass(kind: Kind, parts: Sequence[Part], box: Box, width: int = 0) -> Pass:
+    """Takes the columns, rows and layers of a tile out of the box's loops."""
     once = Loop(1, (1,) * len(parts))
     *loops, columns = box.loops or [once]
     if kind is Kind.STREAM and columns.strides != once.strides:
         loops, columns = [*loops, columns], once
+    width = width or columns.size
     rows = loops.pop(_best_rows(loops, columns)) if loops else once
+    layers = loops.pop() if kind is Kind.MOVE and _needs_layers(loops, rows, columns) else once
     tensors = tuple([part.tensor for part in parts])
-    return Pass(kind, tensors, Box(box.offsets, tuple(loops)), rows, columns, columns.size)
+    return Pass(kind, tensors, Box(box.offsets, tuple(loops)), layers, rows, columns, width)
+
+
+def _needs_layers(loops: Sequence[Loop], rows: Loop, columns: Loop) -> bool:
+    """Whether a tile is too small for its call, or a copy whose rows leave gaps for the next."""
+    if not loops:
+        return False
+    fills_gaps = abs(loops[-1].strides[0]) < abs(rows.strides[0]) and columns.strides[-1] == 1
+    return fills_gaps or rows.size * columns.size <= _SMALL_TILE
 
 
 def _best_rows(loops: Sequence[Loop], columns: Loop) -> int:

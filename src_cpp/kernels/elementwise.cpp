@@ -2,6 +2,7 @@
 //
 // The tensors are cut into blocks that fit the cache. Each block goes through a list of passes,
 // which primlib/cpu/elementwise.py chooses, and each pass is a nest of loops over tiles.
+#include <cstdlib>
 #include <optional>
 
 #include "base/kernel.h"
@@ -10,6 +11,7 @@
 #include "tiles/epilogue.h"
 #include "tiles/move.h"
 #include "tiles/nest.h"
+#include "tiles/quantise.h"
 #include "tiles/stream.h"
 
 namespace primlib {
@@ -27,6 +29,18 @@ std::vector<int64_t> select(const std::vector<int64_t>& values,
   return selected;
 }
 
+Move::Axis move_axis(const Plan& loop) {
+  const std::vector<int64_t> strides = loop["strides"].integers();
+  return {.size = loop["size"].integer(), .from = strides.back(), .to = strides.front()};
+}
+
+struct Arithmetic {
+  explicit Arithmetic(const Plan& plan) : quantiser(plan), epilogue(plan) {}
+
+  Quantiser quantiser;
+  Epilogue epilogue;
+};
+
 // Writes the first of its tensors and reads the others.
 class Pass {
  public:
@@ -37,24 +51,20 @@ class Pass {
         row_strides_(plan["rows"]["strides"].integers()),
         column_strides_(plan["columns"]["strides"].integers()),
         item_bytes_(item_bytes[tensors_[0]]),
-        tile_{.rows = plan["rows"]["size"].integer(),
-              .columns = plan["columns"]["size"].integer(),
-              .width = plan["width"].integer(),
-              .from_row = row_strides_.back(),
-              .from_column = column_strides_.back(),
-              .to_row = row_strides_[0],
-              .to_column = column_strides_[0]},
-        move_(choose_move(tile_, item_bytes_)) {}
+        tile_{move_axis(plan["layers"]), move_axis(plan["rows"]), move_axis(plan["columns"]),
+              plan["width"].integer()},
+        mover_(tile_, item_bytes_) {}
 
-  void run(char* const* block, const std::optional<Epilogue>& epilogue, Streamer& streamer) const {
+  void run(char* const* block, const std::optional<Arithmetic>& arithmetic,
+           Streamer& streamer) const {
     char* at[kMaxTensors];
     const size_t count = tensors_.size();
     for (size_t i = 0; i < count; ++i) at[i] = block[tensors_[i]];
     switch (kind_) {
       case Kind::move:
-        return tiles_.for_each(at, [&] { move_(tile_, at[count - 1], at[0]); });
+        return tiles_.for_each(at, [&] { mover_.run(at[count - 1], at[0]); });
       case Kind::compute:
-        return tiles_.for_each(at, [&] { compute(*epilogue, at); });
+        return tiles_.for_each(at, [&] { compute(*arithmetic, at); });
       case Kind::stream:
         return tiles_.for_each(at, [&] { stream(streamer, at); });
     }
@@ -63,17 +73,19 @@ class Pass {
  private:
   enum class Kind { move, compute, stream };
 
-  void compute(const Epilogue& epilogue, char* const* at) const {
+  void compute(const Arithmetic& arithmetic, char* const* at) const {
     View views[kMaxTensors];
     for (size_t i = 0; i < tensors_.size(); ++i)
       views[i] = {at[i], row_strides_[i], column_strides_[i]};
-    epilogue.apply(views[1], views[0], views + 2, tile_.rows, tile_.columns);
+    const int64_t rows = tile_.rows.size, columns = tile_.columns.size;
+    if (arithmetic.quantiser.try_apply(views[kSource], views[0], views + 2, rows, columns)) return;
+    arithmetic.epilogue.apply(views[kSource], views[0], views + 2, rows, columns);
   }
 
   void stream(Streamer& streamer, char* const* at) const {
-    for (int64_t row = 0; row < tile_.rows; ++row) {
-      streamer.write(at[1] + row * tile_.from_row * item_bytes_,
-                     at[0] + row * tile_.to_row * item_bytes_, tile_.columns * item_bytes_);
+    for (int64_t row = 0; row < tile_.rows.size; ++row) {
+      streamer.write(at[1] + row * tile_.rows.from * item_bytes_,
+                     at[0] + row * tile_.rows.to * item_bytes_, tile_.width * item_bytes_);
     }
   }
 
@@ -83,23 +95,21 @@ class Pass {
   std::vector<int64_t> row_strides_, column_strides_;
   int64_t item_bytes_;
   Move tile_;
-  MoveFunction move_;
+  Mover mover_;
 };
 
 // Blocks of one shape.
 struct Region {
   Region(const Plan& plan, const std::vector<int64_t>& item_bytes)
       : blocks(plan["blocks"], item_bytes),
-        block_nanoseconds(plan["block_nanoseconds"].real()),
         source_lines(plan["source_lines"].integers()),
-        prefetch_pace(plan["prefetch_pace"].integer()) {
+        block_bytes(plan["block_bytes"].integer()) {
     for (const Plan& pass : plan["passes"].items()) passes.emplace_back(pass, item_bytes);
   }
 
   Nest blocks;
-  double block_nanoseconds;
   std::vector<int64_t> source_lines;
-  int64_t prefetch_pace;
+  int64_t block_bytes;
   std::vector<Pass> passes;
 };
 
@@ -108,46 +118,52 @@ class Elementwise : public Kernel {
   explicit Elementwise(const Plan& plan)
       : buffer_count_(plan["item_bytes"].items().size() - kStagings),
         staging_bytes_(plan["staging_bytes"].integer()),
+        nanoseconds_(plan["nanoseconds"].real()),
         streams_(plan["streams"].flag()) {
-    if (!plan["epilogue"].is_none()) epilogue_.emplace(plan["epilogue"]);
+    if (!plan["epilogue"].is_none()) arithmetic_.emplace(plan["epilogue"]);
     for (const Plan& region : plan["regions"].items()) {
       regions_.emplace_back(region, plan["item_bytes"].integers());
+      turns_ = std::max(turns_, regions_.back().blocks.steps());
     }
   }
 
+  // The regions take turns, each at its own pace, so that a block at an edge follows its
+  // neighbours.
   void run(void* const* buffers) const override {
-    for (const Region& region : regions_) {
-      parallel_for(region.blocks.steps(), region.block_nanoseconds,
-                   [&](int64_t begin, int64_t end) { run_blocks(region, buffers, begin, end); });
-    }
+    parallel_for(turns_, nanoseconds_ / turns_, [&](int64_t begin, int64_t end) {
+      const Scratch<char> staging(kStagings * staging_bytes_);
+      for (int64_t turn = begin; turn < end; ++turn) {
+        for (const Region& region : regions_) {
+          const auto [index, progress] = std::div(turn * region.blocks.steps(), turns_);
+          if (progress + region.blocks.steps() >= turns_)
+            run_block(region, index, buffers, staging.data());
+        }
+      }
+      if (streams_) stream_fence();
+    });
   }
 
  private:
-  void run_blocks(const Region& region, void* const* buffers, int64_t begin, int64_t end) const {
-    const Scratch<char> staging(kStagings * staging_bytes_);
-    char* pointers[2][kMaxTensors];
-    char **block = pointers[0], **next = pointers[1];
-    const auto locate = [&](char** at, int64_t index) {
-      for (size_t i = 0; i < buffer_count_; ++i) at[i] = static_cast<char*>(buffers[i]);
-      for (int i = 0; i < kStagings; ++i)
-        at[buffer_count_ + i] = staging.data() + i * staging_bytes_;
-      region.blocks.seek(at, index);
+  void run_block(const Region& region, int64_t index, void* const* buffers, char* staging) const {
+    char* block[kMaxTensors];
+    const auto locate = [&](int64_t step) {
+      for (size_t i = 0; i < buffer_count_; ++i) block[i] = static_cast<char*>(buffers[i]);
+      region.blocks.seek(block, step);
+      return block[kSource];
     };
-    locate(block, begin);
-    for (int64_t index = begin; index < end; ++index, std::swap(block, next)) {
-      const bool is_last = index + 1 == end;
-      if (!is_last) locate(next, index + 1);
-      Streamer streamer((is_last ? block : next)[kSource], region.source_lines,
-                        region.prefetch_pace);
-      for (const Pass& pass : region.passes) pass.run(block, epilogue_, streamer);
-    }
-    if (streams_) stream_fence();
+    Streamer streamer(streams_ ? locate(index + 1) : nullptr, region.source_lines,
+                      region.block_bytes);
+    locate(index);
+    for (int i = 0; i < kStagings; ++i) block[buffer_count_ + i] = staging + i * staging_bytes_;
+    for (const Pass& pass : region.passes) pass.run(block, arithmetic_, streamer);
   }
 
   size_t buffer_count_;
   int64_t staging_bytes_;
+  double nanoseconds_;
+  int64_t turns_ = 1;
   bool streams_;
-  std::optional<Epilogue> epilogue_;
+  std::optional<Arithmetic> arithmetic_;
   std::vector<Region> regions_;
 };
 

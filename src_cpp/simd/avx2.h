@@ -66,6 +66,19 @@ PRIMLIB_INLINE void narrow(uint16_t* to, Ints v) {
   store_as(to, _mm_packus_epi32(low_half(v), high_half(v)));
 }
 
+// Four vectors, rounded as `store` does. The packs saturate, so only the top needs a clamp.
+template <class T>
+  requires(sizeof(T) == 1)
+PRIMLIB_INLINE void store_bytes(T* to, const Vec* four) {
+  const auto whole = [](Vec v) {
+    return _mm256_cvtps_epi32(min(Vec(Ints(v) & (v == v)), splat(255)));
+  };
+  const __m256i low = _mm256_packs_epi32(whole(four[0]), whole(four[1]));
+  const __m256i high = _mm256_packs_epi32(whole(four[2]), whole(four[3]));
+  const __m256i bytes = T(-1) < 0 ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
+  store_as(to, _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+}
+
 PRIMLIB_INLINE Vec load(const Half* from) { return _mm256_cvtph_ps(load_as<__m128i>(from)); }
 PRIMLIB_INLINE void store(Half* to, Vec v) {
   store_as(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));

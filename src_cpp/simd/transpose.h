@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "simd/types.h"
+#include "simd/vec.h"
 
 namespace primlib {
 
@@ -23,10 +23,16 @@ struct VectorOf {
   typedef T type __attribute__((vector_size(kCount * sizeof(T))));
 };
 
-template <class V, int... kLane>
-PRIMLIB_INLINE auto concatenate(V low, V high, std::integer_sequence<int, kLane...>) {
-  return __builtin_shufflevector(low, high, kLane...);
+#if defined(PRIMLIB_AVX2) || defined(PRIMLIB_AVX512)
+// As a generic shuffle, GCC would not fold the second load into the insertion.
+template <class Wide, class Quad>
+PRIMLIB_INLINE Wide concatenate(Quad low, Quad high) {
+  return Wide(_mm256_inserti128_si256(_mm256_castsi128_si256(__m128i(low)), __m128i(high), 1));
 }
+#else
+template <class Wide, class Quad>
+Wide concatenate(Quad low, Quad high) = delete;
+#endif
 
 // Within each group of kGroup lanes, alternates the lanes of a and b from lane kFirst on.
 template <int kGroup, int kFirst, class V, int... kLane>
@@ -56,7 +62,7 @@ PRIMLIB_INLINE void transpose_block(const T* from, int64_t stride, T* to, int64_
     if constexpr (kCount == kRows) {
       block[i] = column(i);
     } else {
-      block[i] = concatenate(column(i), column(i + kRows), lanes);
+      block[i] = concatenate<Row>(column(i), column(i + kRows));
     }
   }
   // Each round rotates the bits of an element's (vector, lane) index by one place.

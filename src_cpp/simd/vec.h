@@ -2,6 +2,7 @@
 // follows from it on all of them: typed loads and stores, reductions and the transpose.
 #pragma once
 
+#include <array>
 #include <limits>
 #include <type_traits>
 #include <utility>
@@ -60,6 +61,17 @@ PRIMLIB_INLINE void store(uint8_t* to, Vec v) { narrow(to, to_integers<uint8_t>(
 PRIMLIB_INLINE void store(BFloat16* to, Vec v) {
   const Bits rounded = Bits(v) + 0x7fffu + ((Bits(v) >> 16) & 1u);
   narrow(reinterpret_cast<uint16_t*>(to), Ints((rounded | Bits(v != v)) >> 16));
+}
+
+// Four vectors on end, which some instruction sets narrow to bytes faster than one at a time.
+template <class T>
+PRIMLIB_INLINE void store_four(T* to, const std::array<Vec, 4>& values) {
+  if constexpr (requires { store_bytes(to, values.data()); }) {
+    store_bytes(to, values.data());
+  } else {
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) store(to + i * kLanes, values[i]);
+  }
 }
 
 template <class T>

@@ -1,185 +1,150 @@
 #include "tiles/move.h"
 
-#include <array>
+#include <limits>
 
-#include "simd/transpose.h"
+#include "tiles/move_loops.h"
+#include "tiles/prefetch.h"
 
 namespace primlib {
 namespace {
 
+using Pieces = std::vector<Mover::Piece>;
+
 // From here on the C library's copy is as fast as any, and its call costs next to nothing.
 constexpr int64_t kLongRowBytes = 1024;
-
-// Bytes of all ones, then as many of zero.
-constexpr auto kMasks = [] {
-  std::array<char, 2 * kWidestMove> masks{};
-  std::fill_n(masks.begin(), kWidestMove, ~0);
-  return masks;
-}();
+// Addresses this far apart compete for the few lines of one set in L1.
+constexpr int64_t kAliasingBytes = 4096;
+constexpr int64_t kAll = std::numeric_limits<int64_t>::max();
 
 template <class T>
-void move_elements(const Move& move, const T* from, T* to) {
-  const auto [rows, columns, width, from_row, from_column, to_row, to_column] = move;
-  for (int64_t row = 0; row < rows; ++row, from += from_row, to += to_row) {
-    for (int64_t column = 0; column < columns; ++column) {
-      store_as(to + column * to_column, load_as<T>(from + column * from_column));
-    }
-    for (int64_t column = columns; column < width; ++column) store_as(to + column * to_column, T{});
-  }
+bool aliases(int64_t stride) {
+  return stride * sizeof(T) % kAliasingBytes == 0;
 }
 
-// Covers the first `bytes` of each row with calls of `write(row, offset, Chunk{})`, in the widest
-// chunks that fit. The last may overlap the one before.
-template <int kBytes = kWidestMove, class Write>
-PRIMLIB_INLINE void cover_rows(int64_t rows, int64_t bytes, Write write) {
-  if constexpr (kBytes > 1) {
-    if (bytes < kBytes) return cover_rows<kBytes / 2>(rows, bytes, write);
+[[gnu::noinline]] void add(Pieces& pieces, Mover::Loop loop, const Move& move) {
+  if (move.layers.size * move.rows.size * move.width > 0) pieces.push_back({loop, move});
+}
+
+// Along the columns, `first` and `count` include the padding.
+[[gnu::noinline]] Move slice(Move move, Move::Axis Move::* axis, int64_t first, int64_t count) {
+  Move::Axis& along = move.*axis;
+  along.size = std::clamp<int64_t>(along.size - first, 0, count);
+  move.from_offset += first * along.from;
+  move.to_offset += first * along.to;
+  if (axis == &Move::columns) move.width = std::min(count, move.width - first);
+  return move;
+}
+
+// Removes from `move`, and returns, the first `count` along `axis`.
+[[gnu::noinline]] Move take(Move& move, Move::Axis Move::* axis, int64_t count) {
+  return slice(std::exchange(move, slice(move, axis, count, kAll)), axis, 0, count);
+}
+
+// As many along `axis` as can be read `surplus` elements too far without passing the last.
+Move take_safe_to_overread(Move& move, Move::Axis Move::* axis, int64_t surplus) {
+  const Move::Axis along = move.*axis;
+  const int64_t unsafe = along.from > 0 ? (surplus + along.from - 1) / along.from : along.size;
+  return take(move, axis, std::max<int64_t>(along.size - unsafe, 0));
+}
+
+template <class T, Fill kFill, int kCount = kWidestMove / sizeof(T)>
+void add_rows(Pieces& pieces, const Move& move) {
+  if constexpr (kCount > 1) {
+    if (move.width < kCount) return add_rows<T, kFill, kCount / 2>(pieces, move);
   }
-  constexpr typename VectorOf<char, kBytes>::type chunk{};
-  const int64_t last = bytes - kBytes;
-  if (last == 0) {
-#pragma GCC unroll 4
-    for (int64_t row = 0; row < rows; ++row) write(row, 0, chunk);
-  } else if (last <= kBytes) {
-#pragma GCC unroll 2
-    for (int64_t row = 0; row < rows; ++row) write(row, 0, chunk), write(row, last, chunk);
+  add(pieces, fill_rows<T, kCount, kFill>, move);
+}
+
+template <class T>
+void add_copy(Pieces& pieces, Move move) {
+  if (const int64_t padding = move.width - move.columns.size; padding > 0) {
+    add_rows<T, Fill::padded>(pieces, take_safe_to_overread(move, &Move::rows, padding));
+    add(pieces, move_elements<T>, move);
+  } else if (move.width * int64_t{sizeof(T)} >= kLongRowBytes) {
+    add(pieces, copy_long_rows<T>, move);
   } else {
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t offset = 0; offset < last; offset += kBytes) write(row, offset, chunk);
-      write(row, last, chunk);
-    }
+    add_rows<T, Fill::copied>(pieces, move);
   }
 }
 
-void zero_rows(char* to, int64_t pitch, int64_t rows, int64_t bytes) {
-  cover_rows(rows, bytes, [=](int64_t row, int64_t offset, auto zeros) {
-    store_as(to + row * pitch + offset, zeros);
-  });
+template <class T, int kColumns>
+void add_strips(Pieces& pieces, const Move& move) {
+  auto loop = transpose_strips<T, kColumns, Lacks::nothing>;
+  if (move.rows.size < kQuad<T>) loop = transpose_strips<T, kColumns, Lacks::rows>;
+  if (move.columns.size < move.width) loop = transpose_strips<T, kColumns, Lacks::rows_or_columns>;
+  // The last quad of rows may overlap the one before.
+  const int64_t rows = move.rows.size, rest = rows > kQuad<T> ? rows % kQuad<T> : 0;
+  add(pieces, loop, slice(move, &Move::rows, 0, rows - rest));
+  if (rest) add(pieces, loop, slice(move, &Move::rows, rows - kQuad<T>, kAll));
 }
 
-void copy_rows(const char* from, int64_t from_pitch, char* to, int64_t pitch, int64_t rows,
-               int64_t bytes) {
-  if (bytes >= kLongRowBytes) {
-    for (int64_t row = 0; row < rows; ++row) {
-      std::memmove(to + row * pitch, from + row * from_pitch, bytes);
-    }
-    return;
-  }
-  cover_rows(rows, bytes, [=]<class Chunk>(int64_t row, int64_t offset, Chunk) {
-    store_as(to + row * pitch + offset, load_as<Chunk>(from + row * from_pitch + offset));
-  });
-}
-
-// Reads all `bytes` of each row, and keeps only the first `kept`.
-void copy_masked_rows(const char* from, int64_t from_pitch, char* to, int64_t pitch, int64_t rows,
-                      int64_t bytes, int64_t kept) {
-  cover_rows(rows, bytes, [=]<class Chunk>(int64_t row, int64_t offset, Chunk) {
-    const char* mask =
-        kMasks.data() + kWidestMove - std::clamp<int64_t>(kept - offset, 0, kWidestMove);
-    store_as(to + row * pitch + offset,
-             load_as<Chunk>(from + row * from_pitch + offset) & load_as<Chunk>(mask));
-  });
-}
-
-// Of `count` lines `stride` apart, how many may be read `surplus` elements too far without passing
-// the end of the last.
-int64_t safe_to_overread(int64_t count, int64_t stride, int64_t surplus) {
-  return stride > 0 ? std::max<int64_t>(count - (surplus + stride - 1) / stride, 0) : 0;
-}
-
-template <class T>
-void copy(const Move& move, const T* from, T* to) {
-  constexpr int64_t kSize = sizeof(T);
-  const auto* source = reinterpret_cast<const char*>(from);
-  auto* target = reinterpret_cast<char*>(to);
-  const int64_t from_pitch = move.from_row * kSize, pitch = move.to_row * kSize;
-  const int64_t kept = move.columns * kSize, bytes = move.width * kSize;
-  if (kept == bytes) return copy_rows(source, from_pitch, target, pitch, move.rows, bytes);
-  if (kept == 0) return zero_rows(target, pitch, move.rows, bytes);
-  const int64_t safe = safe_to_overread(move.rows, move.from_row, move.width - move.columns);
-  copy_masked_rows(source, from_pitch, target, pitch, safe, bytes, kept);
-  source += safe * from_pitch;
-  target += safe * pitch;
-  copy_rows(source, from_pitch, target, pitch, move.rows - safe, kept);
-  zero_rows(target + kept, pitch, move.rows - safe, bytes - kept);
-}
-
-// Strips of the most columns that fit, each from top to bottom. The last strip, and a strip's last
-// block, may overlap the one before. Reads whole quads even where there are fewer rows.
-template <class T, int kColumns = kWidestMove / sizeof(T)>
-void transpose_strips(const Move& move, const T* from, T* to) {
-  if (move.width < kColumns) {
-    if constexpr (kColumns > 4) return transpose_strips<T, kColumns / 2>(move, from, to);
-    return move_elements(move, from, to);
-  }
-  const int64_t rows = move.rows, stride = move.from_column, pitch = move.to_row;
-  const int64_t columns = move.columns, width = move.width;
-  for (int64_t next = 0; next < width; next += kColumns) {
-    const int64_t first = std::min(next, width - kColumns);
-    const auto block = [&](int64_t row, int64_t height,
-                           int64_t valid) __attribute__((always_inline)) {
-      transpose_block<T, kColumns>(from + first * stride + row, stride, to + row * pitch + first,
-                                   pitch, height, valid);
-    };
-    const auto strip = [&](int64_t valid) __attribute__((always_inline)) {
-      const int64_t last = rows - kQuad<T>;
-      if (last < 0) return block(0, rows, valid);
-      for (int64_t row = 0; row < rows; row += kQuad<T>)
-        block(std::min(row, last), kQuad<T>, valid);
-    };
-    first + kColumns <= columns ? strip(kColumns) : strip(columns - first);
-  }
-}
-
-template <class T>
-void transpose(const Move& move, const T* from, T* to) {
-  Move body = move, rest = move;
-  if (move.rows < kQuad<T>) {
-    body.columns = body.width =
-        safe_to_overread(move.columns, move.from_column, kQuad<T> - move.rows);
-    rest.columns -= body.columns;
-    rest.width -= body.columns;
-    transpose_strips(body, from, to);
-    move_elements(rest, from + body.columns * move.from_column, to + body.columns);
-  } else if (move.width < 4 && move.to_row == move.width && move.rows > kQuad<T>) {
-    // Narrow rows that lie end to end, as an image's colours do, are written four columns wide:
-    // each row overwrites the surplus of the one before.
-    body.width = 4;
-    body.rows -= 1;
-    rest.rows = 1;
-    transpose_strips(body, from, to);
-    move_elements(rest, from + body.rows, to + body.rows * move.to_row);
+// Covers the columns from `first` on with ever narrower strips; the last may overlap the one
+// before. The widest write whole cache lines, but read twice as many at a time.
+template <class T, int kColumns = kLineBytes / sizeof(T)>
+void add_columns(Pieces& pieces, const Move& move, int64_t first = 0) {
+  const bool too_wide =
+      kColumns * sizeof(T) > 32 && aliases<T>(move.columns.from) && !aliases<T>(move.rows.to);
+  const int64_t count = too_wide ? 0 : (move.width - first) / kColumns * kColumns;
+  add_strips<T, kColumns>(pieces, slice(move, &Move::columns, first, count));
+  if (first + count == move.width) return;
+  if constexpr (kColumns > 4) {
+    add_columns<T, kColumns / 2>(pieces, move, first + count);
+  } else if (move.width > kColumns) {
+    add_strips<T, kColumns>(pieces, slice(move, &Move::columns, move.width - kColumns, kAll));
   } else {
-    transpose_strips(move, from, to);
+    add(pieces, move_elements<T>, move);
   }
 }
 
-template <class T, void kLoop(const Move&, const T*, T*)>
-void untyped(const Move& move, const void* from, void* to) {
-  kLoop(move, static_cast<const T*>(from), static_cast<T*>(to));
+template <class T, int kWays = 2>
+bool add_weave(Pieces& pieces, const Move& move) {
+  if (move.columns.size == kWays && move.width == kWays && move.rows.to == kWays) {
+    add(pieces, weave<T, kWays, true>, move);
+  } else if (move.rows.size == kWays && move.columns.from == kWays &&
+             move.width == move.columns.size) {
+    add(pieces, weave<T, kWays, false>, move);
+  } else if constexpr (kWays < 3) {
+    return add_weave<T, kWays + 1>(pieces, move);
+  } else {
+    return false;
+  }
+  return true;
 }
 
 template <class T>
-MoveFunction choose(const Move& move) {
-  if (move.to_column == 1 && (move.from_column == 1 || move.columns == 0))
-    return untyped<T, copy<T>>;
-  if (move.to_column == 1 && move.from_row == 1 && move.width > 1) return untyped<T, transpose<T>>;
-  return untyped<T, move_elements<T>>;
+void add_transpose(Pieces& pieces, Move move) {
+  if (add_weave<T>(pieces, move)) return;
+  if (const int64_t surplus = kQuad<T> - move.rows.size; surplus > 0) {
+    add_columns<T>(pieces, take_safe_to_overread(move, &Move::layers, surplus));
+    add_columns<T>(pieces, take_safe_to_overread(move, &Move::columns, surplus));
+    add(pieces, move_elements<T>, move);
+  } else {
+    // Rows that alias are written no more at a time than a set has lines.
+    constexpr int64_t kBand = std::max(8, kQuad<T>);
+    while (aliases<T>(move.rows.to) && move.rows.size >= 2 * kBand) {
+      add_columns<T>(pieces, take(move, &Move::rows, kBand));
+    }
+    add_columns<T>(pieces, move);
+  }
+}
+
+template <class T>
+void add_move(Pieces& pieces, const Move& move) {
+  if (move.columns.to == 1) {
+    if (move.columns.size == 0) return add_rows<T, Fill::zeros>(pieces, move);
+    if (move.columns.from == 1) return add_copy<T>(pieces, move);
+    if (move.rows.from == 1 && move.width > 1) return add_transpose<T>(pieces, move);
+  }
+  add(pieces, move_elements<T>, move);
 }
 
 }  // namespace
 
-MoveFunction choose_move(const Move& move, int64_t element_bytes) {
-  switch (element_bytes) {
-    case 1:
-      return choose<uint8_t>(move);
-    case 2:
-      return choose<uint16_t>(move);
-    case 4:
-      return choose<uint32_t>(move);
-    default:
-      return choose<uint64_t>(move);
-  }
+Mover::Mover(const Move& move, int64_t element_bytes) {
+  if (element_bytes == 1) add_move<uint8_t>(pieces_, move);
+  if (element_bytes == 2) add_move<uint16_t>(pieces_, move);
+  if (element_bytes == 4) add_move<uint32_t>(pieces_, move);
+  if (element_bytes == 8) add_move<uint64_t>(pieces_, move);
 }
 
 }  // namespace primlib

@@ -1,24 +1,44 @@
-// Bit-exact moves of a two-dimensional tile between any strides, which count elements.
+// Bit-exact moves of a stack of tiles between any strides.
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 namespace primlib {
 
-// to[r * to_row + c * to_column] = c < columns ? from[r * from_row + c * from_column] : 0,
-// for r < rows and c < width. The two are the same tile or do not overlap. Reads may stray into the
-// gaps between the tile's elements, but never beyond its first and last; writes do not stray at
-// all.
+// For each layer, row and column c < width: to(...) = c < columns.size ? from(...) : 0.
+// Strides and offsets count elements.
 struct Move {
-  int64_t rows, columns, width;
-  int64_t from_row, from_column;
-  int64_t to_row, to_column;
+  struct Axis {
+    int64_t size, from, to;
+  };
+
+  Axis layers, rows, columns;
+  int64_t width;
+  int64_t from_offset = 0, to_offset = 0;
 };
 
-using MoveFunction = void (*)(const Move& move, const void* from, void* to);
+// Cuts a move, once, into pieces that each suit one tight loop. They are vectorised where `to` is
+// contiguous along the columns, and `from` along the columns (a copy) or the rows (a transpose).
+class Mover {
+ public:
+  using Loop = void (*)(const Move&, const void* from, void* to);
+  struct Piece {
+    Loop loop;
+    Move move;
+  };
 
-// The best loop for this move of elements of 1, 2, 4 or 8 bytes. It is vectorised when `to_column`
-// is 1, and so is `from_column` (a copy) or `from_row` (a transpose).
-MoveFunction choose_move(const Move& move, int64_t element_bytes);
+  // Elements have 1, 2, 4 or 8 bytes.
+  Mover(const Move& move, int64_t element_bytes);
+
+  // The two are the same elements or do not overlap. Reads may stray into the gaps between the
+  // elements, but never beyond the first and the last; writes do not stray at all.
+  void run(const void* from, void* to) const {
+    for (const Piece& piece : pieces_) piece.loop(piece.move, from, to);
+  }
+
+ private:
+  std::vector<Piece> pieces_;
+};
 
 }  // namespace primlib

@@ -21,10 +21,10 @@ class Nest {
 
   int64_t steps() const { return steps_; }
 
-  // Moves each tensor's pointer from the start of its buffer to where it is at `step`.
+  // Moves each tensor's pointer from the start of its buffer to where it is at `step`, which wraps.
   void seek(char** pointers, int64_t step) const {
     advance(pointers, offsets_, 1);
-    for (auto loop = loops_.rbegin(); step > 0; step /= loop++->size) {
+    for (auto loop = loops_.rbegin(); loop != loops_.rend(); step /= loop++->size) {
       advance(pointers, loop->strides, step % loop->size);
     }
   }

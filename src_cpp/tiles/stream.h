@@ -1,5 +1,5 @@
 // Writes a block from cache to memory without reading the lines that it replaces, and meanwhile
-// fetches the source of the next block, so that reads and writes share the memory bus all the time.
+// fetches the source of the next block, so that reads and writes share the memory bus.
 #pragma once
 
 #include <algorithm>
@@ -12,39 +12,40 @@ namespace primlib {
 
 class Streamer {
  public:
-  // The upcoming lines lie at `line_offsets` from `upcoming`; `pace` of them are fetched for each
-  // line written.
-  Streamer(const char* upcoming, std::span<const int64_t> line_offsets, int64_t pace)
+  // The lines at `line_offsets` from `upcoming` are fetched evenly while `block_bytes` are written.
+  Streamer(const char* upcoming, std::span<const int64_t> line_offsets, int64_t block_bytes)
       : upcoming_(upcoming),
         next_(line_offsets.data()),
-        end_(next_ + line_offsets.size()),
-        pace_(pace) {}
+        earned_per_line_(line_offsets.size() * kLineBytes),
+        price_(block_bytes) {}
 
   // Lines that are written only in part go through the cache as usual.
   void write(const char* from, char* to, int64_t bytes) {
-    const int64_t head = std::min<int64_t>(-reinterpret_cast<uintptr_t>(to) % kLineBytes, bytes);
-    if (head) std::memcpy(to, from, head);
-    Streamer local = *this;  // In registers, where the stores below cannot alias it.
-    int64_t done = head;
+    int64_t done = std::min<int64_t>(-reinterpret_cast<uintptr_t>(to) % kLineBytes, bytes);
+    if (done) std::memcpy(to, from, done);
+    Streamer local = *this;  // In registers, where the stores cannot alias it.
     for (; done + kLineBytes <= bytes; done += kLineBytes) {
       local.fetch();
-      for (int64_t part = 0; part < kLineBytes; part += sizeof(Vec)) {
-        stream(reinterpret_cast<float*>(to + done + part), load_as<Vec>(from + done + part));
+      for (int64_t part = done; part < done + kLineBytes; part += sizeof(Vec)) {
+        stream(reinterpret_cast<float*>(to + part), load_as<Vec>(from + part));
       }
     }
-    next_ = local.next_;
-    if (done < bytes) std::memcpy(to + done, from + done, bytes - done);
+    *this = local;
+    if (done == bytes) return;
+    std::memcpy(to + done, from + done, bytes - done);
+    __builtin_prefetch(to + 2 * bytes, 1);  // Where the next block will probably end this row.
   }
 
  private:
   PRIMLIB_INLINE void fetch() {
-    for (int64_t i = 0; i < pace_ && next_ < end_; ++i)
+    for (credit_ += earned_per_line_; credit_ >= price_; credit_ -= price_) {
       __builtin_prefetch(upcoming_ + *next_++, 0, 2);
+    }
   }
 
   const char* upcoming_;
-  const int64_t *next_, *end_;
-  int64_t pace_;
+  const int64_t* next_;
+  int64_t earned_per_line_, price_, credit_ = 0;
 };
 
 }  // namespace primlib
