@@ -16,6 +16,7 @@ import typing
 # In a checkout this folder hides the installed package, which alone has the compiled libraries.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
+from primlib import ops as ops
 from primlib.core import post as post
 from primlib.core.args import Arg as Arg
 from primlib.core.attr import Attr as Attr
@@ -31,20 +32,6 @@ from primlib.core.memory_desc import MemoryDesc as MemoryDesc
 from primlib.core.op import Op as Op
 from primlib.cpu.threads import get_num_threads as get_num_threads
 from primlib.cpu.threads import set_num_threads as set_num_threads
-from primlib.ops.eltwise import EltwiseBackward as EltwiseBackward
-from primlib.ops.eltwise import EltwiseForward as EltwiseForward
-from primlib.ops.inner_product import InnerProductBackwardData as InnerProductBackwardData
-from primlib.ops.inner_product import InnerProductBackwardWeights as InnerProductBackwardWeights
-from primlib.ops.inner_product import InnerProductForward as InnerProductForward
-from primlib.ops.matmul import Matmul as Matmul
-from primlib.ops.reorder import Reorder as Reorder
-from primlib.ops.rnn import RnnBackward as RnnBackward
-from primlib.ops.rnn import RnnForward as RnnForward
-from primlib.ops.rnn_stack import RnnStackBackwardData as RnnStackBackwardData
-from primlib.ops.rnn_stack import RnnStackBackwardWeights as RnnStackBackwardWeights
-from primlib.ops.rnn_stack import RnnStackForward as RnnStackForward
-from primlib.ops.softmax import SoftmaxBackward as SoftmaxBackward
-from primlib.ops.softmax import SoftmaxForward as SoftmaxForward
 from primlib.runtime.engine import Engine as Engine
 from primlib.runtime.engine import Stream as Stream
 from primlib.runtime.memory import Memory as Memory
@@ -54,10 +41,30 @@ from primlib.runtime.primitive_desc import PrimitiveDesc as PrimitiveDesc
 
 __version__ = "0.1.0"
 
-if not typing.TYPE_CHECKING:
+if typing.TYPE_CHECKING:
+    from primlib.ops.eltwise import EltwiseBackward as EltwiseBackward
+    from primlib.ops.eltwise import EltwiseForward as EltwiseForward
+    from primlib.ops.inner_product import InnerProductBackwardData as InnerProductBackwardData
+    from primlib.ops.inner_product import InnerProductBackwardWeights as InnerProductBackwardWeights
+    from primlib.ops.inner_product import InnerProductForward as InnerProductForward
+    from primlib.ops.matmul import Matmul as Matmul
+    from primlib.ops.reorder import Reorder as Reorder
+    from primlib.ops.rnn import RnnBackward as RnnBackward
+    from primlib.ops.rnn import RnnForward as RnnForward
+    from primlib.ops.rnn_stack import RnnStackBackwardData as RnnStackBackwardData
+    from primlib.ops.rnn_stack import RnnStackBackwardWeights as RnnStackBackwardWeights
+    from primlib.ops.rnn_stack import RnnStackForward as RnnStackForward
+    from primlib.ops.softmax import SoftmaxBackward as SoftmaxBackward
+    from primlib.ops.softmax import SoftmaxForward as SoftmaxForward
+else:
 
     def __getattr__(name):
-        """Imports at first use what most programs never need."""
+        """Imports each op at first use, so that a program pays only for those that it needs."""
         if name == "testing":
             return importlib.import_module(f"{__name__}.{name}")
+        if op := ops.op_named(name):
+            return globals().setdefault(name, op)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *ops.all_ops()})

@@ -11,7 +11,7 @@ from benchdnn_py.driver import Case, Driver, Task
 
 _POST_OPS = ("eltwise", "sum", "binary", "select", "prelu")
 _NAMES = {
-    **{name: it for name, it in vars(pl).items() if isinstance(it, type) and issubclass(it, pl.Op)},
+    **pl.ops.all_ops(),
     **{name: getattr(pl, name) for name in ("MemoryDesc", "Attr", "Quant", "RUNTIME_DIM")},
     **{f"post.{name}": getattr(pl.post, name) for name in _POST_OPS},
     **{f"Arg.{name}": arg for name, arg in pl.Arg.__members__.items()},

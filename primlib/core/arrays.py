@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from primlib.core.dlpack import HOST, ArrayView, view_dlpack
-from primlib.core.dtypes import NUMPY_TYPES, Array, DataType, data_type
+from primlib.core.dtypes import Array, DataType, data_type, numpy_type
 from primlib.core.errors import Error, InvalidArgumentsError
 from primlib.core.memory_desc import MemoryDesc
 
@@ -63,7 +63,7 @@ def flat_array(
     address: int, nbytes: int, dtype: DataType, writable: bool = True, owner: object = None
 ) -> Array:
     """Host memory as a flat array that keeps `owner` alive."""
-    return np.asarray(_HostBytes(address, nbytes, writable, owner)).view(NUMPY_TYPES[dtype])
+    return np.asarray(_HostBytes(address, nbytes, writable, owner)).view(numpy_type(dtype))
 
 
 def factor_view(desc: MemoryDesc, flat: Array) -> Array:

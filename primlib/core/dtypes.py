@@ -1,9 +1,9 @@
 """Data types, their NumPy twins, and the rule for converting between them."""
 
 import contextlib
+import functools
 from typing import Any, Literal, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -13,27 +13,40 @@ DataType: TypeAlias = Literal["f32", "bf16", "f16", "f64", "s32", "s8", "u8", "b
 DataTypeLike: TypeAlias = DataType | DTypeLike
 Array: TypeAlias = NDArray[Any]
 
-NUMPY_TYPES: dict[DataType, np.dtype[Any]] = {
-    "f32": np.dtype(np.float32),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f16": np.dtype(np.float16),
-    "f64": np.dtype(np.float64),
-    "s32": np.dtype(np.int32),
-    "s8": np.dtype(np.int8),
-    "u8": np.dtype(np.uint8),
-    "bool": np.dtype(np.bool_),
-}
 FLOAT_TYPES: tuple[DataType, ...] = ("f32", "bf16", "f16", "f64")
 INTEGER_TYPES: tuple[DataType, ...] = ("s32", "s8", "u8")
 
-_NAMES = {numpy_type: name for name, numpy_type in NUMPY_TYPES.items()}
-_UNSUPPORTED = {
-    "f8_e4m3": ml_dtypes.float8_e4m3fn,
-    "f8_e5m2": ml_dtypes.float8_e5m2,
-    "f4_e2m1": ml_dtypes.float4_e2m1fn,
-    "s4": ml_dtypes.int4,
-    "u4": ml_dtypes.uint4,
+# Each type's name in NumPy or ml_dtypes, and its bytes.
+_TYPES: dict[DataType, tuple[str, int]] = {
+    "f32": ("float32", 4),
+    "bf16": ("bfloat16", 2),
+    "f16": ("float16", 2),
+    "f64": ("float64", 8),
+    "s32": ("int32", 4),
+    "s8": ("int8", 1),
+    "u8": ("uint8", 1),
+    "bool": ("bool", 1),
 }
+_BY_NUMPY_NAME = {numpy_name: name for name, (numpy_name, _) in _TYPES.items()}
+_UNSUPPORTED = {
+    "f8_e4m3": "float8_e4m3fn",
+    "f8_e5m2": "float8_e5m2",
+    "f4_e2m1": "float4_e2m1fn",
+    "s4": "int4",
+    "u4": "uint4",
+}
+
+
+@functools.cache
+def numpy_type(dtype: DataType) -> np.dtype[Any]:
+    if dtype == "bf16":
+        # Its import takes far longer than all of primlib's. It makes its names known to NumPy.
+        import ml_dtypes  # noqa: F401
+    return np.dtype(_TYPES[dtype][0])
+
+
+def name_of(given: np.dtype[Any]) -> DataType | None:
+    return _BY_NUMPY_NAME.get(given.type.__name__) if given.isnative else None
 
 
 def data_type(given: object) -> DataType:
@@ -41,26 +54,26 @@ def data_type(given: object) -> DataType:
     unsupported = False
     # Strings never reach NumPy, which reads "u4" and "f8" as counts of bytes.
     if isinstance(given, str):
-        if given in NUMPY_TYPES:
+        if given in _TYPES:
             return given
         unsupported = given in _UNSUPPORTED
     elif isinstance(given, np.dtype | type):
         with contextlib.suppress(TypeError):  # an abstract type, such as np.floating
             given = np.dtype(given)
-            if given in _NAMES:
-                return _NAMES[given]
-            unsupported = given.type in _UNSUPPORTED.values()
+            if name := name_of(given):
+                return name
+            unsupported = given.name in _UNSUPPORTED.values()
     error = UnimplementedError if unsupported else InvalidArgumentsError
-    raise error(f"dtype is {given!r}; expected one of {', '.join(NUMPY_TYPES)}")
+    raise error(f"dtype is {given!r}; expected one of {', '.join(_TYPES)}")
 
 
 def size_of(dtype: DataType) -> int:
-    return NUMPY_TYPES[dtype].itemsize
+    return _TYPES[dtype][1]
 
 
 def convert(values: Array, dtype: DataType) -> Array:
     """Rounds to the nearest, ties to even. Integers saturate, and take NaN as 0."""
-    target = NUMPY_TYPES[dtype]
+    target = numpy_type(dtype)
     if values.dtype == target:
         return values
     with np.errstate(over="ignore", invalid="ignore"):

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from primlib.core.dtypes import NUMPY_TYPES, Array, DataType, size_of
+from primlib.core.dtypes import Array, DataType, numpy_type, size_of
 from primlib.core.errors import EngineError, InvalidArgumentsError, OutOfMemoryError
 from primlib.gpu.device import Device, Gemm, Geometry, Launch, Queue
 from primlib.gpu.source import NVRTC_OPTIONS, kernel_file
@@ -114,7 +114,7 @@ class CudaDevice:
         nbytes = sum(map(abs, reaches)) + size_of(dtype) if all(dims) else 0
         memory = cupy.cuda.UnownedMemory(address - before, nbytes, owner, self.location)
         pointer = cupy.cuda.MemoryPointer(memory, before)
-        return cupy.ndarray(tuple(dims), NUMPY_TYPES[dtype], pointer, byte_strides)
+        return cupy.ndarray(tuple(dims), numpy_type(dtype), pointer, byte_strides)
 
     def queue(self, default: bool = False) -> Any:
         return _DEFAULT_STREAM if default else self.call(_DEFAULT_STREAM, cupy.cuda.Stream)

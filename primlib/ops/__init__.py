@@ -1,1 +1,27 @@
-"""One spec an op: its tensors, parameters, shape rule and operation count."""
+"""One spec an op: its tensors, parameters, shape rule and operation count.
+
+`RnnStackBackwardData` stands in `rnn_stack.py`: the module is the name up to its direction.
+"""
+
+import importlib
+import importlib.util
+import pkgutil
+import re
+
+from primlib.core.op import Op
+
+
+def op_named(name: str) -> type[Op] | None:
+    """Imports only the op's own module."""
+    words = re.findall("[A-Z][a-z0-9]+", re.sub("(Forward|Backward).*", "", name))
+    module = f"{__name__}.{'_'.join(words).lower()}"
+    if not words or not importlib.util.find_spec(module):
+        return None
+    found = getattr(importlib.import_module(module), name, None)
+    return found if isinstance(found, type) and issubclass(found, Op) else None
+
+
+def all_ops() -> dict[str, type[Op]]:
+    modules = (f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
+    names = {name for module in modules for name in vars(importlib.import_module(module))}
+    return {name: op for name in sorted(names) if (op := op_named(name))}

@@ -7,7 +7,7 @@ import numpy as np
 from primlib.core import post
 from primlib.core.algorithms import Eltwise
 from primlib.core.args import Arg
-from primlib.core.dtypes import NUMPY_TYPES, Array
+from primlib.core.dtypes import Array, numpy_type
 from primlib.core.op import Op
 from primlib.core.problem import Problem
 from primlib.reference.definition import Inputs, Sampler
@@ -90,7 +90,7 @@ def sample_attributes(problem: Problem[Op], sampler: Sampler) -> Inputs:
         if isinstance(post_op, post.Sum):
             dst = problem[Arg.DST]
             old = sampler.normal(dst, 3, dtype=post_op.dtype)
-            inputs[Arg.DST] = old.view(NUMPY_TYPES[dst.dtype])
+            inputs[Arg.DST] = old.view(numpy_type(dst.dtype))
     return inputs
 
 
@@ -101,7 +101,7 @@ def _post_op(
         case Eltwise(algorithm):
             return evaluate(problem, post_op, VALUES[algorithm], value)
         case post.Sum(scale, zero_point, dtype):
-            old = loaded(inputs[Arg.DST].view(NUMPY_TYPES[dtype or problem[Arg.DST].dtype]))
+            old = loaded(inputs[Arg.DST].view(numpy_type(dtype or problem[Arg.DST].dtype)))
             if zero_point:
                 old = binary("sub", old, loaded(np.array(zero_point, np.int32)))
             if scale != 1:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from primlib import _native
 from primlib.core.args import ATTRIBUTE_ARGS, Arg
-from primlib.core.dtypes import NUMPY_TYPES, size_of
+from primlib.core.dtypes import numpy_type, size_of
 from primlib.core.memory_desc import Dims, MemoryDesc
 from primlib.core.op import Op
 from primlib.core.problem import Problem
@@ -87,7 +87,7 @@ def _slot(problem: Problem[Op], arg: Arg, args: list[Arg], location: int) -> _Sl
         args.index(source) if source else -1,
         desc.first_byte,
         desc.nbytes,
-        NUMPY_TYPES[desc.dtype] if fits_an_array else None,
+        numpy_type(desc.dtype) if fits_an_array else None,
         size_of(desc.dtype),
         desc.dims,
         desc.strides or (),

@@ -9,15 +9,12 @@ from primlib import _native
 from primlib.core import dlpack
 from primlib.core.arrays import SupportsDLPack, factor_view, flat_array, view_array
 from primlib.core.dlpack import HOST, ArrayView
-from primlib.core.dtypes import FLOAT_TYPES, NUMPY_TYPES, Array, convert, size_of
+from primlib.core.dtypes import FLOAT_TYPES, Array, convert, name_of, size_of
 from primlib.core.errors import InvalidArgumentsError, require_type
 from primlib.core.memory_desc import MemoryDesc
 from primlib.cpu.machine import Machine
 from primlib.runtime.engine import Engine
 from primlib.runtime.transfer import transfer
-
-# The types of host arrays that reorders take as they are; NumPy converts the rest.
-_REORDERED = {numpy_type for name, numpy_type in NUMPY_TYPES.items() if name != "f64"}
 
 
 class Memory(_native.Buffer):
@@ -75,7 +72,7 @@ class Memory(_native.Buffer):
             raise InvalidArgumentsError(
                 f"array has shape {values.shape}; expected {self.desc.dims}"
             )
-        if values.dtype not in _REORDERED or self.desc.dtype == "f64":
+        if name_of(values.dtype) in (None, "f64") or self.desc.dtype == "f64":
             values = convert(values, self.desc.dtype)
         on_host = self._location == HOST
         if not values.flags.aligned or (on_host and np.may_share_memory(values, self.raw)):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from primlib.core.arrays import gather, scatter
-from primlib.core.dtypes import NUMPY_TYPES, Array, size_of
+from primlib.core.dtypes import Array, numpy_type, size_of
 from primlib.core.memory_desc import MemoryDesc
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory, view_of
@@ -41,7 +41,7 @@ class GuardedBuffer:
         self._inside = slice(_GUARD_BYTES, -_GUARD_BYTES)
         self._before = np.full(size // 2 + 1, poison, np.uint16).view(np.uint8)[:size]
         if values is not None:
-            flat = self._before[self._inside].view(NUMPY_TYPES[desc.dtype])
+            flat = self._before[self._inside].view(numpy_type(desc.dtype))
             if is_clean or desc.padded_dims == desc.dims:
                 scatter(values, desc, flat)
             else:
@@ -55,7 +55,7 @@ class GuardedBuffer:
 
     def first_values(self) -> Array:
         """The logical values that it began with."""
-        return gather(self._desc, self._before[self._inside].view(NUMPY_TYPES[self._desc.dtype]))
+        return gather(self._desc, self._before[self._inside].view(numpy_type(self._desc.dtype)))
 
     def check_untouched(self, name: str) -> None:
         self._refuse_changes(name, _download(self._whole) != self._before)
@@ -71,7 +71,7 @@ class GuardedBuffer:
         self._refuse_changes(name, changed)
         if desc.padded_dims != desc.dims:
             _check_padding(name, desc, after[self._inside])
-        return gather(desc, after[self._inside].view(NUMPY_TYPES[desc.dtype]))
+        return gather(desc, after[self._inside].view(numpy_type(desc.dtype)))
 
     def _refuse_changes(self, name: str, changed: Array) -> None:
         if changed.any():
@@ -82,7 +82,7 @@ class GuardedBuffer:
 
 
 def _check_padding(name: str, desc: MemoryDesc, data: Array) -> None:
-    flat = data.view(NUMPY_TYPES[desc.dtype])
+    flat = data.view(numpy_type(desc.dtype))
     with np.errstate(invalid="ignore"):
         dirty = (_places(desc) == _PADDING) & (flat != 0)
     if dirty.any():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import primlib as pl
-from primlib.core.dtypes import NUMPY_TYPES
+from primlib.core.dtypes import numpy_type
 from primlib.runtime.executable import in_place_input
 from primlib.testing import check_outputs
 from primlib.testing.buffers import window
@@ -136,7 +136,7 @@ def test_plain_arrays(case, cpu):
         array.flags.writeable = arg in trial.problem.outputs
         for desc in mismatched(trial.pd.args[arg]):
             assert_refused(trial, {**arrays, arg: np.asarray(pl.Memory(desc, cpu))}, arg)
-        swapped = array.astype(NUMPY_TYPES[trial.pd.args[arg].dtype].newbyteorder())
+        swapped = array.astype(numpy_type(trial.pd.args[arg].dtype).newbyteorder())
         if array.itemsize > 1:
             assert_refused(trial, {**arrays, arg: swapped}, arg)
     pl.Primitive(trial.pd).execute(pl.Stream(cpu), arrays)

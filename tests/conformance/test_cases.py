@@ -48,6 +48,6 @@ def test_random_layouts(file, draw, seed, engine):
 
 
 def test_every_op_has_a_contract_case():
-    ops = {each for each in vars(pl).values() if isinstance(each, type) and issubclass(each, pl.Op)}
+    ops = set(pl.ops.all_ops().values())
     covered = {type(case.op) for table in tables("CONTRACT").values() for case in table}
     assert ops - {pl.Op} == covered

@@ -1,5 +1,6 @@
 import gc
 import weakref
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import primlib as pl
 from primlib import Memory
-from primlib.core.dtypes import NUMPY_TYPES
+from primlib.core.dtypes import DataType, numpy_type
 from primlib.testing import check_zero_tail, dirty_padding
 from tests.conformance.layouts import md, random_dims, random_layout
 from tests.core.addresses import offsets_by_tag
@@ -22,9 +23,9 @@ VIEWS = {
 }
 
 
-@pytest.mark.parametrize("dtype", NUMPY_TYPES)
+@pytest.mark.parametrize("dtype", get_args(DataType))
 def test_write_and_read_keep_every_bit(dtype, engine):
-    rng, numpy_type = np.random.default_rng(0), NUMPY_TYPES[dtype]
+    rng, numpy_type = np.random.default_rng(0), numpy_type(dtype)
     for _ in range(12):
         desc = random_layout(rng, random_dims(rng, rng.integers(1, 4)), dtype, is_output=True)
         noise = rng.integers(2 if dtype == "bool" else 256, size=desc.size * numpy_type.itemsize)
@@ -105,7 +106,7 @@ def test_the_buffer_lives_as_long_as_any_view_of_it(export, cpu):
 @pytest.mark.parametrize("view", [*VIEWS.values(), lambda x: x[::-1, :, ::-3]])
 @pytest.mark.parametrize("dtype", ["f32", "bf16", "u8"])
 def test_numpy_arrays_go_in_and_out_without_a_copy(view, dtype):
-    array = view(GRID.astype(NUMPY_TYPES[dtype]))
+    array = view(GRID.astype(numpy_type(dtype)))
     memory = Memory.from_array(array)
     assert_array_equal(memory.read(), array, strict=True)
     exported = [np.asarray(memory), *([] if dtype == "bf16" else [np.from_dlpack(memory)])]
