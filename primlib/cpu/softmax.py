@@ -57,7 +57,9 @@ def _program(
     problem = problem.settled()
     dims = problem[tensors[0]].dims
     axis = problem.op.axis % len(dims)
-    block = _native_block([problem[arg].axes[axis] for arg in problem.descs], machine)
+    block = _native_block(
+        [d.broadcast_to(dims).axes[axis] for d in problem.descs.values()], machine
+    )
     if block == 1:
         problem = problem.using(
             {a: _unblocked(d, axis - len(dims)) for a, d in problem.descs.items()}

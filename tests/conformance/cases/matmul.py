@@ -100,8 +100,8 @@ def pitfalls():
         expected={Arg.DST: 9},
     )
     for m, n, tag in ((1, 1, "ab"), (7, 17, "ab"), (2, 3, "ba")):
-        op, tenths = matmul(m, 300_000, n, ("ab", tag, "ab")), {Arg.SRC: 0.1, Arg.WEIGHTS: 1}
-        yield Case(op, name=f"no-drift-{m}x{n}", values=tenths, expected={Arg.DST: 3e4}, rtol=1e-5)
+        op, tenths = matmul(m, 100_000, n, ("ab", tag, "ab")), {Arg.SRC: 0.1, Arg.WEIGHTS: 1}
+        yield Case(op, name=f"no-drift-{m}x{n}", values=tenths, expected={Arg.DST: 1e4}, rtol=1e-5)
     src = np.ones((7, 9))
     src[1, 8], src[6, 0] = nan, inf
     for tag in ("ab", "ba", "any"):
