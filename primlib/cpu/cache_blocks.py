@@ -12,10 +12,11 @@ from primlib.core.memory_desc import Dims, MemoryDesc
 
 # A cut axis is cut at multiples of this, where it can be, so that vectors and lines stay whole.
 _ROUND_EXTENT = 16
-# Both measured on Zen 3. Memory gives its full speed from runs of this length, and a block of this
-# size stays in L2 together with its copies.
+# Memory gives its full speed from runs of this length (measured on Zen 3).
 _LONG_RUN_BYTES = 1024
-_MOST_BYTES = 64 << 10
+# Blocks do not grow for the sake of their runs where that would leave threads fewer than this.
+_FEW_BLOCKS = 16
+_SMALL_BYTES = 32 << 10
 
 
 class Blocks(NamedTuple):
@@ -33,18 +34,19 @@ def smallest_block(descs: Sequence[MemoryDesc]) -> list[int]:
     return [math.lcm(*(padded_size(axis[1:]) for axis in axes)) for axes in by_axis]
 
 
-def choose_extents(descs: Sequence[MemoryDesc], least_bytes: int) -> list[int]:
+def choose_extents(descs: Sequence[MemoryDesc], least_bytes: int, most_bytes: int) -> list[int]:
     """A block that lies in long runs in both of the first two tensors, and is otherwise small."""
     dims = descs[0].dims
     size = max(size_of(desc.dtype) for desc in descs[:2])
     if math.prod(dims) * size <= least_bytes:
         return list(dims)
+    most_bytes = min(most_bytes, max(math.prod(dims) * size // _FEW_BLOCKS, _SMALL_BYTES))
     units = smallest_block(descs)
     extents = list(map(min, units, dims))
     orders = [_inner_first(desc) for desc in descs[:2]]
     while tuple(extents) != dims:
         run, axis = min(map(_run, descs, orders, itertools.repeat(extents)))
-        enough = least_bytes if run >= _LONG_RUN_BYTES else _MOST_BYTES
+        enough = least_bytes if run >= _LONG_RUN_BYTES else most_bytes
         if math.prod(extents) * size * 3 > enough * 2:
             break
         extents[axis] = dims[axis] if dims[axis] <= 3 * extents[axis] else 2 * extents[axis]

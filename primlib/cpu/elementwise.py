@@ -21,11 +21,11 @@ from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.machine import Machine
 from primlib.cpu.passes import Part, Pass
 
-# The least size of a block: enough to hide its set-up, but a staging buffer should stay in L1.
-_DIRECT_BYTES = 32 << 10
-_STAGED_BYTES = 16 << 10
-# Reads and writes overlap best when they alternate this often (measured on Zen 3).
-_STREAMED_BYTES = 8 << 10
+# The least and the most bytes of a block, measured on Zen 3. Reads and streaming writes overlap best
+# where they alternate often. The epilogue is slow to start a run, so it wants the longest.
+_DIRECT_BYTES = (32 << 10, 64 << 10)
+_STREAMED_BYTES = (8 << 10, 64 << 10)
+_STAGED_BYTES = (16 << 10, 256 << 10)
 # Layouts whose own blocks are larger than this go straight from source to dst.
 _MOST_STAGED_ELEMENTS = 1 << 17
 # Shorter rows are worth joining before the epilogue sees them.
@@ -85,10 +85,11 @@ def elementwise_step(
         and stage_nanoseconds <= _CHEAP_NANOSECONDS
         and _outgrows_caches(machine, dst.desc, source.desc)
     )
-    stagings = streams + (route not in (_Route.MOVE, _Route.COMPUTE))
-    least_bytes = _STREAMED_BYTES if streams else _STAGED_BYTES if stagings else _DIRECT_BYTES
+    is_staged = route not in (_Route.MOVE, _Route.COMPUTE)
+    stagings = streams + is_staged
+    limits = _STAGED_BYTES if is_staged else _STREAMED_BYTES if streams else _DIRECT_BYTES
     nanoseconds = sum(sizes[:2]) * (1 + stagings) / _BYTES_PER_NANOSECOND + stage_nanoseconds
-    all_blocks = list(cut(descs, choose_extents(descs, least_bytes)))
+    all_blocks = list(cut(descs, choose_extents(descs, *limits)))
     staging_bytes = max(math.prod(part.padded_dims) for part in all_blocks[0].first[:2]) * max(
         sizes[:2]
     )
@@ -109,7 +110,7 @@ def zero_padding_steps(machine: Machine, buffer: Buffer, desc: MemoryDesc) -> li
         return []
     size = size_of(desc.dtype)
     regions = []
-    for (first,), loops in cut([desc], choose_extents([desc], _DIRECT_BYTES)):
+    for (first,), loops in cut([desc], choose_extents([desc], *_DIRECT_BYTES)):
         if zeroing := passes.zero_padding(Part(0, first)):
             regions.append(Region(Box((0,), loops), zeroing, math.prod(first.padded_dims) * size))
     plan = ElementwisePlan([size] * 3, regions, None, 0, False, desc.nbytes / _BYTES_PER_NANOSECOND)

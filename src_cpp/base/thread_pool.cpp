@@ -71,8 +71,11 @@ bool spin_until(const Ready& ready, Clock::duration patience = Clock::duration::
 
 class alignas(kAlignment) Worker {
  public:
+  // A new thread can queue behind its creator for milliseconds, whereas one that is woken gets an
+  // idle core. So a worker starts asleep.
   explicit Worker(int rank) {
     std::thread([this, rank] { serve(rank); }).detach();
+    spin_until([this] { return asleep_.load(); });
   }
 
   void offer(Job& job) {
@@ -102,6 +105,7 @@ class alignas(kAlignment) Worker {
 
   void serve(int rank) {
     const auto offered = [this] { return state_ == kOffered; };
+    sleep();
     while (true) {
       if (!spin_until(offered, kSpinBeforeSleep)) sleep();
       if (!change_offer_to(kRunning)) continue;
