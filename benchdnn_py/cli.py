@@ -11,6 +11,7 @@ from contextlib import closing
 import primlib as pl
 from benchdnn_py import usage
 from benchdnn_py.driver import Case
+from benchdnn_py.messages import note
 from benchdnn_py.parsing import command
 from benchdnn_py.race import overhead
 from benchdnn_py.race.arena import Arena
@@ -29,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _run(list(sys.argv[1:] if arguments is None else arguments))
     except (command.UsageError, pl.Error, BrokenExecutor) as error:
-        print(f"benchdnn-py: {error}", file=sys.stderr)
+        note(str(error))
         return _CANNOT_RUN
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -42,7 +43,9 @@ def _run(arguments: list[str]) -> int:
     if {"--help", "-h"} & set(arguments):
         print(usage.text(arguments))
         return 0
-    if arguments == ["--overhead"]:
+    if "--overhead" in arguments:
+        if len(arguments) > 1:
+            raise command.UsageError("--overhead takes no other arguments")
         overhead.report()
         return 0
     report = Report()

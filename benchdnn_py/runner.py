@@ -1,5 +1,6 @@
 """Take one case as far as its mode asks, and say what came of it."""
 
+import os
 import time
 from enum import Enum
 from typing import NamedTuple
@@ -12,6 +13,9 @@ from benchdnn_py.race.table import Race
 from benchdnn_py.skips import Reason, Skipped
 from benchdnn_py.workload import Workload, given_values, sized_descs
 from primlib.testing import verify
+
+# The float64 reference and its bounds were measured at 22 to 50.
+_CHECK_BYTES_AN_ELEMENT = 40
 
 Status = Enum(
     "Status",
@@ -61,6 +65,8 @@ def _run(case: Case, race: Race | None) -> Result:
     if settings.mode == "I":
         pl.Primitive(pd)
         return Result(Status.INITIALIZED)
+    if settings.mem_check:
+        _require_memory(task, pd, is_checked="C" in settings.mode)
     status = _verify(task, pd) if "C" in settings.mode else Status.EXECUTED
     if settings.mode == "C":
         return Result(status)
@@ -88,6 +94,18 @@ def _select(case: Case, op: pl.Op, attr: pl.Attr) -> pl.PrimitiveDesc:
         if is_wanted and not any(name in pd.impl_name for name in unwanted):
             return pd
     raise Skipped(Reason.NO_IMPLEMENTATION_LEFT)
+
+
+def _require_memory(task: Task, pd: pl.PrimitiveDesc, *, is_checked: bool) -> None:
+    """Fail at once, where the system would kill the whole run after minutes of swapping."""
+    descs = {**pd.args, **sized_descs(task, pd)}.values()
+    needed = sum(desc.nbytes + is_checked * _CHECK_BYTES_AN_ELEMENT * desc.size for desc in descs)
+    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > present:
+        raise MemoryError(
+            f"it needs about {needed / 1e9:.0f} GB, and this machine has {present / 1e9:.0f}; "
+            "--mem-check=false tries anyway"
+        )
 
 
 def _verify(task: Task, pd: pl.PrimitiveDesc) -> Status:

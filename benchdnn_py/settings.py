@@ -58,6 +58,7 @@ SETTINGS = {
     "fix-times-per-prb": Setting(_within(0, 10**7), "time this many runs instead, outside a race"),
     "repeats-per-prb": Setting(_within(1, 10**6), "run each case this many times"),
     "start": Setting(values.count, "skip the cases before this index"),
+    "mem-check": Setting(values.boolean, "fail a case too large for memory at once (default)"),
     "canonical": Setting(values.boolean, "print the options that have their defaults too"),
     "perf-template": Setting(perf_template.read, "def, csv, or text with fields such as %-time%"),
 }
@@ -74,6 +75,7 @@ class Settings:
     fix_times_per_prb: int = 0
     repeats_per_prb: int = 1
     start: int = 0
+    mem_check: bool = True
     canonical: bool = False
     perf_template: str = "def"
 
@@ -101,7 +103,6 @@ class Settings:
 WITHOUT_EFFECT = (
     "allow-enum-tags-only",
     "fast-ref",
-    "mem-check",
     "mode-modifier",
     "summary",
     "verbose",

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -43,7 +44,9 @@ def _value(node: ast.expr | None) -> Any:
 
 def _problem(text: str) -> tuple[pl.Op, pl.Attr, tuple[tuple[int, ...], ...]]:
     try:
-        parts = _value(ast.parse(text.strip("'") + ",", mode="eval").body)
+        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+            tree = ast.parse(text.strip("'") + ",", mode="eval")
+        parts = _value(tree.body)
     except (SyntaxError, TypeError, AttributeError, RecursionError, MemoryError, pl.Error) as error:
         raise ValueError(getattr(error, "msg", error)) from None
     match (*parts, *(pl.Attr(), ())[len(parts) - 1 :]):

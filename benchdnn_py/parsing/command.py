@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchdnn_py.driver import Case, driver_names, find_driver
+from benchdnn_py.messages import note
 from benchdnn_py.parsing import batch
 from benchdnn_py.parsing.batch import Word
 from benchdnn_py.settings import SETTINGS, WITHOUT_EFFECT, Settings
 
 _MAX_DEPTH = 64
 _MAX_WORDS = 1_000_000
-_LONGEST_QUOTE = 80
+_LONGEST_QUOTE = 500
 
 
 class UsageError(Exception):
@@ -37,7 +38,7 @@ def parse(arguments: Sequence[str]) -> list[Group]:
     if not parser.groups:
         raise UsageError("there is no problem to run; see --help")
     if parser.unused:
-        raise UsageError(f"command line: {parser.unused}: options apply to the problems after them")
+        note(f"{parser.unused} has no effect: options apply to the problems after them")
     return parser.groups
 
 
@@ -48,6 +49,13 @@ def cases(groups: Iterable[Group]) -> Iterator[Case]:
             texts = dict(zip(lists, combination, strict=True))
             for _ in range(settings.repeats_per_prb):
                 yield Case(next(indices), settings, driver_name, texts, problem_text)
+
+
+def _fit(text: str) -> str:
+    """The text for a message of one line, whatever a file held."""
+    half = _LONGEST_QUOTE // 2
+    text = text if len(text) <= _LONGEST_QUOTE else f"{text[:half]}...{text[-half:]}"
+    return text if text.isprintable() else repr(text)
 
 
 def _spelling(name: str) -> str:
@@ -70,9 +78,7 @@ class _Parser:
             try:
                 self._take(text, open_files)
             except ValueError as error:
-                shown = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
-                shown = shown if shown.isprintable() else repr(shown)
-                raise UsageError(f"{where}: {shown}: {error}") from None
+                raise UsageError(f"{where}: {_fit(text)}: {_fit(str(error))}") from None
 
     def _take(self, text: str, open_files: tuple[Path, ...]) -> None:
         if next(self._words) > _MAX_WORDS:

@@ -23,7 +23,7 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
 
 
 def _reorder(job: Job) -> Calls:
-    job.require_same_layouts()
+    job.require_strides()
     yield partial(np.copyto, job.array(Arg.DST), job.array(Arg.SRC))
 
 

@@ -1,9 +1,7 @@
 """Time primlib and its peers in alternating rounds."""
 
-import pickle
 import random
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -13,6 +11,7 @@ from typing import NamedTuple
 
 import primlib as pl
 from benchdnn_py import peers, timing
+from benchdnn_py.messages import note
 from benchdnn_py.race.cores import one_core, warm_cores
 from benchdnn_py.race.job import Entries, Job, Unsupported, sample_of
 from benchdnn_py.race.peer import Peer, features_to_hide
@@ -58,16 +57,16 @@ class Arena:
         self._peers: dict[str, Peer] = {}
         for name in names:
             if on_gpu and name not in peers.ON_GPU:
-                _note(f"{name} is raced on the CPU only")
+                note(f"{name} is raced on the CPU only")
             elif not on_gpu and name in peers.WITHOUT_ISA_CAP and features_to_hide():
-                _note(f"{name} is left out: it cannot be capped to AVX2")
+                note(f"{name} is left out: it cannot be capped to AVX2")
             else:
                 self._peers[name] = Peer(name, pauses=not on_gpu)
         for name, peer in list(self._peers.items()):
             try:
                 peer.wait_until_loaded()
             except Unsupported as error:
-                _note(f"{name} is not installed ({error}); {peers.INSTALL_HINTS[name]}")
+                note(f"{name} is not installed ({error}); {peers.INSTALL_HINTS[name]}")
                 self._peers.pop(name).close()
         if not on_gpu and pl.get_num_threads() == 1:
             self._resources.enter_context(one_core([peer.pid for peer in self._peers.values()]))
@@ -116,18 +115,19 @@ class Arena:
         return Times(ours, {name: statistics.median(rounds[name]) for name in rounds}, absent)
 
     def _job(self, workload: Workload) -> Job:
-        pd, inputs_file = workload.pd, Path(self._folder, "inputs")
-        with inputs_file.open("wb") as file:
-            pickle.dump(workload.inputs, file, pickle.HIGHEST_PROTOCOL)
+        files = {arg: Path(self._folder, str(n)) for n, arg in enumerate(workload.inputs)}
+        for arg, file in files.items():
+            file.unlink(missing_ok=True)  # A peer may still have the last one mapped.
+            workload.inputs[arg].tofile(file)
         outputs = workload.outputs()
         return Job(
             workload.op,
-            pd.attr,
+            workload.pd.attr,
             self.engine,
             descs=workload.descs,
             free=frozenset(arg for arg, desc in workload.op.tensors().items() if desc.is_any),
             numpy_types={arg: values.dtype for arg, values in (workload.inputs | outputs).items()},
-            inputs_file=inputs_file,
+            input_files=files,
             expected={
                 arg: sample_of(it) for arg, it in outputs.items() if arg is not Arg.WORKSPACE
             },
@@ -154,7 +154,3 @@ def _alternate(
                 absent[name] = str(reason)
                 del rounds[name]
     return rounds
-
-
-def _note(text: str) -> None:
-    print(f"benchdnn-py: {text}", file=sys.stderr)

@@ -1,6 +1,5 @@
 """What a peer is asked to do, and how it answers."""
 
-import pickle
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -69,16 +68,18 @@ class Job:
     free: frozenset[Arg]
     """The arguments that were left as `any`: a peer may lay them out and pack them as it likes."""
     numpy_types: Mapping[Arg, np.dtype[Any]]
-    inputs_file: Path
+    input_files: Mapping[Arg, Path]
     expected: Mapping[Arg, Array]
     """A sample of each of primlib's outputs."""
     _arrays: dict[Arg, Array] = field(default_factory=dict)
 
     @cached_property
     def inputs(self) -> dict[Arg, Array]:
-        """Logical values, row-major."""
-        with self.inputs_file.open("rb") as file:
-            return dict(pickle.load(file))
+        """Logical values, row-major. All peers share their pages."""
+        return {
+            arg: np.asarray(np.memmap(file, self.numpy_types[arg], "c", shape=self.descs[arg].dims))
+            for arg, file in self.input_files.items()
+        }
 
     @property
     def outputs(self) -> list[Arg]:
@@ -119,7 +120,7 @@ class Job:
     def require_no_attributes(self) -> None:
         require(self.attr == pl.Attr(), "attributes")
 
-    def require_same_layouts(self) -> None:
+    def require_strides(self) -> None:
         require(all(desc.strides is not None for desc in self.descs.values()), "blocked layouts")
 
     def check(self, outputs: Mapping[Arg, Array]) -> None:

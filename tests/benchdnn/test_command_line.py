@@ -46,7 +46,7 @@ def test_options_persist_and_multiply(benchdnn, given, cases):
         ("--softmax --stag=abq 2x3", "'abq' is not a format tag"),
         ("--softmax --match=( 2x3", "not a regular expression"),
         ("--softmax 2x-3", "not a list of sizes"),
-        ("--softmax 2x3 --mode=P", "--mode=P: options apply to the problems after them"),
+        ("--overhead --jobs=2", "--overhead takes no other arguments"),
         ("--softmax --attr-post-ops=relux 2x3", "'relux' is not one of sum"),
         ("--softmax --attr-post-ops=add 2x3", "is not one of f32"),
         ("--softmax --attr-scales=src:per_oc:f32:1:1 2x3", "at most 4"),
@@ -71,6 +71,12 @@ def test_a_bad_command_gets_one_line(benchdnn, given, cause):
     run = benchdnn(given)
     assert (run.code, run.out, run.err.count("\n")) == (2, "", 1)
     assert cause in run.err
+
+
+def test_an_option_after_the_last_problem_is_pointed_out(benchdnn):
+    run = benchdnn("--softmax 2x3 --mode=P")
+    assert (run.code, run.statuses) == (0, ["PASSED"])
+    assert "--mode=P has no effect" in run.err
 
 
 LIST = "# shapes\n--softmax --sdt=f16, \\\n    bf16 # two types\n\n--axis=0 2x3\n"
