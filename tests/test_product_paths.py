@@ -13,18 +13,6 @@ FLOATS = (np.float32, np.float32, np.float32, ml_dtypes.bfloat16, np.float16)
 EDGES = (1, 1, 2, 3, 4, 5, 6, 7, 8, 13, 16, 17, 31, 48, 64, 65, 100, 129, 300)
 
 
-@pytest.fixture(params=pl.Engine.isas())
-def engine(request):
-    return pl.Engine("cpu", isa=request.param)
-
-
-@pytest.fixture
-def restore_threads():
-    before = pl.get_num_threads()
-    yield
-    pl.set_num_threads(before)
-
-
 def matmul(engine, a, b, dst=None, bias=None, packed=False, post_ops=(), operands=()):
     if dst is None:
         dst = np.full((*a.shape[:-1], b.shape[-1]), np.nan, np.float32)
@@ -64,7 +52,7 @@ def random_sizes(rng):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_any_sizes_strides_and_types(engine, seed):
+def test_any_sizes_strides_and_types(cpu_engine, seed):
     rng = np.random.default_rng(seed)
     for _ in range(25):
         batch, m, k, n = random_sizes(rng)
@@ -85,44 +73,44 @@ def test_any_sizes_strides_and_types(engine, seed):
             operands.append((Arg.post_op(len(post_ops)), factor))
             post_ops.append(pl.post.binary("mul", pl.Memory.from_array(factor).desc))
             expected *= factor
-        matmul(engine, a, b, dst, bias, rng.random() < 0.3, post_ops, operands)
+        matmul(cpu_engine, a, b, dst, bias, rng.random() < 0.3, post_ops, operands)
         assert np.array_equal(dst, expected.astype(dst.dtype)), (a.shape, b.shape, dst.strides)
 
 
 @pytest.mark.parametrize("layout", ["rows", "columns", "packed"])
 @pytest.mark.parametrize(("m", "k", "n"), [(1, 3_000_000, 1), (2, 300_000, 16), (14, 4096, 64)])
 @pytest.mark.parametrize("first", [0.1, 0.1 * 2**24])
-def test_long_sums_do_not_drift(engine, layout, m, k, n, first):
+def test_long_sums_do_not_drift(cpu_engine, layout, m, k, n, first):
     a = np.full((m, k), 0.1, np.float32)
     a[:, 0] = first
     b = np.ones((k, n), np.float32, order="F" if layout == "columns" else "C")
     exact = a[0].sum(dtype=np.float64)
-    assert np.abs(matmul(engine, a, b, packed=layout == "packed") - exact).max() <= 1e-5 * exact
+    assert np.abs(matmul(cpu_engine, a, b, packed=layout == "packed") - exact).max() <= 1e-5 * exact
 
 
 @pytest.mark.parametrize("layout", ["rows", "columns", "packed"])
 @pytest.mark.parametrize(
-    ("m", "k", "n"), [(1, 5000, 333), (7, 1500, 211), (203, 300, 3), (99, 131, 150)]
+    ("m", "k", "n"), [(1, 5000, 333), (2, 20000, 3), (7, 1500, 211), (203, 300, 3), (99, 131, 150)]
 )
-def test_same_bits_at_any_thread_count(engine, restore_threads, layout, m, k, n):
+def test_same_bits_at_any_thread_count(cpu_engine, set_threads, layout, m, k, n):
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)
     b = np.asfortranarray(b) if layout == "columns" else b
     results = set()
     for threads in (1, 2, 3, 7):
-        pl.set_num_threads(threads)
-        results.add(matmul(engine, a, b, packed=layout == "packed").tobytes())
+        set_threads(threads)
+        results.add(matmul(cpu_engine, a, b, packed=layout == "packed").tobytes())
     assert len(results) == 1
 
 
-def test_denormals_are_flushed_and_the_mode_restored(engine):
+def test_denormals_are_flushed_and_the_mode_restored(cpu_engine):
     tiny = np.full((20, 20), 1e-41, np.float32)
-    assert not matmul(engine, np.ones_like(tiny), tiny).any()
+    assert not matmul(cpu_engine, np.ones_like(tiny), tiny).any()
     assert (tiny * np.float32(2)).all()
 
 
 @pytest.mark.parametrize("packed", [False, True])
-def test_nothing_to_sum_gives_the_bias(engine, packed):
+def test_nothing_to_sum_gives_the_bias(cpu_engine, packed):
     bias = np.arange(40, dtype=np.float32)[None]
     a, b = np.ones((9, 0), np.float32), np.ones((0, 40), np.float32)
-    assert np.array_equal(matmul(engine, a, b, bias=bias, packed=packed), bias.repeat(9, 0))
+    assert np.array_equal(matmul(cpu_engine, a, b, bias=bias, packed=packed), bias.repeat(9, 0))

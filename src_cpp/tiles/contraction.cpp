@@ -1,6 +1,7 @@
 #include "tiles/contraction.h"
 
 #include <algorithm>
+#include <type_traits>
 
 namespace primlib {
 namespace {
@@ -9,6 +10,12 @@ namespace {
 constexpr int kSumsInFlight = 8;
 // Up to this depth, prefetching and counting chains cost a tile more than a tenth of its time.
 constexpr int kShallow = 16;
+
+// Some 50 cycles of work, three times the latency of the second-level cache.
+constexpr int kStepsAhead = 4;
+
+// 24 multiplications a turn hide the cost of a loop.
+constexpr int kUnrolledSteps = 4 / kPanelVectors;
 
 constexpr Term kItself[] = {{0, 0}};
 
@@ -58,10 +65,18 @@ struct Tile {
 
   PRIMLIB_INLINE void add_products(const Contraction& job, const float*& a, const T*& b,
                                    int64_t depth, Prefetcher::Piece& upcoming) {
-#pragma GCC unroll 2
+#pragma GCC unroll kUnrolledSteps
     for (; depth > 0; --depth, a += job.a.column_stride, b += job.b.view.row_stride) {
       add_product(a, job.a.row_stride, b, job.b.panel_stride);
       upcoming.fetch();
+      // Where a vector is a whole line, b leaves the second-level cache at nearly its top speed.
+      if constexpr (sizeof(Vec) == kLineBytes && kRows >= kTileRows - 2) {
+        const T* ahead = b + kStepsAhead * job.b.view.row_stride;
+        asm("" : "+r"(ahead));  // Or GCC spends a register on each line, and spills others.
+        for (size_t i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(T)) {
+          __builtin_prefetch(ahead + i);
+        }
+      }
     }
   }
 
@@ -131,7 +146,7 @@ __attribute__((noinline)) void sweep(Strips& strips) {
   float* c = job.c + strips.first_row * job.c_row_stride + first;
   for (int64_t left = strips.count; left > 0; --left) {
     const T* b = first_b;
-    if (strips.is_shallow) {
+    if (std::is_same_v<T, float> && strips.is_shallow) {
       for (int64_t column = 0; column < covered; column += width, b += b_step) {
         ThisTile{width}.compute_shallow(job, a, b, c + column);
       }
