@@ -22,6 +22,8 @@ option(PRIMLIB_WERROR "Treat warnings as errors" OFF)
 
 set(flags_avx2 -mavx2 -mfma -mf16c)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+# GCC would hoist every load of a register tile above its arithmetic, and then spill the sums.
+set(flags_neon $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 
 add_compile_options(-Wall -Wextra -fno-math-errno $<$<BOOL:${PRIMLIB_WERROR}>:-Werror>)
 include_directories(src_cpp)
