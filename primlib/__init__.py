@@ -38,6 +38,7 @@ from primlib.runtime.memory import Memory as Memory
 from primlib.runtime.pipeline import Pipeline as Pipeline
 from primlib.runtime.primitive import Primitive as Primitive
 from primlib.runtime.primitive_desc import PrimitiveDesc as PrimitiveDesc
+from primlib.runtime.selection import pack_selection as pack_selection
 
 __version__ = "0.1.0"
 
@@ -48,12 +49,23 @@ if typing.TYPE_CHECKING:
     from primlib.ops.inner_product import InnerProductBackwardWeights as InnerProductBackwardWeights
     from primlib.ops.inner_product import InnerProductForward as InnerProductForward
     from primlib.ops.matmul import Matmul as Matmul
+    from primlib.ops.mse import MseBackward as MseBackward
+    from primlib.ops.mse import MseForward as MseForward
     from primlib.ops.reorder import Reorder as Reorder
     from primlib.ops.rnn import RnnBackward as RnnBackward
     from primlib.ops.rnn import RnnForward as RnnForward
     from primlib.ops.rnn_stack import RnnStackBackwardData as RnnStackBackwardData
     from primlib.ops.rnn_stack import RnnStackBackwardWeights as RnnStackBackwardWeights
     from primlib.ops.rnn_stack import RnnStackForward as RnnStackForward
+    from primlib.ops.selective_inner_product import (
+        SelectiveInnerProductBackwardData as SelectiveInnerProductBackwardData,
+    )
+    from primlib.ops.selective_inner_product import (
+        SelectiveInnerProductBackwardWeights as SelectiveInnerProductBackwardWeights,
+    )
+    from primlib.ops.selective_inner_product import (
+        SelectiveInnerProductForward as SelectiveInnerProductForward,
+    )
     from primlib.ops.softmax import SoftmaxBackward as SoftmaxBackward
     from primlib.ops.softmax import SoftmaxForward as SoftmaxForward
 else:

@@ -9,6 +9,8 @@ from primlib.core.algorithms import USE_DST
 from primlib.core.problem import Problem, describe
 from primlib.reference import compute
 from tests.conformance.cases.eltwise import FUNCTIONS
+from tests.conformance.cases.selective_inner_product import directions as selective_directions
+from tests.conformance.cases.selective_inner_product import selection
 from tests.conformance.layouts import md
 
 torch = pytest.importorskip("torch")
@@ -152,3 +154,40 @@ def test_reorder_dequantises_by_groups():
     inputs = {Arg.SRC: q, Arg.scales(Arg.SRC): scales, Arg.zero_points(Arg.SRC): zero_points}
     real = (q - zero_points) * scales.repeat_interleave(3, 1)
     assert_computes(pl.Reorder(md((4, 6), "s8"), like(q)), inputs, {Arg.DST: real}, attr)
+
+
+@pytest.mark.parametrize(("dims", "batch_axis"), [((4, 3), 0), ((4, 3, 2), -2), ((5,), 0)])
+def test_mse(dims, batch_axis):
+    x, target = normal(*dims), normal(2, *dims)[0]
+    squares = F.mse_loss(x, target, reduction="none").movedim(batch_axis, 0)
+    losses = (squares.flatten(1) if len(dims) > 1 else squares[None]).sum(1) / 2
+    inputs, gradient = {Arg.SRC: x, Arg.TARGET: target}, torch.autograd.grad(losses.mean(), x)[0]
+    for op, outputs in (
+        (pl.MseForward, {Arg.DST: losses}),
+        (pl.MseBackward, {Arg.DIFF_SRC: gradient}),
+    ):
+        assert_computes(op(like(x), like(x), batch_axis=batch_axis), inputs, outputs)
+
+
+@pytest.mark.parametrize("softmax", [False, True])
+@pytest.mark.parametrize("rows", [[[4, 0, 4], [], [1], [0, 2]], [list(range(5))] * 4])
+def test_selective_inner_product(rows, softmax):
+    x, w, b = normal(4, 3), normal(5, 3), normal(5)
+
+    def picked(dense):
+        parts = [
+            dense[n, row].softmax(0) if softmax else dense[n, row] for n, row in enumerate(rows)
+        ]
+        return F.pad(torch.cat(parts), (0, 2))
+
+    y = picked(F.linear(x, w, b))
+    dy = normal(len(y))
+    dx, dw, db = torch.autograd.grad(y, (x, w, b), dy)
+    inputs = {arg: torch.tensor(each) for arg, each in selection(rows, len(y)).items()}
+    inputs |= {Arg.SRC: x, Arg.WEIGHTS: w, Arg.BIAS: b, Arg.DST: y, Arg.DIFF_DST: dy}
+    cases = selective_directions(*map(like, (x, w, b, y)), softmax)
+    outputs = {Arg.DST: y}, {Arg.DIFF_SRC: dx}, {Arg.DIFF_WEIGHTS: dw, Arg.DIFF_BIAS: db}
+    for case, expected in zip(cases, outputs, strict=True):
+        assert_computes(case.op, inputs, expected)
+    activated = {Arg.DST: picked(F.linear(x, w, b).tanh())}
+    assert_computes(cases[0].op, inputs, activated, Attr([post.eltwise("tanh")]))

@@ -34,16 +34,20 @@ def forward(problem: Problem[SoftmaxForward], inputs: Inputs) -> Outputs:
     return {Arg.DST: finished(problem, inputs, value)}
 
 
-def backward(problem: Problem[SoftmaxBackward], inputs: Inputs) -> Outputs:
-    y, dy = (inputs[arg].astype(np.float64) for arg in (Arg.DST, Arg.DIFF_DST))
-    axis, is_log = problem.op.axis, problem.op.algorithm == "logsoftmax"
+def softmax_gradient(dst: Array, diff_dst: Array, axis: int, algorithm: str) -> Expected:
+    y, dy, is_log = dst.astype(np.float64), diff_dst.astype(np.float64), algorithm == "logsoftmax"
     share, terms = (np.exp(y), dy) if is_log else (y, dy * y)
     total = terms.sum(axis, keepdims=True)
     values = dy - share * total if is_log else y * (dy - total)
     magnitude = np.abs(terms).sum(axis, keepdims=True)
     total_error = (sum_error(y.shape[axis]) + 6 * ULP) * magnitude
     bound = np.abs(share) * total_error + ULP * np.abs(terms) + SMALLEST_NORMAL * (1 + magnitude)
-    return {Arg.DIFF_SRC: Expected(values, finite(bound))}
+    return Expected(values, finite(bound))
+
+
+def backward(problem: Problem[SoftmaxBackward], inputs: Inputs) -> Outputs:
+    axis, algorithm = problem.op.axis, problem.op.algorithm
+    return {Arg.DIFF_SRC: softmax_gradient(inputs[Arg.DST], inputs[Arg.DIFF_DST], axis, algorithm)}
 
 
 def sample_forward(problem: Problem[SoftmaxForward], sampler: Sampler) -> Inputs:

@@ -1,0 +1,80 @@
+"""The selective inner product on the GPU."""
+
+from primlib.core.args import Arg
+from primlib.core.op import Op
+from primlib.core.problem import Problem
+from primlib.core.program import Buffer, Implementations, Program, Step
+from primlib.core.stages import view
+from primlib.gpu import selection
+from primlib.gpu.device import Device, Launch
+from primlib.gpu.formula import by_alignment
+from primlib.gpu.selected_entries import entries_step
+from primlib.gpu.source import ceil_div, definitions, divisor_words, power_of_two_above
+from primlib.ops.selective_inner_product import (
+    SelectiveInnerProductBackwardData,
+    SelectiveInnerProductBackwardWeights,
+    SelectiveInnerProductForward,
+    by_rows,
+    sizes_of,
+)
+
+# Of a list of usual length: two turns of the unrolled loop in selection_sums.cu.
+_ENTRIES_PER_THREAD = 8
+
+
+def forward(problem: Problem[SelectiveInnerProductForward], device: Device) -> Program:
+    problem = by_rows(problem)
+    dst = view(problem, Arg.DST)
+    results = selection.real_entries(problem) if problem.op.softmax else dst
+    steps = [entries_step(device, problem, results)]
+    if problem.op.softmax:
+        steps.append(selection.softmax_step(device, problem, results, dst))
+    return Program("cuda:selective", problem.descs, steps)
+
+
+def backward(problem: Problem[Op], device: Device) -> Program:
+    problem = by_rows(problem)
+    sizes = sizes_of(problem.descs)
+    check = selection.Check(device, sizes)
+    steps, gradients = [Step(check, check.buffers)], view(problem, Arg.DIFF_DST)
+    if Arg.DST in problem:
+        given, gradients = gradients, selection.real_entries(problem)
+        dst = view(problem, Arg.DST)
+        steps.append(selection.softmax_step(device, problem, dst, gradients, given))
+    lists: tuple[Buffer, ...]
+    if Arg.DIFF_SRC in problem:
+        factors, results = view(problem, Arg.WEIGHTS), view(problem, Arg.DIFF_SRC)
+        lists = Arg.SELECTION_OFFSETS, Arg.SELECTION_INDICES, Arg.SELECTION_INDICES
+    else:
+        factors, results = view(problem, Arg.SRC), view(problem, Arg.DIFF_WEIGHTS)
+        starts, order, sorting = selection.by_columns(device, sizes)
+        lists = starts, order, check.row_of
+        steps += sorting
+    totals = view(problem, Arg.DIFF_BIAS) if Arg.DIFF_BIAS in problem else results
+    views = {"Gradient": gradients, "Factor": factors, "Result": results, "Total": totals}
+    types = {name: each.desc.dtype for name, each in views.items()}
+    flags = {"kIsOrdered": Arg.DIFF_WEIGHTS in problem, "kHasTotals": Arg.DIFF_BIAS in problem}
+    prelude = selection.aliases({"real": selection.real_type(problem), **types})
+
+    def sums(aligned: bool) -> Launch:
+        count, features = results.desc.dims
+        lanes = selection.widest_lanes([factors.desc, results.desc]) if aligned else 1
+        columns = min(power_of_two_above(features // lanes), selection.WARP)
+        wanted = power_of_two_above(sizes.capacity // (count * _ENTRIES_PER_THREAD))
+        team = selection.Team(min(wanted, selection.THREADS // columns), columns, lanes + 1)
+        pieces = max(ceil_div(features, lanes * columns), 1)
+        places = (*selection.rows_words(factors.desc), *selection.rows_words(results.desc))
+        words = (count, features, *divisor_words(pieces), *places)
+        threads = count * pieces * columns * team.group
+        text = prelude + definitions({"kLanes": lanes, **flags})
+        return selection.kernel(device, "selection_sums.cu", threads, words, team, text)
+
+    steps.append(Step(by_alignment(sums), (*lists, *(each.buffer for each in views.values()))))
+    return Program("cuda:selective", problem.descs, steps)
+
+
+IMPLEMENTATIONS: Implementations = {
+    SelectiveInnerProductForward: (forward,),
+    SelectiveInnerProductBackwardData: (backward,),
+    SelectiveInnerProductBackwardWeights: (backward,),
+}

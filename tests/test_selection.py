@@ -1,0 +1,81 @@
+"""Selections: how bad ones are refused, and where good ones come from."""
+
+import re
+
+import numpy as np
+import pytest
+
+import primlib as pl
+from primlib import Arg
+from primlib.testing import Trial
+from tests.conformance.cases.selective_inner_product import directions, layer, selection
+from tests.conformance.layouts import md
+
+OFFSETS, INDICES = Arg.SELECTION_OFFSETS, Arg.SELECTION_INDICES
+CAPACITY = 1200
+GOOD = selection([[0, 8], [], np.arange(1100) % 9], CAPACITY)
+
+
+@pytest.mark.parametrize("case", directions(*layer(3, 4, 9, CAPACITY), softmax=True), ids=str)
+@pytest.mark.parametrize(
+    ("arg", "place", "value", "expected"),
+    [
+        (OFFSETS, 0, 1, "0 to 0"),
+        (OFFSETS, 0, -(2**31), "0 to 0"),
+        (OFFSETS, 2, 1, "2 to 1200"),
+        (OFFSETS, 1, 2**31 - 1, "0 to 1200"),
+        (OFFSETS, 3, 1201, "2 to 1200"),
+        (OFFSETS, 3, -1, "2 to 1200"),
+        (INDICES, 0, 9, "0 to 8"),
+        (INDICES, 700, -1, "0 to 8"),
+        (INDICES, 1101, -(2**31), "0 to 8"),
+    ],
+)
+def test_a_bad_selection_is_refused_at_every_run(case, arg, place, value, expected, engine):
+    bad = GOOD[arg].copy()
+    bad[place] = value
+    trial, stream = Trial(case.pd(engine), {**GOOD, arg: bad}), pl.Stream(engine)
+    pipeline = pl.Pipeline([(pl.Primitive(trial.pd), trial.args)])
+    message = f"{arg.name.lower()}[{place}] is {value}; expected {expected}"
+    for run in (trial.execute, lambda: pipeline.execute(stream)):
+        with pytest.raises(pl.InvalidArgumentsError, match=re.escape(message)):
+            run()
+    stream.wait()
+    trial.check_untouched()
+
+
+def test_f64_is_checked_too(cpu):
+    case = directions(*layer(1, 4, 9, 2, ("f64",) * 3))[0]
+    with pytest.raises(pl.InvalidArgumentsError, match=r"indices\[1\] is -1"):
+        Trial(case.pd(cpu), selection([[0, -1]])).execute()
+
+
+@pytest.mark.parametrize("capacity", [4, 9, pl.RUNTIME_DIM])
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+def test_a_scipy_matrix_selects_its_stored_entries(capacity, index_type, engine):
+    sparse = pytest.importorskip("scipy.sparse")
+    indices, offsets = np.array([4, 1, 1, 0], index_type), np.array([0, 3, 3, 4], index_type)
+    matrix = sparse.csr_array((np.zeros(4), indices, offsets), shape=(3, 5))
+    op = pl.SelectiveInnerProductForward(md((3, 1)), md((5, 1)), max_selected=capacity)
+    pd = pl.PrimitiveDesc(op, engine)
+    args = pl.pack_selection(pd, matrix)
+    args[Arg.SRC] = pd.pack(Arg.SRC, [[1], [2], [3]])
+    args[Arg.WEIGHTS] = pd.pack(Arg.WEIGHTS, [[10], [20], [30], [40], [50]])
+    args[Arg.DST] = pl.Memory(md(args[INDICES].desc.dims), engine)
+    pl.Primitive(pd).execute(pl.Stream(engine), args)
+    assert args[Arg.DST].read().tolist() == [50, 20, 20, 30] + [0] * max(capacity - 4, 0)
+
+
+def test_matrices_that_do_not_fit_are_refused(cpu):
+    sparse = pytest.importorskip("scipy.sparse")
+    pd = directions(*layer(3, 4, 5, 9))[0].pd(cpu)
+    for matrix, message in (
+        (np.eye(3, 5), "ndarray; expected CSR"),
+        (sparse.csc_array(np.eye(3, 5)), "csc_array; expected CSR"),
+        (sparse.csr_array(np.eye(3, 6)), r"shape \(3, 6\); expected \(3, 5\)"),
+        (sparse.csr_matrix(np.ones((3, 5))), "15 entries; expected at most 9"),
+    ):
+        with pytest.raises(pl.InvalidArgumentsError, match=message):
+            pl.pack_selection(pd, matrix)
+    with pytest.raises(pl.InvalidArgumentsError, match="expected a selective op"):
+        pl.pack_selection(pl.PrimitiveDesc(pl.Reorder(md((1,)), md((1,))), cpu), matrix)
