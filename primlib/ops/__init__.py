@@ -18,7 +18,9 @@ def op_named(name: str) -> type[Op] | None:
     if not words or not importlib.util.find_spec(module):
         return None
     found = getattr(importlib.import_module(module), name, None)
-    return found if isinstance(found, type) and issubclass(found, Op) else None
+    is_op = isinstance(found, type) and issubclass(found, Op)
+    # A base that several specs share has no shape rule.
+    return found if is_op and found.infer is not Op.infer else None
 
 
 def all_ops() -> dict[str, type[Op]]:

@@ -25,18 +25,18 @@ VIEWS = {
 
 @pytest.mark.parametrize("dtype", get_args(DataType))
 def test_write_and_read_keep_every_bit(dtype, engine):
-    rng, numpy_type = np.random.default_rng(0), numpy_type(dtype)
+    rng, stored = np.random.default_rng(0), numpy_type(dtype)
     for _ in range(12):
         desc = random_layout(rng, random_dims(rng, rng.integers(1, 4)), dtype, is_output=True)
-        noise = rng.integers(2 if dtype == "bool" else 256, size=desc.size * numpy_type.itemsize)
-        values = noise.astype(np.uint8).view(numpy_type).reshape(desc.dims)
+        noise = rng.integers(2 if dtype == "bool" else 256, size=desc.size * stored.itemsize)
+        values = noise.astype(np.uint8).view(stored).reshape(desc.dims)
         memory = Memory(desc, engine)
         assert not memory.read().any()
         dirty_padding(memory)
         memory.write(values)
         check_zero_tail(memory)
         for copy in (memory, memory.to(random_layout(rng, desc.dims, dtype, is_output=True))):
-            assert (copy.read().dtype, copy.read().tobytes()) == (numpy_type, values.tobytes())
+            assert (copy.read().dtype, copy.read().tobytes()) == (stored, values.tobytes())
 
 
 @pytest.mark.parametrize("given", [np.float32, np.float64, ">f4", list])
