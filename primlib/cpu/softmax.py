@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from primlib.core.args import Arg
+from primlib.core.attr import NO_ATTR
 from primlib.core.dtypes import DataType
 from primlib.core.layout import Axis, merged
 from primlib.core.loops import Box, Loop, boxes
@@ -27,13 +28,13 @@ class SoftmaxPlan(NamedTuple):
     formula: str
     dtypes: list[DataType]
     panels: Box
-    ahead: tuple[int, ...]
     shape: PanelShape
     block: int
     padding: int
-    direct: list[bool]
     reader: EpiloguePlan
     writer: EpiloguePlan
+    ahead: tuple[int, ...]
+    direct: list[bool]
     piece_nanoseconds: float
 
 
@@ -56,52 +57,57 @@ def _program(
     decline_types(problem, "f64")
     problem = problem.settled()
     dims = problem[tensors[0]].dims
-    axis = problem.op.axis % len(dims)
-    block = _native_block(
-        [d.broadcast_to(dims).axes[axis] for d in problem.descs.values()], machine
-    )
+    axis = problem.op.axis % len(dims) - len(dims)  # From the end, as operands broadcast.
+    block = 1
+    if problem.attr == NO_ATTR:  # Stages would write over the zeros in the last block.
+        block = _native_block([problem[arg].axes[axis] for arg in tensors], machine)
     if block == 1:
-        problem = problem.using(
-            {a: _unblocked(d, axis - len(dims)) for a, d in problem.descs.items()}
-        )
+        problem = problem.using({arg: _unblocked(problem[arg], axis) for arg in problem.descs})
+
     before, after = source_stages(problem), result_stages(problem)
     views = [View(arg, problem[arg]) for arg in tensors] + operands(before + after)
     descs = [view.desc for view in views]
     dtypes = [desc.dtype for desc in descs]
+    reader, writer = plan_epilogue(before, dtypes[1], "f32"), plan_epilogue(after, "f32", dtypes[0])
+    staged = (after, before, ())
+    as_they_lie = [dtypes[index] == "f32" and not staged[index] for index in range(len(tensors))]
     strides = tuple([(merged(desc.axes[axis]) or desc.axes[axis])[0].stride for desc in descs])
-    line = Loop(-(-dims[axis] // block), strides)
-    ranges = [range(block if index == axis else size) for index, size in enumerate(dims)]
-    stages = (after, before, ())
-    plain = [dtypes[index] == "f32" and not stages[index] for index in range(len(tensors))]
+    lines, padding = Loop(-(-dims[axis] // block), strides), -dims[axis] % block
+    first_line = list(map(range, dims))
+    first_line[axis] = range(block)
 
     steps = []
-    for box in boxes(descs, ranges):
-        panels, shape = cut_panels(box, line, block, len(tensors), machine)
-        moving = [loop for loop in panels.loops if loop.size > 1] or panels.loops
-        lanes = shape.axis if shape.along_axis else shape.columns
-        direct = [usable and lanes.strides[index] == 1 for index, usable in enumerate(plain)]
-        # A softmax reads its terms back, so they must not evict each other.
-        if formula in ("softmax", "softmax_inf_as_zero") and shape.output_shares_cache_sets:
-            direct[0] = False
+    for box in boxes(descs, first_line):
+        panels, shape = cut_panels(box, lines, block, len(tensors), machine)
         plan = SoftmaxPlan(
             formula,
             dtypes,
             panels,
-            moving[-1].strides,
             shape,
             block,
-            padding=-dims[axis] % block,
-            direct=direct,
-            reader=plan_epilogue(before, dtypes[1], "f32"),
-            writer=plan_epilogue(after, "f32", dtypes[0]),
+            padding,
+            reader,
+            writer,
+            ahead=([loop for loop in panels.loops if loop.size > 1] or panels.loops)[-1].strides,
+            direct=_direct(as_they_lie, shape, formula),
             piece_nanoseconds=shape.piece_floats / machine.lanes * _NANOSECONDS_PER_VECTOR,
         )
         steps.append(Step(machine.kernel("Softmax", plan), tuple(view.buffer for view in views)))
-    # The kernel itself clears the rest of the axis's last block.
-    written = (*dims[:axis], line.size * block, *dims[axis + 1 :])
-    if written != descs[0].padded_dims:
+    written = list(dims)
+    written[axis] += padding
+    if tuple(written) != descs[0].padded_dims:
         steps += zero_padding_steps(machine, tensors[0], descs[0])
     return Program(f"{machine.isa}:softmax", problem.descs, steps)
+
+
+def _direct(as_they_lie: list[bool], shape: PanelShape, formula: str) -> list[bool]:
+    """Which of the tensors that need no conversion also skip the dense buffer."""
+    lanes = shape.axis if shape.along_axis else shape.columns
+    direct = [usable and lanes.strides[index] == 1 for index, usable in enumerate(as_they_lie)]
+    # A softmax reads its terms back, so they must not evict each other.
+    if formula in ("softmax", "softmax_inf_as_zero") and shape.output_shares_cache_sets:
+        direct[0] = False
+    return direct
 
 
 def _native_block(axes: Sequence[Axis], machine: Machine) -> int:

@@ -106,7 +106,7 @@ PRIMLIB_INLINE Vec expm1(Vec x) {
   return fma(slope, r * n.power(), -(1.0f - n.power()));
 }
 
-// 3 ULP.
+// 4 ULP.
 PRIMLIB_INLINE Vec tanh(Vec x) {
   const Vec e = expm1(clamp(x + x, -18.0f, 18.0f));
   return e / (e + 2.0f);

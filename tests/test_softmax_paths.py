@@ -1,0 +1,50 @@
+"""Problems that reach each way in which the CPU softmax lays out its vectors and pieces."""
+
+import numpy as np
+import pytest
+
+import primlib as pl
+from primlib import Arg
+from primlib.testing import verify
+
+PANELS = {
+    "gathered-rows": ((70, 3), "ab", 1),
+    "rows-under-a-vector": ((1030, 7), "ab", 1),
+    "overlapped-rows": ((403, 21), "ab", 1),
+    "last-piece-under-a-line": ((2, 4097), "ab", 1),
+    "narrow-columns": ((9, 40, 5), "abc", 1),
+    "narrow-columns-in-pieces": ((5, 300, 11), "abc", 1),
+    "ragged-columns-in-pieces": ((300, 81), "ab", 0),
+    "lines-a-page-apart": ((9, 1024), "ab", 0),
+    "small-blocks": ((5, 7, 37), "aBc4b", 1),
+    "blocks-of-several-vectors": ((2, 21, 9), "aBc16b", 1),
+    "blocks-in-pieces": ((1, 2403, 5), "aBc8b", 1),
+}
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.parametrize("algorithm", ["softmax", "logsoftmax"])
+@pytest.mark.parametrize("panel", PANELS)
+def test_in_place_and_without_the_adapter(cpu_engine, panel, algorithm, dtype):
+    dims, tag, axis = PANELS[panel]
+    md = pl.MemoryDesc(dims, dtype, tag)
+    for op in (
+        pl.SoftmaxForward(md, axis=axis, algorithm=algorithm),
+        pl.SoftmaxBackward(md, md, axis=axis, algorithm=algorithm),
+    ):
+        pd = pl.PrimitiveDesc(op, cpu_engine)
+        assert "reorder" not in pd.impl_name
+        verify(pd, in_place=True)
+
+
+def test_post_ops_leave_the_last_block_of_the_axis_clean(cpu_engine):
+    md = pl.MemoryDesc((3, 19, 5), "s8", "aBc8b")
+    attr = pl.Attr([pl.post.eltwise("linear", 90, 7)])
+    verify(pl.PrimitiveDesc(pl.SoftmaxForward(md, axis=1), cpu_engine, attr))
+
+
+@pytest.mark.parametrize(("dtype", "length"), [("bf16", 40_000), ("f32", 600_000)])
+def test_an_axis_too_long_to_keep_its_terms(cpu, dtype, length):
+    op = pl.SoftmaxForward(pl.MemoryDesc((length, 4), dtype), axis=0)
+    rising = np.linspace(-30, 30, length)[:, None]
+    verify(pl.PrimitiveDesc(op, cpu), values={Arg.SRC: rising}, in_place=True)
