@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from numpy.typing import ArrayLike
+
 import primlib as pl
 from benchdnn_py import drivers
 from benchdnn_py.parsing import problems
@@ -28,13 +30,11 @@ class Task(NamedTuple):
 
     op: pl.Op
     attr: pl.Attr
-    values: Mapping[pl.Arg, float]
-    """Arguments whose value the command line gives, such as a common scale."""
+    values: Mapping[pl.Arg, ArrayLike]
+    """Inputs that are not to be random, such as a common scale that the command line gives."""
     in_place: bool = False
     runtime_dims: Mapping[pl.Arg, tuple[int, ...]] = MappingProxyType({})
     """The sizes of the arguments that `op` leaves to run time."""
-    earlier: tuple[pl.Op, ...] = ()
-    """Ops to run first, such as the forward one that fills a workspace. `op` gets their values."""
 
 
 def _types_in_options(case: "Case") -> Iterable[str | None]:

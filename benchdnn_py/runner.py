@@ -11,7 +11,7 @@ from benchdnn_py.driver import Case, Task
 from benchdnn_py.perf_template import Measurement
 from benchdnn_py.race.table import Race
 from benchdnn_py.skips import Reason, Skipped
-from benchdnn_py.workload import Workload, given_values, sized_descs
+from benchdnn_py.workload import Workload, sized_descs
 from primlib.testing import verify
 
 # The float64 reference and its bounds were measured at 22 to 50.
@@ -109,6 +109,5 @@ def _require_memory(task: Task, pd: pl.PrimitiveDesc, *, is_checked: bool) -> No
 
 
 def _verify(task: Task, pd: pl.PrimitiveDesc) -> Status:
-    values, descs = given_values(task, pd.engine), sized_descs(task, pd)
-    outcome = verify(pd, values, in_place=task.in_place, descs=descs)
+    outcome = verify(pd, task.values, in_place=task.in_place, descs=sized_descs(task, pd))
     return Status.MISTRUSTED if outcome.is_mistrusted else Status.PASSED

@@ -19,7 +19,6 @@ def task_for(
     op: pl.Op,
     *,
     runtime_op: pl.Op | None = None,
-    earlier: tuple[pl.Op, ...] = (),
     channel_masks: Mapping[Arg, Mapping[str, int]] | None = None,
 ) -> Task:
     """`runtime_op` is `op` with some sizes left to run time.
@@ -53,7 +52,7 @@ def task_for(
     if in_place:
         _require_shareable(op)
     dims = {arg: desc.dims for arg, desc in tensors.items()}
-    return Task(runtime_op or op, attr, values, in_place, dims, earlier)
+    return Task(runtime_op or op, attr, values, in_place, dims)
 
 
 def _mask(mask: Mask, rank: int, channel_masks: Mapping[str, int]) -> int:

@@ -22,23 +22,13 @@ def sized_descs(task: Task, pd: pl.PrimitiveDesc) -> dict[Arg, pl.MemoryDesc]:
     }
 
 
-def given_values(task: Task, engine: pl.Engine) -> dict[Arg, Any]:
-    """The inputs that are not to be random: the task's own, and what its earlier ops leave."""
-    values: dict[Arg, Any] = dict(task.values)
-    for op in task.earlier:
-        pd = pl.PrimitiveDesc(op, engine, task.attr)
-        earlier = Workload(Task(op, task.attr, values), pd)
-        values |= earlier.inputs | earlier.outputs()
-    return values
-
-
 class Workload:
     """Runs once when it is made, so that no timing meets an untouched page."""
 
     def __init__(self, task: Task, pd: pl.PrimitiveDesc) -> None:
         self.pd, self.op = pd, task.op
         descs = sized_descs(task, pd)
-        self.inputs = random_inputs(pd, given_values(task, pd.engine), descs=descs)
+        self.inputs = random_inputs(pd, task.values, descs=descs)
         self.descs = dict(sized_problem(pd, descs).descs)
         self.args = {arg: pl.Memory(desc, pd.engine) for arg, desc in self.descs.items()}
         for arg, values in self.inputs.items():

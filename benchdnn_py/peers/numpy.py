@@ -23,7 +23,7 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
 
 
 def _reorder(job: Job) -> Calls:
-    job.require_strides()
+    job.require_plain_copy()
     yield partial(np.copyto, job.array(Arg.DST), job.array(Arg.SRC))
 
 

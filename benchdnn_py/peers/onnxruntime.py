@@ -44,7 +44,7 @@ def _function(of: Any, source: str, result: str) -> Node:
 
 
 def _reorder(job: Job) -> Iterator[Node]:
-    job.require_strides()
+    job.require_plain_copy()
     to = helper.np_dtype_to_tensor_dtype(job.array(Arg.DST).dtype)
     yield helper.make_node("Cast", ["SRC"], ["DST"], to=to)
 

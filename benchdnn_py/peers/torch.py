@@ -63,7 +63,7 @@ Tensors = dict[Arg, Tensor]
 
 
 def _reorder(job: Job, tensors: Tensors) -> Calls:
-    job.require_strides()
+    job.require_plain_copy()
     yield partial(tensors[Arg.DST].copy_, tensors[Arg.SRC])
 
 

@@ -1,7 +1,6 @@
 """The machine's limits, measured once in each run and only when a case needs them."""
 
 import functools
-import math
 
 import primlib as pl
 from benchdnn_py import timing
@@ -26,7 +25,9 @@ class Ceilings:
     def share(self, measured: Measurement, seconds: float, dtype: str) -> tuple[float, str]:
         """How near `seconds` is to the limit that binds, and that limit in words."""
         traffic = measured.input_bytes + measured.output_bytes
-        footprint = min(max(2 ** round(math.log2(traffic or 1)), _SMALLEST_COPY), _LARGEST_COPY)
+        # Cases share a measurement, rounded down so that it never spills from a cache they fit.
+        footprint = min(max(traffic, _SMALLEST_COPY), _LARGEST_COPY)
+        footprint -= footprint % 2 ** (footprint.bit_length() - 2)
         bandwidth = self._bytes_a_second(footprint)
         limits = [(traffic / bandwidth / seconds, f"{bandwidth / 1e9:.0f} GB/s")]
         if measured.operations:
@@ -48,4 +49,4 @@ class Ceilings:
 
     def _best_time(self, op: pl.Op) -> float:
         times = self._arena.race(Workload.of(op, self._engine), _SECONDS, only=_COPIERS)
-        return min([times.our_median, *times.peers.values()])
+        return min([*times.ours, *times.peers.values()])

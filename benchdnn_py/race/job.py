@@ -120,7 +120,10 @@ class Job:
     def require_no_attributes(self) -> None:
         require(self.attr == pl.Attr(), "attributes")
 
-    def require_strides(self) -> None:
+    def require_plain_copy(self) -> None:
+        """For a peer whose reorder is an array's own copy and cast."""
+        src, dst = self.numpy_types[Arg.SRC], self.numpy_types[Arg.DST]
+        require(dst.kind not in "iu" or np.can_cast(src, dst), "cast that rounds and saturates")
         require(all(desc.strides is not None for desc in self.descs.values()), "blocked layouts")
 
     def check(self, outputs: Mapping[Arg, Array]) -> None:
