@@ -114,3 +114,31 @@ def test_nothing_to_sum_gives_the_bias(cpu_engine, packed):
     bias = np.arange(40, dtype=np.float32)[None]
     a, b = np.ones((9, 0), np.float32), np.ones((0, 40), np.float32)
     assert np.array_equal(matmul(cpu_engine, a, b, bias=bias, packed=packed), bias.repeat(9, 0))
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(2, 2048, 515), (5, 20000, 7)])
+def test_post_ops_follow_a_depth_that_threads_share(cpu_engine, m, k, n):
+    rng = np.random.default_rng(0)
+    a, b, bias, dst = (
+        rng.integers(-3, 4, shape).astype(np.float32) for shape in ((m, k), (k, n), (1, n), (m, n))
+    )
+    expected = np.maximum(a @ b + bias, 0) + dst
+    matmul(cpu_engine, a, b, dst, bias, post_ops=[pl.post.eltwise("relu"), pl.post.sum()])
+    assert np.array_equal(dst, expected)
+
+
+def test_one_packed_layout_serves_every_number_of_rows(cpu_engine):
+    rng = np.random.default_rng(0)
+    b = rng.integers(-3, 4, (70, 100)).astype(np.float32)
+    weights = pl.MemoryDesc(b.shape, "f32", "any")
+    pd = pl.PrimitiveDesc(
+        pl.Matmul(pl.MemoryDesc((pl.RUNTIME_DIM, 70), "f32"), weights), cpu_engine
+    )
+    assert pd.weights_desc.format.blocks
+    packed = pd.pack(Arg.WEIGHTS, b)
+    for m in (1, 7, 200):
+        a, dst = rng.integers(-3, 4, (m, 70)).astype(np.float32), np.empty((m, 100), np.float32)
+        args = {Arg.SRC: a, Arg.WEIGHTS: packed, Arg.DST: dst}
+        pl.Primitive(pd).execute(pl.Stream(cpu_engine), args)
+        assert np.array_equal(dst, a @ b)
+        assert "reorder" not in pl.PrimitiveDesc(pl.Matmul(a, packed), cpu_engine).impl_name
