@@ -8,6 +8,8 @@ from primlib.runtime.executable import in_place_input
 from tests.conformance.case import over, tables
 
 CASES_A_SEED = 25
+# An emulated engine compiles for most random cases, so it takes one seed.
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.large) for seed in (1, 2, 3))]
 
 
 def verify_everywhere(case, engine):
@@ -34,7 +36,7 @@ def test_refusals(case, engine):
     assert caught.value.status is case.expected_status
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("file", "draw"), tables("random_case").items(), ids=tables("random_case"))
 def test_random_layouts(file, draw, seed, engine):
     rng = np.random.default_rng([seed, *file.encode()])
