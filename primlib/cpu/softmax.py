@@ -20,6 +20,13 @@ from primlib.cpu.softmax_panels import BUNDLE, PanelShape, cut_panels
 from primlib.ops.softmax import SoftmaxBackward, SoftmaxForward
 
 _NANOSECONDS_PER_VECTOR = 2.5
+# The panels of all tensors together, which then stay in L1 between the passes.
+_L1_FLOATS = 8192
+# The gradient reads the columns of a panel in long runs, and again from L2.
+_GRADIENT_FLOATS = 32768
+
+_PLAIN = ("softmax", "softmax_inf_as_zero")
+_GRADIENTS = tuple(f"{name}_backward" for name in _PLAIN)
 
 
 class SoftmaxPlan(NamedTuple):
@@ -73,12 +80,16 @@ def _program(
     as_they_lie = [dtypes[index] == "f32" and not staged[index] for index in range(len(tensors))]
     strides = tuple([(merged(desc.axes[axis]) or desc.axes[axis])[0].stride for desc in descs])
     lines, padding = Loop(-(-dims[axis] // block), strides), -dims[axis] % block
-    first_line = list(map(range, dims))
+    first_line = _with_padded_lanes(descs, machine)
     first_line[axis] = range(block)
+    is_f32_gradient = formula in _GRADIENTS and all(as_they_lie)
 
     steps = []
     for box in boxes(descs, first_line):
-        panels, shape = cut_panels(box, lines, block, len(tensors), machine)
+        floats = _L1_FLOATS // len(tensors)
+        if is_f32_gradient and box.loops and box.loops[-1].strides == (1, 1, 1):
+            floats = _GRADIENT_FLOATS
+        panels, shape = cut_panels(box, lines, block, floats, machine)
         plan = SoftmaxPlan(
             formula,
             dtypes,
@@ -100,12 +111,23 @@ def _program(
     return Program(f"{machine.isa}:softmax", problem.descs, steps)
 
 
+def _with_padded_lanes(descs: Sequence[MemoryDesc], machine: Machine) -> list[range]:
+    """The indices of each axis, and the padding that fills a vector: whole vectors are faster."""
+    ranges = list(map(range, descs[0].dims))
+    for index, axis in enumerate(descs[0].axes):
+        if axis[-1].stride == 1:
+            size = len(ranges[index])
+            room = min(desc.padded_dims[index] for desc in descs)
+            ranges[index] = range(min(room, size + -size % machine.lanes))
+    return ranges
+
+
 def _direct(as_they_lie: list[bool], shape: PanelShape, formula: str) -> list[bool]:
     """Which of the tensors that need no conversion also skip the dense buffer."""
     lanes = shape.axis if shape.along_axis else shape.columns
     direct = [usable and lanes.strides[index] == 1 for index, usable in enumerate(as_they_lie)]
     # A softmax reads its terms back, so they must not evict each other.
-    if formula in ("softmax", "softmax_inf_as_zero") and shape.output_shares_cache_sets:
+    if formula in _PLAIN and shape.output_shares_cache_sets:
         direct[0] = False
     return direct
 

@@ -15,8 +15,6 @@ _PIECE_STATISTICS = 1024
 
 # The most f32 terms that one lane adds up in a row: the sum is then within 2e-5 at the very worst.
 _MOST_LINES = 256
-# The panels of all tensors together, which then stay in L1 between the passes.
-_CACHED_FLOATS = 8192
 # Rows up to this long are faster gathered into columns, where they fill whole vectors.
 _GATHERED_ROW = 3
 
@@ -54,12 +52,14 @@ class PanelShape(NamedTuple):
 
 
 def cut_panels(
-    box: Box, axis: Loop, block: int, tensors: int, machine: Machine
+    box: Box, axis: Loop, block: int, floats: int, machine: Machine
 ) -> tuple[Box, PanelShape]:
-    """The loops over the panels, and their shape. The output's strides decide."""
+    """The loops over the panels, and their shape. The output's strides decide.
+
+    A panel has about `floats` values, or fewer.
+    """
     unit = Loop(1, (0,) * len(box.offsets))
     *outer, rows, columns = (unit, unit, *box.loops)
-    floats = _CACHED_FLOATS // tensors
     axis_is_innermost = abs(axis.strides[0]) < abs(columns.strides[0])
     if columns.size == 1 or (block == 1 and axis_is_innermost and axis.size > _GATHERED_ROW):
         outer.append(rows)
@@ -71,6 +71,7 @@ def cut_panels(
 
 
 def _along_axis(rows: Loop, axis: Loop, columns: Cut, floats: int, lanes: int) -> PanelShape:
+    floats = min(floats, _PIECE_FLOATS)
     is_short = axis.size <= min(_MOST_LINES * lanes, floats // BUNDLE)
     if is_short and (rows.size >= BUNDLE or axis.size < BUNDLE * lanes):
         most = min(floats // axis.size, _PIECE_STATISTICS)
@@ -85,7 +86,7 @@ def _along_columns(
     # An axis in several pieces has room for the statistics of one bundle.
     most = min(floats // axis.size, _PIECE_STATISTICS) if pieces.step == axis.size else 0
     if columns.size <= 2 * lanes and block <= lanes and rows.size >= BUNDLE:
-        several_rows = _cut(rows, most // lanes, BUNDLE)
+        several_rows = _cut(rows, min(most, _PIECE_FLOATS // axis.size) // lanes, BUNDLE)
         return PanelShape(several_rows, pieces, Cut(*columns, lanes), False, False)
     return PanelShape(Cut(*rows, 1), pieces, _cut(columns, most, BUNDLE * lanes), False, True)
 

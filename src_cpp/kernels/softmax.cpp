@@ -61,19 +61,13 @@ class Softmax : public Kernel {
       SoftmaxPanel panel;
       for (int64_t index = begin; index < end; ++index) {
         layout_.locate(buffers, index, panel);
-        pieces == 1 ? run_whole(panel) : run_pieces(panel, shares_pieces ? piece_nanoseconds_ : 0);
+        pieces == 1 ? SoftmaxPiece(layout_, panel, 0).run()
+                    : run_pieces(panel, shares_pieces ? piece_nanoseconds_ : 0);
       }
     });
   }
 
  private:
-  void run_whole(const SoftmaxPanel& panel) const {
-    SoftmaxPiece piece(layout_, panel, 0);
-    piece.read();
-    piece.measure();
-    piece.finish(nullptr);
-  }
-
   // A part is one piece, unless there are more pieces than partials.
   void run_pieces(const SoftmaxPanel& panel, double piece_nanoseconds) const {
     const int64_t pieces = layout_.axis.parts, parts = std::min(pieces, kMostPartials);

@@ -17,7 +17,6 @@ PRIMLIB_INLINE Vec sqrt(Vec v) { return _mm256_sqrt_ps(v); }
 PRIMLIB_INLINE Vec round(Vec v) {
   return _mm256_round_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
-PRIMLIB_INLINE bool any(Ints mask) { return _mm256_movemask_ps(Vec(mask)) != 0; }
 
 PRIMLIB_INLINE Vec load_first(const float* from, int count) {
   return _mm256_maskload_ps(from, __m256i(first_lanes(count)));

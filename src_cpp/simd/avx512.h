@@ -32,8 +32,6 @@ PRIMLIB_INLINE Vec fraction(Vec v) {
   return _mm512_reduce_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
 
-PRIMLIB_INLINE bool any(Ints mask) { return _mm512_movepi32_mask(__m512i(mask)) != 0; }
-
 PRIMLIB_INLINE Vec load_first(const float* from, int count) {
   return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), from);
 }

@@ -15,7 +15,6 @@ PRIMLIB_INLINE Vec max(Vec a, Vec b) { return vbslq_f32(vcgtq_f32(a, b), a, b); 
 PRIMLIB_INLINE Vec min(Vec a, Vec b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
 PRIMLIB_INLINE Vec sqrt(Vec v) { return vsqrtq_f32(v); }
 PRIMLIB_INLINE Vec round(Vec v) { return vrndnq_f32(v); }
-PRIMLIB_INLINE bool any(Ints mask) { return vmaxvq_u32(uint32x4_t(mask)) != 0; }
 
 PRIMLIB_INLINE Vec load_first(const float* from, int count) {
   Vec v = vdupq_n_f32(0);

@@ -29,8 +29,6 @@ PRIMLIB_INLINE Vec round(Vec v) {
   return size < 0x1p23f ? Vec(Bits((size + 0x1p23f) - 0x1p23f) | sign) : v;
 }
 
-PRIMLIB_INLINE bool any(Ints mask) { return (mask[0] | mask[1] | mask[2] | mask[3]) != 0; }
-
 // These touch only the first `count` values, from 0 to kLanes. The other lanes load as zero.
 PRIMLIB_INLINE Vec load_first(const float* from, int count) {
   Vec v{};

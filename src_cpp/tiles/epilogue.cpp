@@ -97,7 +97,8 @@ void Epilogue::apply(const View& source, const View& dst, const View* operands, 
                      int64_t columns) const {
   if (columns == 0) return;
   if (stages_.empty() && is_dense_f32(dst, dst_type_)) {
-    return to_f32(source_type_, source, rows, columns, static_cast<float*>(dst.data), dst.row_stride);
+    return to_f32(source_type_, source, rows, columns, static_cast<float*>(dst.data),
+                  dst.row_stride);
   }
   const int64_t width = std::min(columns, kPieceSize);
   const int64_t held = std::max<int64_t>(width, kLanes);

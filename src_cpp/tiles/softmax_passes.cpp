@@ -48,8 +48,7 @@ void finish_softmax(SoftmaxPass pass, const Strands& strands, const SoftmaxOpera
   const int64_t statistics = strands.statistics();
   switch (pass) {
     case SoftmaxPass::backward:
-      return sweep<NoReduction, kStore | kPrefetchX | kPrefetchY | kPrefetchOut>(
-          strands, to_out, [](V v) { return v.x * (v.y - v.b); });
+      return sweep<NoReduction, kStore>(strands, to_out, [](V v) { return v.x * (v.y - v.b); });
     case SoftmaxPass::log_backward:
       return sweep<NoReduction, kStore | kPrefetchX | kPrefetchY | kPrefetchOut>(
           strands, to_out, [](V v) { return fma(exp_normal(min(splat(89.0f), v.x)), -v.b, v.y); });

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tiles/softmax_gradient.h"
+
 namespace primlib {
 namespace {
 
@@ -133,6 +135,25 @@ void SoftmaxPiece::measure() { measure_softmax(layout_.pass, strands_, operands_
 
 void SoftmaxPiece::finish(const float* own_shift) {
   finish_softmax(layout_.pass, strands_, operands_, own_shift);
+  write();
+}
+
+void SoftmaxPiece::run() {
+  read();
+  // Bundles are faster on short rows, and on a few lines of columns.
+  const bool is_gradient = layout_.pass == SoftmaxPass::backward;
+  if (is_gradient && layout_.along_axis && length_ >= kBundleLanes) {
+    softmax_gradient_of_rows(strands_, operands_);
+  } else if (is_gradient && !layout_.along_axis && layout_.side_by_side && length_ > 4) {
+    softmax_gradient_of_columns(strands_, operands_);
+  } else {
+    measure();
+    finish_softmax(layout_.pass, strands_, operands_, nullptr);
+  }
+  write();
+}
+
+void SoftmaxPiece::write() {
   if (layout_.direct[0]) return;
   const int first_operand = layout_.direct.size() + layout_.reader.operand_types().size();
   for_each_sheet(operands_.out.data,

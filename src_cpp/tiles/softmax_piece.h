@@ -10,7 +10,8 @@
 
 namespace primlib {
 
-// The limits on a piece, which primlib/cpu/softmax.py keeps to.
+// The limits on a piece, which primlib/cpu/softmax_panels.py keeps to. The first binds only where
+// a tensor passes through a buffer.
 constexpr int64_t kPieceFloats = 4096;
 constexpr int64_t kPieceStatistics = 1024;
 
@@ -56,6 +57,9 @@ class SoftmaxPiece {
   // Results wait in these kPieceFloats, or in the piece itself for null, until `finish`.
   void hold_results_in(float* buffer);
 
+  // For a piece that is the whole axis.
+  void run();
+
   void read();
   void measure();
   void finish(const float* own_shift);
@@ -69,6 +73,7 @@ class SoftmaxPiece {
   Floats floats(float* data, int64_t row_stride, int64_t axis_stride, int64_t ahead) const;
   Floats staged(float* buffer) const;
   Floats locate(int tensor);
+  void write();
 
   const SoftmaxLayout& layout_;
   const SoftmaxPanel& panel_;
