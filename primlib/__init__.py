@@ -43,6 +43,7 @@ from primlib.runtime.selection import pack_selection as pack_selection
 __version__ = "0.1.0"
 
 if typing.TYPE_CHECKING:
+    from primlib import rnn as rnn
     from primlib.ops.eltwise import EltwiseBackward as EltwiseBackward
     from primlib.ops.eltwise import EltwiseForward as EltwiseForward
     from primlib.ops.inner_product import InnerProductBackwardData as InnerProductBackwardData
@@ -72,7 +73,7 @@ else:
 
     def __getattr__(name):
         """Imports each op at first use, so that a program pays only for those that it needs."""
-        if name == "testing":
+        if name in ("rnn", "testing"):
             return importlib.import_module(f"{__name__}.{name}")
         if op := ops.op_named(name):
             return globals().setdefault(name, op)

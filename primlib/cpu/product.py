@@ -38,8 +38,11 @@ def is_packed(machine: Machine, desc: MemoryDesc) -> bool:
     )
 
 
-def product_steps(machine: Machine, product: Product) -> list[Step]:
-    """The kernels for `product`. Its views are strided, but that `right` may be `is_packed`."""
+def product_steps(machine: Machine, product: Product, cut: Buffer | None = None) -> list[Step]:
+    """The kernels for `product`. Its views are strided, but that `right` may be `is_packed`.
+
+    At execution `cut` holds an int64: how much of the depth to sum.
+    """
     views = product.views
     buffers = [view.buffer for view in views]
     matrices = _matrices([view.desc for view in views])
@@ -54,9 +57,11 @@ def product_steps(machine: Machine, product: Product) -> list[Step]:
             matrices, method = swapped, swapped_method
             buffers[:2] = buffers[1], buffers[0]
     epilogue = plan_epilogue(product.stages, "f32", dst.dtype)
-    if _splits_depth(machine, matrices, method):
+    if not cut and _splits_depth(machine, matrices, method):
         return _steps_by_depth(machine, matrices, method, epilogue, buffers)
     plan = plan_matmul(machine, matrices, method, epilogue)
+    if cut:
+        plan, buffers = plan._replace(reads_depth=True), [*buffers, cut]
     return [Step(machine.kernel("Matmul", plan), tuple(buffers))]
 
 

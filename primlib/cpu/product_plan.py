@@ -48,6 +48,7 @@ class MatmulPlan(NamedTuple):
     sums_in_dst: bool
     epilogue: EpiloguePlan
     nanoseconds: float
+    reads_depth: bool = False
 
 
 def plan_matmul(

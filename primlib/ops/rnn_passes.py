@@ -8,20 +8,14 @@ from primlib.core.args import Arg
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Temporary
-from primlib.core.stages import Binary, Stage, Sum, View
+from primlib.core.stages import Binary, View
 from primlib.ops.product import Product, transposed
 from primlib.ops.rnn import MATRICES
 from primlib.ops.rnn_network import Network, RecurrentOp, sequence_arg
-from primlib.ops.rnn_stack import flat_layout, parameter_name
+from primlib.ops.rnn_stack import PARAMETER_KINDS, flat_layout, parameter_name
 
 _STATES = ("src_iter", "src_iter_c", "dst_iter", "dst_iter_c")
 _SHARED = (Arg.SEQ_LENGTHS, Arg.DROPOUT_SEED, Arg.AUGRU_ATTENTION, Arg.DIFF_AUGRU_ATTENTION)
-_TORCH_KINDS = {
-    "weights_layer": "weight_ih",
-    "weights_iter": "weight_hh",
-    "bias": "bias_ih",
-    "bias_iter": "bias_hh",
-}
 
 
 class Pass(NamedTuple):
@@ -40,8 +34,11 @@ class Pass(NamedTuple):
     reverse: bool
     views: Mapping[str, View]
     tape: Mapping[str, View]
-    """In training, a dense (T, N, width) part of the workspace for each of `Network.tape`. A back
-    end may put the rows in any order."""
+    """In training, a dense (T, N, width) part of the workspace for each of `Network.tape`.
+
+    Its first rows hold the steps that ran, and the rest anything. Step s of a sequence is time s,
+    or length - 1 - s in reverse. Rows are in order of step, then of falling length, then of index.
+    """
     adds: frozenset[str]
     """The views that an earlier pass has written, and that this one adds to."""
 
@@ -49,20 +46,17 @@ class Pass(NamedTuple):
         """result (T, N, G * H) = src (T, N, I) times weights_layer, with no bias."""
         return Product(as_rows(src), joined_gates(self.views["weights_layer"]), as_rows(result))
 
-    def source_gradient(self) -> Product:
-        """diff_src_layer, which must be time-major, from the tape."""
+    def source_gradient(self, result: View) -> Product:
+        """result (T, N, I), in the tape's order of rows, is what diff_src_layer gets."""
         weights = transposed(joined_gates(self.views["weights_layer"]))
-        result, kept = self.views["diff_src_layer"], self.tape.get("kept")
-        stages: list[Stage] = [Binary("mul", as_rows(kept))] if kept else []
-        if "diff_src_layer" in self.adds:
-            stages.append(Sum(1.0, 0, result.desc.dtype))
+        stages = [Binary("mul", as_rows(self.tape["kept"]))] if "kept" in self.tape else []
         return Product(as_rows(self.tape["diff_gates"]), weights, as_rows(result), stages)
 
 
 class WeightGradient(NamedTuple):
-    """result[k, c] = the sum of left[t, n, k] * right[t, n, c] over the steps that ran.
+    """result[k, c] = the sum of left[row, k] * right[row, c] over the rows that the tape holds.
 
-    A result of one axis sums left[t, n, c] * right[t, n, c], or just `right` if `left` is None.
+    A result of one axis sums left[row, c] * right[row, c], or just `right` if `left` is None.
     """
 
     left: View | None
@@ -70,7 +64,7 @@ class WeightGradient(NamedTuple):
     result: View
 
     def product(self, left: View) -> Product:
-        """For a result of two axes, from a tape whose rows are zero where no step ran."""
+        """For a result of two axes. Rows that the tape does not hold must be zero, or cut."""
         return Product(transposed(as_rows(left)), as_rows(self.right), self.result)
 
 
@@ -192,7 +186,7 @@ def _parameters(problem: Problem[RecurrentOp], network: Network) -> Iterator[dic
         views = {}
         for arg, layout in flats.items():
             prefix = "diff_" if arg is Arg.DIFF_WEIGHTS else ""
-            for name, kind in _TORCH_KINDS.items():
+            for name, kind in PARAMETER_KINDS.items():
                 desc = layout[parameter_name(kind, *place)]
                 desc = desc.reshape((gates, hidden, *desc.dims[1:]))
                 views[prefix + name] = View(

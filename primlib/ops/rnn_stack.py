@@ -24,6 +24,14 @@ from primlib.ops.rnn_network import (
 
 StackCell: TypeAlias = Literal["relu", "tanh", "lstm", "lbr_gru"]
 
+PARAMETER_KINDS = {
+    "weights_layer": "weight_ih",
+    "weights_iter": "weight_hh",
+    "bias": "bias_ih",
+    "bias_iter": "bias_hh",
+}
+"""PyTorch's name for each parameter of a pass."""
+
 _STATES = (Arg.SRC_ITER, Arg.SRC_ITER_C, Arg.DST_ITER, Arg.DST_ITER_C)
 
 

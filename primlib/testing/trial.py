@@ -120,7 +120,7 @@ def check_outputs(
                 f"being {float(actual[index]):.9g}; expected {expected.values[index]:.9g} "
                 f"within {np.asarray(expected.bound)[index]:.3g}"
             )
-        is_mistrusted |= _shows_little(expected, actual, dtype)
+        is_mistrusted |= arg is not Arg.WORKSPACE and _shows_little(expected, actual, dtype)
     return Outcome(dict(outputs), is_mistrusted)
 
 

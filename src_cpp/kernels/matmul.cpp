@@ -1,4 +1,5 @@
-// A batched matrix product. Its buffers are A, B, dst and then the epilogue's operands.
+// A batched matrix product. Its buffers are A, B, dst and then the epilogue's operands. A last one
+// may hold an int64 that cuts the depth short.
 //
 // A task is a rectangle of one item's result, over the whole depth, so threads never meet and the
 // order of each sum is the same however many there are.
@@ -36,6 +37,8 @@ class Matmul : public Kernel {
         batch_(plan["batch"].integers()),
         rows_(plan["rows"]),
         columns_(plan["columns"]),
+        depth_(plan["depth"].integer()),
+        reads_depth_(plan["reads_depth"].flag()),
         nanoseconds_(plan["nanoseconds"].real()) {
     for (const int64_t size : batch_) items_ *= size;
   }
@@ -82,7 +85,8 @@ class Matmul : public Kernel {
         views[i].data = advance(views[i].data, tensor.type, index * tensor.batch_strides[axis]);
       }
     }
-    return {rows, columns, views};
+    const int64_t depth = reads_depth_ ? load_as<int64_t>(buffers[tensors_.size()]) : depth_;
+    return {rows, columns, depth, views};
   }
 
   BlockedProduct product_;
@@ -90,6 +94,8 @@ class Matmul : public Kernel {
   std::vector<int64_t> batch_;
   int64_t items_ = 1;
   GridAxis rows_, columns_;
+  int64_t depth_;
+  bool reads_depth_;
   double nanoseconds_;
 };
 

@@ -58,6 +58,13 @@ PRIMLIB_INLINE void narrow(uint16_t* to, Ints v) {
   store_as(to, _mm512_cvtepi32_epi16(__m512i(v)));
 }
 
+PRIMLIB_INLINE Ints byte_dots(Ints a, Ints b) {
+  const __m512i signed_a =
+      _mm512_mask_sub_epi8(__m512i(a), _mm512_movepi8_mask(__m512i(b)), __m512i{}, __m512i(a));
+  const __m512i pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(__m512i(b)), signed_a);
+  return Ints(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+}
+
 PRIMLIB_INLINE Vec load(const Half* from) { return _mm512_cvtph_ps(load_as<__m256i>(from)); }
 PRIMLIB_INLINE void store(Half* to, Vec v) {
   store_as(to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));

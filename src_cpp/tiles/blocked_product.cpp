@@ -59,8 +59,8 @@ BlockedProduct::Workspace BlockedProduct::workspace(int64_t rows, int64_t column
 }
 
 void BlockedProduct::compute(const Part& part, const Part* next, const Workspace& workspace) const {
-  for (int64_t k = 0; k == 0 || k < depth_; k += block_depth_) {
-    const int64_t depth = std::min(block_depth_, depth_ - k);
+  for (int64_t k = 0; k == 0 || k < part.depth; k += block_depth_) {
+    const int64_t depth = std::min(block_depth_, part.depth - k);
     const bool accumulate = k < float_depth_ ? k > 0 : k % float_depth_ > 0;
     View a = part.a().from(a_type_, part.rows.begin, k);
     if (packs_a_) {
@@ -92,7 +92,7 @@ void BlockedProduct::compute(const Part& part, const Part* next, const Workspace
 }
 
 BlockedProduct::Block BlockedProduct::block_at(const Part& part, int64_t k, int64_t column) const {
-  return {{k, std::min(depth_, k + block_depth_)},
+  return {{k, std::min(part.depth, k + block_depth_)},
           {column, std::min(part.columns.end, column + block_columns_)}};
 }
 
@@ -125,7 +125,7 @@ Upcoming BlockedProduct::after(const Part& part, const Block& block, const Part*
   Block following;
   if (block.columns.end < part.columns.end) {
     following = block_at(part, block.depth.begin, block.columns.end);
-  } else if (block.depth.end < depth_) {
+  } else if (block.depth.end < part.depth) {
     following = block_at(part, block.depth.end, part.columns.begin);
   } else if (next) {
     owner = next;
@@ -151,8 +151,8 @@ PRIMLIB_INLINE View BlockedProduct::sums_of(const Part& part, int64_t row, int64
 PRIMLIB_INLINE void BlockedProduct::finish(const Part& part, Range rows, const Block& block,
                                            const View& sums, const Workspace& workspace) const {
   const int64_t column = block.columns.begin, columns = length(block.columns);
-  const bool complete = block.depth.end == depth_;
-  if (depth_ > float_depth_ && (complete || block.depth.end % float_depth_ == 0)) {
+  const bool complete = block.depth.end == part.depth;
+  if (part.depth > float_depth_ && (complete || block.depth.end % float_depth_ == 0)) {
     const bool first = block.depth.end == float_depth_;
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       float* partial = static_cast<float*>(sums.data) + (row - rows.begin) * sums.row_stride;

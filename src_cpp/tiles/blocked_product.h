@@ -19,6 +19,7 @@ namespace primlib {
 // dst = epilogue(a * b) on the given rows and columns. Each view starts at row 0 and column 0.
 struct Part {
   Range rows, columns;
+  int64_t depth;  // At most that of the plan.
   const View* views;  // a, b, dst, and the epilogue's operands.
 
   static constexpr int kFirstOperand = 3;

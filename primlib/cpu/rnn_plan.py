@@ -1,0 +1,150 @@
+"""The plans of the recurrent kernels, and the layouts in which they read weights."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from primlib.core.dtypes import DataType, size_of
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.program import Buffer, Step, Temporary
+from primlib.core.stages import View
+from primlib.core.tags import Block, Format
+from primlib.cpu.elementwise import elementwise_step
+from primlib.cpu.machine import Machine
+from primlib.cpu.tiles import panel_columns
+from primlib.ops.rnn_network import Network
+from primlib.ops.rnn_passes import Pass
+
+# Packing costs about as much as this many rows lose on plain weights.
+_ROWS_WORTH_PACKING = 12
+
+
+class NamedView(NamedTuple):
+    """As in tiles/named_view.h. A blocked axis has the stride of its innermost block."""
+
+    name: str
+    buffer: int
+    dtype: DataType
+    offset: int
+    strides: tuple[int, ...]
+    adds: bool
+
+
+class GateMatrix(NamedTuple):
+    """As in tiles/gate_matrix.h."""
+
+    name: str
+    depth: int
+    gates: int
+    width: int
+    panel_stride: int
+    block_columns: int
+    joins_gates: bool
+    prefetches: bool
+
+
+class PassPlan(NamedTuple):
+    cell: str
+    gates: int
+    reset_gate: int
+    biased_gates: int
+    steps: int
+    batch: int
+    inputs: int
+    state: int
+    hidden: int
+    outputs: int
+    layer: int
+    reverse: bool
+    dropout: float
+    views: list[NamedView]
+    matrices: list[GateMatrix]
+
+
+def packed(machine: Machine, desc: MemoryDesc) -> MemoryDesc:
+    """(..., depth, gates, width) as one panel after another. s8 has four of the depth together."""
+    *outer, depth, gates, width = range(desc.rank)
+    blocks = [Block(width, panel_columns(machine))] + [Block(depth, 4)] * (desc.dtype == "s8")
+    return desc.with_format(Format((*outer, gates, width, depth), tuple(blocks)))
+
+
+def named_views(
+    views: Mapping[str, View], buffers: list[Buffer], adds: frozenset[str] = frozenset()
+) -> list[NamedView]:
+    """Adds to `buffers` those that it lacks."""
+    plans = []
+    for name, (buffer, desc) in views.items():
+        if buffer not in buffers:
+            buffers.append(buffer)
+        strides = (0, 0, *(desc.strides or [axis[-1].stride for axis in desc.axes]))[-3:]
+        place = buffers.index(buffer)
+        plans.append(NamedView(name, place, desc.dtype, desc.offset, strides, name in adds))
+    return plans
+
+
+class Planner:
+    """Collects the steps of one program."""
+
+    def __init__(self, machine: Machine, network: Network, steps: int, batch: int) -> None:
+        self.machine, self.network, self.sizes = machine, network, (steps, batch)
+        self.steps: list[Step] = []
+        self._copies: dict[object, Temporary] = {}
+
+    def add(self, kernel: str, passes: Sequence[tuple[Pass, Mapping[str, View]]]) -> None:
+        """Runs passes side by side, each with its matrices as (depth, gates, width)."""
+        network, plans = self.network, []
+        buffers: list[Buffer] = []
+        for place, (one, given) in enumerate(passes):
+            matrices = {name: self._readable(view, (place, name)) for name, view in given.items()}
+            bias_iter = one.views.get("bias_iter")
+            plans.append(
+                PassPlan(
+                    network.cell,
+                    network.gates,
+                    network.reset_gate,
+                    bias_iter.desc.dims[0] if bias_iter else int(network.linear_before_reset),
+                    *self.sizes,
+                    network.inputs_of(one.layer),
+                    network.state,
+                    network.hidden,
+                    network.outputs,
+                    one.layer,
+                    one.reverse,
+                    network.dropout,
+                    named_views({**one.views, **one.tape, **matrices}, buffers, one.adds),
+                    [self._matrix(name, view.desc) for name, view in matrices.items()],
+                )
+            )
+        self.steps.append(Step(self.machine.kernel(kernel, plans), tuple(buffers)))
+
+    def _readable(self, view: View, slot: object) -> View:
+        """The weights as they are, or a packed copy. Layers take turns with the room for one."""
+        desc, (steps, batch) = view.desc, self.sizes
+        if self._is_packed(desc) or not desc.strides or desc.size == 0:
+            return view
+        if steps * batch < _ROWS_WORTH_PACKING and 1 in desc.strides[::2]:
+            return view
+        copy = packed(self.machine, desc)
+        result = View(self._copies.setdefault((slot, copy.nbytes), Temporary(copy.nbytes)), copy)
+        self.steps.append(elementwise_step(self.machine, view, (), result))
+        return result
+
+    def _is_packed(self, desc: MemoryDesc) -> bool:
+        return desc.axes == packed(self.machine, desc).axes
+
+    def _matrix(self, name: str, desc: MemoryDesc) -> GateMatrix:
+        machine, panel = self.machine, panel_columns(self.machine)
+        depth, gates, width = desc.dims
+        is_packed = self._is_packed(desc)
+        column_bytes = max(depth, 1) * size_of(desc.dtype)
+        # Four panels give one row enough sums in flight; a block is the grain of the zigzag.
+        block = max(machine.l2_bytes // 8 // column_bytes // (4 * panel), 1) * 4 * panel
+        return GateMatrix(
+            name,
+            depth,
+            gates,
+            width,
+            desc.axes[2][0].stride if is_packed else 0,
+            block if is_packed else max(block, 1024),
+            joins_gates=is_packed and desc.dtype != "s8" and -width % panel < machine.lanes,
+            prefetches=is_packed and column_bytes * gates * width > machine.l2_bytes,
+        )

@@ -1,0 +1,268 @@
+// The directions of one recurrent layer, forward.
+//
+//   for each chunk of steps:  gather the inputs, and multiply them all by weights_layer
+//     for each step:          multiply the state by weights_iter, and apply the cell
+#include <cmath>
+#include <vector>
+
+#include "base/float_mode.h"
+#include "base/kernel.h"
+#include "tiles/rnn_pass.h"
+
+namespace primlib {
+namespace {
+
+// A chunk has enough rows to pay for a trip through the weights, and takes about 1 MB at most.
+constexpr int64_t kFewestChunkRows = 48, kMostChunkRows = 192, kChunkFloats = 1 << 18;
+
+struct ForwardPass : RnnPass {
+  explicit ForwardPass(const Plan& plan)
+      : RnnPass(plan, ""),
+        bias(plan["views"], "bias"),
+        bias_iter(plan["views"], "bias_iter"),
+        seed(plan["views"], "dropout_seed"),
+        biased_gates(plan["biased_gates"].integer()),
+        layer(plan["layer"].integer()),
+        dropout(plan["dropout"].real()) {}
+
+  NamedView bias, bias_iter, seed;
+  int64_t biased_gates;  // The last gates, for which bias_iter has a row.
+  uint32_t layer;
+  double dropout;
+};
+
+// MurmurHash3's finaliser.
+PRIMLIB_INLINE Bits mix(Bits bits) {
+  bits = (bits ^ bits >> 16) * 0x85ebca6bu;
+  bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
+  return bits ^ bits >> 16;
+}
+
+// One thread's way through its share.
+class Walk {
+ public:
+  static constexpr int kSharedRows = 4;
+
+  Walk(const ForwardPass& pass, Buffers buffers, const Sequences& sequences, const Share& share)
+      : pass_(pass),
+        buffers_(buffers),
+        sequences_(sequences),
+        share_(share),
+        rows_(share.rows(pass.batch)),
+        units_(share.columns(pass.cell.hidden)),
+        outputs_(share.columns(pass.outputs)),
+        gate_stride_(round_up(units_.end - units_.begin, kPanel)),
+        input_stride_(scratch_stride(pass.inputs)),
+        sums_stride_(scratch_stride(pass.cell.gates * gate_stride_)),
+        chunk_rows_(std::clamp(std::clamp(kChunkFloats / (input_stride_ + sums_stride_),
+                                          kFewestChunkRows, kMostChunkRows),
+                               rows_, rows_ * std::max<int64_t>(pass.steps, 1))),
+        scratch_(chunk_rows_ * (input_stride_ + sums_stride_) + rows_ * sums_stride_ +
+                 kParameterRows * gate_stride_),
+        inputs_{scratch_.data(), input_stride_},
+        input_sums_{inputs_.at(chunk_rows_), sums_stride_, gate_stride_},
+        state_sums_(input_sums_.from(chunk_rows_)),
+        bias_(state_sums_.at(rows_)),
+        h_{share.shared, pass.state_stride()},
+        new_h_(h_.from(rows_)),
+        c_(h_.from(2 * rows_)),
+        halfway_(h_.from(3 * rows_)) {}
+
+  void run() {
+    begin();
+    for (int64_t step = 0; step < sequences_.length(share_.first);) {
+      int64_t end = step, rows = 0;
+      for (; running(end) > 0 && rows + running(end) <= chunk_rows_; rows += running(end++)) {
+        gather(end, inputs_.from(rows));
+      }
+      pass_.input_weights.multiply(buffers_, {rows, inputs_, input_sums_, all_gates(), units_});
+      for (Rows sums = input_sums_; step < end; sums = sums.from(running(step++))) {
+        advance(step, sums);
+      }
+    }
+    finish();
+  }
+
+ private:
+  static constexpr int kPeepholeRow = 5, kParameterRows = kPeepholeRow + 3;
+
+  int64_t running(int64_t step) const { return share_.rows(sequences_.running(step)); }
+  Range all_gates() const { return {0, pass_.cell.gates}; }
+  int64_t index(int64_t row) const { return sequences_.index(share_.rank(row)); }
+  int64_t time(int64_t row, int64_t step) const {
+    return sequences_.time(share_.rank(row), step, pass_.reverse);
+  }
+
+  void begin() const {
+    const Cell& cell = pass_.cell;
+    float* spare = bias_ + cell.gates * gate_stride_;
+    for (int64_t gate = 0; gate < cell.gates; ++gate) {
+      float* bias = bias_ + gate * gate_stride_;
+      pass_.bias.read(buffers_, 0, gate, units_, bias);
+      const int64_t row = gate - (cell.gates - pass_.biased_gates);
+      if (row < 0) continue;
+      pass_.bias_iter.read(buffers_, 0, row, units_, spare);
+      if (cell.kind == CellKind::lbr_gru && gate == 2) break;
+      for (int64_t j = 0; j < units_.end - units_.begin; ++j) bias[j] += spare[j];
+    }
+    pass_.read_peephole(buffers_, units_, bias_ + kPeepholeRow * gate_stride_, gate_stride_);
+    const Range state = share_.columns(pass_.state);
+    for (int64_t row = 0; row < rows_; ++row) {
+      pass_.first_h.read(buffers_, 0, index(row), state, h_.at(row) + state.begin);
+      if (cell.kind != CellKind::lstm) continue;
+      pass_.first_c.read(buffers_, 0, index(row), units_, c_.at(row) + units_.begin);
+    }
+    share_.meet();
+  }
+
+  // Each slice reads the whole input, and records its own part of it.
+  void gather(int64_t step, Rows to) const {
+    for (int64_t row = 0, rows = running(step); row < rows; ++row) {
+      pass_.src.read(buffers_, time(row, step), index(row), {0, pass_.inputs}, to.at(row));
+      if (pass_.tape.kept) drop(step, row, to.at(row));
+    }
+    record(pass_.tape.src, step, to, pass_.inputs);
+  }
+
+  void drop(int64_t step, int64_t row, float* values) const {
+    const Bits seed = Bits{} + load_as<uint32_t>(pass_.seed.at(buffers_, 0, 0));
+    const uint32_t place = time(row, step) * pass_.batch + index(row);
+    const Bits key = mix(mix(mix(seed) + pass_.layer) + place);
+    const uint32_t threshold = std::ceil(pass_.dropout * 0x1p24);
+    const Vec scale = splat(pass_.dropout < 1 ? 1 / (1 - pass_.dropout) : 0);
+    float* kept = pass_.tape.kept.at(buffers_, 0, sequences_.first_row(step) + share_.rank(row));
+    for (int64_t j = 0; j < pass_.inputs; j += kLanes) {
+      const Bits draws = mix(key + (Bits(lane_indices()) + uint32_t(j)) * 0x9e3779b9u);
+      const Vec factors = draws >> 8 < threshold ? Vec{} : scale;
+      store(values + j, load(values + j) * factors);
+      if (share_.slice > 0) continue;
+      store_first(kept + j, factors, std::min<int64_t>(kLanes, pass_.inputs - j));
+    }
+  }
+
+  // Copies `columns` of each running row to the tape, starting at `from` and `offset` columns on.
+  void record(const NamedView& field, int64_t step, Rows from, Range columns,
+              int64_t offset = 0) const {
+    if (!field) return;
+    const int64_t first = sequences_.first_row(step);
+    for (int64_t row = 0, rows = running(step); row < rows; ++row) {
+      float* to = field.at(buffers_, 0, first + share_.rank(row), offset + columns.begin);
+      copy_floats(from.at(row), to, columns.end - columns.begin);
+    }
+  }
+
+  // For whole rows, of which this slice records its part.
+  void record(const NamedView& field, int64_t step, Rows from, int64_t width) const {
+    if (!field) return;
+    const Range columns = share_.columns(width);
+    record(field, step, from.from(0, columns.begin), columns);
+  }
+
+  template <class Function>
+  void apply(Function function, int64_t step, Rows sums, Rows result) const {
+    for (int64_t row = 0, rows = running(step); row < rows; ++row) {
+      function(pass_.cell,
+               {.count = units_.end - units_.begin,
+                .stride = gate_stride_,
+                .gates = sums.at(row),
+                .recurrent = state_sums_.at(row),
+                .bias = bias_,
+                .peephole = bias_ + kPeepholeRow * gate_stride_,
+                .h = h_.at(row) + units_.begin,
+                .c = c_.at(row) + units_.begin,
+                .new_h = result.at(row) + units_.begin,
+                .attention = pass_.attention_at(buffers_, time(row, step), index(row))});
+    }
+  }
+
+  void advance(int64_t step, Rows sums) {
+    const int64_t rows = running(step);
+    const bool resets_first = pass_.cell.kind == CellKind::gru;
+    GateProduct product{rows, h_, state_sums_, resets_first ? Range{0, 2} : all_gates(), units_};
+    product.backwards = step % 2;
+    pass_.state_weights.multiply(buffers_, product);
+    record(pass_.tape.c, step, c_, pass_.cell.hidden);
+    apply(step_cell, step, sums, resets_first || pass_.projection ? halfway_ : new_h_);
+    if (resets_first) {
+      share_.meet();
+      pass_.state_weights.multiply(buffers_, {rows, halfway_, state_sums_, {2, 3}, units_});
+      apply(finish_gru, step, sums, new_h_);
+    } else if (pass_.projection) {
+      share_.meet();
+      const Rows result{new_h_.data + outputs_.begin, new_h_.row_stride};
+      pass_.projection.multiply(buffers_, {rows, halfway_, result, {0, 1}, outputs_});
+    }
+    if (pass_.tape.gates) record_step(step, sums);
+    share_.meet();
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* values = new_h_.at(row) + outputs_.begin;
+      pass_.dst.write(buffers_, time(row, step), index(row), outputs_, values);
+    }
+    std::swap(h_, new_h_);
+  }
+
+  void record_step(int64_t step, Rows sums) const {
+    const Tape& tape = pass_.tape;
+    const int64_t hidden = pass_.cell.hidden;
+    for (int64_t gate = 0; gate < pass_.cell.gates; ++gate) {
+      record(tape.gates, step, sums.from(0, gate * gate_stride_), units_, gate * hidden);
+    }
+    record(tape.candidate, step, state_sums_.from(0, 2 * gate_stride_), units_);
+    record(tape.h, step, h_, pass_.state);
+    record(tape.new_c, step, c_, hidden);
+    record(tape.reset_h, step, halfway_, hidden);
+    record(tape.unprojected, step, halfway_, hidden);
+  }
+
+  // The two buffers of h change places at each step, also under the sequences that have ended.
+  void finish() const {
+    for (int64_t row = 0; row < rows_; ++row) {
+      const int64_t length = sequences_.length(share_.rank(row));
+      const Rows h = (sequences_.length(share_.first) - length) % 2 ? new_h_ : h_;
+      pass_.last_h.write(buffers_, 0, index(row), outputs_, h.at(row) + outputs_.begin);
+      pass_.last_c.write(buffers_, 0, index(row), units_, c_.at(row) + units_.begin);
+      pass_.dst.clear(buffers_, {length, pass_.steps}, index(row), outputs_);
+    }
+  }
+
+  const ForwardPass& pass_;
+  const Buffers buffers_;
+  const Sequences& sequences_;
+  const Share& share_;
+  const int64_t rows_;
+  const Range units_, outputs_;
+  const int64_t gate_stride_, input_stride_, sums_stride_, chunk_rows_;
+  const Scratch<float> scratch_;
+  const Rows inputs_, input_sums_, state_sums_;
+  float* const bias_;
+  // Shared among the slices. `halfway_` is r * h, or the state before its projection.
+  Rows h_, new_h_, c_, halfway_;
+};
+
+class RnnForward : public Kernel {
+ public:
+  explicit RnnForward(const Plan& plan) : passes_(plan.items().begin(), plan.items().end()) {}
+
+  void run(Buffers buffers) const override {
+    const ForwardPass& pass = passes_[0];
+    const Sequences sequences = pass.sequences(buffers);
+    const FlushDenormals guard;
+    const PassCost cost{.passes = std::ssize(passes_),
+                        .hidden = pass.cell.hidden,
+                        .step_values = pass.state_weights.values() + pass.projection.values(),
+                        .input_values = pass.input_weights.values(),
+                        .weight_bytes = pass.state_weights.value_bytes(),
+                        .shared_floats = Walk::kSharedRows * pass.state_stride()};
+    share_passes(sequences, cost, [&](const Share& share) {
+      Walk(passes_[share.pass], buffers, sequences, share).run();
+    });
+  }
+
+ private:
+  std::vector<ForwardPass> passes_;
+};
+
+PRIMLIB_KERNEL(RnnForward);
+
+}  // namespace
+}  // namespace primlib

@@ -1,0 +1,104 @@
+#include "tiles/sequences.h"
+
+#include <stdexcept>
+#include <string>
+
+#include "base/cpu_info.h"
+
+namespace primlib {
+namespace {
+
+// The most sequences that go through the steps together; it bounds the scratch memory.
+constexpr int64_t kMostRows = 128;
+
+// Rates of one Zen 3 core. Only their ratios decide anything.
+constexpr double kNearBytesPerNanosecond = 90, kFarBytesPerNanosecond = 55;
+constexpr double kCellNanoseconds = 16.0 / kLanes;
+constexpr double kMeetingNanoseconds = 250;
+
+// The time for one thread to take one of `groups` through one of `slices` of a pass.
+double nanoseconds(const Sequences& sequences, const PassCost& cost, int64_t groups,
+                   int64_t slices) {
+  const double part =
+      double(slice_of(cost.hidden, slices, 0).end) / std::max<int64_t>(cost.hidden, 1);
+  const double steps = sequences.length(0), bytes = part * cost.step_values * cost.weight_bytes;
+  const double rows =
+      double(sequences.rows()) / sequences.batch() * round_up(sequences.batch(), groups) / groups;
+  const double speed = bytes < cache_sizes().l2 ? kNearBytesPerNanosecond : kFarBytesPerNanosecond;
+  const double products = (cost.step_values + cost.input_values) / kProductsPerNanosecond;
+  const double inputs = part * cost.input_values * cost.weight_bytes / kFarBytesPerNanosecond;
+  return rows * part * (products + cost.hidden * kCellNanoseconds) + inputs +
+         steps * (bytes / speed + (slices > 1 ? kMeetingNanoseconds : 0));
+}
+
+// Passes side by side where the team divides among them, as they meet equally often.
+void share_slices(int threads, int64_t groups, int64_t floats, int64_t passes,
+                  FunctionRef<const Share&> body) {
+  const Scratch<float> shared(passes * floats);
+  parallel_team(threads, [&](const Team& team) {
+    const int64_t abreast = team.size() % passes == 0 ? passes : 1, slices = team.size() / abreast;
+    for (int64_t pass = team.rank() / slices; pass < passes; pass += abreast) {
+      for (int64_t group = 0; group < groups; ++group) {
+        if (group > 0) team.barrier();
+        body({pass, group, groups, team.rank() % slices, slices, &team, &shared[pass * floats]});
+      }
+    }
+  });
+}
+
+}  // namespace
+
+Sequences::Sequences(const NamedView& lengths, Buffers buffers, int64_t steps, int64_t batch)
+    : batch_(batch), entries_(batch + 1) {
+  for (int64_t n = 0; n < batch; ++n) {
+    const int64_t length = lengths ? load_as<int32_t>(lengths.at(buffers, 0, 0, n)) : steps;
+    if (length < 0 || length > steps) {
+      throw std::invalid_argument("seq_lengths[" + std::to_string(n) + "] is " +
+                                  std::to_string(length) + "; expected 0 to " +
+                                  std::to_string(steps));
+    }
+    entries_[n] = {n, length, 0};
+  }
+  if (lengths) {
+    std::sort(entries_.data(), entries_.data() + batch, [](const Entry& a, const Entry& b) {
+      return a.length != b.length ? a.length > b.length : a.index < b.index;
+    });
+  }
+  entries_[batch] = {};
+  for (int64_t rank = batch - 1; rank >= 0; --rank) {
+    entries_[rank].rows_from_here = entries_[rank].length + entries_[rank + 1].rows_from_here;
+  }
+}
+
+void share_passes(const Sequences& sequences, const PassCost& cost,
+                  FunctionRef<const Share&> body) {
+  const int64_t batch = sequences.batch(), passes = cost.passes;
+  if (batch == 0) return;
+  const auto floats = [&](int64_t groups) {
+    return round_up(batch, groups) / groups * cost.shared_floats;
+  };
+  const int64_t fewest = round_up(batch, kMostRows) / kMostRows;
+  const double alone = passes * fewest * nanoseconds(sequences, cost, fewest, 1);
+  const int threads = threads_for(alone);
+
+  // Threads take either whole sequences and never wait, or slices and read fewer weights.
+  int64_t groups = fewest;
+  if (threads > 1) {
+    const int64_t abreast = threads % passes == 0 ? passes : 1, each = threads / abreast;
+    groups = std::min(batch, round_up(fewest, each));
+    const int64_t turns = round_up(passes * groups, threads) / threads;
+    const int64_t slices = std::min(each, round_up(cost.hidden, kPanel) / kPanel);
+    if (slices > 1 && passes / abreast * fewest * nanoseconds(sequences, cost, fewest, slices) <
+                          turns * nanoseconds(sequences, cost, groups, 1)) {
+      return share_slices(abreast * slices, fewest, floats(fewest), passes, body);
+    }
+  }
+  parallel_for(passes * groups, alone / (passes * groups), [&](int64_t begin, int64_t end) {
+    const Scratch<float> shared(floats(groups));
+    for (int64_t task = begin; task < end; ++task) {
+      body({task / groups, task % groups, groups, 0, 1, nullptr, shared.data()});
+    }
+  });
+}
+
+}  // namespace primlib

@@ -1,0 +1,99 @@
+// A batch of sequences, and how threads share a pass over it.
+//
+// Sequences are ranked from the longest, so those that still run at a step are the first ranks and
+// the finished ones cost nothing. Step s of a sequence is its time s, or length - 1 - s in reverse.
+#pragma once
+
+#include <ranges>
+
+#include "base/function_ref.h"
+#include "base/scratch.h"
+#include "tiles/contraction.h"
+#include "tiles/named_view.h"
+
+namespace primlib {
+
+class Sequences {
+ public:
+  // Throws std::invalid_argument for a length outside [0, steps].
+  Sequences(const NamedView& lengths, Buffers buffers, int64_t steps, int64_t batch);
+
+  int64_t batch() const { return batch_; }
+  int64_t index(int64_t rank) const { return entries_[rank].index; }
+  int64_t length(int64_t rank) const { return entries_[rank].length; }
+  int64_t time(int64_t rank, int64_t step, bool reverse) const {
+    return reverse ? length(rank) - 1 - step : step;
+  }
+
+  // How many sequences are longer than `step`.
+  int64_t running(int64_t step) const {
+    if (batch_ == 0 || step < length(batch_ - 1)) return batch_;
+    const auto runs = [&](const Entry& entry) { return entry.length > step; };
+    return std::partition_point(entries_.data(), entries_.data() + batch_, runs) - entries_.data();
+  }
+
+  // The tape has a row for each step that runs, in the order of steps and then of ranks.
+  int64_t rows() const { return entries_[0].rows_from_here; }
+  int64_t first_row(int64_t step) const {
+    const int64_t count = running(step);
+    return count * step + entries_[count].rows_from_here;
+  }
+  int64_t step_of(int64_t row) const {
+    const auto has_begun = [&](int64_t step) { return first_row(step) <= row; };
+    const auto steps = std::views::iota(int64_t{0}, length(0));
+    return std::ranges::partition_point(steps, has_begun) - steps.begin() - 1;
+  }
+
+ private:
+  struct Entry {
+    int64_t index, length, rows_from_here;
+  };
+
+  int64_t batch_;
+  Scratch<Entry> entries_;
+};
+
+constexpr int64_t round_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit * unit; }
+
+inline Range slice_of(int64_t width, int64_t slices, int64_t slice) {
+  if (slices == 1) return {0, width};
+  const Range panels = split_evenly(round_up(width, kPanel) / kPanel, slices, slice);
+  return {std::min(width, panels.begin * kPanel), std::min(width, panels.end * kPanel)};
+}
+
+// One thread's part of a pass: every `stride`-th sequence from rank `first`, and one slice of the
+// hidden units. The threads of the other slices see the same `shared` memory.
+struct Share {
+  int64_t pass, first, stride;
+  int64_t slice, slices;
+  const Team* team;
+  float* shared;
+
+  int64_t rank(int64_t row) const { return first + row * stride; }
+  int64_t rows(int64_t ranks) const {
+    return stride == 1 ? ranks : (ranks - first + stride - 1) / stride;
+  }
+
+  Range columns(int64_t width) const { return slice_of(width, slices, slice); }
+
+  // Waits for the other slices.
+  void meet() const {
+    if (slices > 1) team->barrier();
+  }
+};
+
+constexpr double kProductsPerNanosecond = 6 * kLanes;
+
+// What sharing out needs to know of the passes that one kernel runs.
+struct PassCost {
+  int64_t passes, hidden;
+  int64_t step_values;    // The weights that each step goes through again.
+  int64_t input_values;   // Those that many steps share a trip through.
+  int64_t weight_bytes;   // Of one of them.
+  int64_t shared_floats;  // For each sequence.
+};
+
+// Calls `body` for shares that cover every pass, sequence and hidden unit.
+void share_passes(const Sequences& sequences, const PassCost& cost, FunctionRef<const Share&> body);
+
+}  // namespace primlib
