@@ -11,6 +11,9 @@ class Reason(Enum):
     IN_PLACE_MISMATCH = "one buffer cannot have two types or layouts"
     UNUSED_PARAMETER = "the algorithm does not take this alpha or beta"
     NO_DERIVATIVE = "the function has no gradient"
+    NOT_OF_THIS_CELL = "the cell has no such activation, peephole or projection"
+    WIDTHS_DO_NOT_CHAIN = "a step or layer cannot read what the one before gives"
+    NOT_A_STACK = "the options mix the two families of recurrent ops"
 
 
 class Skipped(Exception):

@@ -116,6 +116,10 @@ class Memory:
         stopwatch(primitive(reorder), {ARGUMENTS["SRC"]: self, ARGUMENTS["DST"]: other})(1)
 
 
+def row_major(array: Array) -> Memory:
+    return Memory(memory_desc(pl.MemoryDesc(array.shape, array.dtype)), array)
+
+
 class _Argument(ctypes.Structure):
     _fields_ = (("number", ctypes.c_int), ("memory", ctypes.c_void_p))
 

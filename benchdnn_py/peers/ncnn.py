@@ -11,11 +11,12 @@ import numpy as np
 
 import primlib as pl
 from benchdnn_py import timing
+from benchdnn_py.peers.rnn_weights import layer_parameters, network_of
 from benchdnn_py.race.job import Array, Entry, Job, lookup, require
 from primlib import Arg
 
 _MAGIC = 7767517
-_F32_TAG = bytes(4)
+_F32_TAG, _S8_TAG = bytes(4), (0x000D4B38).to_bytes(4, "little")
 _KEEP_PACKED = 1
 
 _FUNCTIONS = {
@@ -97,18 +98,46 @@ def _inner_product(job: Job) -> Iterator[Layer]:
     return _packed_product(job, src.reshape(len(src), -1), weights.reshape(len(weights), -1))
 
 
+def _rnn(job: Job) -> Iterator[Layer]:
+    network, src = network_of(job), job.array(Arg.SRC_LAYER)
+    require(network.layers == src.shape[1] == 1, "depth or batch")
+    require(not {Arg.WORKSPACE, Arg.SEQ_LENGTHS} & job.descs.keys(), "training or lengths")
+    kind = lookup({"lstm": "LSTM", "lbr_gru": "GRU", "tanh": "RNN"}, network.cell)
+    given = layer_parameters(job, "ncnn", 0)
+    bias = given["bias_ih"] + given["bias_hh"]
+    if kind == "GRU":
+        last = 2 * network.hidden
+        bias = np.hstack([bias[:, :last], given["bias_ih"][:, last:], given["bias_hh"][:, last:]])
+    model = b"".join(
+        (_S8_TAG if each.dtype == np.int8 else _F32_TAG) + each.tobytes() + bytes(-each.nbytes % 4)
+        for each in (given["weight_ih"], bias, given["weight_hh"])
+    )
+    way = pl.rnn.NCNN_DIRECTIONS.index(network.direction)
+    parameters = f"0={network.hidden} 1={given['weight_ih'].size} 2={way}"
+    if job.attr.dynamic_quantization:
+        model += (1 / np.stack([given["scale_ih"], given["scale_hh"]])).tobytes()
+        parameters += " 8=2"
+    states = [arg for arg in (Arg.SRC_ITER, Arg.SRC_ITER_C) if arg in job.descs]
+    inputs = [src[:, 0], *(job.array(arg).reshape(-1, network.hidden) for arg in states)]
+    yield Layer(kind, parameters, inputs, job.array(Arg.DST_LAYER), model)
+
+
 OPS: dict[type, Callable[[Job], Iterator[Layer]]] = {
     pl.EltwiseForward: _eltwise,
     pl.SoftmaxForward: _softmax,
     pl.Matmul: _matmul,
     pl.InnerProductForward: _inner_product,
+    pl.RnnForward: _rnn,
+    pl.RnnStackForward: _rnn,
 }
 
 
 def entries(job: Job) -> Iterator[Entry]:
     layers = lookup(OPS, type(job.op))
-    job.require_no_attributes()
-    require(all(desc.dtype == "f32" for desc in job.descs.values()), "types other than f32")
+    types = {"f32", "s8"} if job.attr.dynamic_quantization else {"f32"}
+    if not job.attr.dynamic_quantization:
+        job.require_no_attributes()
+    require(all(desc.dtype in types for desc in job.descs.values()), "types other than f32")
     for layer in layers(job):
         yield _entry(job, layer)
 
@@ -143,7 +172,8 @@ def _entry(job: Job, layer: Layer) -> Entry:
     def outputs() -> dict[Arg, Array]:
         result = run(packing=0)
         layer.output[...] = np.array(result).reshape(layer.output.shape)
-        return job.output_arrays()
+        first = job.outputs[0]
+        return {first: job.array(first)}
 
     return Entry(timing.on_host(lambda: run(_KEEP_PACKED)), outputs)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 import primlib as pl
 from benchdnn_py.peers import dnnl_api as dnnl
+from benchdnn_py.peers import onednn_rnn
 from benchdnn_py.peers.dnnl_api import ALGORITHMS, ARGUMENTS, ENGINE, Handle, primitive_desc
 from benchdnn_py.race.job import Array, Entry, Job, Unsupported, lookup
 from primlib import Arg
@@ -90,6 +91,9 @@ OPS: dict[type, Callable[[Any, Descs, Handle], Handle]] = {
 
 
 def entries(job: Job) -> Iterator[Entry]:
+    if isinstance(job.op, pl.RnnForward | pl.RnnBackward):
+        yield from onednn_rnn.entries(job)
+        return
     lookup(OPS, type(job.op))
     # Its own choice of layout is not always its fastest, so plain weights get a turn too.
     packed = job.free & {Arg.WEIGHTS, Arg.DIFF_WEIGHTS}
@@ -111,19 +115,15 @@ def _entry(job: Job, chosen: Mapping[Arg, pl.MemoryDesc]) -> Entry:
         memory = dnnl.Memory(dnnl.argument_desc(descriptor, number) or by_name[arg.name])
         numbers[arg], memories[number] = number, memory
         if arg in job.inputs:
-            _row_major(job.inputs[arg]).copy_to(memory)
+            dnnl.row_major(job.inputs[arg]).copy_to(memory)
 
     def outputs() -> dict[Arg, Array]:
         arrays = {arg: np.empty(layouts[arg].dims, job.numpy_types[arg]) for arg in job.outputs}
         for arg, array in arrays.items():
-            memories[numbers[arg]].copy_to(_row_major(array))
+            memories[numbers[arg]].copy_to(dnnl.row_major(array))
         return arrays
 
     return Entry(dnnl.stopwatch(dnnl.primitive(descriptor), memories), outputs)
-
-
-def _row_major(array: Array) -> dnnl.Memory:
-    return dnnl.Memory(dnnl.memory_desc(pl.MemoryDesc(array.shape, array.dtype)), array)
 
 
 def _attributes(

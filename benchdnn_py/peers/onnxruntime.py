@@ -11,8 +11,10 @@ from onnx import helper, numpy_helper
 
 import primlib as pl
 from benchdnn_py import timing
+from benchdnn_py.peers.rnn_weights import layer_parameters, network_of
 from benchdnn_py.race.job import Entry, Job, lookup, require
 from primlib import Arg
+from primlib.ops.rnn import MATRICES
 
 Node = Any
 _OPSET, _IR_VERSION = 22, 10
@@ -72,6 +74,42 @@ def _inner_product(job: Job) -> Iterator[Node]:
     yield helper.make_node("Gemm", ["rows", "filters", *bias], ["DST"], transB=1)
 
 
+def _rnn(job: Job) -> Iterator[Node]:
+    network = network_of(job)
+    require(network.layers == 1 and Arg.WORKSPACE not in job.descs, "depth or training")
+    given = layer_parameters(job, "onnx", 0)
+    constants = {
+        "W": given["weight_ih"],
+        "R": given["weight_hh"],
+        "B": np.hstack([given["bias_ih"], given["bias_hh"]]),
+        **{
+            f"{name}_dims": np.array(job.descs[Arg[name]].dims)
+            for name in ("DST_LAYER", "DST_ITER")
+        },
+        "state_dims": np.array([network.directions, -1, network.hidden]),
+    }
+    for name, values in constants.items():
+        yield helper.make_node("Constant", [], [name], value=numpy_helper.from_array(values))
+    states = ["ITER", "ITER_C"][: 1 + (network.cell == "lstm")]
+    for state in states:
+        yield helper.make_node("Reshape", [f"SRC_{state}", "state_dims"], [f"first_{state}"])
+    ways = {"left2right": "forward", "right2left": "reverse", "concat": "bidirectional"}
+    options: dict[str, Any] = {"hidden_size": network.hidden, "direction": ways[network.direction]}
+    if network.gates == 1:
+        function = lookup(_FUNCTIONS, network.cell)(0, 0)[0]
+        options["activations"] = [function] * network.directions
+    elif network.linear_before_reset:
+        options["linear_before_reset"] = 1
+    lengths = "SEQ_LENGTHS" * (Arg.SEQ_LENGTHS in job.descs)
+    inputs = ["SRC_LAYER", "W", "R", "B", lengths, *(f"first_{state}" for state in states)]
+    operator = {1: "RNN", 3: "GRU", 4: "LSTM"}[network.gates]
+    yield helper.make_node(operator, inputs, ["Y", *(f"last_{s}" for s in states)], **options)
+    yield helper.make_node("Transpose", ["Y"], ["joined"], perm=[0, 2, 1, 3])
+    yield helper.make_node("Reshape", ["joined", "DST_LAYER_dims"], ["DST_LAYER"])
+    for state in states:
+        yield helper.make_node("Reshape", [f"last_{state}", "DST_ITER_dims"], [f"DST_{state}"])
+
+
 # Nodes read and write logical tensors that are named as their arguments.
 OPS: dict[type, Callable[[Job], Iterator[Node]]] = {
     pl.Reorder: _reorder,
@@ -79,6 +117,8 @@ OPS: dict[type, Callable[[Job], Iterator[Node]]] = {
     pl.SoftmaxForward: _softmax,
     pl.Matmul: _matmul,
     pl.InnerProductForward: _inner_product,
+    pl.RnnForward: _rnn,
+    pl.RnnStackForward: _rnn,
 }
 
 
@@ -87,7 +127,9 @@ def entries(job: Job) -> Iterator[Entry]:
     for index, post_op in enumerate(job.activations()):
         nodes[-1].output[0] = f"before_post_op_{index}"
         nodes.append(_function(post_op, nodes[-1].output[0], "DST"))
-    may_pack = job.free & {Arg.WEIGHTS}
+    may_pack = (
+        {Arg.WEIGHTS, *MATRICES} if nodes[0].op_type == "Constant" else job.free & {Arg.WEIGHTS}
+    )
     constants = job.descs.keys() & ({Arg.BIAS} | may_pack)
     stored = {
         arg: job.array(arg).transpose(job.axis_order(arg)) for arg in job.descs.keys() - constants

@@ -10,6 +10,7 @@ import torch
 
 import primlib as pl
 from benchdnn_py import timing
+from benchdnn_py.peers import torch_rnn
 from benchdnn_py.race.job import Array, Calls, Entry, Job, lookup, require
 from primlib import Arg
 
@@ -154,6 +155,7 @@ OPS: dict[type, Callable[[Job, Tensors], Calls]] = {
     pl.InnerProductForward: _inner_product,
     pl.InnerProductBackwardData: _inner_product_backward_data,
     pl.InnerProductBackwardWeights: _inner_product_backward_weights,
+    **dict.fromkeys((pl.RnnForward, pl.RnnBackward, pl.RnnStackForward), torch_rnn.calls),
 }
 
 
@@ -200,8 +202,10 @@ def _tensor(array: Array, kind: str) -> Tensor:
 
 def _outputs(job: Job, tensors: Tensors, call: Callable[[], Any]) -> dict[Arg, Array]:
     returned = call()
+    if not isinstance(returned, dict):
+        returned = dict(zip(job.outputs, returned if type(returned) is tuple else [returned]))  # noqa: B905
     outputs = {}
-    for arg, new in zip(job.outputs, returned if type(returned) is tuple else [returned]):  # noqa: B905
+    for arg, new in returned.items():
         tensor = tensors[arg] if new.data_ptr() == tensors[arg].data_ptr() else new
         outputs[arg] = tensor.float().cpu().numpy().reshape(job.descs[arg].dims)
     return outputs

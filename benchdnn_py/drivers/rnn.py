@@ -1,0 +1,166 @@
+"""Recurrent networks. Problems look like l2t30mb4sic512, or l1t1sic16slc32dhc64dic80."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+import primlib as pl
+from benchdnn_py import options
+from benchdnn_py.driver import Case, Driver, Option, Task
+from benchdnn_py.parsing import problems, values
+from benchdnn_py.skips import Reason, Skipped
+from benchdnn_py.tasks import task_for
+from primlib import Arg
+from primlib.core.problem import describe
+from primlib.ops.rnn import MATRICES
+from primlib.ops.rnn_network import Cell, direction_count, gate_count
+from primlib.rnn import GATE_ROW_MASK
+
+_CELLS = {
+    "VANILLA_RNN": None,
+    "VANILLA_LSTM": "lstm",
+    "VANILLA_GRU": "gru",
+    "LBR_GRU": "lbr_gru",
+    "VANILLA_AUGRU": "augru",
+    "LBR_AUGRU": "lbr_augru",
+}
+# The types of the data and of the bias. Those with 8-bit data quantise it with fixed scales.
+_CONFIGURATIONS = {
+    **{name: (name, name) for name in ("f32", "bf16", "f16")},
+    "bf16f32": ("bf16", "f32"),
+    **{
+        name: (byte, "f32")
+        for byte in ("u8", "s8")
+        for name in (byte * 4, byte * 3 + "f32", f"f32{byte}f32{byte}", f"f32{byte}f32f32")
+    },
+}
+
+
+def _problem(text: str) -> dict[str, int]:
+    sizes = problems.entries(text, ("sic",), optional=("l", "t", "mb", "slc", "dhc", "dic"))
+    sizes = {"l": 1, "t": 1, "mb": 2, "slc": sizes["sic"], "dhc": sizes["sic"], **sizes}
+    return {"dic": sizes["dhc"], **sizes}
+
+
+def _require_meaning(case: Case, cell: Cell, sizes: dict[str, int]) -> None:
+    extras = case["with-peephole"] or case["with-projection"]
+    if cell == "undef" or (extras and cell != "lstm"):
+        raise Skipped(Reason.NOT_OF_THIS_CELL)
+    hands_on = sizes["t"] > 1 or gate_count(cell) == 3 or case["lengths"] != "none" or case["stack"]
+    if (
+        (sizes["dic"] != sizes["dhc"] and not case["with-projection"])
+        or (sizes["sic"] != sizes["dic"] and hands_on)
+        or (sizes["slc"] != sizes["dic"] and sizes["l"] > 1 and not case["stack"])
+    ):
+        raise Skipped(Reason.WIDTHS_DO_NOT_CHAIN)
+    is_beyond_stack = extras or case["dynamic-int8"] or case["direction"] in ("right2left", "sum")
+    if case["stack"] and (is_beyond_stack or cell not in ("relu", "tanh", "lstm", "lbr_gru")):
+        raise Skipped(Reason.NOT_A_STACK)
+    if not case["stack"] and case["prop"] in ("BWD_D", "BWD_W"):
+        raise Skipped(Reason.NOT_A_STACK)
+
+
+def _data(case: Case, dims: tuple[int, ...], tag: str = "any") -> pl.MemoryDesc:
+    """Unless strides are trivial, a plain layout gets a gap after each row."""
+    desc = options.tensor(dims, case["cfg"][0], tag)
+    if case["trivial-strides"] or desc.is_any or desc.strides is None:
+        return desc
+    wider = options.tensor((*dims[:-1], dims[-1] + 1), desc.dtype, tag)
+    return pl.MemoryDesc(dims, desc.dtype, strides=wider.strides)
+
+
+def _forward(case: Case, cell: Cell, sizes: dict[str, int]) -> pl.Op:
+    layers, steps, batch, hidden = (sizes[key] for key in ("l", "t", "mb", "dhc"))
+    (src_tag, weights_tag, dst_tag), direction = case["tag"], case["direction"]
+    directions = direction_count(direction)
+    passes = (layers * directions,) if case["stack"] else (layers, directions)
+    widths = {"src_iter": sizes["sic"], "dst_iter": sizes["dic"]}
+    if cell == "lstm":
+        widths |= {"src_iter_c": hidden, "dst_iter_c": hidden}
+    outputs = sizes["dic"] * (2 if direction == "concat" else 1)
+    fields: dict[str, Any] = {
+        "src_layer": _data(case, (steps, batch, sizes["slc"]), src_tag),
+        "dst_layer": _data(case, (steps, batch, outputs), dst_tag),
+        **{name: _data(case, (*passes, batch, width)) for name, width in widths.items()},
+        "seq_lengths": None if case["lengths"] == "none" else pl.MemoryDesc((batch,), "s32"),
+        "cell": cell,
+        "prop_kind": options.PROP_KINDS.get(case["prop"], "forward_training"),
+    }
+    if case["stack"]:
+        fields |= {"hidden_size": hidden, "num_layers": layers, "dropout": case["dropout"]}
+        return pl.RnnStackForward(**fields, bidirectional=directions == 2)
+
+    (dtype, bias_type), gates = case["cfg"], gate_count(cell)
+    for name, depth in (("weights_layer", sizes["slc"]), ("weights_iter", sizes["sic"])):
+        weights_type = "s8" if case["dynamic-int8"] else dtype
+        fields[name] = options.tensor((*passes, depth, gates, hidden), weights_type, weights_tag)
+    fields["bias"] = pl.MemoryDesc((*passes, gates + cell.startswith("lbr"), hidden), bias_type)
+    if case["with-peephole"]:
+        fields["weights_peephole"] = pl.MemoryDesc((*passes, 3, hidden), bias_type)
+    if case["with-projection"]:
+        fields["weights_projection"] = options.tensor((*passes, hidden, sizes["dic"]), dtype, "any")
+    if cell.endswith("augru"):
+        fields["augru_attention"] = pl.MemoryDesc((steps, batch, 1), dtype)
+    return pl.RnnForward(**fields, direction=direction)
+
+
+def _task(case: Case) -> Task:
+    sizes = case.problem | {key: case[key] for key in ("l", "t", "mb") if case[key]}
+    cell = case["alg"] or case["activation"].lower()
+    _require_meaning(case, cell, sizes)
+    ops = [_forward(case, cell, sizes)]
+    if case["prop"].startswith("BWD"):
+        backward = ops[0].backward(describe(ops[0], pl.Attr()).descs)
+        ops += backward[:1] if case["prop"] == "BWD_D" else backward
+        if not case["stack"] and case["flags"] != "O":
+            ops[-1] = dataclasses.replace(ops[-1], accumulate=True)  # type: ignore[type-var]
+    task = task_for(case, ops[-1], earlier=tuple(ops[:-1]))
+    if case["dynamic-int8"]:
+        scales = dict.fromkeys(MATRICES, 0 if case["scaling"] == "common" else GATE_ROW_MASK)
+        task = task._replace(attr=pl.Attr(scales=scales, dynamic_quantization=True))
+    # Ragged lengths lie evenly from T down to T / N, in a shuffled order.
+    shares = np.random.default_rng(0).permutation(sizes["mb"]) + 1
+    lengths: Any = -(-shares * sizes["t"] // max(sizes["mb"], 1))
+    given = {Arg.SEQ_LENGTHS: lengths if case["lengths"] == "ragged" else sizes["t"]}
+    return task._replace(values={**task.values, **given})
+
+
+def _data_types(case: Case) -> list[str]:
+    return [*case["cfg"], *["s8"] * case["dynamic-int8"]]
+
+
+def _switch(summary: str) -> Option:
+    return Option(values.boolean, "false", summary)
+
+
+_SCALING = options.choice("none", "common", "per_oc")
+
+DRIVER = Driver(
+    {
+        "prop": options.choice("FWD_I", "FWD_D", "BWD_DW", "BWD_D", "BWD_W"),
+        "cfg": Option(values.named(_CONFIGURATIONS), "f32", ", ".join(_CONFIGURATIONS)),
+        "tag": Option(values.per_tensor(values.tag, 3), "any", "SRC:WEI:DST, or one"),
+        "alg": Option(values.named(_CELLS), "VANILLA_RNN", ", ".join(_CELLS)),
+        "direction": options.choice("left2right", "right2left", "concat", "sum"),
+        "activation": options.choice("RELU", "LOGISTIC", "TANH", "UNDEF"),
+        "scaling": _SCALING,
+        "scaling-proj": _SCALING,
+        "skip-nonlinear": _switch("accepted; the activations always apply"),
+        "trivial-strides": _switch("false leaves gaps in the plain layouts of --tag"),
+        "with-peephole": _switch("for an LSTM"),
+        "with-projection": _switch("for an LSTM"),
+        "l": Option(values.count, "0", "replaces the layers, unless 0"),
+        "t": Option(values.count, "0", "replaces the steps, unless 0"),
+        "mb": Option(values.count, "0", "replaces the batch, unless 0"),
+        "flags": Option(values.choice("", "undef", "O"), "", "O overwrites the weights' gradients"),
+        "stack": _switch("the RnnStack ops, whose backward passes are BWD_D and BWD_W"),
+        "dropout": Option(values.real, "0", "between the layers of a stack"),
+        "lengths": options.choice("none", "full", "ragged"),
+        "dynamic-int8": _switch("s8 weights, and activations quantised at each step"),
+        **options.COMMON,
+    },
+    _problem,
+    _task,
+    _data_types,
+)
