@@ -1,18 +1,9 @@
 // Merges values among the kGroup threads of a group. Thread t is in the group of column
 // t % kColumns, and holds kRows values. Where a team spans several warps, shared memory needs room
 // for kRows * kColumns values from each warp of the block.
+#include "types.cuh"
 
 constexpr int kTeam = kColumns * kGroup;
-
-template <class T>
-__device__ inline T from_lane(T value, int distance) {
-  unsigned words[sizeof(T) / 4];
-  memcpy(words, &value, sizeof(T));
-#pragma unroll
-  for (unsigned& word : words) word = __shfl_xor_sync(0xffffffff, word, distance);
-  memcpy(&value, words, sizeof(T));
-  return value;
-}
 
 // Merges the values of the same column among `kLanes` neighbouring lanes.
 template <int kLanes, class T, class Merge>

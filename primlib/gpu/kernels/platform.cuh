@@ -27,6 +27,36 @@ __device__ inline void* shared_memory() {
   return shared_bytes;
 }
 
+// The same value. What depends on it stays in its loop, rather than in registers throughout.
+__device__ inline long long unhoisted(long long value) {
+  asm volatile("" : "+l"(value));
+  return value;
+}
+
+// Words that blocks of a cooperative grid hand each other. A post orders no other access.
+__device__ inline void post(unsigned* place, unsigned word) {
+  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(place), "r"(word));
+}
+
+__device__ inline void post(unsigned long long* place, unsigned long long word) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(place), "l"(word));
+}
+
+__device__ inline void peek(const unsigned* place, unsigned (&words)[4]) {
+  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(place));
+}
+
+__device__ inline void peek(const unsigned long long* place, unsigned long long (&words)[2]) {
+  asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(words[0]), "=l"(words[1])
+               : "l"(place));
+}
+
+// Stands between two peeks at a word that has yet to be posted. The hardware needs no pause.
+__device__ inline void await_post() {}
+
 #if __CUDA_ARCH__ >= 900
 // A cluster's blocks run together and can read each other's shared memory.
 __device__ inline void cluster_arrive() {

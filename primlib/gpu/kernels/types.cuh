@@ -18,6 +18,24 @@ constexpr bool kSame<A, A> = true;
 template <class T>
 constexpr bool kIs16BitFloat = kSame<T, Half> || kSame<T, BFloat16>;
 
+template <class To, class From>
+__device__ inline To bits_as(From value) {
+  To result;
+  memcpy(&result, &value, sizeof(To));
+  return result;
+}
+
+// The value of the lane whose number differs from this one's by the bits of `distance`.
+template <class T>
+__device__ inline T from_lane(T value, int distance) {
+  unsigned words[sizeof(T) / 4];
+  memcpy(words, &value, sizeof(T));
+#pragma unroll
+  for (unsigned& word : words) word = __shfl_xor_sync(0xffffffff, word, distance);
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
 template <class To>
 __device__ inline unsigned convert_pair(float low, float high) {
   return kSame<To, Half> ? floats_to_halves(low, high) : floats_to_bfloats(low, high);

@@ -36,6 +36,7 @@ inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c);
 inline float pow(float a, float b) { return __builtin_powf(a, b); }
 inline double pow(double a, double b) { return __builtin_pow(a, b); }
 #define fmaf __builtin_fmaf
+#define roundf __builtin_roundf
 #define exp2f __builtin_exp2f
 inline float __fdividef(float a, float b) { return a / b; }
 
@@ -72,6 +73,21 @@ inline unsigned floats_to_bfloats(float low, float high) {
 }
 
 inline void* shared_memory() { return shared_memory_of(rank_in_gang()); }
+
+inline long long unhoisted(long long value) { return value; }
+
+template <class Word>
+inline void post(Word* place, Word word) {
+  *place = word;
+  announce_post();
+}
+
+template <class Word, int kCount>
+inline void peek(const Word* place, Word (&words)[kCount]) {
+  if (reinterpret_cast<unsigned long>(place) % sizeof(words)) __builtin_trap();
+  memcpy(words, place, sizeof(words));
+}
+
 inline void cluster_arrive() {}
 inline void cluster_wait() { sync_gang(); }
 

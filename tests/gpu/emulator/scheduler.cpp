@@ -43,7 +43,7 @@ struct Gang {
   std::vector<Warp> warps;
   std::vector<Barrier> block_barriers;
   std::vector<std::vector<unsigned char>> shared;
-  Barrier barrier;
+  Barrier barrier, posts;
   size_t current = 0;
   ucontext_t scheduler;
 } gang;
@@ -113,6 +113,8 @@ bool run_to_the_end(unsigned first_block, bool backwards) {
 
 void __syncthreads() { wait_at(gang.block_barriers[rank_in_gang()], blockDim.x); }
 void sync_gang() { wait_at(gang.barrier, gang.fibers.size()); }
+void announce_post() { gang.posts = {0, gang.posts.generation + 1}; }
+void await_post() { wait_at(gang.posts, 0); }
 void* shared_memory_of(int rank) { return gang.shared[rank].data(); }
 int rank_in_gang() { return gang.current / blockDim.x; }
 
@@ -147,7 +149,7 @@ extern "C" const char* launch(Entry entry, const void* arguments, const void* bu
     gang.shared.assign(gang_blocks, std::vector<unsigned char>(shared_bytes + kMargin, 0xff));
     start_fibers();
     if (!run_to_the_end(first, (turn + first / gang_blocks) % 2)) {
-      return "some threads wait at a barrier or shuffle that others never reach";
+      return "some threads wait at a barrier, shuffle or post that others never reach";
     }
     for (const auto& bytes : gang.shared) {
       if (std::count(bytes.end() - kMargin, bytes.end(), 0xff) != kMargin) {

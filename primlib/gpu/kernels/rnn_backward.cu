@@ -1,0 +1,147 @@
+// All steps of one layer from the last, to the gradients of its gates and first states. The
+// matrices come transposed, and ops/rnn_network.py names the tape.
+#include "rnn_matrix.cuh"
+
+// What a unit reads at a step, a step ahead of its use.
+struct Inputs {
+  decltype(Tensors::diff_dst_layer)::Type diff_dst;
+  decltype(Tensors::augru_attention)::Type attention;
+  real h, c, new_c, candidate, gates[4];
+};
+
+// What a unit computes at a step. `attention` is its term of that gradient.
+struct Gradients {
+  real new_h, h, c, gates[4], candidate, attention;
+};
+
+class Unit {
+ public:
+  __device__ Unit(const Seat& seat, const Tensors& tensors)
+      : seat_(seat),
+        tensors_(tensors),
+        first_(seat, tensors.first_mail, tensors.first_matrix, hidden(), seat.sizes.state, 0),
+        second_(seat, tensors.second_mail, tensors.second_matrix, seat.sizes.outputs, hidden(),
+                first_.shared_size()) {
+    first_.start_job();
+    if (kMatrices == 2) second_.start_job();
+#pragma unroll
+    for (int row = 0; row < 3; ++row) {
+      peephole_[row] = tensors.weights_peephole.get(seat.owns(hidden()), row, seat.unit);
+    }
+  }
+
+  __device__ Inputs fetch(Index step) const {
+    const bool runs = step >= 0 && seat_.runs(step), owns = runs && seat_.owns(hidden());
+    const Index t = seat_.time(step), n = seat_.n, unit = seat_.unit;
+    const Index row = runs ? seat_.tape_row(step) : 0;
+    Inputs inputs = {
+        tensors_.diff_dst_layer.fetch(runs && seat_.owns(seat_.sizes.outputs), t, n, unit),
+        tensors_.augru_attention.fetch(runs && kAttends, t, n),
+        tensors_.h.fetch(owns && kGates == 3, row, unit),
+        tensors_.c.fetch(owns && kCell == lstm_cell, row, unit),
+        tensors_.new_c.fetch(owns && kCell == lstm_cell, row, unit),
+        tensors_.candidate.fetch(owns && kCell == lbr_gru_cell, row, unit)};
+#pragma unroll
+    for (int gate = 0; gate < kGates; ++gate) {
+      inputs.gates[gate] = tensors_.gates.fetch(owns, row, gate * hidden() + unit);
+    }
+    return inputs;
+  }
+
+  __device__ Gradients retreat(Index step, real diff_h, real diff_c, const Inputs& inputs) {
+    Gradients diff = {diff_h + convert<real>(inputs.diff_dst), 0, diff_c};
+    if (kCell == lstm_cell) {
+      lstm(step, diff, inputs);
+    } else if (kGates == 3) {
+      gru(step, diff, inputs);
+    } else {
+      const real y = inputs.gates[0];
+      diff.gates[0] = diff.new_h * (kCell == relu_cell   ? !(y <= 0)
+                                    : kCell == tanh_cell ? 1 - y * y
+                                                         : y * (1 - y));
+    }
+    const real third = kCell == lbr_gru_cell ? diff.candidate : diff.gates[2];
+    const real through[4] = {diff.gates[0], diff.gates[1], third, diff.gates[3]};
+    real product;
+    first_.multiply(step, through, &product);
+    diff.h += product;
+    return diff;
+  }
+
+  __device__ void save(Index step, const Gradients& diff) const {
+    const Index t = seat_.time(step), n = seat_.n, row = seat_.tape_row(step), unit = seat_.unit;
+    const bool owns = seat_.owns(hidden());
+#pragma unroll
+    for (int gate = 0; gate < kGates; ++gate) {
+      tensors_.diff_gates.set(owns, diff.gates[gate], row, gate * hidden() + unit);
+    }
+    tensors_.diff_h.set(kProjects && seat_.owns(seat_.sizes.outputs), diff.new_h, row, unit);
+    tensors_.diff_candidate.set(owns && kCell == lbr_gru_cell, diff.candidate, row, unit);
+    tensors_.attention_terms.set(owns && kAttends, diff.attention, t, n, unit);
+  }
+
+ private:
+  __device__ int hidden() const { return seat_.sizes.hidden; }
+
+  __device__ void lstm(Index step, Gradients& diff, const Inputs& inputs) {
+    const auto& [i, f, g, o] = inputs.gates;
+    auto& [diff_i, diff_f, diff_g, diff_o] = diff.gates;
+    const real squashed = tanh(inputs.new_c);
+    real diff_h = diff.new_h;
+    if (kProjects) second_.multiply(step, &diff.new_h, &diff_h);
+    diff_o = diff_h * squashed * o * (1 - o);
+    diff.c += diff_h * o * (1 - squashed * squashed) + diff_o * peephole_[2];
+    diff_i = diff.c * g * i * (1 - i);
+    diff_f = diff.c * inputs.c * f * (1 - f);
+    diff_g = diff.c * i * (1 - g * g);
+    diff.c = diff.c * f + diff_i * peephole_[0] + diff_f * peephole_[1];
+  }
+
+  __device__ void gru(Index step, Gradients& diff, const Inputs& inputs) {
+    const real r = inputs.gates[kResetGate], u = inputs.gates[kUpdateGate], n = inputs.gates[2];
+    const real unattended = 1 - convert<real>(inputs.attention);
+    const real diff_mix = diff.new_h * (inputs.h - n);
+    diff.attention = -diff_mix * u;
+    diff.h = diff.new_h * unattended * u;
+    diff.gates[2] = (diff.new_h - diff.h) * (1 - n * n);
+    diff.candidate = diff.gates[2] * r;
+    real diff_r = diff.gates[2] * inputs.candidate;
+    if (kCell == gru_cell) {
+      real diff_reset_h;
+      second_.multiply(step, &diff.gates[2], &diff_reset_h);
+      diff.h += diff_reset_h * r;
+      diff_r = diff_reset_h * inputs.h;
+    }
+    diff.gates[kResetGate] = diff_r * r * (1 - r);
+    diff.gates[kUpdateGate] = diff_mix * unattended * u * (1 - u);
+  }
+
+  const Seat& seat_;
+  const Tensors& tensors_;
+  FirstMatrix first_;
+  SecondMatrix second_;
+  real peephole_[3];
+};
+
+extern "C" __global__ void __launch_bounds__(kThreads, 1)
+    rnn_backward(const Arguments arguments, const Buffers buffers) {
+  for_each_job(arguments, buffers, [&](const Seat& seat, const Tensors& tensors) {
+    Unit unit(seat, tensors);
+    real diff_h = tensors.diff_dst_iter.get(seat.owns(seat.sizes.outputs), seat.n, seat.unit);
+    real diff_c = tensors.diff_dst_iter_c.get(seat.owns(seat.sizes.hidden), seat.n, seat.unit);
+    Inputs next = unit.fetch(seat.longest - 1);
+    for (Index step = seat.longest - 1; step >= 0; --step) {
+      const Inputs inputs = next;
+      next = unit.fetch(step - 1);
+      const Gradients diff = unit.retreat(step, diff_h, diff_c, inputs);
+      if (!seat.runs(step)) continue;
+      diff_h = diff.h;
+      diff_c = diff.c;
+      unit.save(step, diff);
+    }
+    if (seat.row >= seat.rows) return;
+    for (Index step = seat.length; step < arguments.steps; ++step) unit.save(step, {});
+    tensors.diff_src_iter.set(seat.owns(seat.sizes.state), diff_h, seat.n, seat.unit);
+    tensors.diff_src_iter_c.set(seat.owns(seat.sizes.hidden), diff_c, seat.n, seat.unit);
+  });
+}

@@ -1,0 +1,155 @@
+"""Recurrent networks on the GPU: cuBLAS for whole sequences, and one kernel for a layer's steps."""
+
+from collections.abc import Iterator, Sequence
+
+from primlib.core import layout
+from primlib.core.args import Arg
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.problem import Problem
+from primlib.core.program import Implementations, Program, Step
+from primlib.core.stages import Stage, Sum, View, view
+from primlib.gpu.device import Device
+from primlib.gpu.elementwise import elementwise_steps
+from primlib.gpu.formula import Formula, copy_of
+from primlib.gpu.product import allows_tf32, product_steps
+from primlib.gpu.rnn_launches import Launcher, Views
+from primlib.gpu.rows import sum_steps
+from primlib.ops.product import strided, transposed
+from primlib.ops.rnn import MATRICES, RnnBackward, RnnForward
+from primlib.ops.rnn_network import Network, RecurrentOp, gradient_arg
+from primlib.ops.rnn_passes import Pass, as_rows, joined_gates, lower, part, weight_gradients
+
+
+def forward(problem: Problem[RecurrentOp], device: Device) -> Program:
+    problem = _with_plain_layouts(problem)
+    launcher = Launcher(problem, device)
+    steps = list(launcher.opening)
+    for layer in lower(problem):
+        steps += _forward_layer(problem, launcher, layer)
+    return Program("cuda:recurrent", problem.descs, steps)
+
+
+def backward(problem: Problem[RecurrentOp], device: Device) -> Program:
+    problem = _with_plain_layouts(problem)
+    launcher, layers = Launcher(problem, device), lower(problem)
+    steps = list(launcher.opening)
+    if Arg.DIFF_SRC_LAYER in problem:
+        steps += _data_gradients(problem, launcher, layers)
+    if Arg.DIFF_WEIGHTS in problem or Arg.DIFF_WEIGHTS_LAYER in problem:
+        for layer in layers:
+            for one in layer:
+                steps += _parameter_gradients(problem, launcher, one)
+    return Program("cuda:recurrent", problem.descs, steps)
+
+
+def _with_plain_layouts(problem: Problem[RecurrentOp]) -> Problem[RecurrentOp]:
+    """Strided layouts, in which steps and batch merge into rows, and gates and units likewise."""
+    problem = strided(problem)
+    gated = (*MATRICES, *map(gradient_arg, (*MATRICES, Arg.BIAS)))
+    merging = dict.fromkeys(gated, slice(-2, None))
+    if Arg.DST_LAYER in problem.outputs:
+        merging[Arg.SRC_LAYER] = slice(2)
+    changes = {
+        arg: MemoryDesc(desc.dims, desc.dtype)
+        for arg, desc in problem.descs.items()
+        if arg is Arg.SEQ_LENGTHS
+        or (arg in merging and len(layout.merged(sum(desc.axes[merging[arg]], ()))) > 1)
+    }
+    return problem.using(changes)
+
+
+def _forward_layer(
+    problem: Problem[RecurrentOp], launcher: Launcher, layer: Sequence[Pass]
+) -> Iterator[Step]:
+    network, device, index = launcher.network, launcher.device, layer[0].layer
+    quantises, adds = problem.attr.dynamic_quantization, bool(layer[-1].adds)
+    prepares = quantises or "kept" in layer[0].tape
+    rooms = {"products": launcher.rooms("products", network.gates * network.hidden)}
+    if prepares:
+        rooms["prepared"] = launcher.rooms("prepared", network.inputs_of(index))
+    if adds:
+        rooms["dst_layer"] = launcher.rooms("dst_layer", network.outputs)
+    passes = [
+        _views(one) | {name: room[way] for name, room in rooms.items()} | _matrices(network, one)
+        for way, one in enumerate(layer)
+    ]
+    if prepares or layer[0].tape:
+        yield from launcher.pack(index, passes, quantises)
+    for one, views in zip(layer, passes, strict=True):
+        product = one.input_product(views.get("prepared", views["src_layer"]), views["products"])
+        yield from product_steps(device, product, allows_tf32(problem.attr))
+    yield from launcher.recur("rnn_forward.cu", passes, inputs=1)
+    if adds:
+        total = Formula("in[0] + in[1]", tuple(rooms["dst_layer"]))
+        yield from elementwise_steps(device, total, layer[0].views["dst_layer"])
+
+
+def _views(one: Pass) -> dict[str, View]:
+    return {**one.views, **{name: as_rows(field) for name, field in one.tape.items()}}
+
+
+def _matrices(network: Network, one: Pass) -> dict[str, View]:
+    """What multiplies a state at each step, as (depth, gates, width)."""
+    first = one.views["weights_iter"]
+    if projection := one.views.get("weights_projection"):
+        return {"first_matrix": first, "second_matrix": _one_gate(projection)}
+    if network.gates == 3 and not network.linear_before_reset:
+        return {"first_matrix": part(first, 1, 0, 2), "second_matrix": part(first, 1, 2, 1)}
+    return {"first_matrix": first}
+
+
+def _one_gate(matrix: View) -> View:
+    depth, width = matrix.desc.dims
+    return View(matrix.buffer, matrix.desc.reshape((depth, 1, width)))
+
+
+def _data_gradients(
+    problem: Problem[RecurrentOp], launcher: Launcher, layers: Sequence[Sequence[Pass]]
+) -> Iterator[Step]:
+    network, device = launcher.network, launcher.device
+    attends = Arg.DIFF_AUGRU_ATTENTION in problem
+    # Each unit of each pass has a term of the attention's gradient.
+    units = network.layers * network.directions * network.hidden
+    terms = launcher.room("attention", launcher.steps, launcher.batch, units)
+    for layer in reversed(layers):
+        rooms = launcher.rooms("diff_src", network.inputs_of(layer[0].layer))
+        passes: list[Views] = []
+        for direction, one in enumerate(layer):
+            matrices, views = _matrices(network, one), _views(one)
+            views["diff_src"] = as_rows(rooms[direction])
+            for name, matrix in matrices.items():
+                views[name] = _one_gate(transposed(joined_gates(matrix)))
+            if attends:
+                start = (one.layer * network.directions + direction) * network.hidden
+                views["attention_terms"] = part(terms, 2, start, network.hidden)
+            passes.append(views)
+        gates = matrices["first_matrix"].desc.dims[1]
+        yield from launcher.recur("rnn_backward.cu", passes, inputs=gates)
+        for one, packed in zip(layer, rooms, strict=True):
+            yield from product_steps(device, one.source_gradient(packed), allows_tf32(problem.attr))
+        yield from launcher.unpack(layer[0].layer, passes, "diff_src_layer" in layer[-1].adds)
+    if attends:
+        result = view(problem, Arg.DIFF_AUGRU_ATTENTION)
+        yield from sum_steps(device, "in[0]", Formula("value", (terms,)), result, axis=2)
+
+
+def _parameter_gradients(
+    problem: Problem[RecurrentOp], launcher: Launcher, one: Pass
+) -> Iterator[Step]:
+    device, accumulates = launcher.device, getattr(problem.op, "accumulate", False)
+    for gradient in weight_gradients(launcher.network, one):
+        left, right, result = gradient
+        stages: list[Stage] = [Sum(1.0, 0, result.desc.dtype)] if accumulates else []
+        if left and result.desc.rank == 2:
+            product = gradient.product(left)._replace(stages=stages)
+            yield from product_steps(device, product, allows_tf32(problem.attr))
+            continue
+        factors = tuple(as_rows(factor) for factor in (right, left) if factor)
+        sums = launcher.room("sums", *result.desc.dims) if accumulates else result
+        term = "in[0] * in[1]" if left else "in[0]"
+        yield from sum_steps(device, term, Formula("value", factors), sums, axis=0)
+        if accumulates:
+            yield from elementwise_steps(device, copy_of(sums).then(stages, result), result)
+
+
+IMPLEMENTATIONS: Implementations = {RnnForward: (forward,), RnnBackward: (backward,)}
