@@ -20,6 +20,9 @@ _ROUNDINGS = 160
 _DEEPEST = (_ROUNDINGS - LONGEST_CHAIN) * LONGEST_CHAIN
 # The rows of one call, where there are many: its results are still in cache for the epilogue.
 _GROUP_ROWS = 24
+_FEW_ROWS = 4 * _GROUP_ROWS
+# A strip of a this deep fills most of the first-level cache.
+_STRIP_DEPTH = 1024
 _WIDEST = 4096
 
 
@@ -39,42 +42,51 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
     rows, columns, depth = sizes
     panel = tiles.panel_columns(machine)
     area = min(machine.l2_bytes // 8, 2**18)  # f32 values in half of the second-level cache
-    few_rows = rows <= 4 * _GROUP_ROWS
-    group = _whole(tiles.sums_in_l1(machine) // (columns + depth), _GROUP_ROWS)
-    group = rows if few_rows else min(group, rows)
-    # The hardware's own prefetching is the faster one unless there is arithmetic to hide behind:
-    # a little where the factors come from memory, more where they come from the last cache.
-    nbytes = items * depth * (columns * size_of(b.dtype) + rows * 4)
-    from_memory = nbytes > machine.l3_bytes // 2
-    hidden = method.tile == "main" and min(rows, columns) > 2 * TILE_ROWS
-    prefetches = rows > TILE_ROWS if from_memory else hidden and nbytes > machine.l2_bytes
-    outermost = method.packs_a
+    prefetches = _prefetches(machine, sizes, method, b, items)
+    group = rows
+    if rows > _FEW_ROWS:
+        group = min(rows, _whole(tiles.sums_in_l1(machine) // (columns + depth), _GROUP_ROWS))
+
+    def blocks(deep: int, wide: int, unit: int, depth_outermost: bool = False) -> Blocks:
+        wide = min(_whole(min(wide, _WIDEST), unit), divide_up(columns, unit) * unit)
+        return Blocks(group, wide, deep, prefetches, depth_outermost or method.packs_a)
 
     if method.tile == "rows":
-        wide = _even_block(columns, _whole(tiles.sums_in_l1(machine) // rows, panel), panel)
-        deep = _even_block(depth, LONGEST_CHAIN if prefetches else 1024)
-        return Blocks(rows, _whole(wide + panel - 1, panel), deep, prefetches, True)
+        parts = divide_up(columns, _whole(tiles.sums_in_l1(machine) // group, panel))
+        deep = _even_block(depth, LONGEST_CHAIN if prefetches else _STRIP_DEPTH)
+        return blocks(deep, divide_up(columns, parts * panel) * panel, panel, depth_outermost=True)
     if method.tile == "dots":
-        deep = _even_block(depth, _whole(min(area // group, _DEEPEST), 1024))
-        wide = (4096 if prefetches else area) // deep
-        unit, outermost = DOT_COLUMNS, outermost or rows * depth > area
-    elif abs(b.row_stride) > max(abs(b.column_stride), panel):
+        # Here a is what stays in cache, and b passes by, a few columns at a time.
+        deep = _even_block(depth, _whole(min(area // group, _DEEPEST), _STRIP_DEPTH))
+        held = tiles.sums_in_l1(machine) if prefetches else area
+        return blocks(deep, held // deep, DOT_COLUMNS, depth_outermost=rows * depth > area)
+    if abs(b.row_stride) > max(abs(b.column_stride), panel):
         # Row-major weights are fetched fastest in long pieces of few rows.
-        held = area // 2 if few_rows else area
-        deep = min(max(held // columns, LONGEST_CHAIN * (1 if few_rows else 2)), 1024)
-        deep = _even_block(depth, _whole(deep, LONGEST_CHAIN))
-        wide, unit, outermost = held // deep, panel, True
-    elif rows <= TILE_ROWS and not method.packs_b:
+        held, chains = (area, 2) if rows > _FEW_ROWS else (area // 2, 1)
+        deepest = min(max(held // columns, chains * LONGEST_CHAIN), _STRIP_DEPTH)
+        deep = _even_block(depth, _whole(deepest, LONGEST_CHAIN))
+        return blocks(deep, held // deep, panel, depth_outermost=True)
+    if rows <= TILE_ROWS and not method.packs_b:
         # b is read once, and panels side by side are as many streams from memory.
         deep = _even_block(depth, _DEEPEST)
-        wide, unit = area // deep, 4 * panel
-    else:
-        deep = _even_block(depth, 1024, LONGEST_CHAIN)
-        # With few rows, a small block leaves room for the next one and is fetched sooner.
-        held = area * min(rows, 128) // 128 if prefetches else area
-        wide, unit = held // deep, panel
-    wide = min(_whole(min(wide, _WIDEST), unit), divide_up(columns, unit) * unit)
-    return Blocks(group, wide, deep, prefetches, outermost)
+        return blocks(deep, area // deep, 4 * panel)
+    # With few rows, a small block leaves room for the next one and is fetched sooner.
+    held = min(area, area * rows // _FEW_ROWS) if prefetches else area
+    deep = _even_block(depth, _STRIP_DEPTH, LONGEST_CHAIN)
+    return blocks(deep, held // deep, panel)
+
+
+def _prefetches(machine: Machine, sizes: Sizes, method: Method, b: Tensor, items: int) -> bool:
+    """The hardware's own prefetching is faster, unless there is arithmetic to hide behind.
+
+    A little will do where the factors come from memory; from the last cache it takes more.
+    """
+    rows, columns, depth = sizes
+    nbytes = items * depth * (columns * size_of(b.dtype) + rows * 4)
+    if nbytes > machine.l3_bytes // 2:
+        return rows > TILE_ROWS
+    is_busy = method.tile == "main" and min(rows, columns) > 2 * TILE_ROWS
+    return is_busy and nbytes > machine.l2_bytes
 
 
 def float_depth(machine: Machine, method: Method, blocks: Blocks) -> int:

@@ -75,7 +75,6 @@ def choose_method(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor, dst: Ten
 def _candidates(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor) -> list[Method]:
     """The tiles that apply, each with its cycles for multiplying alone."""
     rows, columns, depth = sizes
-    panel = panel_columns(machine)
     vectors = divide_up(columns, machine.lanes)
     # A tile of one vector waits for its own sums and for its loads.
     cycles = rows * max(vectors, 1.4) * (depth + 2) * _MAIN_CYCLES
@@ -95,8 +94,8 @@ def _candidates(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor) -> list[Me
     packs_a = a.dtype != "f32" or a.column_stride != 1
     methods.append(Method(cycles, "dots", packs_a, b.row_stride != 1))
 
-    if b.column_stride == 1 and rows * 8 * panel <= sums_in_l1(machine):
-        # Starting on the next rows of b costs about as much as a panel.
+    if b.column_stride == 1 and rows * 16 * machine.lanes <= sums_in_l1(machine):
+        # Starting on the next rows of b costs about as much as 8 vectors.
         cycles = (rows * vectors + 8) * (depth + 4) * _ROWS_CYCLES
         methods.append(Method(cycles, "rows", packs_a or rows > 4, False))
     return methods
