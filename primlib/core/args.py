@@ -70,12 +70,12 @@ class Arg(enum.Enum):
     @staticmethod
     def scales(arg: "Arg") -> "Arg":
         require_type("the argument of scales", arg, Arg)
-        return _attribute(f"scales({arg.name})")
+        return _attribute(f"scales({arg._name_})")
 
     @staticmethod
     def zero_points(arg: "Arg") -> "Arg":
         require_type("the argument of zero_points", arg, Arg)
-        return _attribute(f"zero_points({arg.name})")
+        return _attribute(f"zero_points({arg._name_})")
 
     @staticmethod
     def post_op(index: int) -> "Arg":

@@ -40,6 +40,19 @@ class MemoryDesc:
     """The factors of each axis; empty until both the sizes and the layout are known."""
     offset: int
     """Elements from the start of the buffer to the element whose indices are all 0."""
+    rank: int
+    has_runtime_dims: bool
+    padded_dims: Dims
+    strides: Dims | None
+    """Elements between neighbours on each axis; None if the layout is blocked or unknown."""
+    size: int
+    """The number of elements, padding aside; 0 while a size is unknown."""
+    nbytes: int
+    """The size of the smallest buffer that holds it; 0 unless it is concrete."""
+    first_byte: int
+    """Where in the buffer the lowest element lies; past 0 only in a submemory."""
+    may_repeat: bool
+    """Whether two elements may lie at one address, as in a broadcast view."""
     _identity: object
     _hash: int
 
@@ -63,20 +76,12 @@ class MemoryDesc:
         return _strided(dims, data_type(dtype), integers("strides", strides))
 
     @property
-    def rank(self) -> int:
-        return len(self.dims)
-
-    @property
     def is_zero(self) -> bool:
         return self is _ZERO
 
     @property
     def is_any(self) -> bool:
         return self.format is None and self is not _ZERO
-
-    @property
-    def has_runtime_dims(self) -> bool:
-        return RUNTIME_DIM in self.dims
 
     @property
     def is_concrete(self) -> bool:
@@ -89,47 +94,9 @@ class MemoryDesc:
         return self.format is not None and self == self.with_format(self.format)
 
     @property
-    def may_repeat(self) -> bool:
-        """Whether two elements may lie at one address, as in a broadcast view."""
-        return 0 not in self.dims and layout.may_repeat(self.axes)
-
-    @functools.cached_property
-    def padded_dims(self) -> Dims:
-        return tuple(map(layout.padded_size, self.axes)) or self.dims
-
-    @property
-    def size(self) -> int:
-        """The number of elements, padding aside; 0 while a size is unknown."""
-        return 0 if self.is_zero or self.has_runtime_dims else math.prod(self.dims)
-
-    @functools.cached_property
-    def nbytes(self) -> int:
-        """The size of the smallest buffer that holds it; 0 unless it is concrete."""
-        if not self.is_concrete or 0 in self.dims:
-            return 0
-        return (self.offset + layout.reach(self.axes)[1] + 1) * size_of(self.dtype)
-
-    @functools.cached_property
-    def first_byte(self) -> int:
-        """Where in the buffer the lowest element lies; past 0 only in a submemory."""
-        if self.nbytes == 0 or self.offset == 0:
-            return 0
-        return (self.offset + layout.reach(self.axes)[0]) * size_of(self.dtype)
-
-    @property
     def tag(self) -> str | None:
         """The tag in the letters a to l, "any", or None if only strides describe the layout."""
         return "any" if self.is_any else str(self.format) if self.is_dense else None
-
-    @functools.cached_property
-    def strides(self) -> Dims | None:
-        """Elements between neighbours on each axis; None if the layout is blocked or unknown."""
-        if not self.is_concrete or self.padded_dims != self.dims:
-            return None
-        joined = [layout.merged(axis) or axis[:1] for axis in self.axes]
-        return (
-            tuple(axis[0].stride for axis in joined) if sum(map(len, joined)) == self.rank else None
-        )
 
     def with_tag(self, tag: str) -> "MemoryDesc":
         return MemoryDesc(self.dims, self.dtype, tag)
@@ -321,19 +288,41 @@ def _checked_size(desc: MemoryDesc) -> MemoryDesc:
 
 
 def _make(
-    dims: Dims, dtype: str, format: Format | None, axes: tuple[Axis, ...], offset: int
+    dims: Dims, dtype: Any, format: Format | None, axes: tuple[Axis, ...], offset: int
 ) -> MemoryDesc:
-    placement: object
-    if format is None or RUNTIME_DIM in dims:
-        placement = format
-    elif 0 in dims:
-        placement, offset = (), 0
-    else:
-        placement = (offset, *map(layout.merged, axes))
+    has_runtime_dims = RUNTIME_DIM in dims
+    size = 0 if has_runtime_dims or dtype == "undef" else math.prod(dims)
+    padded_dims = tuple(map(layout.padded_size, axes)) or dims
+    placement: object = format
+    strides, first_byte, nbytes = None, 0, 0
+    if format is not None and not has_runtime_dims:
+        merged = tuple(map(layout.merged, axes))
+        if padded_dims == dims and max(map(len, merged), default=0) <= 1:
+            strides = tuple([(new or old)[0].stride for new, old in zip(merged, axes, strict=True)])
+        placement, offset = ((offset, merged), offset) if size else ((), 0)
+        if size:
+            lowest, highest = layout.reach(merged)
+            first_byte = (offset + lowest) * size_of(dtype)
+            nbytes = (offset + highest + 1) * size_of(dtype)
     identity = (dims, dtype, placement)
     desc = object.__new__(MemoryDesc)
-    vars(desc).update(dims=dims, dtype=dtype, format=format, axes=axes, offset=offset)
-    vars(desc).update(_identity=identity, _hash=hash(identity))
+    vars(desc).update(
+        dims=dims,
+        dtype=dtype,
+        format=format,
+        axes=axes,
+        offset=offset,
+        rank=len(dims),
+        has_runtime_dims=has_runtime_dims,
+        padded_dims=padded_dims,
+        strides=strides,
+        size=size,
+        nbytes=nbytes,
+        first_byte=first_byte,
+        may_repeat=size > 0 and layout.may_repeat(axes),
+        _identity=identity,
+        _hash=hash(identity),
+    )
     return desc
 
 

@@ -1,7 +1,6 @@
 """The vocabulary of op specs. One spec drives an op's checks, queries, cache key and tests."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, dataclass_transform
 
@@ -31,8 +30,11 @@ class Role(NamedTuple):
 UPDATED = Role(is_output=True, is_updated=True)
 
 
+_INPUT = Role(is_output=False)
+
+
 def reads(*, default: None = None) -> Any:
-    return dataclasses.field(default=default, metadata={"role": Role(is_output=False)})
+    return dataclasses.field(default=default, metadata={"role": _INPUT})
 
 
 def writes(*, in_place_of: Arg | None = None, default: None = None) -> Any:
@@ -63,6 +65,9 @@ class Op:
     extra_roles: ClassVar[dict[Arg, Role]] = {}
     """Arguments that no field names and that the shape rule adds, such as a workspace."""
     _tensor_fields: ClassVar[dict[str, Arg]]
+    _key: ClassVar[object]
+    """Each op's own. It hashes with no Python call, and tells equal ops apart by their axis order,
+    which outputs follow even where sizes of 1 hide it."""
 
     def __init_subclass__(cls) -> None:
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
@@ -72,17 +77,17 @@ class Op:
 
     def __post_init__(self) -> None:
         values = vars(self)
+        key: list[object] = [type(self)]
         for name in self._tensor_fields:
-            if values[name] is not None:
-                desc = desc_of(name, values[name])
+            desc = values[name]
+            if desc is not None:
+                desc = desc if type(desc) is MemoryDesc else desc_of(name, desc)
                 values[name] = None if desc.is_zero else desc
+                key += (name, desc._identity, desc.format)
         for name, annotation in self.parameters.items():
             values[name] = checked(name, values[name], annotation)
-
-    @functools.cached_property
-    def key(self) -> object:
-        """Tells equal ops apart: outputs follow an axis order even where sizes of 1 hide it."""
-        return tuple([desc.format for desc in self.tensors().values()])
+            key.append(values[name])
+        values["_key"] = tuple(key)
 
     def tensors(self) -> dict[Arg, MemoryDesc]:
         """The tensor fields that were given."""
@@ -90,7 +95,7 @@ class Op:
         return {arg: values[name] for name, arg in self._tensor_fields.items() if values[name]}
 
     def role(self, arg: Arg) -> Role:
-        return self.roles.get(arg) or self.extra_roles.get(arg) or Role(is_output=False)
+        return self.roles.get(arg) or self.extra_roles.get(arg) or _INPUT
 
     def infer(self, shapes: Shapes, attr: Attr) -> None:
         """The shape rule: names the axes of every argument, and infers those left out."""

@@ -4,8 +4,9 @@ The op classes of `primlib/ops/name.py` have theirs in `primlib/cpu/name.py` and
 `primlib/gpu/name.py`, which are imported at first use.
 """
 
+import functools
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from primlib.core.args import Arg
 from primlib.core.attr import NO_ATTR
@@ -13,7 +14,15 @@ from primlib.core.errors import UnimplementedError
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import Op
 from primlib.core.problem import Problem
-from primlib.core.program import Buffer, Declined, Implementation, Program, Step, Temporary, renamed
+from primlib.core.program import (
+    Buffer,
+    Declined,
+    Implementations,
+    Program,
+    Step,
+    Temporary,
+    renamed,
+)
 from primlib.cpu.machine import Machine
 from primlib.ops.reorder import Reorder
 from primlib.runtime.engine import Target
@@ -26,7 +35,9 @@ def programs(problem: Problem[Op], target: Target) -> Iterator[Program]:
         yield Program("empty", problem.settled().descs, ())
         return
     reasons = []
-    implementations = _implementations(type(problem.op), isinstance(target, Machine))
+    op_class = type(problem.op)
+    on_cpu = isinstance(target, Machine)
+    implementations = [*_back_end(op_class.__module__, on_cpu)[op_class], *[reference] * on_cpu]
     for implementation in implementations:
         try:
             program = implementation(problem, target)
@@ -35,7 +46,7 @@ def programs(problem: Problem[Op], target: Target) -> Iterator[Program]:
         else:
             yield _adapted(program, problem, target)
     if len(reasons) == len(implementations):
-        name = type(problem.op).__name__
+        name = op_class.__name__
         raise UnimplementedError(f"no implementation takes this {name}. {'; '.join(reasons)}")
 
 
@@ -46,10 +57,11 @@ def reorder_problem(src: MemoryDesc, dst: MemoryDesc) -> Problem[Op]:
 _REORDER = Reorder()
 
 
-def _implementations(op_class: type[Op], on_cpu: bool) -> Sequence[Implementation]:
-    name = op_class.__module__.replace("primlib.ops", "primlib.cpu" if on_cpu else "primlib.gpu")
-    native = importlib.import_module(name).IMPLEMENTATIONS[op_class]
-    return (*native, reference) if on_cpu else native
+@functools.cache
+def _back_end(spec_module: str, on_cpu: bool) -> Implementations:
+    name = spec_module.replace("primlib.ops", "primlib.cpu" if on_cpu else "primlib.gpu")
+    implementations: Implementations = importlib.import_module(name).IMPLEMENTATIONS
+    return implementations
 
 
 def _adapted(program: Program, problem: Problem[Op], target: Target) -> Program:
@@ -63,7 +75,7 @@ def _adapted(program: Program, problem: Problem[Op], target: Target) -> Program:
     copies: dict[Buffer, Buffer] = {
         arg: Temporary(program.descs[arg].nbytes)
         for arg, desc in descs.items()
-        if desc != program.descs[arg]
+        if desc is not program.descs[arg] and desc != program.descs[arg]
     }
     if not copies:
         return program._replace(descs=descs)

@@ -62,7 +62,10 @@ class PrimitiveDesc:
         _check_types(op, engine, attr)
         if hint is not None:
             require_type("hint", hint, PrimitiveDesc)
-        return _best(op.key, op, engine, attr)
+        entry = _cache_entry(op._key, engine._target, attr)
+        if not entry:
+            entry.append(next(_candidates(op, engine, attr or NO_ATTR)))
+        return entry[0]
 
     @staticmethod
     def candidates(op: Op, engine: Engine, attr: Attr | None = None) -> list["PrimitiveDesc"]:
@@ -146,8 +149,9 @@ def _check_types(op: Op, engine: Engine, attr: Attr | None) -> None:
 
 
 @functools.lru_cache(CACHE_ENTRIES)
-def _best(key: object, op: Op, engine: Engine, attr: Attr | None) -> PrimitiveDesc:
-    return next(_candidates(op, engine, attr or NO_ATTR))
+def _cache_entry(op_key: object, target: object, attr: Attr | None) -> list[PrimitiveDesc]:
+    """The list that holds the descriptor for these keys, once one has been made."""
+    return []
 
 
 @functools.lru_cache(CACHE_ENTRIES)

@@ -3,8 +3,8 @@
 namespace primlib {
 
 const Plan& Plan::operator[](std::string_view name) const {
-  for (size_t i = 0; i < names_.size(); ++i) {
-    if (names_[i] == name) return items_[i];
+  for (size_t i = 0; names_ && i < names_->size(); ++i) {
+    if ((*names_)[i] == name) return items_[i];
   }
   throw std::logic_error("the plan has no field " + std::string(name));
 }

@@ -16,10 +16,12 @@ namespace primlib {
 class Plan {
  public:
   using Scalar = std::variant<std::monostate, int64_t, double, std::string>;
+  using Names = std::vector<std::string>;
 
   explicit Plan(Scalar scalar = {}) : scalar_(std::move(scalar)) {}
-  Plan(std::vector<Plan> items, std::vector<std::string> names)
-      : scalar_(int64_t{0}), items_(std::move(items)), names_(std::move(names)) {}
+  // `names`, if there are any, outlive the plan.
+  Plan(std::vector<Plan> items, const Names* names)
+      : scalar_(int64_t{0}), items_(std::move(items)), names_(names) {}
 
   const Plan& operator[](std::string_view name) const;
   const std::vector<Plan>& items() const { return items_; }
@@ -34,7 +36,7 @@ class Plan {
  private:
   Scalar scalar_;
   std::vector<Plan> items_;
-  std::vector<std::string> names_;
+  const Names* names_ = nullptr;
 };
 
 }  // namespace primlib

@@ -1,6 +1,8 @@
 // primlib._native. It is private: primlib/runtime hands it only what it has checked.
 #include <pybind11/stl.h>
 
+#include <map>
+
 #include "python/buffer.h"
 #include "python/errors.h"
 #include "python/executable.h"
@@ -13,18 +15,27 @@ void bind_primitive(py::module_& module);
 
 namespace {
 
+// Read once for each NamedTuple class, which is then never freed. The GIL guards it.
+const Plan::Names& field_names(py::handle type) {
+  static std::map<PyObject*, Plan::Names> known;
+  auto found = known.find(type.ptr());
+  if (found == known.end()) {
+    found = known.emplace(type.inc_ref().ptr(), type.attr("_fields").cast<Plan::Names>()).first;
+  }
+  return found->second;
+}
+
 Plan to_plan(py::handle value) {
   if (value.is_none()) return Plan();
   if (PyLong_Check(value.ptr())) return Plan(value.cast<int64_t>());
   if (PyFloat_Check(value.ptr())) return Plan(value.cast<double>());
   if (PyUnicode_Check(value.ptr())) return Plan(value.cast<std::string>());
+  const py::tuple given = py::reinterpret_borrow<py::object>(value);
   std::vector<Plan> items;
-  for (py::handle item : value) items.push_back(to_plan(item));
-  std::vector<std::string> names;
-  if (!PyTuple_CheckExact(value.ptr()) && !PyList_CheckExact(value.ptr())) {
-    names = value.attr("_fields").cast<std::vector<std::string>>();
-  }
-  return Plan(std::move(items), std::move(names));
+  items.reserve(given.size());
+  for (py::handle item : given) items.push_back(to_plan(item));
+  const bool is_named = !PyTuple_CheckExact(value.ptr()) && !PyList_CheckExact(value.ptr());
+  return Plan(std::move(items), is_named ? &field_names(py::type::handle_of(value)) : nullptr);
 }
 
 }  // namespace
