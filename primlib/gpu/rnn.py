@@ -7,12 +7,12 @@ from primlib.core.args import Arg
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step
-from primlib.core.stages import Stage, Sum, View, view
+from primlib.core.stages import Stage, Sum, View
 from primlib.gpu.device import Device
 from primlib.gpu.elementwise import elementwise_steps
 from primlib.gpu.formula import Formula, copy_of
 from primlib.gpu.product import allows_tf32, product_steps
-from primlib.gpu.rnn_launches import Launcher, Views
+from primlib.gpu.rnn_launches import BACKWARD, FORWARD, Launcher, Views
 from primlib.gpu.rows import sum_steps
 from primlib.ops.product import strided, transposed
 from primlib.ops.rnn import MATRICES, RnnBackward, RnnForward
@@ -70,7 +70,8 @@ def _forward_layer(
     if adds:
         rooms["dst_layer"] = launcher.rooms("dst_layer", network.outputs)
     passes = [
-        _views(one) | {name: room[way] for name, room in rooms.items()} | _matrices(network, one)
+        {**one.views, **one.tape, **_matrices(network, one)}
+        | {name: room[way] for name, room in rooms.items()}
         for way, one in enumerate(layer)
     ]
     if prepares or layer[0].tape:
@@ -78,14 +79,10 @@ def _forward_layer(
     for one, views in zip(layer, passes, strict=True):
         product = one.input_product(views.get("prepared", views["src_layer"]), views["products"])
         yield from product_steps(device, product, allows_tf32(problem.attr))
-    yield from launcher.recur("rnn_forward.cu", passes, inputs=1)
+    yield from launcher.recur(FORWARD, passes, inputs=1)
     if adds:
         total = Formula("in[0] + in[1]", tuple(rooms["dst_layer"]))
         yield from elementwise_steps(device, total, layer[0].views["dst_layer"])
-
-
-def _views(one: Pass) -> dict[str, View]:
-    return {**one.views, **{name: as_rows(field) for name, field in one.tape.items()}}
 
 
 def _matrices(network: Network, one: Pass) -> dict[str, View]:
@@ -109,28 +106,31 @@ def _data_gradients(
     network, device = launcher.network, launcher.device
     attends = Arg.DIFF_AUGRU_ATTENTION in problem
     # Each unit of each pass has a term of the attention's gradient.
-    units = network.layers * network.directions * network.hidden
-    terms = launcher.room("attention", launcher.steps, launcher.batch, units)
+    count, sizes = network.layers * network.directions, (launcher.steps, launcher.batch)
+    terms = launcher.room("terms", count, *sizes, network.hidden)
     for layer in reversed(layers):
         rooms = launcher.rooms("diff_src", network.inputs_of(layer[0].layer))
         passes: list[Views] = []
         for direction, one in enumerate(layer):
-            matrices, views = _matrices(network, one), _views(one)
-            views["diff_src"] = as_rows(rooms[direction])
+            matrices, views = _matrices(network, one), {**one.views, **one.tape}
+            views["diff_src"] = rooms[direction]
             for name, matrix in matrices.items():
                 views[name] = _one_gate(transposed(joined_gates(matrix)))
             if attends:
-                start = (one.layer * network.directions + direction) * network.hidden
-                views["attention_terms"] = part(terms, 2, start, network.hidden)
+                place = one.layer * network.directions + direction
+                views["attention_terms"] = View(terms.buffer, terms.desc.at(place))
             passes.append(views)
         gates = matrices["first_matrix"].desc.dims[1]
-        yield from launcher.recur("rnn_backward.cu", passes, inputs=gates)
+        yield from launcher.recur(BACKWARD, passes, inputs=gates)
         for one, packed in zip(layer, rooms, strict=True):
             yield from product_steps(device, one.source_gradient(packed), allows_tf32(problem.attr))
         yield from launcher.unpack(layer[0].layer, passes, "diff_src_layer" in layer[-1].adds)
     if attends:
-        result = view(problem, Arg.DIFF_AUGRU_ATTENTION)
-        yield from sum_steps(device, "in[0]", Formula("value", (terms,)), result, axis=2)
+        sums = launcher.room("sums", count, *sizes, 1)
+        yield from sum_steps(device, "in[0]", Formula("value", (terms,)), sums, axis=3)
+        result = problem[Arg.DIFF_AUGRU_ATTENTION].reshape((1, *sizes, 1))
+        total = View(Arg.DIFF_AUGRU_ATTENTION, result)
+        yield from sum_steps(device, "in[0]", Formula("value", (sums,)), total, axis=0)
 
 
 def _parameter_gradients(

@@ -7,7 +7,7 @@ import numpy as np
 from primlib.core.args import Arg
 from primlib.core.errors import InvalidArgumentsError
 from primlib.core.memory_desc import MemoryDesc
-from primlib.core.program import Declined, Step, Temporary
+from primlib.core.program import Step, Temporary
 from primlib.core.stages import View
 from primlib.gpu.device import Device, Queue
 from primlib.gpu.integers import read_integers
@@ -19,8 +19,6 @@ def ranking_step(device: Device, steps: int, batch: int) -> tuple[Step, dict[str
 
     `ranking` has the sequences by falling length, and `first_rows` each step's start in the tape.
     """
-    if steps * batch >= 2**31:
-        raise Declined("with seq_lengths, the steps of all sequences must number less than 2**31")
 
     def rank(queue: Queue, addresses: Sequence[int]) -> None:
         lengths = read_integers(device, queue, addresses[0], batch)

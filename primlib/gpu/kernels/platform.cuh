@@ -28,8 +28,8 @@ __device__ inline void* shared_memory() {
 }
 
 // The same value. What depends on it stays in its loop, rather than in registers throughout.
-__device__ inline long long unhoisted(long long value) {
-  asm volatile("" : "+l"(value));
+__device__ inline int unhoisted(int value) {
+  asm volatile("" : "+r"(value));
   return value;
 }
 

@@ -19,36 +19,36 @@ class Unit {
   __device__ Unit(const Seat& seat, const Tensors& tensors)
       : seat_(seat),
         tensors_(tensors),
-        first_(seat, tensors.first_mail, tensors.first_matrix, hidden(), seat.sizes.state, 0),
-        second_(seat, tensors.second_mail, tensors.second_matrix, seat.sizes.outputs, hidden(),
-                first_.shared_size()) {
+        first_(seat, tensors.first_matrix, tensors.first_mail, 0),
+        second_(seat, tensors.second_matrix, tensors.second_mail, first_.shared_size()),
+        attention_(tensors.augru_attention.line(seat.n)),
+        diff_dst_(tensors.diff_dst_layer.line(seat.n, seat.unit)) {
     first_.start_job();
     if (kMatrices == 2) second_.start_job();
 #pragma unroll
     for (int row = 0; row < 3; ++row) {
-      peephole_[row] = tensors.weights_peephole.get(seat.owns(hidden()), row, seat.unit);
+      peephole_[row] = tensors.weights_peephole.get(kPeeps && seat.owns(kHidden), row, seat.unit);
     }
   }
 
-  __device__ Inputs fetch(Index step) const {
-    const bool runs = step >= 0 && seat_.runs(step), owns = runs && seat_.owns(hidden());
-    const Index t = seat_.time(step), n = seat_.n, unit = seat_.unit;
-    const Index row = runs ? seat_.tape_row(step) : 0;
-    Inputs inputs = {
-        tensors_.diff_dst_layer.fetch(runs && seat_.owns(seat_.sizes.outputs), t, n, unit),
-        tensors_.augru_attention.fetch(runs && kAttends, t, n),
-        tensors_.h.fetch(owns && kGates == 3, row, unit),
-        tensors_.c.fetch(owns && kCell == lstm_cell, row, unit),
-        tensors_.new_c.fetch(owns && kCell == lstm_cell, row, unit),
-        tensors_.candidate.fetch(owns && kCell == lbr_gru_cell, row, unit)};
+  __device__ Inputs fetch(int step) const {
+    const bool runs = step >= 0 && seat_.runs(step), owns = runs && seat_.owns(kHidden);
+    const int t = seat_.time(step), unit = seat_.unit;
+    const int row = runs ? seat_.tape_row(step) : 0;
+    Inputs inputs = {diff_dst_.fetch(runs && seat_.owns(kOutputs), t),
+                     attention_.fetch(runs && kAttends, t),
+                     tensors_.h.get(owns && kGates == 3, row, unit),
+                     tensors_.c.get(owns, row, unit),
+                     tensors_.new_c.get(owns, row, unit),
+                     tensors_.candidate.get(owns, row, unit)};
 #pragma unroll
     for (int gate = 0; gate < kGates; ++gate) {
-      inputs.gates[gate] = tensors_.gates.fetch(owns, row, gate * hidden() + unit);
+      inputs.gates[gate] = tensors_.gates.get(owns, row, unit, gate * kHidden);
     }
     return inputs;
   }
 
-  __device__ Gradients retreat(Index step, real diff_h, real diff_c, const Inputs& inputs) {
+  __device__ Gradients retreat(int step, real diff_h, real diff_c, const Inputs& inputs) {
     Gradients diff = {diff_h + convert<real>(inputs.diff_dst), 0, diff_c};
     if (kCell == lstm_cell) {
       lstm(step, diff, inputs);
@@ -62,33 +62,40 @@ class Unit {
     }
     const real third = kCell == lbr_gru_cell ? diff.candidate : diff.gates[2];
     const real through[4] = {diff.gates[0], diff.gates[1], third, diff.gates[3]};
-    real product;
-    first_.multiply(step, through, &product);
-    diff.h += product;
+    first_.offer(step, through);
     return diff;
   }
 
-  __device__ void save(Index step, const Gradients& diff) const {
-    const Index t = seat_.time(step), n = seat_.n, row = seat_.tape_row(step), unit = seat_.unit;
-    const bool owns = seat_.owns(hidden());
+  // What the gates hand on to the h before the step.
+  __device__ real through_gates(int step) {
+    real product;
+    first_.multiply(step, &product);
+    return product;
+  }
+
+  __device__ void save(int step, const Gradients& diff) const {
+    const int row = seat_.tape_row(step), unit = seat_.unit;
+    const bool owns = seat_.owns(kHidden);
 #pragma unroll
     for (int gate = 0; gate < kGates; ++gate) {
-      tensors_.diff_gates.set(owns, diff.gates[gate], row, gate * hidden() + unit);
+      tensors_.diff_gates.set(owns, diff.gates[gate], row, unit, gate * kHidden);
     }
-    tensors_.diff_h.set(kProjects && seat_.owns(seat_.sizes.outputs), diff.new_h, row, unit);
-    tensors_.diff_candidate.set(owns && kCell == lbr_gru_cell, diff.candidate, row, unit);
-    tensors_.attention_terms.set(owns && kAttends, diff.attention, t, n, unit);
+    tensors_.diff_h.set(seat_.owns(kOutputs), diff.new_h, row, unit);
+    tensors_.diff_candidate.set(owns, diff.candidate, row, unit);
+    tensors_.attention_terms.set(owns, diff.attention, seat_.time(step) * seat_.batch + seat_.n,
+                                 unit);
   }
 
  private:
-  __device__ int hidden() const { return seat_.sizes.hidden; }
-
-  __device__ void lstm(Index step, Gradients& diff, const Inputs& inputs) {
+  __device__ void lstm(int step, Gradients& diff, const Inputs& inputs) {
     const auto& [i, f, g, o] = inputs.gates;
     auto& [diff_i, diff_f, diff_g, diff_o] = diff.gates;
     const real squashed = tanh(inputs.new_c);
     real diff_h = diff.new_h;
-    if (kProjects) second_.multiply(step, &diff.new_h, &diff_h);
+    if (kProjects) {
+      second_.offer(step, &diff.new_h);
+      second_.multiply(step, &diff_h);
+    }
     diff_o = diff_h * squashed * o * (1 - o);
     diff.c += diff_h * o * (1 - squashed * squashed) + diff_o * peephole_[2];
     diff_i = diff.c * g * i * (1 - i);
@@ -97,7 +104,7 @@ class Unit {
     diff.c = diff.c * f + diff_i * peephole_[0] + diff_f * peephole_[1];
   }
 
-  __device__ void gru(Index step, Gradients& diff, const Inputs& inputs) {
+  __device__ void gru(int step, Gradients& diff, const Inputs& inputs) {
     const real r = inputs.gates[kResetGate], u = inputs.gates[kUpdateGate], n = inputs.gates[2];
     const real unattended = 1 - convert<real>(inputs.attention);
     const real diff_mix = diff.new_h * (inputs.h - n);
@@ -108,7 +115,8 @@ class Unit {
     real diff_r = diff.gates[2] * inputs.candidate;
     if (kCell == gru_cell) {
       real diff_reset_h;
-      second_.multiply(step, &diff.gates[2], &diff_reset_h);
+      second_.offer(step, &diff.gates[2]);
+      second_.multiply(step, &diff_reset_h);
       diff.h += diff_reset_h * r;
       diff_r = diff_reset_h * inputs.h;
     }
@@ -120,6 +128,8 @@ class Unit {
   const Tensors& tensors_;
   FirstMatrix first_;
   SecondMatrix second_;
+  const decltype(Tensors::augru_attention) attention_;
+  const decltype(Tensors::diff_dst_layer) diff_dst_;
   real peephole_[3];
 };
 
@@ -127,21 +137,21 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     rnn_backward(const Arguments arguments, const Buffers buffers) {
   for_each_job(arguments, buffers, [&](const Seat& seat, const Tensors& tensors) {
     Unit unit(seat, tensors);
-    real diff_h = tensors.diff_dst_iter.get(seat.owns(seat.sizes.outputs), seat.n, seat.unit);
-    real diff_c = tensors.diff_dst_iter_c.get(seat.owns(seat.sizes.hidden), seat.n, seat.unit);
-    Inputs next = unit.fetch(seat.longest - 1);
-    for (Index step = seat.longest - 1; step >= 0; --step) {
-      const Inputs inputs = next;
-      next = unit.fetch(step - 1);
+    real diff_h = tensors.diff_dst_iter.get(seat.owns(kOutputs), seat.n, seat.unit);
+    real diff_c = tensors.diff_dst_iter_c.get(seat.owns(kHidden), seat.n, seat.unit);
+    Inputs inputs = unit.fetch(seat.longest - 1);
+    for (int step = seat.longest - 1; step >= 0; --step) {
       const Gradients diff = unit.retreat(step, diff_h, diff_c, inputs);
+      if (seat.runs(step)) unit.save(step, diff);
+      inputs = unit.fetch(step - 1);
+      const real product = unit.through_gates(step);
       if (!seat.runs(step)) continue;
-      diff_h = diff.h;
+      diff_h = diff.h + product;
       diff_c = diff.c;
-      unit.save(step, diff);
     }
     if (seat.row >= seat.rows) return;
-    for (Index step = seat.length; step < arguments.steps; ++step) unit.save(step, {});
-    tensors.diff_src_iter.set(seat.owns(seat.sizes.state), diff_h, seat.n, seat.unit);
-    tensors.diff_src_iter_c.set(seat.owns(seat.sizes.hidden), diff_c, seat.n, seat.unit);
+    for (int step = seat.length; step < arguments.steps; ++step) unit.save(step, {});
+    tensors.diff_src_iter.set(seat.owns(kState), diff_h, seat.n, seat.unit);
+    tensors.diff_src_iter_c.set(seat.owns(kHidden), diff_c, seat.n, seat.unit);
   });
 }

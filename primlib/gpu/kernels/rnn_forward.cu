@@ -17,12 +17,13 @@ class Unit {
   __device__ Unit(const Seat& seat, const Tensors& tensors)
       : seat_(seat),
         tensors_(tensors),
-        first_(seat, tensors.first_mail, tensors.first_matrix, seat.sizes.state, hidden(), 0),
-        second_(seat, tensors.second_mail, tensors.second_matrix, hidden(), seat.sizes.outputs,
-                first_.shared_size()) {
+        first_(seat, tensors.first_matrix, tensors.first_mail, 0),
+        second_(seat, tensors.second_matrix, tensors.second_mail, first_.shared_size()),
+        attention_(tensors.augru_attention.line(seat.n)),
+        dst_(tensors.dst_layer.line(seat.n, seat.unit)) {
     first_.start_job();
     if (kMatrices == 2) second_.start_job();
-    const bool owns = seat.owns(hidden());
+    const bool owns = seat.owns(kHidden);
 #pragma unroll
     for (int gate = 0; gate < kGates; ++gate) {
       const int iter_row = gate - (kGates - kIterBiases);
@@ -34,22 +35,26 @@ class Unit {
     }
   }
 
-  __device__ Inputs fetch(Index step) const {
-    const bool runs = seat_.runs(step) && seat_.owns(hidden());
-    const Index t = seat_.time(step);
-    Inputs inputs = {{}, tensors_.augru_attention.fetch(kAttends && runs, t, seat_.n)};
+  __device__ Inputs fetch(int step) const {
+    const bool runs = seat_.runs(step) && seat_.owns(kHidden);
+    const int t = seat_.time(step);
+    Inputs inputs = {{}, attention_.fetch(kAttends && runs, t)};
 #pragma unroll
     for (int gate = 0; gate < kGates; ++gate) {
       inputs.products[gate] =
-          tensors_.products.fetch(runs, t, seat_.n, gate * hidden() + seat_.unit);
+          tensors_.products.get(runs, t * seat_.batch + seat_.n, seat_.unit, gate * kHidden);
     }
     return inputs;
   }
 
-  __device__ Record advance(Index step, real h, real c, const Inputs& inputs) {
+  __device__ void offer(int step, real h) {
+    if (step < seat_.longest) first_.offer(step, &h);
+  }
+
+  __device__ Record advance(int step, real h, real c, const Inputs& inputs) {
     Record record = {h, c};
     real x[4] = {}, products[4] = {};
-    first_.multiply(step, &h, products, kQuantises);
+    first_.multiply(step, products, kQuantises);
 #pragma unroll
     for (int gate = 0; gate < kGates; ++gate) {
       x[gate] = inputs.products[gate] * scale_[gate] + bias_[gate];
@@ -70,37 +75,31 @@ class Unit {
     return record;
   }
 
-  __device__ void save(Index step, const Record& record) const {
-    const Index t = seat_.time(step), n = seat_.n, unit = seat_.unit;
-    tensors_.dst_layer.set(seat_.owns(seat_.sizes.outputs), record.new_h, t, n, unit);
-    if (!kTrains) return;
-    const Index row = seat_.tape_row(step);
-    const bool owns = seat_.owns(hidden());
-    tensors_.h.set(seat_.owns(seat_.sizes.state), record.h, row, unit);
+  __device__ void save(int step, const Record& record) const {
+    dst_.set(seat_.owns(kOutputs), record.new_h, seat_.time(step));
+    const int row = seat_.tape_row(step), unit = seat_.unit;
+    const bool owns = seat_.owns(kHidden);
+    tensors_.h.set(seat_.owns(kState), record.h, row, unit);
 #pragma unroll
     for (int gate = 0; gate < kGates; ++gate) {
-      tensors_.gates.set(owns, record.gates[gate], row, gate * hidden() + unit);
+      tensors_.gates.set(owns, record.gates[gate], row, unit, gate * kHidden);
     }
-    tensors_.c.set(owns && kCell == lstm_cell, record.c, row, unit);
-    tensors_.new_c.set(owns && kCell == lstm_cell, record.new_c, row, unit);
-    tensors_.unprojected.set(owns && kProjects, record.unprojected, row, unit);
-    tensors_.candidate.set(owns && kCell == lbr_gru_cell, record.candidate, row, unit);
-    tensors_.reset_h.set(owns && kCell == gru_cell, record.reset_h, row, unit);
+    tensors_.c.set(owns, record.c, row, unit);
+    tensors_.new_c.set(owns, record.new_c, row, unit);
+    tensors_.unprojected.set(owns, record.unprojected, row, unit);
+    tensors_.candidate.set(owns, record.candidate, row, unit);
+    tensors_.reset_h.set(owns, record.reset_h, row, unit);
   }
 
  private:
-  __device__ int hidden() const { return seat_.sizes.hidden; }
-
   template <class Scales>
   __device__ real scale(const Scales& scales, int gate) const {
-    return kQuantises && scales.is_given() ? scales.get(seat_.owns(hidden()), gate, seat_.unit) : 1;
+    return kQuantises && scales.is_given() ? scales.get(seat_.owns(kHidden), gate, seat_.unit) : 1;
   }
 
-  __device__ real peep(int row, real c) const {
-    return tensors_.weights_peephole.is_given() ? peephole_[row] * c : 0;
-  }
+  __device__ real peep(int row, real c) const { return kPeeps ? peephole_[row] * c : 0; }
 
-  __device__ void lstm(Index step, Record& record) {
+  __device__ void lstm(int step, Record& record) {
     auto& [i, f, g, o] = record.gates;
     i = logistic(i + peep(0, record.c));
     f = logistic(f + peep(1, record.c));
@@ -108,16 +107,19 @@ class Unit {
     record.new_c = f * record.c + i * g;
     o = logistic(o + peep(2, record.new_c));
     record.new_h = record.unprojected = o * tanh(record.new_c);
-    if (kProjects) second_.multiply(step, &record.unprojected, &record.new_h);
+    if (!kProjects) return;
+    second_.offer(step, &record.unprojected);
+    second_.multiply(step, &record.new_h);
   }
 
-  __device__ void gru(Index step, Record& record, real x, real attention) {
+  __device__ void gru(int step, Record& record, real x, real attention) {
     real* gates = record.gates;
     const real reset = gates[kResetGate] = logistic(gates[kResetGate]);
     const real update = (1 - attention) * (gates[kUpdateGate] = logistic(gates[kUpdateGate]));
     if (kCell == gru_cell) {
       record.reset_h = reset * record.h;
-      second_.multiply(step, &record.reset_h, &record.candidate, kQuantises);
+      second_.offer(step, &record.reset_h);
+      second_.multiply(step, &record.candidate, kQuantises);
     }
     gates[2] = tanh(x + (kCell == gru_cell ? iter_scale_[2] : reset) * record.candidate);
     record.new_h = update * record.h + (1 - update) * gates[2];
@@ -127,6 +129,8 @@ class Unit {
   const Tensors& tensors_;
   FirstMatrix first_;
   SecondMatrix second_;
+  const decltype(Tensors::augru_attention) attention_;
+  const decltype(Tensors::dst_layer) dst_;
   real bias_[4], iter_bias_[4], peephole_[4], scale_[4], iter_scale_[4];
 };
 
@@ -134,21 +138,23 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     rnn_forward(const Arguments arguments, const Buffers buffers) {
   for_each_job(arguments, buffers, [&](const Seat& seat, const Tensors& tensors) {
     Unit unit(seat, tensors);
-    real h = tensors.src_iter.get(seat.owns(seat.sizes.state), seat.n, seat.unit);
-    real c = tensors.src_iter_c.get(seat.owns(seat.sizes.hidden), seat.n, seat.unit);
+    real h = tensors.src_iter.get(seat.owns(kState), seat.n, seat.unit);
+    real c = tensors.src_iter_c.get(seat.owns(kHidden), seat.n, seat.unit);
+    unit.offer(0, h);
     Inputs next = unit.fetch(0);
-    for (Index step = 0; step < seat.longest; ++step) {
+    for (int step = 0; step < seat.longest; ++step) {
       const Inputs inputs = next;
       next = unit.fetch(step + 1);
       const Record record = unit.advance(step, h, c, inputs);
+      unit.offer(step + 1, record.new_h);
       if (!seat.runs(step)) continue;
       h = record.new_h;
       c = record.new_c;
       unit.save(step, record);
     }
     if (seat.row >= seat.rows) return;
-    for (Index step = seat.length; step < arguments.steps; ++step) unit.save(step, {});
-    tensors.dst_iter.set(seat.owns(seat.sizes.outputs), h, seat.n, seat.unit);
-    tensors.dst_iter_c.set(seat.owns(seat.sizes.hidden), c, seat.n, seat.unit);
+    for (int step = seat.length; step < arguments.steps; ++step) unit.save(step, {});
+    tensors.dst_iter.set(seat.owns(kOutputs), h, seat.n, seat.unit);
+    tensors.dst_iter_c.set(seat.owns(kHidden), c, seat.n, seat.unit);
   });
 }

@@ -14,14 +14,15 @@ __device__ inline void send(real value, real* place) {
   post(reinterpret_cast<Bits*>(place), bits ? bits : Bits(1) << (8 * sizeof(Bits) - 1));
 }
 
-// Waits for `rows` rows of `width` values, padded to whole vectors, and copies them to rows of
+// Waits for `rows` rows of kWidth values, padded to whole vectors, and copies them to rows of
 // kPitch vectors. A thread has kInFlight loads under way.
-template <int kPitch, int kInFlight>
-__device__ inline void receive(const real* first, int stride, int rows, int width, Vector* to) {
-  for (int start = threadIdx.x; start < rows * kPitch; start += kThreads * kInFlight) {
-    const auto is_sent = [=](unsigned place) {
-      return place < rows * kPitch && place % kPitch * kLanes < width;
-    };
+template <int kWidth, int kPitch, int kInFlight, class Mail>
+__device__ inline void receive(const Mail& mail, int first_row, int rows, Vector* to) {
+  constexpr unsigned kSent = kWidth ? (kWidth + kLanes - 1) / kLanes : 1;
+  const unsigned count = kWidth ? rows * kSent : 0;
+  const Vector* from = reinterpret_cast<const Vector*>(mail.at(first_row));
+#pragma unroll 1
+  for (unsigned start = threadIdx.x; start < count; start += kThreads * kInFlight) {
     struct {
       Bits lanes[kLanes];
     } words[kInFlight];
@@ -29,21 +30,18 @@ __device__ inline void receive(const real* first, int stride, int rows, int widt
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const unsigned place = start + i * kThreads;
-        const real* from = first + (place / kPitch * stride + place % kPitch * kLanes);
-        if (is_sent(place)) peek(reinterpret_cast<const Bits*>(from), words[i].lanes);
+        peek(reinterpret_cast<const Bits*>(from + (place < count ? place : start)), words[i].lanes);
       }
       is_missing = false;
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-#pragma unroll
-        for (const Bits& word : words[i].lanes)
-          is_missing |= is_sent(start + i * kThreads) && !word;
-      }
+      for (int i = 0; i < kInFlight * kLanes; ++i)
+        is_missing |= !words[i / kLanes].lanes[i % kLanes];
       if (is_missing) await_post();
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (is_sent(start + i * kThreads)) to[start + i * kThreads] = bits_as<Vector>(words[i]);
+      const unsigned place = start + i * kThreads;
+      if (place < count) to[place + place / kSent * (kPitch - kSent)] = bits_as<Vector>(words[i]);
     }
   }
 }

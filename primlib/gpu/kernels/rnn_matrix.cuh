@@ -1,6 +1,6 @@
 // A block's slice of a matrix that multiplies a state at each step.
 //
-// The matrix is (kInputs * input width, kOutputs, output width), and the slice has the columns of
+// The matrix is (kGatesIn * kWidthIn, kGatesOut, kWidthOut), and the slice has the columns of
 // the block's units. kSplit threads share a column's depth. Each holds kVectors vectors of it, for
 // kColumns columns, in registers: for a whole job if kResident, or else for one of kChunks turns.
 #include "rnn_mail.cuh"
@@ -29,38 +29,52 @@ __device__ inline void sum_over_lanes(const real (&values)[kCount], int first, i
   }
 }
 
-template <int kInputs, int kOutputs, int kSplit, int kColumns, int kVectors, int kChunks,
-          int kInFlight, class Weights>
+template <int kGatesIn, int kGatesOut, int kWidthIn, int kWidthOut, int kSplit, int kColumns,
+          int kVectors, int kChunks, int kInFlight, class Weights, class Mail>
 class Matrix {
  public:
   // Its part of shared memory starts `shared_start` vectors in.
-  __device__ Matrix(const Seat& seat, const Tensor<real>& mail, const Weights& weights,
-                    int input_width, int output_width, int shared_start)
+  __device__ Matrix(const Seat& seat, const Weights& weights, const Mail& mail, int shared_start)
       : seat_(seat),
-        mail_(mail),
         weights_(weights),
-        input_width_(input_width),
-        output_width_(output_width),
+        mail_(mail),
         rows_(static_cast<Vector*>(shared_memory()) + shared_start) {}
 
   // Counts vectors.
   __device__ int shared_size() const {
-    return seat_.sizes.job_rows * (kPitch + kParts * kAllColumns / kLanes + 1);
+    return seat_.job_rows * (kPitch + kParts * kAllColumns / kLanes + 1);
   }
 
   __device__ void start_job() {
     if (kResident) load(0);
-    for (int i = threadIdx.x; i < seat_.sizes.job_rows * kPitch; i += kThreads) rows_[i] = {};
+    for (int i = threadIdx.x; i < seat_.job_rows * kPitch; i += kThreads) rows_[i] = {};
     __syncthreads();
   }
 
-  // The whole team calls it, each thread with the inputs of its unit, and for that unit's outputs.
-  __device__ void multiply(Index step, const real* inputs, real* outputs, bool quantises = false) {
-    gather(step, inputs);
+  // The whole team calls both in turn, each thread with the inputs of its unit, and then for that
+  // unit's outputs. Work between the two is done while the inputs travel.
+  __device__ void offer(int step, const real* inputs) {
+    if (!seat_.owns(kWidthIn)) return;
+    real* row =
+        kAlone ? rows_[seat_.row * kPitch].lanes : mail_.at(step * seat_.batch + seat_.rank);
+#pragma unroll
+    for (int i = 0; i < kGatesIn; ++i) {
+      real* place = row + seat_.unit + i * kWidthIn;
+      kAlone ? void(*place = inputs[i]) : send(inputs[i], place);
+    }
+    if (kAlone || seat_.unit > 0) return;
+    for (int i = kDepth; i % kLanes; ++i) send(0, row + i);
+  }
+
+  __device__ void multiply(int step, real* outputs, bool quantises = false) {
+    if (!kAlone) {
+      receive<kDepth, kPitch, kInFlight>(mail_, step * seat_.batch + seat_.first_rank, seat_.rows,
+                                         rows_);
+    }
     __syncthreads();
     if (quantises) {
       for (int row = threadIdx.x / 32; row < seat_.rows; row += kThreads / 32) {
-        quantise_row(rows_[row * kPitch].lanes, depth());
+        quantise_row(rows_[row * kPitch].lanes, kDepth);
       }
       __syncthreads();
     }
@@ -71,24 +85,23 @@ class Matrix {
       for (int row = 0; row < seat_.rows; row += kRowsAtOnce) multiply_rows(row, chunk);
     }
     __syncthreads();
+    const int row = seat_.row < seat_.rows ? seat_.row : 0, column = threadIdx.x % kUnits;
 #pragma unroll
-    for (int gate = 0; gate < kOutputs; ++gate) {
-      const int column = gate * seat_.sizes.block_units + seat_.unit - seat_.first_unit;
-      outputs[gate] = 0;
+    for (int gate = 0; gate < kGatesOut; ++gate) {
+      outputs[gate] = sum_at(row, 0, column + gate * kUnits);
 #pragma unroll
-      for (int part = 0; part < kParts; ++part) {
-        if (seat_.row < seat_.rows) outputs[gate] += sum_at(seat_.row, part, column);
-      }
+      for (int part = 1; part < kParts; ++part)
+        outputs[gate] += sum_at(row, part, column + gate * kUnits);
     }
   }
 
  private:
+  static constexpr int kDepth = kGatesIn * kWidthIn;
   static constexpr int kPitch = kChunks * kVectors * kSplit;
   static constexpr int kAllColumns = kThreads / kSplit * kColumns;
   // The warps that share a column.
   static constexpr int kParts = (kSplit + 31) / 32;
 
-  __device__ int depth() const { return kInputs * input_width_; }
   __device__ static int first_column() { return threadIdx.x / kSplit * kColumns; }
 
   __device__ static int vector_index(int chunk, int i) {
@@ -96,48 +109,29 @@ class Matrix {
   }
 
   __device__ real& sum_at(int row, int part, int column) const {
-    real* sums = reinterpret_cast<real*>(rows_ + seat_.sizes.job_rows * kPitch);
+    real* sums = reinterpret_cast<real*>(rows_ + seat_.job_rows * kPitch);
     return sums[(row * kParts + part) * kAllColumns + column];
   }
 
   __device__ void load(int chunk) {
-    const int first = vector_index(chunk, 0) * kLanes;
-    const Index stride = weights_.layout.strides[0];
+    Index starts[kColumns];
+    bool is_held[kColumns];
 #pragma unroll
     for (int i = 0; i < kColumns; ++i) {
-      const unsigned column = first_column() + i, units = seat_.sizes.block_units;
-      const int gate = column / units, unit = column % units + seat_.first_unit;
-      const int rest = gate < kOutputs && unit < output_width_ ? depth() - first : 0;
-      Index place = weights_.offset(first, gate, unit);
-#pragma unroll
-      for (int j = 0; j < kVectors * kLanes; ++j) {
-        typename Weights::Type weight = {};
-        if (j / kLanes * kSplit * kLanes + j % kLanes < rest) weight = weights_.first[place];
-        held_[i][j] = convert<real>(weight);
-        place = unhoisted(place + stride * ((j + 1) % kLanes ? 1 : (kSplit - 1) * kLanes + 1));
-      }
+      const int gate = (first_column() + i) / kUnits;
+      const int unit = (first_column() + i) % kUnits + seat_.first_unit;
+      is_held[i] = gate < kGatesOut && unit < kWidthOut;
+      starts[i] = weights_.offset(0, gate, unit);
     }
-  }
-
-  __device__ void gather(Index step, const real* inputs) {
-    if (seat_.owns(input_width_)) {
-      real* row = kAlone ? rows_[seat_.row * kPitch].lanes : &mail_.at(step, seat_.rank);
 #pragma unroll
-      for (int i = 0; i < kInputs; ++i) {
-        real* place = row + i * input_width_ + seat_.unit;
-        kAlone ? void(*place = inputs[i]) : send(inputs[i], place);
-      }
-      const int padding = -depth() & (kLanes - 1);
-      if (!kAlone && seat_.unit == 0) {
+    for (int j = 0; j < kVectors * kLanes; ++j) {
+      const int k = vector_index(chunk, j / kLanes) * kLanes + j % kLanes;
+      const auto* row = weights_.first + unhoisted(k) * weights_.layout.strides[0];
 #pragma unroll
-        for (int i = 0; i < kLanes - 1; ++i) {
-          if (i < padding) send(0, row + depth() + i);
-        }
+      for (int i = 0; i < kColumns; ++i) {
+        held_[i][j] =
+            convert<real>(is_held[i] && k < kDepth ? row[starts[i]] : typename Weights::Type{});
       }
-    }
-    if (!kAlone) {
-      receive<kPitch, kInFlight>(&mail_.at(step, seat_.first_rank), mail_.layout.strides[1],
-                                 seat_.rows, depth(), rows_);
     }
   }
 
@@ -165,14 +159,15 @@ class Matrix {
   }
 
   const Seat& seat_;
-  const Tensor<real>& mail_;
   const Weights& weights_;
-  const int input_width_, output_width_;
+  const Mail& mail_;
   Vector* const rows_;
   real held_[kColumns][kVectors * kLanes];
 };
 
 // The recurrent matrix, and a second: an LSTM's projection, or the candidate's of a plain GRU.
-using FirstMatrix = Matrix<FIRST_SHAPE, decltype(Tensors::first_matrix)>;
-using SecondMatrix = Matrix<SECOND_SHAPE, decltype(Tensors::second_matrix)>;
+using FirstMatrix =
+    Matrix<FIRST_SHAPE, decltype(Tensors::first_matrix), decltype(Tensors::first_mail)>;
+using SecondMatrix =
+    Matrix<SECOND_SHAPE, decltype(Tensors::second_matrix), decltype(Tensors::second_mail)>;
 constexpr bool kProjects = kCell == lstm_cell && kMatrices == 2;

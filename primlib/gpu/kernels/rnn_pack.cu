@@ -19,17 +19,17 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   if (t >= arguments.steps) return;
   const Tensors tensors = tensors_of(arguments, buffers, direction);
   const Sequence sequence(arguments, tensors, direction, place % arguments.batch);
-  const Index n = sequence.n, row = sequence.tape_row(sequence.time(t));
-  const bool drops = tensors.kept.is_given();
+  const int n = sequence.n, row = sequence.tape_row(sequence.time(t));
+  const bool drops = tensors.kept.kIsGiven;
   const unsigned seed = tensors.dropout_seed.fetch(drops, 0);
   const unsigned key = mix(mix(mix(seed) + layer) + t * arguments.batch + n);
   const double factor = bits_as<double>(factor_bits);
-  for (Index c = threadIdx.x % 32; c < width; c += 32) {
+  for (int c = threadIdx.x % 32; c < width; c += 32) {
     const real kept = !drops ? 1 : mix(key + c * 0x9e3779b9) >> 8 < least_kept ? 0 : factor;
     const real value = tensors.src_layer.get(sequence.runs(t), t, n, c) * kept;
     tensors.kept.set(true, kept, row, c);
     tensors.src.set(true, value, row, c);
-    tensors.prepared.set(true, value, t, n, c);
+    tensors.prepared.set(true, value, t * arguments.batch + n, c);
   }
-  if (kQuantises) quantise_row(&tensors.prepared.at(t, n), width);
+  if (kQuantises) quantise_row(tensors.prepared.at(t * arguments.batch + n), width);
 }

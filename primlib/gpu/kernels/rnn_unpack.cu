@@ -13,8 +13,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     const Tensors first = tensors_of(arguments, buffers, direction);
     const Tensors second = tensors_of(arguments, buffers, 1);
     const Sequence one(arguments, first, direction, rank), other(arguments, first, 1, rank);
-    const Index row = one.tape_row(one.time(t)), other_row = other.tape_row(other.time(t));
-    for (Index c = threadIdx.x % 32; c < width; c += 32) {
+    const int row = one.tape_row(one.time(t)), other_row = other.tape_row(other.time(t));
+    for (int c = threadIdx.x % 32; c < width; c += 32) {
       const real sum = first.diff_src.get(one.runs(t), row, c) +
                        second.diff_src.get(one.runs(t) && summed == 2, other_row, c);
       first.diff_src_layer.set(true, sum, t, one.n, c);

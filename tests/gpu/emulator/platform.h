@@ -74,7 +74,7 @@ inline unsigned floats_to_bfloats(float low, float high) {
 
 inline void* shared_memory() { return shared_memory_of(rank_in_gang()); }
 
-inline long long unhoisted(long long value) { return value; }
+inline int unhoisted(int value) { return value; }
 
 template <class Word>
 inline void post(Word* place, Word word) {
