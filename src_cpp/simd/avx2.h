@@ -65,9 +65,12 @@ PRIMLIB_INLINE void narrow(uint16_t* to, Ints v) {
   store_as(to, _mm_packus_epi32(low_half(v), high_half(v)));
 }
 
+PRIMLIB_INLINE void narrow_two(void* to, Ints low, Ints high) {
+  store_as(to, _mm256_permute4x64_epi64(_mm256_packus_epi32(__m256i(low), __m256i(high)), 0xd8));
+}
+
 // Four vectors, rounded as `store` does. The packs saturate, so only the top needs a clamp.
 template <class T>
-  requires(sizeof(T) == 1)
 PRIMLIB_INLINE void store_bytes(T* to, const Vec* four) {
   const auto whole = [](Vec v) {
     return _mm256_cvtps_epi32(min(Vec(Ints(v) & (v == v)), splat(255)));

@@ -45,6 +45,12 @@ PRIMLIB_INLINE Ints to_integers(Vec v) {
   }
 }
 
+// Rounds to nearest, ties to even.
+PRIMLIB_INLINE Ints to_bfloat16_bits(Vec v) {
+  const Bits rounded = Bits(v) + 0x7fffu + ((Bits(v) >> 16) & 1u);
+  return Ints((rounded | Bits(v != v)) >> 16);
+}
+
 // `load` and `store` convert kLanes values of float, BFloat16, Half, int32_t, int8_t or uint8_t.
 PRIMLIB_INLINE Vec load(const float* from) { return load_as<Vec>(from); }
 PRIMLIB_INLINE Vec load(const int32_t* from) { return to_floats(load_as<Ints>(from)); }
@@ -59,19 +65,22 @@ PRIMLIB_INLINE void store(int32_t* to, Vec v) { store_as(to, to_integers<int32_t
 PRIMLIB_INLINE void store(int8_t* to, Vec v) { narrow(to, to_integers<int8_t>(v)); }
 PRIMLIB_INLINE void store(uint8_t* to, Vec v) { narrow(to, to_integers<uint8_t>(v)); }
 PRIMLIB_INLINE void store(BFloat16* to, Vec v) {
-  const Bits rounded = Bits(v) + 0x7fffu + ((Bits(v) >> 16) & 1u);
-  narrow(reinterpret_cast<uint16_t*>(to), Ints((rounded | Bits(v != v)) >> 16));
+  narrow(reinterpret_cast<uint16_t*>(to), to_bfloat16_bits(v));
 }
 
-// Four vectors on end, which some instruction sets narrow to bytes faster than one at a time.
+// Four vectors on end, which some instruction sets narrow faster together than one at a time.
 template <class T>
 PRIMLIB_INLINE void store_four(T* to, const std::array<Vec, 4>& values) {
-  if constexpr (requires { store_bytes(to, values.data()); }) {
-    store_bytes(to, values.data());
-  } else {
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i) store(to + i * kLanes, values[i]);
+#if defined(PRIMLIB_AVX2)
+  if constexpr (sizeof(T) == 1) return store_bytes(to, values.data());
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    narrow_two(to, to_bfloat16_bits(values[0]), to_bfloat16_bits(values[1]));
+    narrow_two(to + 2 * kLanes, to_bfloat16_bits(values[2]), to_bfloat16_bits(values[3]));
+    return;
   }
+#endif
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) store(to + i * kLanes, values[i]);
 }
 
 template <class T>

@@ -100,6 +100,10 @@ void Epilogue::apply(const View& source, const View& dst, const View* operands, 
     return to_f32(source_type_, source, rows, columns, static_cast<float*>(dst.data),
                   dst.row_stride);
   }
+  if (stages_.empty() && is_dense_f32(source, source_type_)) {
+    return from_f32(dst_type_, static_cast<float*>(source.data), source.row_stride, rows, columns,
+                    dst);
+  }
   const int64_t width = std::min(columns, kPieceSize);
   const int64_t held = std::max<int64_t>(width, kLanes);
   const int64_t height = rows * held <= kPieceSize ? rows : kPieceSize / held;

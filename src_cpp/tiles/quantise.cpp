@@ -38,7 +38,8 @@ void quantise_row(const void* source, void* dst, int64_t count, const float* ter
 
 Quantiser::Quantiser(const Plan& plan)
     : source_type_(data_type(plan["source_dtype"])), dst_type_(data_type(plan["dst_dtype"])) {
-  if (plan["stages"].items().empty() && dst_type_ == DataType::f32) return;  // Already one loop.
+  const bool has_f32_end = source_type_ == DataType::f32 || dst_type_ == DataType::f32;
+  if (plan["stages"].items().empty() && has_f32_end) return;  // The epilogue takes one loop too.
   auto next = kTermStages.begin();
   for (const Plan& stage : plan["stages"].items()) {
     next = std::find(next, kTermStages.end(), stage["function"].text());
