@@ -7,6 +7,7 @@
 
 #include "base/scratch.h"
 #include "python/buffer.h"
+#include "python/released_gil.h"
 
 namespace primlib {
 
@@ -139,7 +140,7 @@ void Executable::run_from_python(PyObject* stream, PyObject* const* arguments,
   // Another thread may now empty the argument map.
   py::tuple kept(arity());
   for (size_t i = 0; i < arity(); ++i) kept[i] = py::handle(arguments[i]);
-  std::optional<py::gil_scoped_release> released;
+  std::optional<ReleasedGil> released;
   if (is_native()) released.emplace();
   run(stream, addresses);
 }

@@ -3,6 +3,7 @@
 
 #include "python/buffer.h"
 #include "python/executable.h"
+#include "python/released_gil.h"
 
 namespace primlib {
 namespace {
@@ -64,7 +65,7 @@ class Pipeline {
   }
 
   void run(py::handle stream, const std::vector<void*>& addresses) const {
-    std::optional<py::gil_scoped_release> released;
+    std::optional<ReleasedGil> released;
     if (is_native_ && is_long_) released.emplace();
     void* const* next = addresses.data();
     for (const Executable* executable : executables_) {

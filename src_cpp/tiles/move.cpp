@@ -82,8 +82,7 @@ void add_strips(Pieces& pieces, const Move& move) {
 // before. The widest write whole cache lines, but read twice as many at a time.
 template <class T, int kColumns = kLineBytes / sizeof(T)>
 void add_columns(Pieces& pieces, const Move& move, int64_t first = 0) {
-  const bool too_wide =
-      kColumns * sizeof(T) > 32 && aliases<T>(move.columns.from) && !aliases<T>(move.rows.to);
+  const bool too_wide = kColumns * sizeof(T) > 32 && aliases<T>(move.columns.from);
   const int64_t count = too_wide ? 0 : (move.width - first) / kColumns * kColumns;
   add_strips<T, kColumns>(pieces, slice(move, &Move::columns, first, count));
   if (first + count == move.width) return;
@@ -119,10 +118,10 @@ void add_transpose(Pieces& pieces, Move move) {
     add_columns<T>(pieces, take_safe_to_overread(move, &Move::columns, surplus));
     add(pieces, move_elements<T>, move);
   } else {
-    // Rows that alias are written no more at a time than a set has lines.
-    constexpr int64_t kBand = std::max(8, kQuad<T>);
-    while (aliases<T>(move.rows.to) && move.rows.size >= 2 * kBand) {
-      add_columns<T>(pieces, take(move, &Move::rows, kBand));
+    // Rows that alias go a set's worth at a time; or, if columns alias too, a source line's worth.
+    const int64_t band = std::max(aliases<T>(move.columns.from) ? 16 : 8, kQuad<T>);
+    while (aliases<T>(move.rows.to) && move.rows.size >= 2 * band) {
+      add_columns<T>(pieces, take(move, &Move::rows, band));
     }
     add_columns<T>(pieces, move);
   }
