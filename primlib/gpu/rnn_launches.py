@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from primlib.core.args import Arg
-from primlib.core.dtypes import DataType, size_of
+from primlib.core.dtypes import size_of
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Declined, Step, Temporary
@@ -18,7 +18,7 @@ from primlib.gpu.formula import FRAGMENT_BYTES, ZERO
 from primlib.gpu.rnn_lengths import ranking_step
 from primlib.gpu.rnn_teams import THREADS, Recurrence, Shape, plan_teams
 from primlib.gpu.source import C_TYPES, build, ceil_div, definitions
-from primlib.ops.rnn_network import RecurrentOp, sequence_arg
+from primlib.ops.rnn_network import RecurrentOp, real_type, sequence_arg
 
 Views: TypeAlias = Mapping[str, View]
 """The tensors of one direction, by name."""
@@ -61,8 +61,7 @@ class Launcher:
         self.steps, self.batch, _ = problem[sequence_arg(problem.descs)].dims
         if max(self.steps * self.batch, self.network.inputs) >= 2**31:
             raise Declined("it takes fewer than 2**31 channels, and steps of all sequences")
-        is_double = any(desc.dtype == "f64" for desc in problem.descs.values())
-        self.real: DataType = "f64" if is_double else "f32"
+        self.real = real_type(problem.descs)
         self.opening: list[Step] = []
         """What must run before any of the launches."""
         self._ranks: Views = {}

@@ -54,8 +54,12 @@ class Slice(NamedTuple):
     def held_bytes(self) -> int:
         return self.columns * self.vectors * FRAGMENT_BYTES
 
-    def shared_bytes(self, real_bytes: int) -> int:
-        """For each row of a job."""
+    @property
+    def tile_bytes(self) -> int:
+        return THREADS // self.split * self.columns * (self.split + 1) * FRAGMENT_BYTES
+
+    def row_bytes(self, real_bytes: int) -> int:
+        """The shared memory for each row of a job."""
         sums = ceil_div(self.split, _WARP) * THREADS // self.split * self.columns
         return (self.pitch + sums * real_bytes // FRAGMENT_BYTES + 1) * FRAGMENT_BYTES
 
@@ -79,7 +83,9 @@ class Teams(NamedTuple):
         return min(power_of_two_above(ceil_div(self.rows * part.pitch, THREADS)), _MOST_IN_FLIGHT)
 
     def geometry(self, real_bytes: int) -> Geometry:
-        shared_bytes = self.rows * sum(part.shared_bytes(real_bytes) for part in self.slices)
+        shared_bytes = sum(
+            part.tile_bytes + self.rows * part.row_bytes(real_bytes) for part in self.slices
+        )
         return Geometry(self.count * self.blocks, THREADS, shared_bytes, self.blocks > 1)
 
 
@@ -116,9 +122,10 @@ def candidates(device: Device, work: Recurrence) -> Iterator[Teams]:
         )
         if not is_resident:
             slices = _slices(work, units, _STREAMED_BYTES)
-        row_bytes = sum(part.shared_bytes(work.real_bytes) for part in slices)
-        most_rows = min(THREADS // units, device.shared_bytes // row_bytes)
-        if most_rows == 0:
+        row_bytes = sum(part.row_bytes(work.real_bytes) for part in slices)
+        room = device.shared_bytes - sum(part.tile_bytes for part in slices)
+        most_rows = min(THREADS // units, room // row_bytes)
+        if most_rows < 1:
             continue
         # The fewest rounds of jobs, and then the fewest rows that take no more.
         teams = most // blocks

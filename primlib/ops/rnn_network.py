@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from primlib.core.args import Arg
+from primlib.core.dtypes import DataType
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.memory_desc import RUNTIME_DIM, Dims
 from primlib.core.op import Descs, Op
@@ -116,8 +117,12 @@ class RecurrentOp(Op):
         shapes.require_types(["s32"], [Arg.SEQ_LENGTHS])
         if is_training:
             names: list[str | int] = ["T", "N", self.network(shapes.given).tape_width]
-            is_f64 = any(desc.dtype == "f64" for desc in shapes.descs.values())
-            shapes.implied(Arg.WORKSPACE, names, "f64" if is_f64 else "f32", Format.row_major(3))
+            shapes.implied(Arg.WORKSPACE, names, real_type(shapes.descs), Format.row_major(3))
+
+
+def real_type(descs: Descs) -> DataType:
+    """The type of states, and of the tape."""
+    return "f64" if any(desc.dtype == "f64" for desc in descs.values()) else "f32"
 
 
 def sequence_arg(descs: Descs) -> Arg:

@@ -11,7 +11,7 @@ from primlib.core.program import Temporary
 from primlib.core.stages import Binary, View
 from primlib.ops.product import Product, transposed
 from primlib.ops.rnn import MATRICES
-from primlib.ops.rnn_network import Network, RecurrentOp, sequence_arg
+from primlib.ops.rnn_network import Network, RecurrentOp, real_type, sequence_arg
 from primlib.ops.rnn_stack import PARAMETER_KINDS, flat_layout, parameter_name
 
 _STATES = ("src_iter", "src_iter_c", "dst_iter", "dst_iter_c")
@@ -72,7 +72,7 @@ def lower(problem: Problem[RecurrentOp]) -> list[list[Pass]]:
     """The passes of each layer, from the first. Backward takes the layers from the last.
 
     Arguments must be strided, but that weights may be blocked along H in a forward op. Between
-    layers, values and their gradients are f32 temporaries.
+    layers, values and their gradients are temporaries of the `real_type`.
 
     Dropout acts on what a pass above layer 0 reads. In 32 bits, with MurmurHash3's finaliser `mix`,
     value (t, n, c) draws mix(mix(mix(mix(seed) + layer) + t * N + n) + c * 0x9E3779B9). It is
@@ -80,7 +80,9 @@ def lower(problem: Problem[RecurrentOp]) -> list[list[Pass]]:
     """
     network = problem.op.network(problem.descs)
     steps, batch, _ = problem[sequence_arg(problem.descs)].dims
-    inner = MemoryDesc((steps, batch, network.directions * network.outputs), "f32")
+    inner = MemoryDesc(
+        (steps, batch, network.directions * network.outputs), real_type(problem.descs)
+    )
     between = [View(Temporary(inner.nbytes), inner) for _ in range(2)]
     prefix = "diff_" if Arg.DIFF_SRC_LAYER in problem else ""
     given = {arg.name.lower(): View(arg, desc) for arg, desc in problem.descs.items()}

@@ -27,12 +27,6 @@ __device__ inline void* shared_memory() {
   return shared_bytes;
 }
 
-// The same value. What depends on it stays in its loop, rather than in registers throughout.
-__device__ inline int unhoisted(int value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
-
 // Words that blocks of a cooperative grid hand each other. A post orders no other access.
 __device__ inline void post(unsigned* place, unsigned word) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(place), "r"(word));

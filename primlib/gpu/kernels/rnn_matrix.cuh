@@ -38,11 +38,12 @@ class Matrix {
       : seat_(seat),
         weights_(weights),
         mail_(mail),
-        rows_(static_cast<Vector*>(shared_memory()) + shared_start) {}
+        tile_(static_cast<Vector*>(shared_memory()) + shared_start),
+        rows_(tile_ + kTileSize) {}
 
   // Counts vectors.
   __device__ int shared_size() const {
-    return seat_.job_rows * (kPitch + kParts * kAllColumns / kLanes + 1);
+    return kTileSize + seat_.job_rows * (kPitch + kParts * kAllColumns / kLanes + 1);
   }
 
   __device__ void start_job() {
@@ -99,39 +100,51 @@ class Matrix {
   static constexpr int kDepth = kGatesIn * kWidthIn;
   static constexpr int kPitch = kChunks * kVectors * kSplit;
   static constexpr int kAllColumns = kThreads / kSplit * kColumns;
+  static constexpr int kTileDepth = kSplit * kLanes, kTileSize = kAllColumns * (kSplit + 1);
   // The warps that share a column.
   static constexpr int kParts = (kSplit + 31) / 32;
 
   __device__ static int first_column() { return threadIdx.x / kSplit * kColumns; }
-
-  __device__ static int vector_index(int chunk, int i) {
-    return (chunk * kVectors + i) * kSplit + threadIdx.x % kSplit;
-  }
 
   __device__ real& sum_at(int row, int part, int column) const {
     real* sums = reinterpret_cast<real*>(rows_ + seat_.job_rows * kPitch);
     return sums[(row * kParts + part) * kAllColumns + column];
   }
 
+  // One vector of each thread's columns at a time, through a tile, so that loads are coalesced.
   __device__ void load(int chunk) {
-    Index starts[kColumns];
-    bool is_held[kColumns];
 #pragma unroll
-    for (int i = 0; i < kColumns; ++i) {
-      const int gate = (first_column() + i) / kUnits;
-      const int unit = (first_column() + i) % kUnits + seat_.first_unit;
-      is_held[i] = gate < kGatesOut && unit < kWidthOut;
-      starts[i] = weights_.offset(0, gate, unit);
-    }
+    for (int i = 0; i < kVectors; ++i) {
+      fill_tile((chunk * kVectors + i) * kTileDepth);
+      __syncthreads();
 #pragma unroll
-    for (int j = 0; j < kVectors * kLanes; ++j) {
-      const int k = vector_index(chunk, j / kLanes) * kLanes + j % kLanes;
-      const auto* row = weights_.first + unhoisted(k) * weights_.layout.strides[0];
-#pragma unroll
-      for (int i = 0; i < kColumns; ++i) {
-        held_[i][j] =
-            convert<real>(is_held[i] && k < kDepth ? row[starts[i]] : typename Weights::Type{});
+      for (int column = 0; column < kColumns; ++column) {
+        held_[column][i] = tile_[(first_column() + column) * (kSplit + 1) + threadIdx.x % kSplit];
       }
+      __syncthreads();
+    }
+  }
+
+  __device__ void fill_tile(int first_k) {
+    constexpr int kBatch = kColumns * kLanes / (kColumns > 4 ? 2 : 1);
+    const bool is_along_depth = weights_.layout.strides[0] == 1;
+#pragma unroll 1
+    for (int done = 0; done < kColumns * kLanes; done += kBatch) {
+      typename Weights::Type values[kBatch];
+      int places[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const unsigned index = (done + i) * kThreads + threadIdx.x;
+        const int k = is_along_depth ? index % kTileDepth : index / kAllColumns;
+        const int column = is_along_depth ? index / kTileDepth : index % kAllColumns;
+        const int gate = column / kUnits, unit = column % kUnits + seat_.first_unit;
+        const bool is_held = first_k + k < kDepth && gate < kGatesOut && unit < kWidthOut;
+        values[i] = weights_.fetch(is_held, first_k + k, gate, unit);
+        places[i] = column * (kTileDepth + kLanes) + k;
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        reinterpret_cast<real*>(tile_)[places[i]] = convert<real>(values[i]);
     }
   }
 
@@ -141,12 +154,13 @@ class Matrix {
     for (int i = 0; i < kVectors; ++i) {
 #pragma unroll
       for (int row = 0; row < kRowsAtOnce; ++row) {
-        const Vector x = rows_[(first_row + row) * kPitch + vector_index(chunk, i)];
+        const Vector x = rows_[(first_row + row) * kPitch + (chunk * kVectors + i) * kSplit +
+                               threadIdx.x % kSplit];
 #pragma unroll
         for (int lane = 0; lane < kLanes; ++lane) {
 #pragma unroll
           for (int column = 0; column < kColumns; ++column) {
-            sums[row * kColumns + column] += x.lanes[lane] * held_[column][i * kLanes + lane];
+            sums[row * kColumns + column] += x.lanes[lane] * held_[column][i].lanes[lane];
           }
         }
       }
@@ -161,8 +175,9 @@ class Matrix {
   const Seat& seat_;
   const Weights& weights_;
   const Mail& mail_;
+  Vector* const tile_;
   Vector* const rows_;
-  real held_[kColumns][kVectors * kLanes];
+  Vector held_[kColumns][kVectors];
 };
 
 // The recurrent matrix, and a second: an LSTM's projection, or the candidate's of a plain GRU.

@@ -74,8 +74,6 @@ inline unsigned floats_to_bfloats(float low, float high) {
 
 inline void* shared_memory() { return shared_memory_of(rank_in_gang()); }
 
-inline int unhoisted(int value) { return value; }
-
 template <class Word>
 inline void post(Word* place, Word word) {
   *place = word;
