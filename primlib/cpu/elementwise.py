@@ -90,14 +90,13 @@ def elementwise_step(
     limits = _STAGED_BYTES if is_staged else _STREAMED_BYTES if streams else _DIRECT_BYTES
     nanoseconds = sum(sizes[:2]) * (1 + stagings) / _BYTES_PER_NANOSECOND + stage_nanoseconds
     all_blocks = list(cut(descs, choose_extents(descs, *limits)))
-    staging_bytes = max(math.prod(part.padded_dims) for part in all_blocks[0].first[:2]) * max(
-        sizes[:2]
-    )
+    largest_block = max(math.prod(part.padded_dims) for part in all_blocks[0].first[:2])
+    staging_bytes = largest_block * max(sizes[:2]) if stagings else 0
     plan = ElementwisePlan(
-        [*sizes, sizes[route is _Route.MOVE_THEN_COMPUTE], sizes[0]],
+        [*sizes, sizes[1 if route is _Route.MOVE_THEN_COMPUTE else 0], sizes[0]],
         [_region(blocks, route, streams) for blocks in all_blocks],
         epilogue,
-        staging_bytes + -staging_bytes % _LINE_BYTES if stagings else 0,
+        staging_bytes + -staging_bytes % _LINE_BYTES,
         streams,
         math.prod(dst.desc.padded_dims) * nanoseconds,
     )
