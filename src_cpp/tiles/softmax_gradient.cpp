@@ -52,7 +52,7 @@ void softmax_gradient_of_columns(const Strands& strands, const SoftmaxOperands& 
   for (float* bundle = sums; strands.group > 1 && bundle < sums + strands.width;
        bundle += kBundleLanes) {
     Vec totals[kBundle];
-    float statistics[kBundleLanes];
+    float statistics[kBundleLanes] = {};
     unrolled<kBundle>([&](int i) { totals[i] = load(bundle + i * kLanes); });
     store_statistics<SumReduction>(totals, strands.group, statistics, 0);
     unrolled<kBundle>(
