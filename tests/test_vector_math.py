@@ -8,7 +8,7 @@ import pytest
 import primlib as pl
 from primlib.core.algorithms import Eltwise
 from primlib.core.args import Arg
-from primlib.core.dtypes import NUMPY_TYPES, convert
+from primlib.core.dtypes import convert, numpy_type
 from primlib.core.program import Program
 from primlib.core.stages import View
 from primlib.cpu import eltwise
@@ -74,7 +74,7 @@ def test_bound_over_all_floats(stage, name, function, ulps):
     assert_within(stage(name, FLOATS), function(FLOATS.astype(np.float64)), ulps)
 
 
-@pytest.mark.parametrize("power", [0, 1, 2, 3, -1, -2, 0.5, -0.25, 2.3, 17, -40.5])
+@pytest.mark.parametrize("power", [0, 1, 2, 3, -1, -2, 0.5, -0.5, -0.25, 2.3, 17, -40.5])
 def test_pow_bound_and_special_values(stage, power):
     power = float(np.float32(power))
     exact = FLOATS.astype(np.float64) ** np.full(FLOATS.shape, power)
@@ -105,13 +105,13 @@ def test_zero_keeps_its_sign(stage, name):
 def test_rounding_to_each_type(cpu_engine, dtype):
     ties = (np.arange(2**19, dtype=np.uint32) << 12).view(np.float32)[::3]
     x = np.concatenate([FLOATS, ties, -ties, np.arange(-300, 300, 0.5)], dtype=np.float32)
-    y = np.empty(x.shape, NUMPY_TYPES[dtype])
+    y = np.empty(x.shape, numpy_type(dtype))
     execute(cpu_engine, pl.Reorder(x, y), x, y)
     np.testing.assert_array_equal(y.astype(np.float64), convert(x, dtype).astype(np.float64))
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "f16"])
 def test_every_16_bit_value_widens_exactly(cpu_engine, dtype):
-    x = np.arange(2**16, dtype=np.uint16).view(NUMPY_TYPES[dtype])
+    x = np.arange(2**16, dtype=np.uint16).view(numpy_type(dtype))
     y = np.empty(x.shape, np.float32)
     np.testing.assert_array_equal(execute(cpu_engine, pl.Reorder(x, y), x, y), x.astype(np.float32))

@@ -1,6 +1,6 @@
 // The eltwise functions, forward. NaN stays NaN in all of them.
 #include "simd/activations.h"
-#include "tiles/stage.h"
+#include "tiles/power_stage.h"
 
 namespace primlib {
 namespace {
@@ -22,10 +22,15 @@ Vec soft_relu(P p, Vec x) {
   return fma(log1p(exp_normal(-abs(scaled))), splat(1 / p.alpha), scaled > 0.0f ? x : Vec{});
 }
 
+template <Power kPower>
+struct ScaledPower {
+  static Vec apply(P p, Vec x) { return kPower(x, p.beta) * p.alpha; }
+};
+
 // These take and give the bits of s32 values, which f32 would round above 2^24.
 Vec relu_s32(P p, Vec bits) {
   const Ints x = Ints(bits);
-  return Vec(x > 0 ? x : to_integers<int32_t>(to_floats(x) * p.alpha));
+  return Vec(x > 0 ? x : p.alpha == 0 ? Ints{} : to_integers<int32_t>(to_floats(x) * p.alpha));
 }
 
 Vec clip_s32(P p, Vec bits) {
@@ -55,7 +60,7 @@ constexpr NamedStage kStages[] = {
     {"log", stage<[](P, Vec x) { return log(x); }>},
     {"logistic", stage<[](P, Vec x) { return logistic(x); }>},
     {"mish", stage<[](P, Vec x) { return x * mish_curve(x).value; }>},
-    {"pow", stage<[](P p, Vec x) { return pow(x, p.beta) * p.alpha; }>},
+    {"pow", [](const StageBlock& block) { power_stage<ScaledPower>(block, block.beta); }},
     {"relu", stage<relu>},
     {"relu_s32", stage<relu_s32>},
     {"round", stage<[](P, Vec x) { return round(x); }>},

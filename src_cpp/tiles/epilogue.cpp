@@ -93,6 +93,14 @@ Epilogue::Epilogue(const Plan& plan)
   if (operand_types_.size() > kMaxOperands) throw std::logic_error("too many epilogue operands");
 }
 
+bool Epilogue::needs_no_buffer(const View& source, const View& dst, const View* operands) const {
+  const auto is_direct = [&](const Input& input) {
+    return is_dense_f32(input.operand == Input::kDst ? dst : operands[input.operand], input.type);
+  };
+  return stages_.size() == 1 && is_dense_f32(source, source_type_) &&
+         is_dense_f32(dst, dst_type_) && std::ranges::all_of(stages_[0].inputs, is_direct);
+}
+
 void Epilogue::apply(const View& source, const View& dst, const View* operands, int64_t rows,
                      int64_t columns) const {
   if (columns == 0) return;
@@ -103,6 +111,9 @@ void Epilogue::apply(const View& source, const View& dst, const View* operands, 
   if (stages_.empty() && is_dense_f32(source, source_type_)) {
     return from_f32(dst_type_, static_cast<float*>(source.data), source.row_stride, rows, columns,
                     dst);
+  }
+  if (needs_no_buffer(source, dst, operands)) {
+    return apply(source, dst, operands, Piece{0, 0, rows, columns});
   }
   const int64_t width = std::min(columns, kPieceSize);
   const int64_t held = std::max<int64_t>(width, kLanes);

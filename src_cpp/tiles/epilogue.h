@@ -44,6 +44,8 @@ class Epilogue {
     std::vector<Input> inputs;
   };
 
+  bool needs_no_buffer(const View& source, const View& dst, const View* operands) const;
+
   struct Piece;
   void apply(const View& source, const View& dst, const View* operands, const Piece& piece) const;
 

@@ -1,7 +1,7 @@
 // The eltwise functions, backward: diff_src from diff_dst (dy) and either src (x) or dst (y).
 // Where a function is flat its gradient is 0 whatever dy holds.
 #include "simd/activations.h"
-#include "tiles/stage.h"
+#include "tiles/power_stage.h"
 
 namespace primlib {
 namespace {
@@ -42,9 +42,12 @@ Vec hardswish(P p, Vec x, Vec dy) {
   return line <= 0.0f ? Vec{} : line >= 1.0f ? dy : dy * fma(x, splat(p.alpha), line);
 }
 
-Vec power(P p, Vec x, Vec dy) {
-  return p.beta == 0 ? Vec{} : dy * (pow(x, p.beta - 1) * (p.alpha * p.beta));
-}
+template <Power kPower>
+struct PowerGradient {
+  static Vec apply(P p, Vec x, Vec dy) {
+    return p.beta == 0 ? Vec{} : dy * (kPower(x, p.beta - 1) * (p.alpha * p.beta));
+  }
+};
 
 constexpr NamedStage kStages[] = {
     {"abs_backward", stage<abs_gradient>},
@@ -66,7 +69,8 @@ constexpr NamedStage kStages[] = {
     {"logistic_use_dst_for_bwd_backward",
      stage<[](P, Vec y, Vec dy) { return dy * y * (1.0f - y); }>},
     {"mish_backward", stage<[](P, Vec x, Vec dy) { return dy * product_slope(mish_curve(x), x); }>},
-    {"pow_backward", stage<power>},
+    {"pow_backward",
+     [](const StageBlock& block) { power_stage<PowerGradient>(block, block.beta - 1); }},
     {"relu_backward", stage<relu>},
     {"relu_use_dst_for_bwd_backward", stage<relu>},
     {"soft_relu_backward", stage<[](P p, Vec x, Vec dy) { return dy * logistic(x * p.alpha); }>},

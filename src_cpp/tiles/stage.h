@@ -38,7 +38,9 @@ struct Parameters {
 
 template <auto kFormula, int... kInput>
 PRIMLIB_INLINE void map_block(const StageBlock& block, std::integer_sequence<int, kInput...>) {
-  constexpr int kUnroll = 4, kLineFloats = 16, kPrefetchDistance = 512;
+  constexpr int kUnroll = 4, kLineFloats = 16;
+  // A long formula fills the core's window, so its own loads no longer run ahead of the memory.
+  constexpr int kPrefetchDistance = 512;
   const Parameters parameters{block.alpha, block.beta};
   const int64_t steps[] = {(kInput == 0 ? kLanes : block.inputs[kInput].vector_stride)...};
   for (int64_t row = 0; row < block.rows; ++row) {
@@ -48,7 +50,6 @@ PRIMLIB_INLINE void map_block(const StageBlock& block, std::integer_sequence<int
     for (; left >= kUnroll * kLanes; left -= kUnroll * kLanes, out += kUnroll * kLanes) {
       for (int i = 0; i < kUnroll * kLanes; i += kLineFloats) {
         (__builtin_prefetch(in[kInput] + kPrefetchDistance + i), ...);
-        __builtin_prefetch(out + kPrefetchDistance + i);
       }
       Vec results[kUnroll];
 #pragma GCC unroll 4
