@@ -1,5 +1,7 @@
 """Selections: how bad ones are refused, and where good ones come from."""
 
+import copy
+import dataclasses
 import re
 
 import numpy as np
@@ -42,6 +44,22 @@ def test_a_bad_selection_is_refused_at_every_run(case, arg, place, value, expect
             run()
     stream.wait()
     trial.check_untouched()
+
+
+@pytest.mark.parametrize("case", directions(*layer(11, 6, 10, 80)), ids=str)
+def test_a_dense_product_in_several_blocks(case, engine, monkeypatch):
+    four_rows = 4 * 10 * 4
+    monkeypatch.setattr("primlib.cpu.selective_inner_product._BLOCK_BYTES", four_rows)
+    monkeypatch.setattr("primlib.gpu.selected_entries._PART_BYTES", four_rows)
+    case.verify(pl.PrimitiveDesc.candidates(case.op, engine)[0])
+
+
+@pytest.mark.parametrize("case", directions(*layer(9, 150, 30, 40)), ids=str)
+def test_weights_that_outgrow_the_caches(case, cpu_engine):
+    """Forward then sorts the entries by column, and backward streams its results."""
+    small = copy.copy(cpu_engine)
+    small._target = dataclasses.replace(cpu_engine._target, l2_bytes=4096, l3_bytes=4096)
+    case.verify(pl.PrimitiveDesc.candidates(case.op, small)[0])
 
 
 def test_f64_is_checked_too(cpu):

@@ -11,8 +11,8 @@ from benchdnn_py.driver import Case, Driver, Option, Task
 from benchdnn_py.parsing import problems, values
 from benchdnn_py.skips import Reason, Skipped
 from benchdnn_py.tasks import task_for
+from benchdnn_py.workload import Workload
 from primlib import Arg
-from primlib.core.problem import describe
 from primlib.ops.rnn import MATRICES
 from primlib.ops.rnn_network import Cell, direction_count, gate_count
 from primlib.rnn import GATE_ROW_MASK
@@ -109,21 +109,31 @@ def _task(case: Case) -> Task:
     sizes = case.problem | {key: case[key] for key in ("l", "t", "mb") if case[key]}
     cell = case["alg"] or case["activation"].lower()
     _require_meaning(case, cell, sizes)
-    ops = [_forward(case, cell, sizes)]
-    if case["prop"].startswith("BWD"):
-        backward = ops[0].backward(describe(ops[0], pl.Attr()).descs)
-        ops += backward[:1] if case["prop"] == "BWD_D" else backward
-        if not case["stack"] and case["flags"] != "O":
-            ops[-1] = dataclasses.replace(ops[-1], accumulate=True)  # type: ignore[type-var]
-    task = task_for(case, ops[-1], earlier=tuple(ops[:-1]))
+    forward = _forward(case, cell, sizes)
+    task = task_for(case, forward)
+    task = task._replace(values={**task.values, Arg.SEQ_LENGTHS: _lengths(case, sizes)})
     if case["dynamic-int8"]:
         scales = dict.fromkeys(MATRICES, 0 if case["scaling"] == "common" else GATE_ROW_MASK)
         task = task._replace(attr=pl.Attr(scales=scales, dynamic_quantization=True))
-    # Ragged lengths lie evenly from T down to T / N, in a shuffled order.
+    if not case["prop"].startswith("BWD"):
+        return task
+
+    # The last op runs on what those before it have left, as it does in a peer.
+    engine = pl.Engine(*case.settings.engine)
+    pd = pl.PrimitiveDesc(forward, engine, task.attr)
+    *earlier, last = (pd, *pd.backward()[: 1 if case["prop"] == "BWD_D" else 2])
+    for each in earlier:
+        workload = Workload(task._replace(op=each.op), each)
+        task = task._replace(values={**task.values, **workload.inputs, **workload.outputs()})
+    op: Any = last.op
+    accumulates = isinstance(op, pl.RnnBackward) and case["flags"] != "O"
+    return task._replace(op=dataclasses.replace(op, accumulate=True) if accumulates else op)
+
+
+def _lengths(case: Case, sizes: dict[str, int]) -> Any:
+    """Ragged lengths lie evenly from T down to T / N, in a shuffled order."""
     shares = np.random.default_rng(0).permutation(sizes["mb"]) + 1
-    lengths: Any = -(-shares * sizes["t"] // max(sizes["mb"], 1))
-    given = {Arg.SEQ_LENGTHS: lengths if case["lengths"] == "ragged" else sizes["t"]}
-    return task._replace(values={**task.values, **given})
+    return -(-shares * sizes["t"] // len(shares)) if case["lengths"] == "ragged" else sizes["t"]
 
 
 def _data_types(case: Case) -> list[str]:

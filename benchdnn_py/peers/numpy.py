@@ -71,10 +71,31 @@ def _inner_product(job: Job) -> Calls:
     return _product(job, src.reshape(len(src), -1), weights.reshape(len(weights), -1).T)
 
 
+def _mse(job: Job) -> Calls:
+    src, target, dst = (job.array(arg) for arg in (Arg.SRC, Arg.TARGET, Arg.DST))
+    require(src.dtype.char in "fd", "sums of this type")
+    errors, axes = np.empty_like(src), list(range(src.ndim))
+    kept = [job.op.batch_axis % src.ndim] if src.ndim > 1 else []
+
+    def run() -> None:
+        np.subtract(src, target, out=errors)
+        np.multiply(np.einsum(errors, axes, errors, axes, kept), 0.5, out=dst)
+
+    yield run
+
+
+def _mse_backward(job: Job) -> Calls:
+    src, target, diff_src = (job.array(arg) for arg in (Arg.SRC, Arg.TARGET, Arg.DIFF_SRC))
+    share = 1 / src.shape[job.op.batch_axis] if src.ndim > 1 else 1
+    yield lambda: np.multiply(np.subtract(src, target, out=diff_src), share, out=diff_src)
+
+
 OPS: dict[type, Callable[[Job], Calls]] = {
     pl.Reorder: _reorder,
     pl.EltwiseForward: _eltwise,
     pl.SoftmaxForward: _softmax,
+    pl.MseForward: _mse,
+    pl.MseBackward: _mse_backward,
     pl.Matmul: _matmul,
     pl.InnerProductForward: _inner_product,
 }

@@ -25,8 +25,8 @@ def _tensor_names(cell: str) -> list[str]:
 
 def _descriptor(job: Job, names: list[str], propagation: str, hint: list[Handle]) -> Handle:
     def desc(arg: Arg) -> Handle | None:
-        # Its backward pass takes weights in no layout but its own.
-        is_free = arg in job.free or (hint and "WEIGHTS" in arg.name)
+        # In training it takes weights in no layout but its own.
+        is_free = arg in job.free or (Arg.WORKSPACE in job.descs and "WEIGHTS" in arg.name)
         given = job.descs.get(arg)
         return given and dnnl.memory_desc(given.with_tag("any") if is_free else given)
 

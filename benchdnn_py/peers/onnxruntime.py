@@ -74,6 +74,7 @@ def _inner_product(job: Job) -> Iterator[Node]:
     yield helper.make_node("Gemm", ["rows", "filters", *bias], ["DST"], transB=1)
 
 
+<<<<<<< HEAD
 def _rnn(job: Job) -> Iterator[Node]:
     network = network_of(job)
     require(network.layers == 1 and Arg.WORKSPACE not in job.descs, "depth or training")
@@ -108,6 +109,17 @@ def _rnn(job: Job) -> Iterator[Node]:
     yield helper.make_node("Reshape", ["joined", "DST_LAYER_dims"], ["DST_LAYER"])
     for state in states:
         yield helper.make_node("Reshape", [f"last_{state}", "DST_ITER_dims"], [f"DST_{state}"])
+=======
+def _mse(job: Job) -> Iterator[Node]:
+    rank = job.descs[Arg.SRC].rank
+    axes = [axis for axis in range(rank) if rank == 1 or axis != job.op.batch_axis % rank]
+    yield helper.make_node("Constant", [], ["axes"], value_ints=axes)
+    half = numpy_helper.from_array(np.array([0.5], job.numpy_types[Arg.DST]))
+    yield helper.make_node("Constant", [], ["half"], value=half)
+    yield helper.make_node("Sub", ["SRC", "TARGET"], ["errors"])
+    yield helper.make_node("ReduceSumSquare", ["errors", "axes"], ["sums"], keepdims=0)
+    yield helper.make_node("Mul", ["sums", "half"], ["DST"])
+>>>>>>> 42f20a8 (Add the CPU kernels and benchdnn drivers of the selective inner product and MSE)
 
 
 # Nodes read and write logical tensors that are named as their arguments.
@@ -115,6 +127,7 @@ OPS: dict[type, Callable[[Job], Iterator[Node]]] = {
     pl.Reorder: _reorder,
     pl.EltwiseForward: _eltwise,
     pl.SoftmaxForward: _softmax,
+    pl.MseForward: _mse,
     pl.Matmul: _matmul,
     pl.InnerProductForward: _inner_product,
     pl.RnnForward: _rnn,

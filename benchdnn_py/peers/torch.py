@@ -144,6 +144,56 @@ def _inner_product_backward_weights(job: Job, tensors: Tensors) -> Calls:
     yield run
 
 
+def _selection(job: Job, tensors: Tensors, values: Tensor) -> Tensor:
+    require(not job.op.softmax and Arg.BIAS not in tensors, "softmax or bias on a selection")
+    pattern = tensors[Arg.SELECTION_OFFSETS], tensors[Arg.SELECTION_INDICES]
+    weights = tensors.get(Arg.WEIGHTS, tensors.get(Arg.DIFF_WEIGHTS))
+    return torch.sparse_csr_tensor(*pattern, values, (len(pattern[0]) - 1, len(weights)))
+
+
+def _selective(job: Job, tensors: Tensors) -> Calls:
+    dst = tensors[Arg.DST]
+    pattern, result = (_selection(job, tensors, each) for each in (torch.zeros_like(dst), dst))
+    factors = tensors[Arg.SRC], tensors[Arg.WEIGHTS].T
+    yield lambda: torch.sparse.sampled_addmm(pattern, *factors, beta=0, out=result).values()
+    yield lambda: torch.sparse.sampled_addmm(pattern, *factors, beta=0).values()
+
+
+def _selective_backward_data(job: Job, tensors: Tensors) -> Calls:
+    gradient = _selection(job, tensors, tensors[Arg.DIFF_DST])
+    yield partial(torch.mm, gradient, tensors[Arg.WEIGHTS], out=tensors[Arg.DIFF_SRC])
+
+
+def _selective_backward_weights(job: Job, tensors: Tensors) -> Calls:
+    require(Arg.DIFF_BIAS not in tensors, "gradient of a selected bias")
+    gradient = _selection(job, tensors, tensors[Arg.DIFF_DST]).t()
+    yield partial(torch.mm, gradient, tensors[Arg.SRC], out=tensors[Arg.DIFF_WEIGHTS])
+
+
+def _mse(job: Job, tensors: Tensors) -> Calls:
+    src, target, dst = (tensors[arg] for arg in (Arg.SRC, Arg.TARGET, Arg.DST))
+    errors = torch.empty_like(src)
+    batch_axis = job.op.batch_axis % src.ndim if src.ndim > 1 else None
+    axes = [axis for axis in range(src.ndim) if axis != batch_axis]
+    yield lambda: torch.sub(src, target, out=errors).square_().sum(axes).mul_(0.5)
+    yield (
+        lambda: (
+            torch.linalg.vector_norm(torch.sub(src, target, out=errors), dim=axes)
+            .square_()
+            .mul_(0.5)
+        )
+    )
+    if len(dst) == 1:
+        yield lambda: torch.nn.functional.mse_loss(src, target, reduction="sum").mul_(0.5)
+
+
+def _mse_backward(job: Job, tensors: Tensors) -> Calls:
+    src, target, diff_src = (tensors[arg] for arg in (Arg.SRC, Arg.TARGET, Arg.DIFF_SRC))
+    share = src.new_tensor(0.5 / (src.shape[job.op.batch_axis] if src.ndim > 1 else 1))
+    summed = 2  # PyTorch's number for that reduction
+    yield partial(aten.mse_loss_backward, share, src, target, summed, grad_input=diff_src)
+
+
 # A call writes the output tensors that it was given, or returns new ones in `job.outputs`' order.
 OPS: dict[type, Callable[[Job, Tensors], Calls]] = {
     pl.Reorder: _reorder,
@@ -151,6 +201,11 @@ OPS: dict[type, Callable[[Job, Tensors], Calls]] = {
     pl.EltwiseBackward: _eltwise_backward,
     pl.SoftmaxForward: _softmax,
     pl.SoftmaxBackward: _softmax_backward,
+    pl.MseForward: _mse,
+    pl.MseBackward: _mse_backward,
+    pl.SelectiveInnerProductForward: _selective,
+    pl.SelectiveInnerProductBackwardData: _selective_backward_data,
+    pl.SelectiveInnerProductBackwardWeights: _selective_backward_weights,
     pl.Matmul: _matmul,
     pl.InnerProductForward: _inner_product,
     pl.InnerProductBackwardData: _inner_product_backward_data,

@@ -7,7 +7,7 @@ from primlib.core.tags import Block, Format
 from primlib.cpu import tiles
 from primlib.cpu.epilogue import EpiloguePlan, StagePlan, plan_epilogue
 from primlib.cpu.machine import Machine
-from primlib.cpu.product_plan import Matrices, plan_matmul
+from primlib.cpu.product_plan import MatmulPlan, Matrices, plan_matmul
 from primlib.cpu.tiles import Method, Sizes, Tensor
 from primlib.ops.product import Product
 
@@ -38,6 +38,7 @@ def is_packed(machine: Machine, desc: MemoryDesc) -> bool:
     )
 
 
+<<<<<<< HEAD
 def product_steps(machine: Machine, product: Product, cut: Buffer | None = None) -> list[Step]:
     """The kernels for `product`. Its views are strided, but that `right` may be `is_packed`.
 
@@ -46,6 +47,31 @@ def product_steps(machine: Machine, product: Product, cut: Buffer | None = None)
     views = product.views
     buffers = [view.buffer for view in views]
     matrices = _matrices([view.desc for view in views])
+=======
+def product_steps(machine: Machine, product: Product) -> list[Step]:
+    """The kernels for `product`. Its views are strided, but that `right` may be `is_packed`."""
+    buffers = [view.buffer for view in product.views]
+    matrices, method, is_swapped = _oriented(machine, product)
+    if is_swapped:
+        buffers[:2] = buffers[1], buffers[0]
+    epilogue = plan_epilogue(product.stages, "f32", product.result.desc.dtype)
+    if _splits_depth(machine, matrices, method):
+        return _steps_by_depth(machine, matrices, method, epilogue, buffers)
+    plan = plan_matmul(machine, matrices, method, epilogue)
+    return [Step(machine.kernel("Matmul", plan), tuple(buffers))]
+
+
+def plan_product(machine: Machine, product: Product) -> tuple[MatmulPlan, bool]:
+    """For a kernel that holds a `Matmul`: its plan, and whether it takes the right factor first."""
+    matrices, method, is_swapped = _oriented(machine, product)
+    epilogue = plan_epilogue(product.stages, "f32", product.result.desc.dtype)
+    return plan_matmul(machine, matrices, method, epilogue), is_swapped
+
+
+def _oriented(machine: Machine, product: Product) -> tuple[Matrices, Method, bool]:
+    """The product or, if that is cheaper, its transpose; and whether it is the transpose."""
+    matrices = _matrices([view.desc for view in product.views])
+>>>>>>> 42f20a8 (Add the CPU kernels and benchdnn drivers of the selective inner product and MSE)
     batch, (rows, columns, depth), (a, b, dst, *operands) = matrices
     method = tiles.choose_method(machine, matrices.sizes, a, b, dst)
     if not b.panel_stride:
@@ -54,6 +80,7 @@ def product_steps(machine: Machine, product: Product, cut: Buffer | None = None)
         swapped = Matrices(batch, Sizes(columns, rows, depth), tensors)
         swapped_method = tiles.choose_method(machine, swapped.sizes, *tensors[:3])
         if swapped_method.cycles < method.cycles:
+<<<<<<< HEAD
             matrices, method = swapped, swapped_method
             buffers[:2] = buffers[1], buffers[0]
     epilogue = plan_epilogue(product.stages, "f32", dst.dtype)
@@ -63,6 +90,10 @@ def product_steps(machine: Machine, product: Product, cut: Buffer | None = None)
     if cut:
         plan, buffers = plan._replace(reads_depth=True), [*buffers, cut]
     return [Step(machine.kernel("Matmul", plan), tuple(buffers))]
+=======
+            return swapped, swapped_method, True
+    return matrices, method, False
+>>>>>>> 42f20a8 (Add the CPU kernels and benchdnn drivers of the selective inner product and MSE)
 
 
 def _matrices(descs: list[MemoryDesc]) -> Matrices:

@@ -60,7 +60,15 @@ def plan_matmul(
     blocks = blocking.choose_blocks(machine, sizes, method, tensors[1], items)
     float_depth = blocking.float_depth(machine, method, blocks)
     reads_dst = any(stage.old_dst_dtype for stage in epilogue.stages)
-    sums_in_dst = dst.dtype == "f32" and dst.column_stride == 1 and not reads_dst
+    # Threads that keep adding to neighbouring pieces of few rows take each other's cache lines.
+    contended = (
+        items == 1
+        and blocks.rows == rows
+        and blocks.depth_outermost
+        and method.tile != "dots"
+        and depth > tiles.LONGEST_CHAIN
+    )
+    sums_in_dst = dst.dtype == "f32" and dst.column_stride == 1 and not (reads_dst or contended)
 
     task_rows = min(rows, _TASK_ROWS)
     if method.packs_a:

@@ -66,9 +66,7 @@ void contract_by_rows(const Contraction& job);
 // Calls `function(T{})` with the storage type T of `weights`.
 template <class Function>
 PRIMLIB_INLINE void with_type(const Weights& weights, Function function) {
-  if (weights.type == DataType::bf16) return function(BFloat16{});
-  if (weights.type == DataType::f16) return function(Half{});
-  function(float{});
+  with_float_type(weights.type, function);
 }
 
 }  // namespace primlib

@@ -34,6 +34,14 @@ PRIMLIB_INLINE auto with_type(DataType type, Function function) {
   }
 }
 
+// The same for a type that is known to be a float, with half the instances.
+template <class Function>
+PRIMLIB_INLINE void with_float_type(DataType type, Function function) {
+  if (type == DataType::bf16) return function(BFloat16{});
+  if (type == DataType::f16) return function(Half{});
+  function(float{});
+}
+
 inline int64_t size_of(DataType type) {
   static constexpr int8_t kSizes[] = {4, 2, 2, 4, 1, 1};
   return kSizes[static_cast<int>(type)];

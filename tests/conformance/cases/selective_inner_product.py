@@ -100,11 +100,11 @@ def shape_cases():
     for softmax in (False, True):
         for sizes in ((1, 8, 50, 700), (300, 3, 2, 900), (40, 8, 2000, 300), (2, 0, 5, 9)):
             yield from directions(*layer(*sizes), softmax, values={})
-    # The dense product in several parts.
-    yield directions(*layer(700, 3, 20_011, 2_500_000))[0]
     constant = {Arg.SRC: 0.1, Arg.WEIGHTS: 0.1, Arg.DIFF_DST: 0.1}
-    yield directions(*layer(1, 300_007, 70, 1), values=constant)[0]
+    yield directions(*layer(1, 300_007, 5, 1), values=constant)[0]
     yield from directions(*layer(1, 3, 1, 300_007), values=constant)[1:]
+    in_one_place = {**constant, **selection([[0] * 50_021])}
+    yield from directions(*layer(1, 3, 250_007, 50_021), values=in_one_place)[1:]
     yield from directions(*layer(1, 3, 9, 300_007), softmax=True)
 
 

@@ -1,0 +1,47 @@
+// Sums along contiguous values that do not drift, however many there are.
+#pragma once
+
+#include <algorithm>
+
+#include "simd/vec.h"
+
+namespace primlib {
+
+// The most terms that a sum in f32 takes before it joins a total in f64.
+constexpr int64_t kLongestRun = 128;
+
+// The first `lanes` values, and zeros after them.
+template <class T>
+PRIMLIB_INLINE Vec load_lanes(const T* from, int lanes) {
+  return lanes == kLanes ? load(from) : load_first(from, lanes);
+}
+
+// Calls `function(at, lanes)` on each vector's worth of [0, count). Only the last has fewer lanes.
+template <class Function>
+PRIMLIB_INLINE void for_each_vector(int64_t count, Function function) {
+  int64_t at = 0;
+  for (; at + kLanes <= count; at += kLanes) function(at, kLanes);
+  if (at < count) function(at, static_cast<int>(count - at));
+}
+
+// The sum of all lanes of `term(at, lanes)` over those vectors. Its other lanes must be zero.
+template <class Term>
+PRIMLIB_INLINE double long_sum(int64_t count, Term term) {
+  constexpr int kChains = 4, kStep = kChains * kLanes;
+  double total = 0;
+  int64_t at = 0;
+  while (count - at >= kStep) {
+    Vec sums[kChains] = {};
+    for (const int64_t end = std::min(count, at + kLongestRun * kStep); at + kStep <= end;
+         at += kStep) {
+      unrolled<kChains>([&](int chain) { sums[chain] += term(at + chain * kLanes, kLanes); });
+    }
+    total += sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  }
+  if (at == count) return total;
+  Vec rest{};
+  for_each_vector(count - at, [&](int64_t more, int lanes) { rest += term(at + more, lanes); });
+  return total + sum_of_lanes(rest);
+}
+
+}  // namespace primlib

@@ -1,0 +1,82 @@
+// The selection of the selective inner product: a CSR pattern. The kernels that take one have its
+// offsets and indices as their first two buffers. primlib/cpu/selective_inner_product.py plans
+// them.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/kernel.h"
+#include "base/scratch.h"
+#include "base/thread_pool.h"
+#include "tiles/convert.h"
+
+namespace primlib {
+
+struct SelectionSizes {
+  explicit SelectionSizes(const Plan& plan);
+
+  int64_t rows, features, columns, capacity;
+};
+
+// `place` is the entry's index in the selection.
+struct Entry {
+  int32_t row, column, place;
+};
+
+struct Selection : SelectionSizes {
+  Selection(const SelectionSizes& sizes, void* const* buffers)
+      : SelectionSizes(sizes),
+        offsets(static_cast<const int32_t*>(buffers[0])),
+        indices(static_cast<const int32_t*>(buffers[1])) {}
+
+  // Throws std::invalid_argument for the first offset or index that is out of range. Everything
+  // else needs a selection that has passed.
+  void check() const;
+
+  int64_t count() const { return offsets[rows]; }
+  Range row(int64_t index) const { return {offsets[index], offsets[index + 1]}; }
+
+  // Both fill `count()` entries. The second keeps the order within a column, and leaves in
+  // `starts`, which needs room for columns + 2 values, where each column starts and the last ends.
+  void list_by_rows(Entry* entries) const;
+  void list_by_columns(Entry* entries, int32_t* starts) const;
+
+  const int32_t *offsets, *indices;
+};
+
+// A matrix with contiguous rows, in a buffer that comes later.
+struct RowMatrix {
+  explicit RowMatrix(const Plan& plan);
+
+  template <class T>
+  T* row(T* buffer, int64_t index) const {
+    return buffer + offset + index * stride;
+  }
+
+  DataType type;
+  int64_t offset, stride;
+};
+
+// The ordinary product that serves a dense selection, `height` rows of the selection at a time.
+class DenseProduct {
+ public:
+  explicit DenseProduct(const Plan& plan);
+
+  bool suits(const Selection& selection) const { return matmul_ && selection.count() >= least_; }
+  int64_t height() const { return height_; }
+
+  // Calls `function(first, fresh, block)` with room for height x columns floats that stand for the
+  // rows from `first`. The last block steps back to be whole: its rows before `fresh` are repeats.
+  void for_each_block(const Selection& selection,
+                      FunctionRef<int64_t, int64_t, float*> function) const;
+
+  void multiply(void* left, void* right, void* result) const;
+
+ private:
+  std::unique_ptr<Kernel> matmul_;
+  int64_t least_ = 0, height_ = 0;
+  bool is_swapped_ = false;
+};
+
+}  // namespace primlib
