@@ -56,6 +56,7 @@ class CudaDevice:
         self.multiprocessors: int = attributes["MultiProcessorCount"]
         self.shared_bytes: int = attributes["MaxSharedMemoryPerBlockOptin"]
         self.cluster_blocks = _PORTABLE_CLUSTER_BLOCKS if capability == 90 else 1
+        self.launches_cooperatively = bool(attributes["CooperativeLaunch"])
         self._pool = cupy.get_default_memory_pool()
         self._returned: collections.deque[tuple[Any, object]] = collections.deque()
 

@@ -59,6 +59,7 @@ class Device(Protocol):
     """The most shared memory that a block can have."""
     cluster_blocks: int
     """The most blocks of a cluster; 1 on a device that has no clusters."""
+    launches_cooperatively: bool
 
     def __hash__(self) -> int: ...
 

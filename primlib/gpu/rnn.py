@@ -64,16 +64,15 @@ def _forward_layer(
     network, device, index = launcher.network, launcher.device, layer[0].layer
     quantises, adds = problem.attr.dynamic_quantization, bool(layer[-1].adds)
     prepares = quantises or "kept" in layer[0].tape
-    rooms = {"products": launcher.rooms("products", network.gates * network.hidden)}
+    widths = {"products": network.gates * network.hidden}
     if prepares:
-        rooms["prepared"] = launcher.rooms("prepared", network.inputs_of(index))
+        widths["prepared"] = network.inputs_of(index)
     if adds:
-        rooms["dst_layer"] = launcher.rooms("dst_layer", network.outputs)
-    passes = [
-        {**one.views, **one.tape, **_matrices(network, one)}
-        | {name: room[way] for name, room in rooms.items()}
-        for way, one in enumerate(layer)
-    ]
+        widths["dst_layer"] = network.outputs
+    passes = launcher.with_rooms(
+        [{**one.views, **one.tape, **_matrices(network, one)} for one in layer],
+        {name: (launcher.steps, launcher.batch, width) for name, width in widths.items()},
+    )
     if prepares or layer[0].tape:
         yield from launcher.pack(index, passes, quantises)
     for one, views in zip(layer, passes, strict=True):
@@ -81,7 +80,7 @@ def _forward_layer(
         yield from product_steps(device, product, allows_tf32(problem.attr))
     yield from launcher.recur(FORWARD, passes, inputs=1)
     if adds:
-        total = Formula("in[0] + in[1]", tuple(rooms["dst_layer"]))
+        total = Formula("in[0] + in[1]", tuple(views["dst_layer"] for views in passes))
         yield from elementwise_steps(device, total, layer[0].views["dst_layer"])
 
 
@@ -109,21 +108,21 @@ def _data_gradients(
     count, sizes = network.layers * network.directions, (launcher.steps, launcher.batch)
     terms = launcher.room("terms", count, *sizes, network.hidden)
     for layer in reversed(layers):
-        rooms = launcher.rooms("diff_src", network.inputs_of(layer[0].layer))
         passes: list[Views] = []
         for direction, one in enumerate(layer):
             matrices, views = _matrices(network, one), {**one.views, **one.tape}
-            views["diff_src"] = rooms[direction]
             for name, matrix in matrices.items():
                 views[name] = _one_gate(transposed(joined_gates(matrix)))
             if attends:
                 place = one.layer * network.directions + direction
                 views["attention_terms"] = View(terms.buffer, terms.desc.at(place))
             passes.append(views)
+        passes = launcher.with_rooms(passes, {"diff_src": (*sizes, network.inputs_of(one.layer))})
         gates = matrices["first_matrix"].desc.dims[1]
         yield from launcher.recur(BACKWARD, passes, inputs=gates)
-        for one, packed in zip(layer, rooms, strict=True):
-            yield from product_steps(device, one.source_gradient(packed), allows_tf32(problem.attr))
+        for one, given in zip(layer, passes, strict=True):
+            product = one.source_gradient(given["diff_src"])
+            yield from product_steps(device, product, allows_tf32(problem.attr))
         yield from launcher.unpack(layer[0].layer, passes, "diff_src_layer" in layer[-1].adds)
     if attends:
         sums = launcher.room("sums", count, *sizes, 1)

@@ -1,5 +1,6 @@
 """Launches of the recurrent kernels. Each takes both directions of one layer."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
@@ -8,11 +9,11 @@ import numpy as np
 
 from primlib.core.args import Arg
 from primlib.core.dtypes import size_of
-from primlib.core.memory_desc import MemoryDesc
+from primlib.core.memory_desc import Dims, MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Declined, Step, Temporary
 from primlib.core.stages import View
-from primlib.gpu.device import Device, Geometry
+from primlib.gpu.device import Device, Geometry, Launch, Queue
 from primlib.gpu.elementwise import elementwise_steps
 from primlib.gpu.formula import FRAGMENT_BYTES, ZERO
 from primlib.gpu.rnn_lengths import ranking_step
@@ -25,7 +26,10 @@ Views: TypeAlias = Mapping[str, View]
 
 _LENGTHS = ("seq_lengths", "ranking", "first_rows")
 _RECURRENCE = ("first_matrix", "second_matrix", "weights_peephole", "augru_attention")
-_RECURRENCE_ROWS = ("first_mail", "second_mail", "gates", "h", "c", "new_c", "candidate")
+_RECURRENCE_ROWS = (
+    *("first_mail", "second_mail", "carried_h", "carried_c"),
+    *("gates", "h", "c", "new_c", "candidate"),
+)
 
 
 class _Kernel(NamedTuple):
@@ -75,10 +79,16 @@ class Launcher:
         desc = MemoryDesc(dims, self.real)
         return View(self._rooms.setdefault((purpose, dims), Temporary(desc.nbytes)), desc)
 
-    def rooms(self, purpose: str, width: int) -> list[View]:
-        """A dense (T, N, width) for each direction."""
-        buffer, desc = self.room(purpose, self.network.directions, self.steps, self.batch, width)
-        return [View(buffer, desc.at(direction)) for direction in range(desc.dims[0])]
+    def with_rooms(self, passes: Sequence[Views], dims: Mapping[str, Dims]) -> list[Views]:
+        """The passes, each with a room of its own under every name in `dims`."""
+        rooms = {name: self.room(name, len(passes), *sizes) for name, sizes in dims.items()}
+        return [
+            {
+                **views,
+                **{name: View(buffer, desc.at(way)) for name, (buffer, desc) in rooms.items()},
+            }
+            for way, views in enumerate(passes)
+        ]
 
     def pack(self, layer: int, passes: Sequence[Views], quantises: bool) -> list[Step]:
         """From `src_layer` to any of `src`, `kept` and `prepared`."""
@@ -105,16 +115,20 @@ class Launcher:
                 shapes[name] = Shape(count, outputs, depth // count, width)
         work = Recurrence(tuple(shapes.values()), real_bytes, self.steps, self.batch, len(passes))
         teams = plan_teams(self.device, work)
-        clearing: list[Step] = []
-        if teams.blocks > 1:
-            for name, shape in shapes.items():
-                # Rows are whole vectors.
-                width = shape.depth + -shape.depth % (FRAGMENT_BYTES // real_bytes)
-                mail = f"{name}_mail"
-                boxes = zip(passes, self.rooms(mail, width), strict=True)
-                passes = [{**views, mail: box} for views, box in boxes]
-                whole = self.room(mail, len(passes), self.steps, self.batch, width)
-                clearing += elementwise_steps(self.device, ZERO, whole)
+        rooms: dict[str, Dims] = {}
+        for name, shape in shapes.items() if teams.blocks > 1 else ():
+            # Rows of mail are whole vectors.
+            width = shape.depth + -shape.depth % (FRAGMENT_BYTES // real_bytes)
+            rooms[f"{name}_mail"] = (self.steps, self.batch, width)
+        clearing = []
+        if teams.is_stepwise:
+            rooms |= dict.fromkeys(("carried_h", "carried_c"), (self.batch, work.width))
+        else:
+            for name, dims in rooms.items():
+                clearing += elementwise_steps(
+                    self.device, ZERO, self.room(name, len(passes), *dims)
+                )
+        passes = self.with_rooms(passes, rooms)
         constants = {
             "kCell": _CELLS.index(network.cell.replace("augru", "gru")),
             "kAttends": network.cell.endswith("augru"),
@@ -128,16 +142,18 @@ class Launcher:
             "kOutputs": network.outputs,
             "kTeamBlocks": teams.blocks,
             "kUnits": teams.units,
-            "kResident": teams.is_resident,
             "kRowsAtOnce": teams.rows_at_once,
         }
-        prelude = definitions(constants)
+        prelude = definitions(constants) + f"#define STEPWISE {int(teams.is_stepwise)}\n"
         for macro, place in (("FIRST_SHAPE", 0), ("SECOND_SHAPE", -1)):
             shape, held = work.shapes[place], teams.slices[place]
             parameters = (*shape, *held, teams.in_flight(held))
             prelude += f"#define {macro} {', '.join(map(str, parameters))}\n"
         geometry = teams.geometry(real_bytes)
-        return clearing + self._launch(kernel, prelude, geometry, (teams.rows,), passes)
+        (step,) = self._launch(kernel, prelude, geometry, (teams.rows,), passes)
+        if teams.is_stepwise:
+            return [step._replace(kernel=_in_turns(step.kernel, self.steps, len(shapes)))]
+        return [*clearing, step]
 
     def _warps(self, each_step: int) -> Geometry:
         return Geometry(ceil_div(each_step * self.steps * self.batch * 32, THREADS), THREADS)
@@ -180,3 +196,15 @@ class Launcher:
         unused = next(iter(first.values()))
         buffers = tuple(first.get(name, unused).buffer for name in names)
         return [Step(build(self.device, kernel.file, prelude, geometry, words), buffers)]
+
+
+def _in_turns(launch: Launch, steps: int, matrices: int) -> Launch:
+    """Makes a launch for each `Turn` of rnn_seat.cuh, which follows the addresses."""
+    rehearsals = (True, False)[-matrices:]
+
+    def launch_all(queue: Queue, addresses: Sequence[int]) -> None:
+        launch(queue, [*addresses, 0, 0, False])
+        for done, is_rehearsal in itertools.product(range(steps), rehearsals):
+            launch(queue, [*addresses, done, done + 1, is_rehearsal])
+
+    return launch_all

@@ -22,10 +22,14 @@ def with_most_blocks(device, work):
     return max(candidates(device, work), key=lambda teams: teams.blocks)
 
 
+def stepwise(device, work):
+    return with_most_blocks(device, work)._replace(is_stepwise=True)
+
+
 def streamed_in_rounds(device, work):
     teams = with_most_blocks(device, work)
-    slices = tuple(part._replace(vectors=1, chunks=part.vectors + 1) for part in teams.slices)
-    return teams._replace(count=1, rows=2, rows_at_once=2, slices=slices, is_resident=False)
+    slices = tuple(part._replace(held=1, kept=0, chunks=part.vectors + 1) for part in teams.slices)
+    return teams._replace(count=1, rows=2, rows_at_once=2, slices=slices)
 
 
 def check(gpu, op, attr=None):
@@ -33,7 +37,7 @@ def check(gpu, op, attr=None):
     verify(pl.PrimitiveDesc.candidates(op, gpu, attr)[0])
 
 
-@pytest.mark.parametrize("plan", [with_most_blocks, streamed_in_rounds])
+@pytest.mark.parametrize("plan", [with_most_blocks, stepwise, streamed_in_rounds])
 @pytest.mark.parametrize("network", NETWORKS.values(), ids=NETWORKS)
 def test_teams_of_blocks(gpu, monkeypatch, plan, network):
     monkeypatch.setattr(rnn_launches, "plan_teams", plan)
@@ -51,7 +55,9 @@ def test_a_team_hands_on_zeros(gpu, monkeypatch):
     check(gpu, rnn("relu", (3, 2, 5, 40), has=()))
 
 
-@pytest.mark.parametrize("sizes", [(2, 3, 4, 150), (2, 1, 4, 300)], ids=["resident", "streamed"])
+@pytest.mark.parametrize(
+    "sizes", [(2, 3, 4, 165), (2, 1, 4, 300)], ids=["partly in shared memory", "streamed"]
+)
 def test_wide_states(gpu, sizes):
     for case in training(stack("lstm", sizes))[1:3]:
         check(gpu, case.op)
@@ -67,6 +73,7 @@ def test_full_grids(gpu, cell, sizes):
 
 class LargeDevice:
     multiprocessors, shared_bytes = 132, 227 << 10
+    launches_cooperatively = True
 
 
 @pytest.mark.parametrize("batch", [1, 7, 64, 5000])

@@ -19,8 +19,8 @@ class Unit {
   __device__ Unit(const Seat& seat, const Tensors& tensors)
       : seat_(seat),
         tensors_(tensors),
-        first_(seat, tensors.first_matrix, tensors.first_mail, 0),
-        second_(seat, tensors.second_matrix, tensors.second_mail, first_.shared_size()),
+        first_(seat, tensors.first_matrix, tensors.first_mail, shared_memory()),
+        second_(seat, tensors.second_matrix, tensors.second_mail, first_.shared_end()),
         attention_(tensors.augru_attention.line(seat.n)),
         diff_dst_(tensors.diff_dst_layer.line(seat.n, seat.unit)) {
     first_.start_job();
@@ -48,8 +48,8 @@ class Unit {
     return inputs;
   }
 
-  __device__ Gradients retreat(int step, real diff_h, real diff_c, const Inputs& inputs) {
-    Gradients diff = {diff_h + convert<real>(inputs.diff_dst), 0, diff_c};
+  __device__ Gradients retreat(int step, State later, const Inputs& inputs) {
+    Gradients diff = {later.h + convert<real>(inputs.diff_dst), 0, later.c};
     if (kCell == lstm_cell) {
       lstm(step, diff, inputs);
     } else if (kGates == 3) {
@@ -134,24 +134,26 @@ class Unit {
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
-    rnn_backward(const Arguments arguments, const Buffers buffers) {
+    rnn_backward(const Arguments arguments, const TurnBuffers buffers) {
+  const Turn turn = buffers.this_turn(arguments.steps);
   for_each_job(arguments, buffers, [&](const Seat& seat, const Tensors& tensors) {
     Unit unit(seat, tensors);
-    real diff_h = tensors.diff_dst_iter.get(seat.owns(kOutputs), seat.n, seat.unit);
-    real diff_c = tensors.diff_dst_iter_c.get(seat.owns(kHidden), seat.n, seat.unit);
-    Inputs inputs = unit.fetch(seat.longest - 1);
-    for (int step = seat.longest - 1; step >= 0; --step) {
-      const Gradients diff = unit.retreat(step, diff_h, diff_c, inputs);
+    State state = State::resume(seat, tensors, turn, tensors.diff_dst_iter, kOutputs,
+                                tensors.diff_dst_iter_c);
+    const int remaining = seat.steps - turn.done, lowest = seat.steps - turn.until;
+    int step = (remaining < seat.longest ? remaining : seat.longest) - 1;
+    for (Inputs inputs = unit.fetch(step); step >= 0; --step) {
+      const Gradients diff = unit.retreat(step, state, inputs);
+      if (kIsStepwise && (step < lowest || turn.is_rehearsal)) break;
       if (seat.runs(step)) unit.save(step, diff);
       inputs = unit.fetch(step - 1);
       const real product = unit.through_gates(step);
-      if (!seat.runs(step)) continue;
-      diff_h = diff.h + product;
-      diff_c = diff.c;
+      if (seat.runs(step)) state = {diff.h + product, diff.c};
     }
-    if (seat.row >= seat.rows) return;
-    for (int step = seat.length; step < arguments.steps; ++step) unit.save(step, {});
-    tensors.diff_src_iter.set(seat.owns(kState), diff_h, seat.n, seat.unit);
-    tensors.diff_src_iter_c.set(seat.owns(kHidden), diff_c, seat.n, seat.unit);
+    if (seat.row >= seat.rows || turn.is_rehearsal) return;
+    if (turn.until < seat.steps) return state.carry(seat, tensors, kOutputs);
+    for (step = seat.length; step < seat.steps; ++step) unit.save(step, {});
+    tensors.diff_src_iter.set(seat.owns(kState), state.h, seat.n, seat.unit);
+    tensors.diff_src_iter_c.set(seat.owns(kHidden), state.c, seat.n, seat.unit);
   });
 }

@@ -17,8 +17,8 @@ class Unit {
   __device__ Unit(const Seat& seat, const Tensors& tensors)
       : seat_(seat),
         tensors_(tensors),
-        first_(seat, tensors.first_matrix, tensors.first_mail, 0),
-        second_(seat, tensors.second_matrix, tensors.second_mail, first_.shared_size()),
+        first_(seat, tensors.first_matrix, tensors.first_mail, shared_memory()),
+        second_(seat, tensors.second_matrix, tensors.second_mail, first_.shared_end()),
         attention_(tensors.augru_attention.line(seat.n)),
         dst_(tensors.dst_layer.line(seat.n, seat.unit)) {
     first_.start_job();
@@ -51,8 +51,8 @@ class Unit {
     if (step < seat_.longest) first_.offer(step, &h);
   }
 
-  __device__ Record advance(int step, real h, real c, const Inputs& inputs) {
-    Record record = {h, c};
+  __device__ Record advance(int step, State state, const Inputs& inputs) {
+    Record record = {state.h, state.c};
     real x[4] = {}, products[4] = {};
     first_.multiply(step, products, kQuantises);
 #pragma unroll
@@ -135,26 +135,27 @@ class Unit {
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
-    rnn_forward(const Arguments arguments, const Buffers buffers) {
+    rnn_forward(const Arguments arguments, const TurnBuffers buffers) {
+  const Turn turn = buffers.this_turn(arguments.steps);
   for_each_job(arguments, buffers, [&](const Seat& seat, const Tensors& tensors) {
     Unit unit(seat, tensors);
-    real h = tensors.src_iter.get(seat.owns(kState), seat.n, seat.unit);
-    real c = tensors.src_iter_c.get(seat.owns(kHidden), seat.n, seat.unit);
-    unit.offer(0, h);
-    Inputs next = unit.fetch(0);
-    for (int step = 0; step < seat.longest; ++step) {
+    State state = State::resume(seat, tensors, turn, tensors.src_iter, kState, tensors.src_iter_c);
+    unit.offer(turn.done, state.h);
+    Inputs next = unit.fetch(turn.done);
+    for (int step = turn.done; step < seat.longest && step < turn.until; ++step) {
       const Inputs inputs = next;
       next = unit.fetch(step + 1);
-      const Record record = unit.advance(step, h, c, inputs);
+      const Record record = unit.advance(step, state, inputs);
+      if (turn.is_rehearsal) break;
       unit.offer(step + 1, record.new_h);
       if (!seat.runs(step)) continue;
-      h = record.new_h;
-      c = record.new_c;
+      state = {record.new_h, record.new_c};
       unit.save(step, record);
     }
-    if (seat.row >= seat.rows) return;
-    for (int step = seat.length; step < arguments.steps; ++step) unit.save(step, {});
-    tensors.dst_iter.set(seat.owns(kOutputs), h, seat.n, seat.unit);
-    tensors.dst_iter_c.set(seat.owns(kHidden), c, seat.n, seat.unit);
+    if (seat.row >= seat.rows || turn.is_rehearsal) return;
+    if (turn.until < seat.steps) return state.carry(seat, tensors, kState);
+    for (int step = seat.length; step < seat.steps; ++step) unit.save(step, {});
+    tensors.dst_iter.set(seat.owns(kOutputs), state.h, seat.n, seat.unit);
+    tensors.dst_iter_c.set(seat.owns(kHidden), state.c, seat.n, seat.unit);
   });
 }

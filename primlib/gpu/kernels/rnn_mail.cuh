@@ -1,6 +1,7 @@
 // How the blocks of a team hand each other a step's values, with no barrier and no fence. The
 // mailbox has a place for every step and starts as zeros. A value is posted in one store, and zero
-// as its negative, so a reader need only load until no word is zero.
+// as its negative, so a reader need only load until no word is zero. If kIsStepwise, an earlier
+// launch has sent all that is read.
 #include "rnn_seat.cuh"
 
 constexpr int kLanes = 16 / sizeof(real);
@@ -9,7 +10,12 @@ struct alignas(16) Vector {
   real lanes[kLanes];
 };
 
+struct Mailed {
+  Bits lanes[kLanes];
+};
+
 __device__ inline void send(real value, real* place) {
+  if (kIsStepwise) return void(*place = value);
   const Bits bits = bits_as<Bits>(value);
   post(reinterpret_cast<Bits*>(place), bits ? bits : Bits(1) << (8 * sizeof(Bits) - 1));
 }
@@ -23,15 +29,19 @@ __device__ inline void receive(const Mail& mail, int first_row, int rows, Vector
   const Vector* from = reinterpret_cast<const Vector*>(mail.at(first_row));
 #pragma unroll 1
   for (unsigned start = threadIdx.x; start < count; start += kThreads * kInFlight) {
-    struct {
-      Bits lanes[kLanes];
-    } words[kInFlight];
+    Mailed words[kInFlight];
     for (bool is_missing = true; is_missing;) {
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const unsigned place = start + i * kThreads;
-        peek(reinterpret_cast<const Bits*>(from + (place < count ? place : start)), words[i].lanes);
+        const Vector* vector = from + (place < count ? place : start);
+        if (kIsStepwise) {
+          words[i] = bits_as<Mailed>(*vector);
+        } else {
+          peek(reinterpret_cast<const Bits*>(vector), words[i].lanes);
+        }
       }
+      if (kIsStepwise) break;
       is_missing = false;
 #pragma unroll
       for (int i = 0; i < kInFlight * kLanes; ++i)

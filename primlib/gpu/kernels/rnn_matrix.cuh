@@ -1,10 +1,6 @@
-// A block's slice of a matrix that multiplies a state at each step.
-//
-// The matrix is (kGatesIn * kWidthIn, kGatesOut, kWidthOut), and the slice has the columns of
-// the block's units. kSplit threads share a column's depth. Each holds kVectors vectors of it, for
-// kColumns columns, in registers: for a whole job if kResident, or else for one of kChunks turns.
-#include "rnn_mail.cuh"
+// The product of a job's states with a matrix of (kGatesIn * kWidthIn, kGatesOut, kWidthOut).
 #include "rnn_quantise.cuh"
+#include "rnn_slice.cuh"
 
 // Sums `values` over groups of 2 * kDistance lanes. While a lane has several, it hands over half
 // of them at each exchange; calls keep(index, sum) once in the group for each value.
@@ -30,24 +26,22 @@ __device__ inline void sum_over_lanes(const real (&values)[kCount], int first, i
 }
 
 template <int kGatesIn, int kGatesOut, int kWidthIn, int kWidthOut, int kSplit, int kColumns,
-          int kVectors, int kChunks, int kInFlight, class Weights, class Mail>
+          int kHeld, int kKept, int kChunks, int kInFlight, class Weights, class Mail>
 class Matrix {
  public:
-  // Its part of shared memory starts `shared_start` vectors in.
-  __device__ Matrix(const Seat& seat, const Weights& weights, const Mail& mail, int shared_start)
+  // Its part of shared memory begins at `shared`.
+  __device__ Matrix(const Seat& seat, const Weights& weights, const Mail& mail, void* shared)
       : seat_(seat),
-        weights_(weights),
         mail_(mail),
-        tile_(static_cast<Vector*>(shared_memory()) + shared_start),
-        rows_(tile_ + kTileSize) {}
+        slice_(weights, seat.first_unit, static_cast<Vector*>(shared)),
+        rows_(static_cast<Vector*>(shared) + Own::kSharedSize) {}
 
-  // Counts vectors.
-  __device__ int shared_size() const {
-    return kTileSize + seat_.job_rows * (kPitch + kParts * kAllColumns / kLanes + 1);
+  __device__ void* shared_end() const {
+    return rows_ + seat_.job_rows * (kPitch + kParts * Own::kAllColumns / kLanes + 1);
   }
 
   __device__ void start_job() {
-    if (kResident) load(0);
+    if (kChunks == 1) slice_.load(0);
     for (int i = threadIdx.x; i < seat_.job_rows * kPitch; i += kThreads) rows_[i] = {};
     __syncthreads();
   }
@@ -81,7 +75,7 @@ class Matrix {
     }
 #pragma unroll 1
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      if (!kResident) load(chunk);
+      if (kChunks > 1) slice_.load(chunk);
 #pragma unroll 1
       for (int row = 0; row < seat_.rows; row += kRowsAtOnce) multiply_rows(row, chunk);
     }
@@ -91,93 +85,55 @@ class Matrix {
     for (int gate = 0; gate < kGatesOut; ++gate) {
       outputs[gate] = sum_at(row, 0, column + gate * kUnits);
 #pragma unroll
-      for (int part = 1; part < kParts; ++part)
+      for (int part = 1; part < kParts; ++part) {
         outputs[gate] += sum_at(row, part, column + gate * kUnits);
+      }
     }
   }
 
  private:
   static constexpr int kDepth = kGatesIn * kWidthIn;
-  static constexpr int kPitch = kChunks * kVectors * kSplit;
-  static constexpr int kAllColumns = kThreads / kSplit * kColumns;
-  static constexpr int kTileDepth = kSplit * kLanes, kTileSize = kAllColumns * (kSplit + 1);
+  static constexpr int kPitch = (kChunks * kHeld + kKept) * kSplit;
   // The warps that share a column.
   static constexpr int kParts = (kSplit + 31) / 32;
 
-  __device__ static int first_column() { return threadIdx.x / kSplit * kColumns; }
+  using Own = Slice<kDepth, kGatesOut, kWidthOut, kSplit, kColumns, kHeld, kKept, Weights>;
 
   __device__ real& sum_at(int row, int part, int column) const {
     real* sums = reinterpret_cast<real*>(rows_ + seat_.job_rows * kPitch);
-    return sums[(row * kParts + part) * kAllColumns + column];
-  }
-
-  // One vector of each thread's columns at a time, through a tile, so that loads are coalesced.
-  __device__ void load(int chunk) {
-#pragma unroll
-    for (int i = 0; i < kVectors; ++i) {
-      fill_tile((chunk * kVectors + i) * kTileDepth);
-      __syncthreads();
-#pragma unroll
-      for (int column = 0; column < kColumns; ++column) {
-        held_[column][i] = tile_[(first_column() + column) * (kSplit + 1) + threadIdx.x % kSplit];
-      }
-      __syncthreads();
-    }
-  }
-
-  __device__ void fill_tile(int first_k) {
-    constexpr int kBatch = kColumns * kLanes / (kColumns > 4 ? 2 : 1);
-    const bool is_along_depth = weights_.layout.strides[0] == 1;
-#pragma unroll 1
-    for (int done = 0; done < kColumns * kLanes; done += kBatch) {
-      typename Weights::Type values[kBatch];
-      int places[kBatch];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const unsigned index = (done + i) * kThreads + threadIdx.x;
-        const int k = is_along_depth ? index % kTileDepth : index / kAllColumns;
-        const int column = is_along_depth ? index / kTileDepth : index % kAllColumns;
-        const int gate = column / kUnits, unit = column % kUnits + seat_.first_unit;
-        const bool is_held = first_k + k < kDepth && gate < kGatesOut && unit < kWidthOut;
-        values[i] = weights_.fetch(is_held, first_k + k, gate, unit);
-        places[i] = column * (kTileDepth + kLanes) + k;
-      }
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i)
-        reinterpret_cast<real*>(tile_)[places[i]] = convert<real>(values[i]);
-    }
+    return sums[(row * kParts + part) * Own::kAllColumns + column];
   }
 
   __device__ void multiply_rows(int first_row, int chunk) {
+    const Vector* states =
+        rows_ + first_row * kPitch + chunk * kHeld * kSplit + threadIdx.x % kSplit;
     real sums[kRowsAtOnce * kColumns] = {};
 #pragma unroll
-    for (int i = 0; i < kVectors; ++i) {
+    for (int i = 0; i < kHeld + kKept; ++i) {
+      Vector x[kRowsAtOnce];
 #pragma unroll
-      for (int row = 0; row < kRowsAtOnce; ++row) {
-        const Vector x = rows_[(first_row + row) * kPitch + (chunk * kVectors + i) * kSplit +
-                               threadIdx.x % kSplit];
+      for (int row = 0; row < kRowsAtOnce; ++row) x[row] = states[row * kPitch + i * kSplit];
 #pragma unroll
-        for (int lane = 0; lane < kLanes; ++lane) {
+      for (int column = 0; column < kColumns; ++column) {
+        const Vector weights = slice_.vector(i, column);
 #pragma unroll
-          for (int column = 0; column < kColumns; ++column) {
-            sums[row * kColumns + column] += x.lanes[lane] * held_[column][i].lanes[lane];
-          }
+        for (int j = 0; j < kRowsAtOnce * kLanes; ++j) {
+          sums[j / kLanes * kColumns + column] +=
+              x[j / kLanes].lanes[j % kLanes] * weights.lanes[j % kLanes];
         }
       }
     }
-    const int part = threadIdx.x % kSplit / 32;
+    const int part = threadIdx.x % kSplit / 32, first_column = threadIdx.x / kSplit * kColumns;
     sum_over_lanes<kSplit / kParts / 2>(sums, 0, kRowsAtOnce * kColumns, [&](int i, real sum) {
-      real& total = sum_at(first_row + i / kColumns, part, first_column() + i % kColumns);
+      real& total = sum_at(first_row + i / kColumns, part, first_column + i % kColumns);
       total = chunk ? total + sum : sum;
     });
   }
 
   const Seat& seat_;
-  const Weights& weights_;
   const Mail& mail_;
-  Vector* const tile_;
+  Own slice_;
   Vector* const rows_;
-  Vector held_[kColumns][kVectors];
 };
 
 // The recurrent matrix, and a second: an LSTM's projection, or the candidate's of a plain GRU.

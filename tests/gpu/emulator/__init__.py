@@ -42,6 +42,7 @@ class Queue:
 class EmulatedDevice:
     # Few, so that small shapes take the paths that large ones do on a GPU.
     location, multiprocessors, cluster_blocks, shared_bytes = 0, 3, 2, 96 << 10
+    launches_cooperatively = True
 
     def __init__(self, checks_nvrtc=False):
         self._checks_nvrtc = checks_nvrtc
