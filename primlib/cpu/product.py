@@ -38,26 +38,21 @@ def is_packed(machine: Machine, desc: MemoryDesc) -> bool:
     )
 
 
-<<<<<<< HEAD
 def product_steps(machine: Machine, product: Product, cut: Buffer | None = None) -> list[Step]:
     """The kernels for `product`. Its views are strided, but that `right` may be `is_packed`.
 
     At execution `cut` holds an int64: how much of the depth to sum.
     """
-    views = product.views
-    buffers = [view.buffer for view in views]
-    matrices = _matrices([view.desc for view in views])
-=======
-def product_steps(machine: Machine, product: Product) -> list[Step]:
-    """The kernels for `product`. Its views are strided, but that `right` may be `is_packed`."""
     buffers = [view.buffer for view in product.views]
     matrices, method, is_swapped = _oriented(machine, product)
     if is_swapped:
         buffers[:2] = buffers[1], buffers[0]
     epilogue = plan_epilogue(product.stages, "f32", product.result.desc.dtype)
-    if _splits_depth(machine, matrices, method):
+    if not cut and _splits_depth(machine, matrices, method):
         return _steps_by_depth(machine, matrices, method, epilogue, buffers)
     plan = plan_matmul(machine, matrices, method, epilogue)
+    if cut:
+        plan, buffers = plan._replace(reads_depth=True), [*buffers, cut]
     return [Step(machine.kernel("Matmul", plan), tuple(buffers))]
 
 
@@ -71,7 +66,6 @@ def plan_product(machine: Machine, product: Product) -> tuple[MatmulPlan, bool]:
 def _oriented(machine: Machine, product: Product) -> tuple[Matrices, Method, bool]:
     """The product or, if that is cheaper, its transpose; and whether it is the transpose."""
     matrices = _matrices([view.desc for view in product.views])
->>>>>>> 42f20a8 (Add the CPU kernels and benchdnn drivers of the selective inner product and MSE)
     batch, (rows, columns, depth), (a, b, dst, *operands) = matrices
     method = tiles.choose_method(machine, matrices.sizes, a, b, dst)
     if not b.panel_stride:
@@ -80,20 +74,8 @@ def _oriented(machine: Machine, product: Product) -> tuple[Matrices, Method, boo
         swapped = Matrices(batch, Sizes(columns, rows, depth), tensors)
         swapped_method = tiles.choose_method(machine, swapped.sizes, *tensors[:3])
         if swapped_method.cycles < method.cycles:
-<<<<<<< HEAD
-            matrices, method = swapped, swapped_method
-            buffers[:2] = buffers[1], buffers[0]
-    epilogue = plan_epilogue(product.stages, "f32", dst.dtype)
-    if not cut and _splits_depth(machine, matrices, method):
-        return _steps_by_depth(machine, matrices, method, epilogue, buffers)
-    plan = plan_matmul(machine, matrices, method, epilogue)
-    if cut:
-        plan, buffers = plan._replace(reads_depth=True), [*buffers, cut]
-    return [Step(machine.kernel("Matmul", plan), tuple(buffers))]
-=======
             return swapped, swapped_method, True
     return matrices, method, False
->>>>>>> 42f20a8 (Add the CPU kernels and benchdnn drivers of the selective inner product and MSE)
 
 
 def _matrices(descs: list[MemoryDesc]) -> Matrices:
