@@ -74,7 +74,6 @@ def _inner_product(job: Job) -> Iterator[Node]:
     yield helper.make_node("Gemm", ["rows", "filters", *bias], ["DST"], transB=1)
 
 
-<<<<<<< HEAD
 def _rnn(job: Job) -> Iterator[Node]:
     network = network_of(job)
     require(network.layers == 1 and Arg.WORKSPACE not in job.descs, "depth or training")
@@ -109,7 +108,8 @@ def _rnn(job: Job) -> Iterator[Node]:
     yield helper.make_node("Reshape", ["joined", "DST_LAYER_dims"], ["DST_LAYER"])
     for state in states:
         yield helper.make_node("Reshape", [f"last_{state}", "DST_ITER_dims"], [f"DST_{state}"])
-=======
+
+
 def _mse(job: Job) -> Iterator[Node]:
     rank = job.descs[Arg.SRC].rank
     axes = [axis for axis in range(rank) if rank == 1 or axis != job.op.batch_axis % rank]
@@ -119,7 +119,6 @@ def _mse(job: Job) -> Iterator[Node]:
     yield helper.make_node("Sub", ["SRC", "TARGET"], ["errors"])
     yield helper.make_node("ReduceSumSquare", ["errors", "axes"], ["sums"], keepdims=0)
     yield helper.make_node("Mul", ["sums", "half"], ["DST"])
->>>>>>> 42f20a8 (Add the CPU kernels and benchdnn drivers of the selective inner product and MSE)
 
 
 # Nodes read and write logical tensors that are named as their arguments.
