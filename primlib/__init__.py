@@ -44,6 +44,14 @@ __version__ = "0.1.0"
 
 if typing.TYPE_CHECKING:
     from primlib import rnn as rnn
+    from primlib.ops.convolution import ConvolutionBackwardData as ConvolutionBackwardData
+    from primlib.ops.convolution import ConvolutionBackwardWeights as ConvolutionBackwardWeights
+    from primlib.ops.convolution import ConvolutionForward as ConvolutionForward
+    from primlib.ops.deconvolution import DeconvolutionBackwardData as DeconvolutionBackwardData
+    from primlib.ops.deconvolution import (
+        DeconvolutionBackwardWeights as DeconvolutionBackwardWeights,
+    )
+    from primlib.ops.deconvolution import DeconvolutionForward as DeconvolutionForward
     from primlib.ops.eltwise import EltwiseBackward as EltwiseBackward
     from primlib.ops.eltwise import EltwiseForward as EltwiseForward
     from primlib.ops.inner_product import InnerProductBackwardData as InnerProductBackwardData

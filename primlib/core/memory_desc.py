@@ -128,6 +128,10 @@ class MemoryDesc:
         """The same places, counted in elements of another type."""
         return _make(self.dims, dtype, self.format, self.axes, self.offset)
 
+    def with_axes(self, dims: Dims, axes: tuple[Axis, ...]) -> "MemoryDesc":
+        """The same buffer and first element under other factors, which must stay inside it."""
+        return _make(dims, self.dtype, layout.format_of(axes), axes, self.offset)
+
     def reshape(self, dims: DimsLike) -> "MemoryDesc":
         """The same elements of the same buffer under other sizes. Blocked axes stay whole."""
         self._require_concrete("reshape")

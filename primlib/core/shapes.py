@@ -30,6 +30,7 @@ class Shapes:
         """The arguments that the rule has named so far."""
         self.names: dict[Arg, Names] = {}
         self._sizes: dict[str | int, int] = {}
+        self._supposed: dict[str | int, int] = {}
 
     def __contains__(self, arg: Arg) -> bool:
         return arg in self.given
@@ -42,6 +43,23 @@ class Shapes:
     def size(self, name: str | int) -> int:
         """The size of a named axis, which may be `RUNTIME_DIM`."""
         return name if isinstance(name, int) else self._sizes.get(name, 1)
+
+    def fix(self, name: str, size: int) -> None:
+        """Gives a size to a name, which the tensors that come later must then have."""
+        self._sizes[name] = size
+
+    def suppose(self, name: str, size: int) -> None:
+        """Gives a typical size to a name, in case that its real one comes at run time."""
+        self._sizes.setdefault(name, RUNTIME_DIM)
+        self._supposed[name] = size
+
+    def typical_size(self, name: str | int) -> int:
+        if self.size(name) != RUNTIME_DIM:
+            return self.size(name)
+        unknown = list(self._sizes.values()).count(RUNTIME_DIM)
+        return self._supposed.get(
+            name, _TYPICAL_SIZE if unknown < _MANY_SIZES else _SIZE_AMONG_MANY
+        )
 
     def all_axes(self, arg: Arg) -> Names:
         """Names each axis of `arg` after its place."""
@@ -103,13 +121,10 @@ class Shapes:
 
     def typical_dims(self, arg: Arg) -> Dims:
         """The sizes of `arg`, with a plausible one for each that comes at run time."""
-        sizes = (
-            self.size(name) if size == RUNTIME_DIM else size
+        return tuple(
+            self.typical_size(name) if size == RUNTIME_DIM else size
             for size, name in zip(self[arg].dims, self.names[arg], strict=True)
         )
-        unknown = list(self._sizes.values()).count(RUNTIME_DIM)
-        typical = _TYPICAL_SIZE if unknown < _MANY_SIZES else _SIZE_AMONG_MANY
-        return tuple(typical if size == RUNTIME_DIM else size for size in sizes)
 
     def _spelled(self, names: Names) -> str:
         def spell(name: str | int) -> str:

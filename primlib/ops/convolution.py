@@ -1,0 +1,67 @@
+"""Convolution in one to three spatial axes. Weights are ([G,] O, I, ...)."""
+
+from dataclasses import KW_ONLY
+
+from primlib.core.args import Arg
+from primlib.core.attr import Attr
+from primlib.core.op import Descs, Op, PropKind, Tensor, gradient_of, reads, writes
+from primlib.core.shapes import Shapes
+from primlib.ops.convolution_family import ConvolutionFamily
+
+
+class ConvolutionForward(ConvolutionFamily):
+    """dst[n, o, p] = sum over i and k of src[n, i, q] * weights[o, i, k], plus bias[o].
+
+    On each spatial axis q = p * stride + k * dilation - padding; src is 0 outside its bounds.
+    """
+
+    src: Tensor = reads()
+    weights: Tensor = reads()
+    bias: Tensor = reads()
+    dst: Tensor = writes()
+    _: KW_ONLY
+    prop_kind: PropKind = "forward_inference"
+
+    direction = "forward"
+    parts = Arg.SRC, Arg.WEIGHTS, Arg.DST
+
+    def infer(self, shapes: Shapes, attr: Attr) -> None:
+        self.name_axes(shapes, attr)
+
+    def backward(self, descs: Descs) -> tuple[Op, ...]:
+        src, weights, dst = descs[Arg.SRC], descs[Arg.WEIGHTS], descs[Arg.DST]
+        diff_bias = gradient_of(descs[Arg.BIAS]) if Arg.BIAS in descs else None
+        parameters = self.shared_parameters()
+        return (
+            ConvolutionBackwardData(dst, weights, gradient_of(src), **parameters),
+            ConvolutionBackwardWeights(src, dst, gradient_of(weights), diff_bias, **parameters),
+        )
+
+
+class ConvolutionBackwardData(ConvolutionFamily):
+    """The gradient of src. Left out, diff_src takes the smallest sizes that give diff_dst's."""
+
+    diff_dst: Tensor = reads()
+    weights: Tensor = reads()
+    diff_src: Tensor = writes()
+
+    direction = "backward_data"
+    parts = Arg.DIFF_SRC, Arg.WEIGHTS, Arg.DIFF_DST
+
+    def infer(self, shapes: Shapes, attr: Attr) -> None:
+        self.name_axes(shapes, attr)
+
+
+class ConvolutionBackwardWeights(ConvolutionFamily):
+    """The gradients of weights and bias. diff_weights must be given: it shows the groups."""
+
+    src: Tensor = reads()
+    diff_dst: Tensor = reads()
+    diff_weights: Tensor = writes()
+    diff_bias: Tensor = writes()
+
+    direction = "backward_weights"
+    parts = Arg.SRC, Arg.DIFF_WEIGHTS, Arg.DIFF_DST
+
+    def infer(self, shapes: Shapes, attr: Attr) -> None:
+        self.name_axes(shapes, attr)

@@ -1,0 +1,147 @@
+"""The parameters and the shape rule that convolutions and deconvolutions share."""
+
+import math
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from primlib.core.args import Arg
+from primlib.core.attr import Attr
+from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, DataType
+from primlib.core.errors import InvalidArgumentsError, UnimplementedError
+from primlib.core.memory_desc import RUNTIME_DIM, Dims
+from primlib.core.op import AttrSupport, Descs, Op
+from primlib.core.shapes import Shapes
+from primlib.ops.product import PRODUCT_ATTRS, result_type
+from primlib.ops.window import PerAxis, Slide, derive_result, slides, spatial_axes
+
+Direction: TypeAlias = Literal["forward", "backward_data", "backward_weights"]
+
+_TYPICAL_KERNEL = 3
+
+
+class ConvolutionFamily(Op):
+    """Each of the six ops is one of the three passes of a convolution."""
+
+    _: KW_ONLY
+    strides: PerAxis = 1
+    padding: PerAxis = 0
+    padding_r: PerAxis | None = None
+    dilation: PerAxis = 1
+    algorithm: Literal["auto", "direct", "winograd"] = "auto"
+
+    direction: ClassVar[Direction]
+    parts: ClassVar[tuple[Arg, Arg, Arg]]
+    """The arguments that stand as that convolution's src, weights and dst."""
+    is_transposed: ClassVar[bool] = False
+    """Whether the weights have that convolution's two channel axes the other way round."""
+
+    def slides(self, kernel: Dims) -> list[Slide]:
+        return slides(kernel, self.strides, self.dilation, self.padding, self.padding_r)
+
+    def shared_parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ConvolutionFamily.parameters}
+
+    def operations(self, descs: Descs) -> int:
+        _, weights, dst = (descs[arg].dims for arg in self.parts)
+        return 2 * dst[0] * math.prod(dst[2:]) * math.prod(weights)
+
+    def attr_support(self, descs: Descs) -> AttrSupport:
+        return PRODUCT_ATTRS if Arg.DST in self.roles else AttrSupport()
+
+    def name_axes(self, shapes: Shapes, attr: Attr) -> None:
+        """The shape rule."""
+        src, weights, dst = self.parts
+        given, derived = (dst, src) if self.direction == "backward_data" else (src, dst)
+        axes = spatial_axes(shapes, given)
+        src_channels, dst_channels = "OI" if self.is_transposed else "IO"
+        names = {
+            src: ["N", src_channels, *(f"{src.name.lower()} {axis}" for axis in axes)],
+            dst: ["N", dst_channels, *(f"{dst.name.lower()} {axis}" for axis in axes)],
+        }
+        shapes.expect(given, names[given])
+        kernel = [f"kernel {axis}" for axis in axes]
+        if shapes[weights].rank > shapes[given].rank:
+            shapes.expect(weights, ["G", "O / G", "I / G", *kernel])
+            _join_groups(shapes, given, names[given][1], weights)
+        else:
+            shapes.expect(weights, ["O", "I", *kernel])
+
+        for name in kernel:
+            shapes.suppose(name, _TYPICAL_KERNEL)
+        window = self.slides(tuple(map(shapes.typical_size, kernel)))
+        for axis, slide in enumerate(window, 2):
+            source, result = names[src][axis], names[dst][axis]
+            if shapes.size(kernel[axis - 2]) == RUNTIME_DIM:
+                shapes.suppose(
+                    names[derived][axis], max(shapes.typical_size(names[given][axis]), 1)
+                )
+            elif given is src:
+                derive_result(shapes, slide, source, result)
+            else:
+                stated = shapes[src].dims[axis : axis + 1] if src in shapes else ()
+                _derive_source(shapes, slide, source, result, stated)
+
+        dtype: DataType | None = result_type(shapes, attr) if derived is Arg.DST else None
+        if self.roles[derived].is_output:
+            shapes.output(derived, names[derived], given, dtype)
+        else:
+            shapes.expect(derived, names[derived])
+        shapes.optional(Arg.BIAS, ["O"])
+        shapes.optional(Arg.DIFF_BIAS, ["O"])
+        if derived is Arg.DST:
+            _check_forward(shapes, attr)
+        else:
+            shapes.require_types(FLOAT_TYPES)
+
+
+def _join_groups(shapes: Shapes, data: Arg, channels: str, weights: Arg) -> None:
+    """Gives "O" and "I" their sizes. Of the two, `data` has brought the one named `channels`."""
+    total, groups, each = map(shapes.size, (channels, "G", f"{channels} / G"))
+    known = math.prod(size for size in (groups, each) if size != RUNTIME_DIM)
+    if total != RUNTIME_DIM and total != known:
+        is_multiple = RUNTIME_DIM in (groups, each) and known and total % known == 0
+        if not is_multiple:
+            raise InvalidArgumentsError(
+                f"{data.name.lower()} has {total} channels; expected the groups of "
+                f"{weights.name.lower()} times the channels of one, {known}"
+            )
+    if total == RUNTIME_DIM:
+        shapes.suppose("G", 1)
+    else:
+        shapes.suppose("G", 1 if each == RUNTIME_DIM else total // max(each, 1))
+        shapes.suppose(f"{channels} / G", total // max(shapes.typical_size("G"), 1))
+    for name in "OI":
+        factors = "G", f"{name} / G"
+        shapes.suppose(factors[1], shapes.typical_size(factors[1]))
+        settle = shapes.suppose if RUNTIME_DIM in map(shapes.size, factors) else shapes.fix
+        settle(name, math.prod(map(shapes.typical_size, factors)))
+
+
+def _derive_source(shapes: Shapes, slide: Slide, source: str, result: str, stated: Dims) -> None:
+    """With a stride, several sizes give one result: takes that `stated`, or else the smallest."""
+    count = shapes.size(result)
+    smallest = slide.source_for(shapes.typical_size(result))
+    if count == RUNTIME_DIM or stated == (RUNTIME_DIM,):
+        shapes.suppose(source, max(smallest, 1))
+    elif stated and slide.result_for(stated[0]) == count:
+        shapes.fix(source, stated[0])
+    elif smallest < 0:
+        raise InvalidArgumentsError(
+            f"the {source} would be {smallest} with padding {slide.before} and {slide.after}; "
+            "expected less padding"
+        )
+    else:
+        shapes.fix(source, smallest)
+
+
+def _check_forward(shapes: Shapes, attr: Attr) -> None:
+    """Refuses integer factors, and scales that vary along an axis that is summed over."""
+    shapes.require_types(FLOAT_TYPES, [Arg.SRC, Arg.WEIGHTS])
+    shapes.require_types(FLOAT_TYPES + INTEGER_TYPES)
+    channel_axes = shapes[Arg.WEIGHTS].rank - shapes[Arg.SRC].rank + 1
+    for arg, free_axes in ((Arg.SRC, 1), (Arg.WEIGHTS, channel_axes)):
+        quant = attr.scales.get(arg)
+        if quant and (quant.mask >> free_axes or any(group != 1 for group in quant.groups)):
+            raise UnimplementedError(
+                f"the scales on {arg} are {quant}; expected no groups and no summed axis"
+            )
