@@ -29,10 +29,35 @@ struct Strips {
   int64_t column = 0;
 };
 
+// The rows of a strip of a or c.
+template <class T, int kRows>
+struct Rows {
+  T* origin;
+  const int64_t* offsets;
+  int64_t origin_step = 0, offsets_step = kRows;
+  int64_t strided[kRows];
+
+  PRIMLIB_INLINE Rows(T* data, int64_t stride, const int64_t* table, int64_t first)
+      : origin(data), offsets(table ? table + first : strided) {
+    if (table) return;
+    for (int row = 0; row < kRows; ++row) strided[row] = (first + row) * stride;
+    origin_step = kRows * stride;
+    offsets_step = 0;
+  }
+
+  PRIMLIB_INLINE void next_strip() {
+    origin += origin_step;
+    offsets += offsets_step;
+  }
+};
+
 // kRows x kVectors vectors of sums in registers. A ragged tile is one vector of fewer `lanes`.
 template <class T, int kRows, int kVectors, bool kRagged>
 struct Tile {
   int lanes;
+  const int64_t (&a_rows)[kRows];
+  const int64_t* c_rows;
+  float* c;
   Vec sums[kRows][kVectors] = {};
 
   template <class From>
@@ -41,9 +66,8 @@ struct Tile {
   }
 
   // Of a row of b and a column of a, the shorter stays in registers.
-  PRIMLIB_INLINE void add_product(const float* a, int64_t row_stride, const T* b,
-                                  int64_t panel_stride) {
-    const auto a_at = [&](int row) { return splat(a[row * row_stride]); };
+  PRIMLIB_INLINE void add_product(const float* a, const T* b, int64_t panel_stride) {
+    const auto a_at = [&](int row) { return splat(a[a_rows[row]]); };
     const auto b_at = [&](int v) {
       return read(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
     };
@@ -67,7 +91,7 @@ struct Tile {
                                    int64_t depth, Prefetcher::Piece& upcoming) {
 #pragma GCC unroll kUnrolledSteps
     for (; depth > 0; --depth, a += job.a.column_stride, b += job.b.view.row_stride) {
-      add_product(a, job.a.row_stride, b, job.b.panel_stride);
+      add_product(a, b, job.b.panel_stride);
       upcoming.fetch();
       // Where a vector is a whole line, b leaves the second-level cache at nearly its top speed.
       if constexpr (sizeof(Vec) == kLineBytes && kRows >= kTileRows - 2) {
@@ -80,34 +104,54 @@ struct Tile {
     }
   }
 
-  PRIMLIB_INLINE void flush(float* c, int64_t row_stride, bool accumulate) {
+  // Calls `function(sum, place in c, column)` for each vector.
+  template <class Function>
+  PRIMLIB_INLINE void for_each_sum(Function function) {
 #pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row, c += row_stride) {
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) {
-        float* to = c + v * kLanes;
-        const Vec sum = accumulate ? sums[row][v] + read(to) : sums[row][v];
-        kRagged ? store_first(to, sum, lanes) : store(to, sum);
-        sums[row][v] = Vec{};
-      }
-    }
-  }
-
-  PRIMLIB_INLINE void compute_shallow(const Contraction& job, const float* a, const T* b,
-                                      float* c) {
-    for (int64_t k = job.depth; k > 0; --k, a += job.a.column_stride, b += job.b.view.row_stride) {
-      add_product(a, job.a.row_stride, b, job.b.panel_stride);
-    }
-    flush(c, job.c_row_stride, false);
-  }
-
-  PRIMLIB_INLINE void compute(const Contraction& job, const Strips& strips, const float* a,
-                              const T* b, float* c) {
     for (int row = 0; row < kRows; ++row) {
-      for (int i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(float)) {
-        __builtin_prefetch(c + row * job.c_row_stride + i, 1);
-      }
+      float* to = c + c_rows[row];
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) function(sums[row][v], to + v * kLanes, v * kLanes);
     }
+  }
+
+  PRIMLIB_INLINE void flush(bool accumulate, const float* bias = nullptr, bool rectifies = false) {
+    if (accumulate) for_each_sum([&](Vec& sum, float* to, int) { sum += read(to); });
+    if (bias) for_each_sum([&](Vec& sum, float*, int column) { sum += read(bias + column); });
+    if (rectifies) for_each_sum([](Vec& sum, float*, int) { sum = max(Vec{}, sum); });
+    for_each_sum([&](Vec& sum, float* to, int) {
+      kRagged ? store_first(to, sum, lanes) : store(to, sum);
+      sum = Vec{};
+    });
+  }
+
+  // These three leave their last chain in the registers, and return whether c holds the others.
+
+  PRIMLIB_INLINE bool sum_shallow(const Contraction& job, const float* a, const T* b) {
+    for (int64_t k = job.depth; k > 0; --k, a += job.a.column_stride, b += job.b.view.row_stride) {
+      add_product(a, b, job.b.panel_stride);
+    }
+    return false;
+  }
+
+  PRIMLIB_INLINE bool sum_single_steps(const Contraction& job, const Strips& strips, const float* a,
+                                       const T* b) {
+    const Term *term = strips.terms.data(), *end = term + strips.terms.size();
+    for (bool accumulate = job.accumulate; true; accumulate = true) {
+      Prefetcher::Piece upcoming = strips.prefetcher.next_piece();
+      for (const Term* last = term + std::min(end - term, kLongestChain); term < last; ++term) {
+        const float* column = a + term->a;
+        asm("" : "+r"(column));  // Or GCC adds the term to each row.
+        add_product(column, b + term->b, job.b.panel_stride);
+        upcoming.fetch();
+      }
+      if (term == end) return accumulate;
+      flush(accumulate);
+    }
+  }
+
+  PRIMLIB_INLINE bool sum_deep(const Contraction& job, const Strips& strips, const float* a,
+                               const T* b) {
     Prefetcher::Piece upcoming = strips.prefetcher.next_piece();
     bool accumulate = job.accumulate;
     int64_t room = kLongestChain;
@@ -120,45 +164,54 @@ struct Tile {
         room -= chain;
         depth -= chain;
         if (depth == 0) break;
-        flush(c, job.c_row_stride, accumulate);
+        flush(accumulate);
         accumulate = true;
         room = kLongestChain;
         upcoming = strips.prefetcher.next_piece();
       }
     }
-    flush(c, job.c_row_stride, accumulate);
+    return accumulate;
+  }
+
+  PRIMLIB_INLINE bool sum(const Contraction& job, const Strips& strips, const float* a,
+                          const T* b) {
+    constexpr bool kIsF32 = std::is_same_v<T, float>;
+    if (kIsF32 && strips.is_shallow) return sum_shallow(job, a, b);
+    for (int row = 0; row < kRows; ++row) {
+      for (int i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(float)) {
+        __builtin_prefetch(c + c_rows[row] + i, 1);
+      }
+    }
+    if (kIsF32 && job.depth == 1) return sum_single_steps(job, strips, a, b);
+    return sum_deep(job, strips, a, b);
   }
 };
 
 // Advances along the strips for as long as tiles of this width fit.
 template <class T, int kRows, int kVectors, bool kRagged = false>
 __attribute__((noinline)) void sweep(Strips& strips) {
-  using ThisTile = Tile<T, kRows, kVectors, kRagged>;
   Contraction job = strips.job;  // A copy, which no store to c can be thought to change.
   if (job.b.panel_stride == 0) job.b.panel_stride = kPanel;
   const int64_t first = strips.column;
   const int width = kRagged ? job.columns - first : kVectors * kLanes;
-  const int64_t covered = kRagged ? width : (job.columns - first) / width * width;
+  const int64_t end = kRagged ? job.columns : first + (job.columns - first) / width * width;
   const T* first_b =
       static_cast<const T*>(job.b.view.data) + first / kPanel * job.b.panel_stride + first % kPanel;
   const int64_t b_step = kVectors / kPanelVectors * job.b.panel_stride;
-  const float* a = static_cast<const float*>(job.a.data) + strips.first_row * job.a.row_stride;
-  float* c = job.c + strips.first_row * job.c_row_stride + first;
-  for (int64_t left = strips.count; left > 0; --left) {
+  Rows<const float, kRows> a(static_cast<const float*>(job.a.data), job.a.row_stride, job.a_rows,
+                             strips.first_row);
+  Rows<float, kRows> c(job.c, job.c_row_stride, job.c_rows, strips.first_row);
+  for (int64_t left = strips.count; left > 0; --left, a.next_strip(), c.next_strip()) {
+    int64_t a_rows[kRows];
+    for (int row = 0; row < kRows; ++row) a_rows[row] = a.offsets[row] - a.offsets[0];
     const T* b = first_b;
-    if (std::is_same_v<T, float> && strips.is_shallow) {
-      for (int64_t column = 0; column < covered; column += width, b += b_step) {
-        ThisTile{width}.compute_shallow(job, a, b, c + column);
-      }
-    } else {
-      for (int64_t column = 0; column < covered; column += width, b += b_step) {
-        ThisTile{width}.compute(job, strips, a, b, c + column);
-      }
+    for (int64_t column = first; column < end; column += width, b += b_step) {
+      Tile<T, kRows, kVectors, kRagged> tile{width, a_rows, c.offsets, c.origin + column};
+      const bool accumulate = tile.sum(job, strips, a.origin + a.offsets[0], b);
+      tile.flush(accumulate, job.bias ? job.bias + column : nullptr, job.rectifies);
     }
-    a += kRows * job.a.row_stride;
-    c += kRows * job.c_row_stride;
   }
-  strips.column += covered;
+  strips.column = end;
 }
 
 // Whole panels first, several at once where few rows leave too few sums in flight.

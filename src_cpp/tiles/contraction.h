@@ -40,6 +40,13 @@ struct Contraction {
   int64_t c_row_stride;
   bool accumulate = false;  // Otherwise c is overwritten, with zeros if there is nothing to sum.
   Upcoming upcoming = {};
+
+  // The rest is for the main tile alone. A table says where each row starts, in place of a stride.
+  const int64_t* a_rows = nullptr;
+  const int64_t* c_rows = nullptr;
+  // Applied in registers to the finished sums: bias[j] is added, and negative results become zero.
+  const float* bias = nullptr;
+  bool rectifies = false;
 };
 
 // How far one product of a batch lies from the job's a and b, in elements.
@@ -49,7 +56,7 @@ struct Term {
 
 // The main tile, which keeps c in registers and sums the products of all `terms`. Needs contiguous
 // columns in b, best in panels. It goes through b once for every kTileRows rows, so b should fit in
-// the second-level cache.
+// the second-level cache. Terms of depth 1 on f32 cost no more than the steps of one long product.
 void contract_batch(const Contraction& job, std::span<const Term> terms);
 void contract(const Contraction& job);
 
