@@ -25,10 +25,14 @@ def definition_of(op: Op) -> Definition:
     return definition
 
 
-def compute(problem: Problem[Op], inputs: Mapping[Arg, Array]) -> dict[Arg, Expected]:
+def compute(
+    problem: Problem[Op], inputs: Mapping[Arg, Array], impl_name: str = ""
+) -> dict[Arg, Expected]:
     """Every output, from the logical values of every input in the type of its descriptor."""
+    definition = definition_of(problem.op)
+    variants = (each for word, each in definition.variants.items() if word in impl_name)
     with np.errstate(all="ignore"):
-        outputs = definition_of(problem.op).compute(problem, inputs)
+        outputs = next(variants, definition.compute)(problem, inputs)
     return {
         arg: Expected(*(np.broadcast_to(part, problem[arg].dims) for part in expected))
         for arg, expected in outputs.items()

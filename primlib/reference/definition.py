@@ -42,3 +42,5 @@ class Definition(NamedTuple):
     compute: Callable[[Problem[Any], Inputs], Outputs]
     sample: Callable[[Problem[Any], Sampler], Inputs] = lambda problem, sampler: {}
     """Draws the inputs for which standard normal values are invalid, or would test little."""
+    variants: Mapping[str, Callable[[Problem[Any], Inputs], Outputs]] = {}
+    """`compute` for algorithms with bounds of their own, by a word in the implementation's name."""

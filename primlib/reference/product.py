@@ -1,6 +1,7 @@
 """What matmul and the inner product have in common."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,14 +19,24 @@ _FPMATH_ERRORS = {"strict": 0.0, "tf32": 2**-9, "f16": 2**-9, "bf16": 2**-6, "an
 
 
 def product(problem: Problem[Op], left: Array, right: Array) -> Expected:
-    """left @ right: within `SUM_ERROR` of the terms' magnitudes, and exact on small integers."""
-    left, right = left.astype(np.float64), right.astype(np.float64)
-    magnitude = np.abs(left, dtype=np.float32) @ np.abs(right, dtype=np.float32)
+    return contracted(problem, np.matmul, left, right, left.shape[-1])
+
+
+def contracted(
+    problem: Problem[Op],
+    contract: Callable[[Array, Array], Array],
+    left: Array,
+    right: Array,
+    depth: int,
+) -> Expected:
+    """Sums of `depth` products: within `SUM_ERROR` of their magnitudes, exact on small integers."""
+    left, right = np.asarray(left, np.float64), np.asarray(right, np.float64)
+    magnitude = contract(np.abs(left, dtype=np.float32), np.abs(right, dtype=np.float32))
     relative = np.float64(SUM_ERROR + _FPMATH_ERRORS[problem.attr.fpmath])
-    bound = finite(relative * magnitude + left.shape[-1] * SMALLEST_NORMAL)
+    bound = finite(relative * magnitude + depth * SMALLEST_NORMAL)
     if problem.attr.fpmath == "strict" and _is_whole(left) and _is_whole(right):
         bound[magnitude < 2**24] = 0
-    return Expected(left @ right, bound)
+    return Expected(contract(left, right), bound)
 
 
 def finished_product(

@@ -66,7 +66,7 @@ class Trial:
         for arg in self.inputs:
             if arg in shared or self.problem[arg].may_repeat:
                 self.inputs[arg] = self._buffers[arg].first_values()
-        self.args = {arg: buffer.memory for arg, buffer in self._buffers.items()}
+        self.args = {arg: self._buffers[arg].memory for arg in self.problem.descs}
 
     def execute(self) -> None:
         stream = Stream(self.pd.engine)
@@ -88,7 +88,8 @@ class Trial:
 
     def check(self) -> Outcome:
         """Raises `AssertionError` unless the arguments are as one right execution leaves them."""
-        return check_outputs(self.problem, self.inputs, self.outputs())
+        impl_name = self.pd._for_sizes({arg: self.args[arg] for arg in self.pd.args}).impl_name
+        return check_outputs(self.problem, self.inputs, self.outputs(), impl_name)
 
 
 def verify(
@@ -106,11 +107,14 @@ def verify(
 
 
 def check_outputs(
-    problem: Problem[Op], inputs: Mapping[Arg, Array], outputs: Mapping[Arg, Array]
+    problem: Problem[Op],
+    inputs: Mapping[Arg, Array],
+    outputs: Mapping[Arg, Array],
+    impl_name: str = "",
 ) -> Outcome:
     """Raises `AssertionError` unless the logical `outputs` are within the reference's bounds."""
     is_mistrusted = False
-    for arg, expected in compute(problem, inputs).items():
+    for arg, expected in compute(problem, inputs, impl_name).items():
         actual, dtype = outputs[arg], problem[arg].dtype
         wrong = ~expected.admits(actual, dtype)
         if wrong.any():

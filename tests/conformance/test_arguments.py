@@ -140,4 +140,4 @@ def test_plain_arrays(case, cpu):
         if array.itemsize > 1:
             assert_refused(trial, {**arrays, arg: swapped}, arg)
     pl.Primitive(trial.pd).execute(pl.Stream(cpu), arrays)
-    check_outputs(trial.problem, trial.inputs, arrays)
+    check_outputs(trial.problem, trial.inputs, arrays, trial.pd.impl_name)
