@@ -128,9 +128,9 @@ class MemoryDesc:
         """The same places, counted in elements of another type."""
         return _make(self.dims, dtype, self.format, self.axes, self.offset)
 
-    def with_axes(self, dims: Dims, axes: tuple[Axis, ...]) -> "MemoryDesc":
-        """The same buffer and first element under other factors, which must stay inside it."""
-        return _make(dims, self.dtype, layout.format_of(axes), axes, self.offset)
+    def with_axes(self, dims: Dims, axes: tuple[Axis, ...], moved: int = 0) -> "MemoryDesc":
+        """The same buffer, from `moved` elements on, under factors that must stay inside it."""
+        return _make(dims, self.dtype, layout.format_of(axes), axes, self.offset + moved)
 
     def reshape(self, dims: DimsLike) -> "MemoryDesc":
         """The same elements of the same buffer under other sizes. Blocked axes stay whole."""

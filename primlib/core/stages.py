@@ -3,8 +3,8 @@
 Back ends apply the stages in order, in f32 or better, and round once to the type of dst.
 """
 
-from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from primlib.core import post
 from primlib.core.algorithms import Eltwise
@@ -16,6 +16,8 @@ from primlib.core.problem import Problem
 from primlib.core.program import Buffer
 
 __all__ = ["Binary", "Eltwise", "Select", "Stage", "Sum", "View"]
+
+How = TypeVar("How")
 
 
 class View(NamedTuple):
@@ -49,6 +51,16 @@ Stage: TypeAlias = Eltwise | Binary | Select | Sum
 def operands(stages: Iterable[Stage]) -> list[View]:
     """The views that `stages` read, in order."""
     return [field for stage in stages for field in stage if isinstance(field, View)]
+
+
+def with_operands(
+    stages: Iterable[Stage], change: Callable[[View, How], View], how: How
+) -> list[Stage]:
+    """The stages with `change(operand, how)` in place of each operand."""
+    return [
+        stage._make(change(each, how) if isinstance(each, View) else each for each in stage)
+        for stage in stages
+    ]
 
 
 def view(problem: Problem[Op], arg: Arg) -> View:

@@ -4,7 +4,7 @@ from primlib.core.attr import Attr
 from primlib.core.dtypes import DataType, size_of
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Step, Temporary
-from primlib.core.stages import Binary, Eltwise, Select, Stage, Sum, View
+from primlib.core.stages import Binary, Eltwise, Stage, Sum, View, with_operands
 from primlib.gpu.device import Device
 from primlib.gpu.elementwise import elementwise_steps
 from primlib.gpu.formula import ZERO, copy_of
@@ -101,19 +101,12 @@ def _parts(product: Product, sum_bytes: int) -> list[Product]:
         dims[axis], offsets[axis] = min(length, dims[axis] - start), start
         return View(view.buffer, view.desc.submemory(dims, offsets))
 
-    def cut_stage(stage: Stage, start: int) -> Stage:
-        if isinstance(stage, Binary):
-            return stage._replace(operand=cut(stage.operand, start))
-        if isinstance(stage, Select):
-            return Select(cut(stage.operand, start), cut(stage.condition, start))
-        return stage
-
     return [
         Product(
             product.left if axis == result.rank - 1 else cut(product.left, start),
             product.right if axis == result.rank - 2 else cut(product.right, start),
             cut(product.result, start),
-            [cut_stage(stage, start) for stage in product.stages],
+            with_operands(product.stages, cut, start),
         )
         for start in range(0, result.dims[axis], length)
     ]

@@ -13,7 +13,7 @@ from primlib.core.args import Arg
 from primlib.core.layout import Axis, Factor
 from primlib.core.memory_desc import Dims, MemoryDesc
 from primlib.core.problem import Problem
-from primlib.core.stages import Binary, Select, Stage, View, operands, result_stages
+from primlib.core.stages import Binary, Stage, View, operands, result_stages, with_operands
 from primlib.core.tags import Block, Format
 from primlib.ops.convolution_family import ConvolutionFamily, Direction
 from primlib.ops.window import Window, window
@@ -184,12 +184,4 @@ def _stages(problem: Problem[ConvolutionFamily], dims: Dims) -> list[Stage]:
         stages.append(Binary("mul", spread(_WEIGHT_SCALES, (1, math.prod(groups), outputs))))
     if Arg.BIAS in problem:
         stages.append(Binary("add", spread(Arg.BIAS, (1, *dims[1:3]))))
-    for stage in result_stages(problem):
-        match stage:
-            case Binary():
-                stages.append(stage._replace(operand=_grouped(stage.operand, dims[1])))
-            case Select():
-                stages.append(Select(*(_grouped(view, dims[1]) for view in stage)))
-            case _:
-                stages.append(stage)
-    return stages
+    return stages + with_operands(result_stages(problem), _grouped, dims[1])
