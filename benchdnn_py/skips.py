@@ -13,6 +13,7 @@ class Reason(Enum):
     NO_DERIVATIVE = "the function has no gradient"
     NOT_OF_THIS_CELL = "the cell has no such activation, peephole or projection"
     WIDTHS_DO_NOT_CHAIN = "a step or layer cannot read what the one before gives"
+    NOT_FOR_WINOGRAD = "Winograd is for a dense 3x3 kernel with stride 1"
     NOT_A_STACK = "the options mix the two families of recurrent ops"
 
 

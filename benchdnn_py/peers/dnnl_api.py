@@ -12,7 +12,7 @@ from benchdnn_py import timing
 from benchdnn_py.race.job import Array, Unsupported, aligned_bytes, lookup
 
 _CPU, _IN_ORDER, _TAG_ANY = 1, 1, 1
-_QUERY_ARGUMENT = 255
+_QUERY_NAME, _QUERY_ARGUMENT = 8, 255
 
 
 def _load() -> ctypes.CDLL:
@@ -95,6 +95,12 @@ def primitive_desc(name: str, *arguments: object) -> Handle:
 
 def primitive(descriptor: Handle) -> Handle:
     return create("primitive", "primitive_create", descriptor)
+
+
+def impl_name(descriptor: Handle) -> str:
+    name = ctypes.c_char_p()
+    call("primitive_desc_query", descriptor, _QUERY_NAME, 0, ctypes.byref(name))
+    return (name.value or b"").decode()
 
 
 def argument_desc(descriptor: Handle, argument: int) -> Handle | None:

@@ -11,6 +11,7 @@ import numpy as np
 
 import primlib as pl
 from benchdnn_py import timing
+from benchdnn_py.peers import convolutions
 from benchdnn_py.peers.rnn_weights import layer_parameters, network_of
 from benchdnn_py.race.job import Array, Entry, Job, lookup, require
 from primlib import Arg
@@ -47,6 +48,10 @@ class Layer(NamedTuple):
     output: Array
     """A view of the job's output that holds the layer's result in row-major order."""
     model: bytes = b""
+    is_batch: bool = False
+    """Whether `inputs` are the images of a batch, which the layer takes one at a time."""
+    packing: int = 1
+    """How many of an input's channels lie side by side."""
 
 
 def _stored(job: Job, arg: Arg) -> Array:
@@ -98,6 +103,34 @@ def _inner_product(job: Job) -> Iterator[Layer]:
     return _packed_product(job, src.reshape(len(src), -1), weights.reshape(len(weights), -1))
 
 
+def _convolution(job: Job) -> Iterator[Layer]:
+    require(Arg.WEIGHTS in job.free, "plain weights")
+    layer, src, weights = convolutions.layer_of(job), job.inputs[Arg.SRC], job.inputs[Arg.WEIGHTS]
+    require(min(layer.before) >= 0, "negative padding")
+    activations, bias = job.activations(), job.inputs.get(Arg.BIAS)
+    require(activations in ([], [pl.post.eltwise("relu")]), "activation but relu")
+    rank, outputs = len(layer.kernel), job.descs[Arg.DST].dims[1]
+    numbered = {0: outputs, 5: bias is not None, 6: weights.size, 7: layer.groups}
+    numbered[9] = len(activations)
+    # The numbers of the parameters for the width, the height and the depth.
+    for numbers, sizes in (
+        ((1, 11, 21), layer.kernel),
+        ((2, 12, 22), layer.dilation),
+        ((3, 13, 23), layer.strides),
+        ((4, 14, 24), layer.before),
+        ((15, 16, 17), layer.after),
+        ((18, 19, 20), layer.unused if job.op.is_transposed else []),
+    ):
+        numbered |= zip(numbers, sizes[::-1], strict=False)
+    kind = "Deconvolution" if job.op.is_transposed else "Convolution"
+    kind += "DepthWise" * (layer.groups > 1) + ("1D", "", "3D")[rank - 1]
+    parameters = " ".join(f"{number}={int(value)}" for number, value in numbered.items())
+    model = _F32_TAG + weights.tobytes() + (b"" if bias is None else bias.tobytes())
+    packings = [size for size in (16, 8, 4) if Arg.SRC in job.free and src.shape[1] % size == 0]
+    for packing in packings[:2] or [1]:
+        yield Layer(kind, parameters, list(src), job.array(Arg.DST), model, True, packing)
+
+
 def _rnn(job: Job) -> Iterator[Layer]:
     network, src = network_of(job), job.array(Arg.SRC_LAYER)
     require(network.layers == src.shape[1] == 1, "depth or batch")
@@ -127,6 +160,7 @@ OPS: dict[type, Callable[[Job], Iterator[Layer]]] = {
     pl.SoftmaxForward: _softmax,
     pl.Matmul: _matmul,
     pl.InnerProductForward: _inner_product,
+    **dict.fromkeys(convolutions.FORWARD_OPS, _convolution),
     pl.RnnForward: _rnn,
     pl.RnnStackForward: _rnn,
 }
@@ -135,7 +169,7 @@ OPS: dict[type, Callable[[Job], Iterator[Layer]]] = {
 def entries(job: Job) -> Iterator[Entry]:
     layers = lookup(OPS, type(job.op))
     types = {"f32", "s8"} if job.attr.dynamic_quantization else {"f32"}
-    if not job.attr.dynamic_quantization:
+    if not job.attr.dynamic_quantization and layers is not _convolution:
         job.require_no_attributes()
     require(all(desc.dtype in types for desc in job.descs.values()), "types other than f32")
     for layer in layers(job):
@@ -147,7 +181,7 @@ def _entry(job: Job, layer: Layer) -> Entry:
     net.opt.num_threads = int(os.environ["OMP_NUM_THREADS"])
     net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = False
     net.opt.use_bf16_storage = False
-    names = [f"in{index}" for index in range(len(layer.inputs))]
+    names = [f"in{index}" for index in range(1 if layer.is_batch else len(layer.inputs))]
     lines = [
         f"{_MAGIC}\n{len(names) + 1} {len(names) + 1}",
         *(f"Input {name} 0 1 {name}" for name in names),
@@ -159,9 +193,13 @@ def _entry(job: Job, layer: Layer) -> Entry:
         model.flush()
         net.load_model(model.name)
     arrays = [np.ascontiguousarray(array) for array in layer.inputs]
-    inputs = [(name, ncnn.Mat(array).clone()) for name, array in zip(names, arrays, strict=True)]
+    mats = [ncnn.Mat(array).clone() for array in arrays]
+    if layer.packing > 1:
+        mats = [ncnn.convert_packing(mat, layer.packing, net.opt) for mat in mats]
+    samples = [[mat] for mat in mats] if layer.is_batch else [mats]
+    batch = [list(zip(names, sample, strict=True)) for sample in samples]
 
-    def run(packing: int) -> ncnn.Mat:
+    def run(inputs: list[tuple[str, ncnn.Mat]], packing: int) -> ncnn.Mat:
         extractor, result = net.create_extractor(), ncnn.Mat()
         extractor.set_blob_allocator(_POOL)
         for name, mat in inputs:
@@ -170,12 +208,16 @@ def _entry(job: Job, layer: Layer) -> Entry:
         return result
 
     def outputs() -> dict[Arg, Array]:
-        result = run(packing=0)
-        layer.output[...] = np.array(result).reshape(layer.output.shape)
+        results = [run(inputs, packing=0) for inputs in batch]
+        layer.output[...] = np.reshape([np.array(each) for each in results], layer.output.shape)
         first = job.outputs[0]
         return {first: job.array(first)}
 
-    return Entry(timing.on_host(lambda: run(_KEEP_PACKED)), outputs)
+    def run_batch() -> None:
+        for inputs in batch:
+            run(inputs, _KEEP_PACKED)
+
+    return Entry(timing.on_host(run_batch), outputs)
 
 
 _POOL = ncnn.UnlockedPoolAllocator()

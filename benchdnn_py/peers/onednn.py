@@ -1,15 +1,16 @@
 """oneDNN, in the layouts of the case, and in its own where the case says `any`."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 import primlib as pl
+from benchdnn_py.peers import convolutions, onednn_rnn
 from benchdnn_py.peers import dnnl_api as dnnl
-from benchdnn_py.peers import onednn_rnn
 from benchdnn_py.peers.dnnl_api import ALGORITHMS, ARGUMENTS, ENGINE, Handle, primitive_desc
-from benchdnn_py.race.job import Array, Entry, Job, Unsupported, lookup
+from benchdnn_py.race.job import Array, Entry, Job, Unsupported, lookup, require
 from primlib import Arg
 
 _TRAINING = dnnl.PROPAGATIONS["forward_training"]
@@ -77,6 +78,32 @@ def _inner_product_backward_weights(op: Any, descs: Descs, attr: Handle) -> Hand
     return primitive_desc("inner_product_backward_weights", ENGINE, *tensors, hint, attr)
 
 
+def _convolution(op: Any, descs: Descs, attr: Handle) -> Handle:
+    """All six ops. oneDNN has no Winograd on x86, and counts dilation from 0."""
+    family = "deconvolution" if op.is_transposed else "convolution"
+    algorithm = ALGORITHMS[f"{family}_direct"]
+    slides = op.slides(op.tensors()[op.parts[1]].dims[2 - op.tensors()[op.parts[0]].rank :])
+    axes = [(slide.stride, slide.dilation - 1, slide.before, slide.after) for slide in slides]
+    window = [dnnl.sizes(each) for each in zip(*axes, strict=True)]
+
+    def create(direction: str, first: list[int], names: str, *last: Handle | None) -> Handle:
+        arguments = *first, algorithm, *descs(names), *window, *last
+        return primitive_desc(f"{family}_{direction}", ENGINE, *arguments)
+
+    if Arg.DST in op.roles:
+        descriptor = create("forward", [_propagation(op)], "src weights bias dst", attr)
+    elif Arg.DIFF_SRC in op.roles:
+        hint = create("forward", [_TRAINING], "diff_src weights bias diff_dst", None)
+        descriptor = create("backward_data", [], "diff_src weights diff_dst", hint, attr)
+    else:
+        names = "src diff_weights diff_bias diff_dst"
+        hint = create("forward", [_TRAINING], names, None)
+        descriptor = create("backward_weights", [], names, hint, attr)
+    # Its scalar loops would take minutes to lose.
+    require(not dnnl.impl_name(descriptor).startswith("ref"), "kernel but the reference")
+    return descriptor
+
+
 OPS: dict[type, Callable[[Any, Descs, Handle], Handle]] = {
     pl.Reorder: _reorder,
     pl.EltwiseForward: _eltwise,
@@ -87,6 +114,7 @@ OPS: dict[type, Callable[[Any, Descs, Handle], Handle]] = {
     pl.InnerProductForward: _inner_product,
     pl.InnerProductBackwardData: _inner_product_backward_data,
     pl.InnerProductBackwardWeights: _inner_product_backward_weights,
+    **dict.fromkeys(convolutions.OPS, _convolution),
 }
 
 
@@ -94,12 +122,25 @@ def entries(job: Job) -> Iterator[Entry]:
     if isinstance(job.op, pl.RnnForward | pl.RnnBackward):
         yield from onednn_rnn.entries(job)
         return
+    if isinstance(job.op, convolutions.OPS):
+        yield from _convolution_entries(job)
+        return
     lookup(OPS, type(job.op))
     # Its own choice of layout is not always its fastest, so plain weights get a turn too.
     packed = job.free & {Arg.WEIGHTS, Arg.DIFF_WEIGHTS}
     yield _entry(job, {arg: job.descs[arg].with_tag("abx") for arg in packed})
     if job.free:
         yield _entry(job, {arg: job.descs[arg].with_tag("any") for arg in job.free})
+
+
+def _convolution_entries(job: Job) -> Iterator[Entry]:
+    """Its own choice of layouts is not always its fastest, so its two families get a turn too."""
+    free = {arg: job.descs[arg].with_tag("any") for arg in job.free}
+    data = job.free & set(job.op.parts[::2])
+    for tag in ("axb", "aBx16b", "aBx8b") if data else ():
+        with suppress(Unsupported):
+            yield _entry(job, free | {arg: job.descs[arg].with_tag(tag) for arg in data})
+    yield _entry(job, free)
 
 
 def _entry(job: Job, chosen: Mapping[Arg, pl.MemoryDesc]) -> Entry:

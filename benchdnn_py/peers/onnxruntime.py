@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 
 import primlib as pl
 from benchdnn_py import timing
+from benchdnn_py.peers import convolutions, onnx_blocks
 from benchdnn_py.peers.rnn_weights import layer_parameters, network_of
 from benchdnn_py.race.job import Entry, Job, lookup, require
 from primlib import Arg
@@ -74,6 +75,31 @@ def _inner_product(job: Job) -> Iterator[Node]:
     yield helper.make_node("Gemm", ["rows", "filters", *bias], ["DST"], transB=1)
 
 
+def _convolution(job: Job) -> Iterator[Node]:
+    layer, weights = convolutions.layer_of(job), job.inputs[Arg.WEIGHTS]
+    require(min(layer.before) >= 0, "negative padding")
+    window: dict[str, Any] = {"strides": layer.strides, "dilations": layer.dilation}
+    window |= {"group": layer.groups, "pads": layer.before + layer.after}
+    grouped = layer.groups, *weights.shape[-2 - len(layer.kernel) :]
+    yield helper.make_node("Constant", [], ["grouped_dims"], value_ints=grouped)
+    yield helper.make_node("Reshape", ["WEIGHTS", "grouped_dims"], ["grouped"])
+    order = [0, 2, 1] if job.op.is_transposed else [0, 1, 2]
+    yield helper.make_node(
+        "Transpose", ["grouped"], ["own"], perm=[*order, *range(3, len(grouped))]
+    )
+    yield helper.make_node(
+        "Constant", [], ["dims"], value_ints=[-1, grouped[order[2]], *layer.kernel]
+    )
+    yield helper.make_node("Reshape", ["own", "dims"], ["filters"])
+    inputs = ["SRC", "filters", *["BIAS"] * (Arg.BIAS in job.descs)]
+    if job.op.is_transposed:
+        yield helper.make_node(
+            "ConvTranspose", inputs, ["DST"], output_padding=layer.unused, **window
+        )
+    else:
+        yield helper.make_node("Conv", inputs, ["DST"], **window)
+
+
 def _rnn(job: Job) -> Iterator[Node]:
     network = network_of(job)
     require(network.layers == 1 and Arg.WORKSPACE not in job.descs, "depth or training")
@@ -129,50 +155,72 @@ OPS: dict[type, Callable[[Job], Iterator[Node]]] = {
     pl.MseForward: _mse,
     pl.Matmul: _matmul,
     pl.InnerProductForward: _inner_product,
+    **dict.fromkeys(convolutions.FORWARD_OPS, _convolution),
     pl.RnnForward: _rnn,
     pl.RnnStackForward: _rnn,
 }
 
 
+_ON_IMAGES = convolutions.FORWARD_OPS
+"""The ops that it runs on channels-first data, or on a blocked form of that."""
+
+
 def entries(job: Job) -> Iterator[Entry]:
+    is_on_images = isinstance(job.op, _ON_IMAGES)
+    job = job.with_free_tag("abx") if is_on_images else job
     nodes = list(lookup(OPS, type(job.op))(job))
     for index, post_op in enumerate(job.activations()):
         nodes[-1].output[0] = f"before_post_op_{index}"
         nodes.append(_function(post_op, nodes[-1].output[0], "DST"))
-    may_pack = (
-        {Arg.WEIGHTS, *MATRICES} if nodes[0].op_type == "Constant" else job.free & {Arg.WEIGHTS}
-    )
+    is_recurrent = Arg.SRC_LAYER in job.descs
+    may_pack = {Arg.WEIGHTS, *MATRICES} if is_recurrent else job.free & {Arg.WEIGHTS}
     constants = job.descs.keys() & ({Arg.BIAS} | may_pack)
     stored = {
         arg: job.array(arg).transpose(job.axis_order(arg)) for arg in job.descs.keys() - constants
     }
     require(all(array.flags.c_contiguous for array in stored.values()), "gaps in a layout")
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
-    options.log_severity_level = 4
-    model = _model(job, nodes, stored).SerializeToString()
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    model = _model(job, nodes, stored)
+    session = _session(model)
     binding = session.io_binding()
     for arg, array in stored.items():
         bind = binding.bind_output if arg in job.outputs else binding.bind_input
         element = helper.np_dtype_to_tensor_dtype(array.dtype)
-        bind(f"stored_{arg.name}", "cpu", 0, element, array.shape, array.ctypes.data)
+        bind(_stored_name(job, arg), "cpu", 0, element, array.shape, array.ctypes.data)
     yield Entry(timing.on_host(partial(session.run_with_iobinding, binding)), job.output_arrays)
+    if is_on_images and stored.keys() <= job.free & {Arg.SRC, Arg.DST}:
+        yield from onnx_blocks.entries(job, model, _session)
+
+
+def _session(model: Any, optimised_path: str = "") -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
+    options.log_severity_level = 4
+    options.optimized_model_filepath = optimised_path
+    providers = ["CPUExecutionProvider"]
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
+
+
+def _stored_name(job: Job, arg: Arg) -> str:
+    """A row-major argument gets no transpose: the optimiser would keep it, as a copy."""
+    order = job.axis_order(arg)
+    return arg.name if order == sorted(order) else f"stored_{arg.name}"
 
 
 def _model(job: Job, nodes: list[Node], stored: dict[Arg, Any]) -> Any:
-    """Wrap the nodes in transposes from and to storage order, which the optimiser folds away."""
-    inputs, outputs = [], []
+    """Wrap the nodes in transposes from and to storage order."""
+    inputs: list[Any] = []
+    outputs: list[Any] = []
     for arg, array in stored.items():
-        name, order = f"stored_{arg.name}", job.axis_order(arg)
+        name, order = _stored_name(job, arg), job.axis_order(arg)
         element = helper.np_dtype_to_tensor_dtype(array.dtype)
         info = helper.make_tensor_value_info(name, element, array.shape)
+        (outputs if arg in job.outputs else inputs).append(info)
+        if name == arg.name:
+            continue
         if arg in job.outputs:
-            outputs.append(info)
             nodes.append(helper.make_node("Transpose", [arg.name], [name], perm=order))
         else:
-            inputs.append(info)
             inverse = np.argsort(order).tolist()
             nodes.insert(0, helper.make_node("Transpose", [name], [arg.name], perm=inverse))
     constants = [

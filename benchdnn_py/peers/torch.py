@@ -10,8 +10,8 @@ import torch
 
 import primlib as pl
 from benchdnn_py import timing
-from benchdnn_py.peers import torch_rnn
-from benchdnn_py.race.job import Array, Calls, Entry, Job, lookup, require
+from benchdnn_py.peers import convolutions, torch_convolution, torch_rnn
+from benchdnn_py.race.job import Activated, Array, Calls, Entry, Job, lookup, require
 from primlib import Arg
 
 torch.set_grad_enabled(False)
@@ -211,6 +211,7 @@ OPS: dict[type, Callable[[Job, Tensors], Calls]] = {
     pl.InnerProductBackwardData: _inner_product_backward_data,
     pl.InnerProductBackwardWeights: _inner_product_backward_weights,
     **dict.fromkeys((pl.RnnForward, pl.RnnBackward, pl.RnnStackForward), torch_rnn.calls),
+    **dict.fromkeys(convolutions.OPS, torch_convolution.calls),
 }
 
 
@@ -223,7 +224,7 @@ def entries(job: Job) -> Iterator[Entry]:
         torch.cuda.set_device(index)
     tensors = {arg: _tensor(job.array(arg), kind) for arg in job.descs}
     for call in calls(job, tensors):
-        for post_op in activations:
+        for post_op in () if isinstance(call, Activated) else activations:
             call = partial(_activate, call, lookup(_FORWARD, post_op.algorithm), post_op)
         stopwatch = (
             timing.on_device(call, _mark, _seconds) if kind == "gpu" else timing.on_host(call)

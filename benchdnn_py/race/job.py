@@ -1,8 +1,8 @@
 """What a peer is asked to do, and how it answers."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -35,6 +35,10 @@ def require(condition: object, missing: str) -> None:
 def lookup(table: Mapping[K, V], key: K) -> V:
     require(key in table, str(getattr(key, "__name__", key)))
     return table[key]
+
+
+class Activated(partial[Any]):
+    """A call that applies the job's activations itself."""
 
 
 class Entry(NamedTuple):
@@ -84,6 +88,11 @@ class Job:
     @property
     def outputs(self) -> list[Arg]:
         return list(self.expected)
+
+    def with_free_tag(self, tag: str) -> "Job":
+        """The same job with the free arguments in the layout that the peer likes."""
+        chosen = {arg: self.descs[arg].with_tag(tag) for arg in self.free}
+        return replace(self, descs={**self.descs, **chosen}, _arrays={})
 
     def strides(self, arg: Arg) -> tuple[int, ...]:
         """The argument's own strides; row-major ones where it has blocks or runs backwards."""

@@ -184,3 +184,34 @@ def test_timing_prints_a_line_under_its_heading(benchdnn, mode, statuses, templa
     heading, line = re.findall(r"^perf,.*", run.out, re.MULTILINE)
     assert heading.count(",") == line.count(",")
     assert (run.statuses, run.counts["passed"]) == (statuses, 1)
+
+
+@pytest.mark.parametrize(
+    ("given", "dims", "window"),
+    [
+        (
+            "--conv ic3ih224oc64oh112kh7sh2ph3",
+            [(2, 3, 224, 224), (64, 3, 7, 7), (2, 64, 112, 112)],
+            [(2, 2), (3, 3), (3, 3), (1, 1)],
+        ),
+        (
+            "--conv --mb=5 g1mb9ic4oc6_ih9kh3sh2dh1_iw8ow8kw3",
+            [(5, 4, 9, 8), (1, 6, 4, 3, 3), (5, 6, 3, 8)],
+            [(2, 1), (0, 1), (0, 1), (2, 1)],
+        ),
+        (
+            "--conv ic1oc1iw13ow12kw3pw0",
+            [(2, 1, 13), (1, 1, 3), (2, 1, 12)],
+            [(1,), (0,), (1,), (1,)],
+        ),
+        (
+            "--deconv g2ic4oc6iw8kw4sw2pw1",
+            [(2, 4, 8), (2, 3, 2, 4), (2, 6, 16)],
+            [(2,), (1,), (1,), (1,)],
+        ),
+    ],
+)
+def test_a_window_follows_from_the_entries_that_are_given(given, dims, window):
+    op = task_of(given).op
+    assert [op.src.dims, op.weights.dims, op.dst.dims] == dims
+    assert [op.strides, op.padding, op.padding_r, op.dilation] == window

@@ -38,6 +38,15 @@ BACKWARD = [
     "--eltwise --dir=BWD_D --alg=relu,gelu_erf,gelu_tanh,tanh_dst,mish --alpha=0 --beta=0 64",
     "--ip --dir=BWD_D,BWD_W,BWD_WB mb3ic4ih2oc8",
 ]
+WINDOWS = (
+    "ic16ih8oc16kh3sh2ph1 g2ic6iw9oc4kw3dw1pw2 g16ic16ih6oc16kh3ph1 mb1ic3id4ih5iw6oc2kd2kh3kw1sh2"
+)
+CONVOLUTIONS = [
+    f"--conv --attr-post-ops=,relu {WINDOWS}",
+    f"--deconv {WINDOWS} ic3ih4oc2oh8kh3sh2ph1",
+    "--conv --stag=axb --dtag=axb ic3ih8oc5kh3",
+]
+CONVOLUTIONS_BACKWARD = [f"--{name} --dir=BWD_D,BWD_WB {WINDOWS}" for name in ("conv", "deconv")]
 ATTRIBUTES = [
     "--matmul --attr-post-ops=sum:0.5+mul:f32:per_oc+prelu:per_oc 5x16:16x24",
     "--reorder --ddt=s8 --dtag=aBx8b --attr-scales=src:per_dim_1+dst:common:0.1 2x19x5",
@@ -49,6 +58,8 @@ COVERAGE = {
     "ncnn": FORWARD + FUNCTIONS,
     "numpy": FORWARD + COPIES,
 }
+for name in ("onednn", "torch", "onnxruntime", "ncnn"):
+    COVERAGE[name] += CONVOLUTIONS + CONVOLUTIONS_BACKWARD * (name in ("onednn", "torch"))
 
 
 def is_installed(name):

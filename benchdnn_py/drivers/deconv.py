@@ -1,0 +1,8 @@
+"""Deconvolutions. Problems look like mb2ic64ih56oc32oh112kh4sh2ph1."""
+
+import primlib as pl
+from benchdnn_py.drivers.conv import driver_for
+
+DRIVER = driver_for(
+    (pl.DeconvolutionForward, pl.DeconvolutionBackwardData, pl.DeconvolutionBackwardWeights)
+)
