@@ -57,10 +57,14 @@ def with_operands(
     stages: Iterable[Stage], change: Callable[[View, How], View], how: How
 ) -> list[Stage]:
     """The stages with `change(operand, how)` in place of each operand."""
-    return [
-        stage._make(change(each, how) if isinstance(each, View) else each for each in stage)
-        for stage in stages
-    ]
+    result: list[Stage] = []
+    for stage in stages:
+        if isinstance(stage, Binary):
+            stage = stage._replace(operand=change(stage.operand, how))
+        elif isinstance(stage, Select):
+            stage = Select(change(stage.operand, how), change(stage.condition, how))
+        result.append(stage)
+    return result
 
 
 def view(problem: Problem[Op], arg: Arg) -> View:

@@ -52,7 +52,7 @@ def gemm_step(
     inner = max(batches, default=Loop(1, (0, 0, 0)))
     if batches:
         batches.remove(inner)
-    operands = [
+    a, b, c = [
         GemmOperand(desc.dtype, *(matrix_layout(desc) or (False, 0)), stride)
         for desc, stride in zip(descs, inner.strides, strict=True)
     ]
@@ -62,7 +62,7 @@ def gemm_step(
     for start in range(0, length, LONGEST_SUM):
         part = min(LONGEST_SUM, length - start)
         gemm = Gemm(
-            columns, rows, part, inner.size, *operands, beta=1.0 if start else beta, tf32=tf32
+            columns, rows, part, inner.size, a, b, c, beta=1.0 if start else beta, tf32=tf32
         )
         firsts = (start * strides[0][-2], start * strides[1][-1], 0)
         calls.append(

@@ -7,7 +7,7 @@ from primlib.core.program import Implementations, Program
 from primlib.core.stages import view
 from primlib.gpu.device import Device
 from primlib.gpu.product import allows_tf32, product_steps
-from primlib.gpu.rows import column_sum_steps
+from primlib.gpu.rows import total_steps
 from primlib.ops.inner_product import (
     InnerProductBackwardData,
     InnerProductBackwardWeights,
@@ -20,7 +20,7 @@ def cublas(problem: Problem[Op], device: Device) -> Program:
     problem, product = inner_product(problem)
     steps = product_steps(device, product, allows_tf32(problem.attr))
     if Arg.DIFF_BIAS in problem:
-        steps += column_sum_steps(device, view(problem, Arg.DIFF_DST), view(problem, Arg.DIFF_BIAS))
+        steps += total_steps(device, view(problem, Arg.DIFF_DST), view(problem, Arg.DIFF_BIAS))
     return Program("cuda:cublas", problem.descs, steps)
 
 

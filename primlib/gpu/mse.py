@@ -8,7 +8,7 @@ from primlib.core.stages import View, view
 from primlib.gpu.device import Device
 from primlib.gpu.elementwise import elementwise_steps
 from primlib.gpu.formula import Formula, copy_of
-from primlib.gpu.rows import column_sum_steps, sum_steps
+from primlib.gpu.rows import sum_steps, total_steps
 from primlib.ops.mse import MseBackward, MseForward, by_samples, gradient_stages
 
 
@@ -24,7 +24,7 @@ def forward(problem: Problem[MseForward], device: Device) -> Program:
         runs = MemoryDesc((outer, samples, 1), "f64" if is_double else "f32")
         room = Temporary(runs.nbytes)
         steps = sum_steps(device, term, formula, View(room, runs), axis=2)
-        steps += column_sum_steps(device, View(room, runs.reshape((outer, samples))), dst)
+        steps += total_steps(device, View(room, runs.reshape((outer, samples))), dst)
     return Program("cuda:mse", problem.descs, steps)
 
 

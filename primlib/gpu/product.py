@@ -21,6 +21,14 @@ def allows_tf32(attr: Attr) -> bool:
     return attr.fpmath != "strict"
 
 
+def product_types(left: View, right: View, result: View) -> tuple[DataType, DataType]:
+    """The type in which cuBLAS takes both factors, and that of its sums."""
+    types = {left.desc.dtype, right.desc.dtype}
+    if "f64" in (*types, result.desc.dtype):
+        return "f64", "f64"
+    return types.pop() if len(types) == 1 else "f32", "f32"
+
+
 def product_steps(device: Device, product: Product, tf32: bool = False) -> list[Step]:
     """All views must be strided. `tf32` lets f32 factors be rounded for the tensor cores."""
     left, right, result, stages = product
@@ -28,10 +36,7 @@ def product_steps(device: Device, product: Product, tf32: bool = False) -> list[
         return []
     if left.desc.dims[-1] == 0:
         return elementwise_steps(device, ZERO.then(stages, result), result)
-    types = {left.desc.dtype, right.desc.dtype}
-    is_double = "f64" in (*types, result.desc.dtype)
-    sum_type: DataType = "f64" if is_double else "f32"
-    factor_type = types.pop() if len(types) == 1 and not is_double else sum_type
+    factor_type, sum_type = product_types(left, right, result)
     left, left_steps = _as_factor(device, left, factor_type)
     right, right_steps = _as_factor(device, right, factor_type)
     product = Product(left, right, result, stages)

@@ -79,7 +79,7 @@ class Slice(NamedTuple):
 
 
 class Teams(NamedTuple):
-    count: int
+    at_once: int
     blocks: int
     units: int
     rows: int
@@ -95,7 +95,7 @@ class Teams(NamedTuple):
     def geometry(self, real_bytes: int) -> Geometry:
         sizes = (part.tile_bytes + self.rows * part.row_bytes(real_bytes) for part in self.slices)
         cooperative = self.blocks > 1 and not self.is_stepwise
-        return Geometry(self.count * self.blocks, THREADS, sum(sizes), cooperative)
+        return Geometry(self.at_once * self.blocks, THREADS, sum(sizes), cooperative)
 
 
 class Recurrence(NamedTuple):
@@ -175,7 +175,7 @@ def _cycles(work: Recurrence, teams: Teams) -> float:
         part.load_cycles() * (work.steps if teams.is_stepwise or part.chunks > 1 else 1)
         for part in teams.slices
     )
-    rounds = ceil_div(work.directions * ceil_div(work.batch, teams.rows), teams.count)
+    rounds = ceil_div(work.directions * ceil_div(work.batch, teams.rows), teams.at_once)
     cycles = rounds * (work.steps * step + loads)
     if teams.is_stepwise:
         return len(work.shapes) * (cycles + (work.steps + 1) * _LAUNCH_CYCLES)

@@ -110,8 +110,29 @@ def sum_steps(device: Device, term: str, formula: Formula, output: View, axis: i
     return row_steps(device, kernel, formula, spread, axis)
 
 
-def column_sum_steps(device: Device, matrix: View, sums: View) -> list[Step]:
-    return sum_steps(device, "in[0]", Formula("value", (matrix,)), sums, axis=0)
+def total_steps(device: Device, terms: View, totals: View) -> list[Step]:
+    """Sums strided terms over each axis on which `totals`, broadcast to them, stands still."""
+    if terms.desc.size == 0:
+        return elementwise_steps(device, ZERO, totals)
+    (box,) = boxes([terms.desc, totals.desc.broadcast_to(terms.desc.dims)])
+    summed = sorted(loop for loop in box.loops if not loop.strides[1]) or [Loop(1, (0, 0))]
+    loops = [*summed, *(loop for loop in box.loops if loop.strides[1])]
+
+    def along(view: View, index: int, loops: Sequence[Loop]) -> View:
+        axes = tuple((Factor(size, strides[index]),) for size, strides in loops)
+        return View(view.buffer, view.desc.with_axes(tuple(loop.size for loop in loops), axes))
+
+    terms, steps = along(terms, 0, loops), []
+    # The longest axis goes first, and leaves the fewest partial sums.
+    for axis in reversed(range(len(summed))):
+        sums = along(totals, 1, [*(Loop(1, (0, 0)) for _ in summed), *loops[len(summed) :]])
+        if axis:
+            dims = (*terms.desc.dims[:axis], *sums.desc.dims[axis:])
+            desc = MemoryDesc(dims, "f64" if terms.desc.dtype == "f64" else "f32")
+            sums = View(Temporary(desc.nbytes), desc)
+        steps += sum_steps(device, "in[0]", Formula("value", (terms,)), sums, axis)
+        terms = sums
+    return steps
 
 
 def _rows(box: Box, descs: Sequence[MemoryDesc], axis: int) -> _Rows:

@@ -31,11 +31,11 @@ def forward_passes(conv: Convolution) -> Iterator[Convolution]:
         yield conv
         return
     swapped = View(conv.weights.buffer, conv.weights.desc.permute((0, 2, 1, 3, 4, 5)))
-    for depth, height, width in itertools.product(*map(_phases, window)):
-        places, taps, _ = zip(depth, height, width, strict=True)
-        slides = depth.slide, height.slide, width.slide
+    for phases in itertools.product(*map(_phases, window)):
+        places, taps = [each.places for each in phases], [each.taps for each in phases]
+        depth, height, width = (each.slide for each in phases)
         yield Convolution(
-            Geometry("forward", batch, groups, outputs, inputs, slides),
+            Geometry("forward", batch, groups, outputs, inputs, (depth, height, width)),
             conv.dst,
             _sampled(swapped, taps),
             _sampled(conv.src, places),

@@ -8,9 +8,9 @@ from primlib.core.args import Arg
 from primlib.core.attr import Attr
 from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, DataType
 from primlib.core.errors import UnimplementedError
-from primlib.core.op import AttrSupport, Op
+from primlib.core.op import AttrSupport
 from primlib.core.post import PostOp
-from primlib.core.problem import Problem
+from primlib.core.problem import OpT, Problem
 from primlib.core.shapes import Shapes
 from primlib.core.stages import Stage, View, operands
 from primlib.core.tags import Format
@@ -45,7 +45,7 @@ def transposed(view: View) -> View:
     return View(view.buffer, view.desc.permute((*range(view.desc.rank - 2), -1, -2)))
 
 
-def strided(problem: Problem[Op], keep: Arg | None = None) -> Problem[Op]:
+def strided(problem: Problem[OpT], keep: Arg | None = None) -> Problem[OpT]:
     """The problem with a row-major layout for each blocked or "any" argument but `keep`."""
     return problem.using(
         {

@@ -68,7 +68,7 @@ def make_executable(
         [_slot(problem, arg, args, target.location) for arg in args],
         numbered if is_native else (),
         sizes if is_native else (),
-        None if is_native else _python_runner(numbered, sizes, target),
+        None if is_native else _python_runner(numbered, dict(enumerate(sizes, len(args))), target),
         ATTRIBUTE_ARGS,
         absent_biases(problem),
         target.location,
@@ -95,13 +95,10 @@ def _slot(problem: Problem[Op], arg: Arg, args: list[Arg], location: int) -> _Sl
 
 
 def _python_runner(
-    steps: list[tuple[Any, list[int]]], temporary_sizes: list[int], target: Target
+    steps: list[tuple[Any, list[int]]], temporary_sizes: dict[int, int], target: Target
 ) -> Callable[[Stream, list[int]], None]:
     """Runs steps whose kernels are Python callables: a GPU's launches, or the reference."""
-    offsets, total = [], 0
-    for size in temporary_sizes:
-        offsets.append(total)
-        total += size + -size % _DEVICE_ALIGNMENT
+    offsets, total = _overlaid([places for _, places in steps], temporary_sizes)
 
     def run(stream: Stream, addresses: list[int]) -> None:
         queue = stream._queue
@@ -112,3 +109,20 @@ def _python_runner(
             kernel(queue, [addresses[place] for place in places])
 
     return run
+
+
+def _overlaid(uses: list[list[int]], sizes: dict[int, int]) -> tuple[list[int], int]:
+    """Each temporary's offset, and the bytes of all. Past its last step, its room is reused."""
+    last_uses = {place: step for step, places in enumerate(uses) for place in places}
+    rooms: dict[int, range] = {}
+    live: list[int] = []
+    for step, places in enumerate(uses):
+        live = [place for place in live if last_uses[place] >= step]
+        for place in places:
+            if place in sizes and place not in rooms:
+                start, size = 0, sizes[place] + -sizes[place] % _DEVICE_ALIGNMENT
+                for taken in sorted((rooms[other] for other in live), key=lambda room: room.start):
+                    start = start if start + size <= taken.start else max(start, taken.stop)
+                rooms[place] = range(start, start + size)
+                live.append(place)
+    return [rooms[place].start for place in sizes], max((r.stop for r in rooms.values()), default=0)

@@ -29,7 +29,7 @@ def stepwise(device, work):
 def streamed_in_rounds(device, work):
     teams = with_most_blocks(device, work)
     slices = tuple(part._replace(held=1, kept=0, chunks=part.vectors + 1) for part in teams.slices)
-    return teams._replace(count=1, rows=2, rows_at_once=2, slices=slices)
+    return teams._replace(at_once=1, rows=2, rows_at_once=2, slices=slices)
 
 
 def check(gpu, op, attr=None):
