@@ -39,7 +39,8 @@ install(TARGETS primlib_base LIBRARY DESTINATION primlib)
 file(GLOB kernel_sources CONFIGURE_DEPENDS src_cpp/tiles/*.cpp src_cpp/kernels/*.cpp)
 # On x86 GCC leaves independent chains of arithmetic one after another. Interleaving them makes the
 # exponentials 10 to 25 % faster on Zen 3.
-file(GLOB chained_sources CONFIGURE_DEPENDS src_cpp/tiles/*_stages.cpp src_cpp/tiles/*_passes.cpp)
+file(GLOB chained_sources CONFIGURE_DEPENDS src_cpp/tiles/*_stages.cpp src_cpp/tiles/*_passes.cpp
+  src_cpp/tiles/*_cells.cpp)
 set_source_files_properties(${chained_sources} PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>)
 foreach(isa IN LISTS PRIMLIB_ISAS)

@@ -145,6 +145,6 @@ class Planner:
             width,
             desc.axes[2][0].stride if is_packed else 0,
             block if is_packed else max(block, 1024),
-            joins_gates=is_packed and desc.dtype != "s8" and -width % panel < machine.lanes,
+            joins_gates=is_packed and -width % panel < machine.lanes,
             prefetches=is_packed and column_bytes * gates * width > machine.l2_bytes,
         )

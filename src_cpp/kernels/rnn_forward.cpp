@@ -51,6 +51,8 @@ class Walk {
         rows_(share.rows(pass.batch)),
         units_(share.columns(pass.cell.hidden)),
         outputs_(share.columns(pass.outputs)),
+        own_inputs_(share.columns(pass.inputs)),
+        state_(share.columns(pass.state)),
         gate_stride_(round_up(units_.end - units_.begin, kPanel)),
         input_stride_(scratch_stride(pass.inputs)),
         sums_stride_(scratch_stride(pass.cell.gates * gate_stride_)),
@@ -58,11 +60,14 @@ class Walk {
                                           kFewestChunkRows, kMostChunkRows),
                                rows_, rows_ * std::max<int64_t>(pass.steps, 1))),
         scratch_(chunk_rows_ * (input_stride_ + sums_stride_) + rows_ * sums_stride_ +
-                 kParameterRows * gate_stride_),
+                 kParameterRows * gate_stride_ +
+                 chunk_rows_ * std::max(pass.input_weights.room_for_row(),
+                                        pass.state_weights.room_for_row())),
         inputs_{scratch_.data(), input_stride_},
         input_sums_{inputs_.at(chunk_rows_), sums_stride_, gate_stride_},
         state_sums_(input_sums_.from(chunk_rows_)),
         bias_(state_sums_.at(rows_)),
+        room_(bias_ + kParameterRows * gate_stride_),
         h_{share.shared, pass.state_stride()},
         new_h_(h_.from(rows_)),
         c_(h_.from(2 * rows_)),
@@ -75,7 +80,7 @@ class Walk {
       for (; running(end) > 0 && rows + running(end) <= chunk_rows_; rows += running(end++)) {
         gather(end, inputs_.from(rows));
       }
-      pass_.input_weights.multiply(buffers_, {rows, inputs_, input_sums_, all_gates(), units_});
+      multiply(pass_.input_weights, rows, inputs_, input_sums_, all_gates(), false);
       for (Rows sums = input_sums_; step < end; sums = sums.from(running(step++))) {
         advance(step, sums);
       }
@@ -106,9 +111,8 @@ class Walk {
       for (int64_t j = 0; j < units_.end - units_.begin; ++j) bias[j] += spare[j];
     }
     pass_.read_peephole(buffers_, units_, bias_ + kPeepholeRow * gate_stride_, gate_stride_);
-    const Range state = share_.columns(pass_.state);
     for (int64_t row = 0; row < rows_; ++row) {
-      pass_.first_h.read(buffers_, 0, index(row), state, h_.at(row) + state.begin);
+      pass_.first_h.read(buffers_, 0, index(row), state_, h_.at(row) + state_.begin);
       if (cell.kind != CellKind::lstm) continue;
       pass_.first_c.read(buffers_, 0, index(row), units_, c_.at(row) + units_.begin);
     }
@@ -117,11 +121,12 @@ class Walk {
 
   // Each slice reads the whole input, and records its own part of it.
   void gather(int64_t step, Rows to) const {
+    const int64_t first = sequences_.first_row(step);
     for (int64_t row = 0, rows = running(step); row < rows; ++row) {
       pass_.src.read(buffers_, time(row, step), index(row), {0, pass_.inputs}, to.at(row));
       if (pass_.tape.kept) drop(step, row, to.at(row));
+      record(pass_.tape.src, first + share_.rank(row), to.at(row) + own_inputs_.begin, own_inputs_);
     }
-    record(pass_.tape.src, step, to, pass_.inputs);
   }
 
   void drop(int64_t step, int64_t row, float* values) const {
@@ -140,78 +145,77 @@ class Walk {
     }
   }
 
-  // Copies `columns` of each running row to the tape, starting at `from` and `offset` columns on.
-  void record(const NamedView& field, int64_t step, Rows from, Range columns,
-              int64_t offset = 0) const {
+  // `from` holds `columns` of a row of the tape, which lie `offset` further on in the field.
+  PRIMLIB_INLINE void record(const NamedView& field, int64_t tape_row, const float* from,
+                             Range columns, int64_t offset = 0) const {
     if (!field) return;
-    const int64_t first = sequences_.first_row(step);
-    for (int64_t row = 0, rows = running(step); row < rows; ++row) {
-      float* to = field.at(buffers_, 0, first + share_.rank(row), offset + columns.begin);
-      copy_floats(from.at(row), to, columns.end - columns.begin);
-    }
+    float* to = field.at(buffers_, 0, tape_row) + offset + columns.begin;
+    copy_floats(from, to, columns.end - columns.begin);
   }
 
-  // For whole rows, of which this slice records its part.
-  void record(const NamedView& field, int64_t step, Rows from, int64_t width) const {
-    if (!field) return;
-    const Range columns = share_.columns(width);
-    record(field, step, from.from(0, columns.begin), columns);
+  void multiply(const GateMatrix& matrix, int64_t rows, Rows a, Rows c, Range gates,
+                bool backwards) const {
+    matrix.multiply(buffers_, {rows, a, c, gates, units_, false, backwards, room_});
   }
 
-  template <class Function>
-  void apply(Function function, int64_t step, Rows sums, Rows result) const {
-    for (int64_t row = 0, rows = running(step); row < rows; ++row) {
-      function(pass_.cell,
-               {.count = units_.end - units_.begin,
-                .stride = gate_stride_,
-                .gates = sums.at(row),
-                .recurrent = state_sums_.at(row),
-                .bias = bias_,
-                .peephole = bias_ + kPeepholeRow * gate_stride_,
-                .h = h_.at(row) + units_.begin,
-                .c = c_.at(row) + units_.begin,
-                .new_h = result.at(row) + units_.begin,
-                .attention = pass_.attention_at(buffers_, time(row, step), index(row))});
-    }
+  PRIMLIB_INLINE CellStep cell_step(int64_t step, int64_t row, Rows sums, Rows result) const {
+    return {.count = units_.end - units_.begin,
+            .stride = gate_stride_,
+            .gates = sums.at(row),
+            .recurrent = state_sums_.at(row),
+            .bias = bias_,
+            .peephole = bias_ + kPeepholeRow * gate_stride_,
+            .h = h_.at(row) + units_.begin,
+            .c = c_.at(row) + units_.begin,
+            .new_h = result.at(row) + units_.begin,
+            .attention = pass_.attention_at(buffers_, time(row, step), index(row))};
   }
 
+  // Each row is stored as soon as it is ready, so that the next one's arithmetic hides the misses.
   void advance(int64_t step, Rows sums) {
-    const int64_t rows = running(step);
+    const int64_t rows = running(step), first = sequences_.first_row(step);
     const bool resets_first = pass_.cell.kind == CellKind::gru;
-    GateProduct product{rows, h_, state_sums_, resets_first ? Range{0, 2} : all_gates(), units_};
-    product.backwards = step % 2;
-    pass_.state_weights.multiply(buffers_, product);
-    record(pass_.tape.c, step, c_, pass_.cell.hidden);
-    apply(step_cell, step, sums, resets_first || pass_.projection ? halfway_ : new_h_);
-    if (resets_first) {
-      share_.meet();
-      pass_.state_weights.multiply(buffers_, {rows, halfway_, state_sums_, {2, 3}, units_});
-      apply(finish_gru, step, sums, new_h_);
-    } else if (pass_.projection) {
-      share_.meet();
-      const Rows result{new_h_.data + outputs_.begin, new_h_.row_stride};
-      pass_.projection.multiply(buffers_, {rows, halfway_, result, {0, 1}, outputs_});
-    }
-    if (pass_.tape.gates) record_step(step, sums);
-    share_.meet();
+    const bool has_two_halves = resets_first || pass_.projection;
+    const Range gates = resets_first ? Range{0, 2} : all_gates();
+    multiply(pass_.state_weights, rows, h_, state_sums_, gates, step % 2);
     for (int64_t row = 0; row < rows; ++row) {
-      const float* values = new_h_.at(row) + outputs_.begin;
-      pass_.dst.write(buffers_, time(row, step), index(row), outputs_, values);
+      record(pass_.tape.c, first + share_.rank(row), c_.at(row) + units_.begin, units_);
+      step_cell(pass_.cell, cell_step(step, row, sums, has_two_halves ? halfway_ : new_h_));
+      if (!has_two_halves) store_row(step, row, sums);
     }
+    if (has_two_halves) {
+      share_.meet();
+      if (resets_first) {
+        multiply(pass_.state_weights, rows, halfway_, state_sums_, {2, 3}, step % 2);
+      } else {
+        const Rows result = new_h_.from(0, outputs_.begin);
+        pass_.projection.multiply(buffers_, {rows, halfway_, result, {0, 1}, outputs_});
+      }
+      for (int64_t row = 0; row < rows; ++row) {
+        if (resets_first) finish_gru(pass_.cell, cell_step(step, row, sums, new_h_));
+        store_row(step, row, sums);
+      }
+    }
+    share_.meet();
     std::swap(h_, new_h_);
   }
 
-  void record_step(int64_t step, Rows sums) const {
+  PRIMLIB_INLINE void store_row(int64_t step, int64_t row, Rows sums) const {
+    const float* result = new_h_.at(row) + outputs_.begin;
+    pass_.dst.write(buffers_, time(row, step), index(row), outputs_, result);
+    if (pass_.tape.gates) record_row(sequences_.first_row(step) + share_.rank(row), row, sums);
+  }
+
+  void record_row(int64_t tape_row, int64_t row, Rows sums) const {
     const Tape& tape = pass_.tape;
-    const int64_t hidden = pass_.cell.hidden;
     for (int64_t gate = 0; gate < pass_.cell.gates; ++gate) {
-      record(tape.gates, step, sums.from(0, gate * gate_stride_), units_, gate * hidden);
+      record(tape.gates, tape_row, sums.at(row, gate), units_, gate * pass_.cell.hidden);
     }
-    record(tape.candidate, step, state_sums_.from(0, 2 * gate_stride_), units_);
-    record(tape.h, step, h_, pass_.state);
-    record(tape.new_c, step, c_, hidden);
-    record(tape.reset_h, step, halfway_, hidden);
-    record(tape.unprojected, step, halfway_, hidden);
+    record(tape.candidate, tape_row, state_sums_.at(row, 2), units_);
+    record(tape.h, tape_row, h_.at(row) + state_.begin, state_);
+    record(tape.new_c, tape_row, c_.at(row) + units_.begin, units_);
+    record(tape.reset_h, tape_row, halfway_.at(row) + units_.begin, units_);
+    record(tape.unprojected, tape_row, halfway_.at(row) + units_.begin, units_);
   }
 
   // The two buffers of h change places at each step, also under the sequences that have ended.
@@ -230,11 +234,11 @@ class Walk {
   const Sequences& sequences_;
   const Share& share_;
   const int64_t rows_;
-  const Range units_, outputs_;
+  const Range units_, outputs_, own_inputs_, state_;
   const int64_t gate_stride_, input_stride_, sums_stride_, chunk_rows_;
   const Scratch<float> scratch_;
   const Rows inputs_, input_sums_, state_sums_;
-  float* const bias_;
+  float *const bias_, *const room_;
   // Shared among the slices. `halfway_` is r * h, or the state before its projection.
   Rows h_, new_h_, c_, halfway_;
 };

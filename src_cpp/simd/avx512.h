@@ -65,6 +65,15 @@ PRIMLIB_INLINE Ints byte_dots(Ints a, Ints b) {
   return Ints(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
 }
 
+inline bool has_vnni() { return __builtin_cpu_supports("avx512vnni"); }
+
+// Only where `has_vnni`: adds the products of four unsigned and four signed bytes to each lane, and
+// wraps around. It is assembly because the build's flags do not allow the intrinsic.
+PRIMLIB_INLINE Ints add_vnni_dots(Ints sums, Bits unsigned_bytes, Ints signed_bytes) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
+  return sums;
+}
+
 PRIMLIB_INLINE Vec load(const Half* from) { return _mm512_cvtph_ps(load_as<__m256i>(from)); }
 PRIMLIB_INLINE void store(Half* to, Vec v) {
   store_as(to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));

@@ -2,7 +2,6 @@
 
 #include <string>
 
-#include "base/scratch.h"
 #include "tiles/contraction.h"
 #include "tiles/integer_dots.h"
 #include "tiles/sequences.h"
@@ -23,7 +22,11 @@ GateMatrix::GateMatrix(const Plan& pass, std::string_view name)
   }
 }
 
-void* GateMatrix::corner(Buffers buffers, int64_t gate, int64_t column) const {
+int64_t GateMatrix::room_for_row() const {
+  return weights_.type() == DataType::s8 ? QuantisedRows::floats(depth_) : 0;
+}
+
+PRIMLIB_INLINE void* GateMatrix::corner(Buffers buffers, int64_t gate, int64_t column) const {
   if (panel_stride_ == 0) return weights_.at<void>(buffers, 0, gate, column);
   return advance(weights_.at<void>(buffers, 0, gate), weights_.type(),
                  column / kPanel * panel_stride_);
@@ -50,8 +53,43 @@ PRIMLIB_INLINE void GateMatrix::for_each_block(const GateProduct& job,
   }
 }
 
+// Calls multiply(gate, column, panels). One row takes a panel of each gate, or with one gate a few
+// neighbours. More rows take one panel at a time.
+template <class Multiply>
+PRIMLIB_INLINE void GateMatrix::for_each_panel(Buffers buffers, const GateProduct& job,
+                                               const Multiply& multiply) const {
+  const int64_t gates = job.gates.end - job.gates.begin;
+  const int64_t width = job.columns.end - job.columns.begin;
+  const int64_t gates_at_once = job.rows == 1 ? gates : 1;
+  const int64_t most = job.rows == 1 && gates == 1 ? kMostPanels * kPanel : kPanel;
+  for (int64_t done = 0, columns; done < width; done += columns) {
+    const int64_t left = width - done;
+    const bool is_ragged = job.backwards ? left % kPanel : left < kPanel;
+    columns = is_ragged ? left % kPanel : std::min(most, left / kPanel * kPanel);
+    const int64_t first = job.backwards ? left - columns : done, column = job.columns.begin + first;
+    for (int64_t gate = job.gates.begin; gate < job.gates.end; gate += gates_at_once) {
+      multiply(gate, column,
+               GatePanels{.count = gates_at_once * divide_up(columns, kPanel),
+                          .columns = std::min<int64_t>(columns, kPanel),
+                          .depth = depth_,
+                          .b = corner(buffers, gate, column),
+                          .b_stride = gates > 1 ? weights_.stride(1) : panel_stride_,
+                          .c = job.c.at(0, gate) + first,
+                          .c_stride = gates > 1 ? job.c.gate_stride : kPanel});
+    }
+  }
+}
+
 void GateMatrix::multiply(Buffers buffers, const GateProduct& job) const {
   if (weights_.type() == DataType::s8) return multiply_integers(buffers, job);
+  if (job.rows != 1 || panel_stride_ == 0) return multiply_blocks(buffers, job);
+  for_each_panel(buffers, job, [&](int64_t, int64_t, const GatePanels& panels) {
+    multiply_row(job.a.data, panels, weights_.type(), job.accumulate);
+  });
+}
+
+__attribute__((noinline)) void GateMatrix::multiply_blocks(Buffers buffers,
+                                                           const GateProduct& job) const {
   for_each_block(job, [&](int64_t gate, int64_t column, int64_t count, float* c) {
     const View b{corner(buffers, gate, column), weights_.stride(0), weights_.stride(2)};
     Contraction block{.rows = job.rows,
@@ -73,26 +111,20 @@ void GateMatrix::multiply(Buffers buffers, const GateProduct& job) const {
   });
 }
 
-void GateMatrix::multiply_integers(Buffers buffers, const GateProduct& job) const {
-  const int64_t stride = round_up(depth_, kLanes);
-  const Scratch<float> steps(job.rows + job.rows * stride / sizeof(float));
-  int8_t* levels = reinterpret_cast<int8_t*>(steps.data() + job.rows);
-  for (int64_t row = 0; row < job.rows; ++row) {
-    steps[row] = quantise_row(job.a.at(row), depth_, levels + row * stride);
-  }
-  for_each_block(job, [&](int64_t gate, int64_t column, int64_t count, float* c) {
+__attribute__((noinline)) void GateMatrix::multiply_integers(Buffers buffers,
+                                                             const GateProduct& job) const {
+  static constexpr float kOne = 1;
+  const QuantisedRows rows(job.room, depth_);
+  for (int64_t row = 0; row < job.rows; ++row) rows.set(row, job.a.at(row));
+  const bool has_gates = job.gates.end - job.gates.begin > 1;
+  for_each_panel(buffers, job, [&](int64_t gate, int64_t column, const GatePanels& panels) {
     integer_dots({.rows = job.rows,
-                  .columns = count,
-                  .depth = depth_,
-                  .a = levels,
-                  .a_row_stride = stride,
-                  .steps = steps.data(),
-                  .b = static_cast<const int8_t*>(corner(buffers, gate, column)),
-                  .b_panel_stride = panel_stride_,
-                  .scales = scales_ ? scales_.at(buffers, 0, gate, column) : nullptr,
-                  .scales_vary = scales_.stride(2) != 0,
-                  .c = c,
-                  .c_row_stride = job.c.row_stride});
+                  .a = rows,
+                  .panels = panels,
+                  .c_row_stride = job.c.row_stride,
+                  .scales = scales_ ? scales_.at(buffers, 0, gate, column) : &kOne,
+                  .scales_stride = has_gates ? scales_.stride(1) : kPanel * scales_.stride(2),
+                  .scales_vary = scales_.stride(2) != 0});
   });
 }
 

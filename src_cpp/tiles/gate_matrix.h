@@ -27,6 +27,7 @@ struct GateProduct {
   bool accumulate = false;  // Not on s8 weights.
   // Starts where the last product ended, on the weights that are still in cache.
   bool backwards = false;
+  float* room = nullptr;  // `GateMatrix::room_for_row()` floats for each row.
 };
 
 class GateMatrix {
@@ -36,6 +37,7 @@ class GateMatrix {
   explicit operator bool() const { return bool(weights_); }
   int64_t values() const { return depth_ * gates_ * width_; }
   int64_t value_bytes() const { return size_of(weights_.type()); }
+  int64_t room_for_row() const;
 
   // On s8 weights each row of `a` is quantised first.
   void multiply(Buffers buffers, const GateProduct& job) const;
@@ -44,6 +46,9 @@ class GateMatrix {
   void* corner(Buffers buffers, int64_t gate, int64_t column) const;
   template <class Multiply>
   void for_each_block(const GateProduct& job, const Multiply& multiply) const;
+  template <class Multiply>
+  void for_each_panel(Buffers buffers, const GateProduct& job, const Multiply& multiply) const;
+  void multiply_blocks(Buffers buffers, const GateProduct& job) const;
   void multiply_integers(Buffers buffers, const GateProduct& job) const;
 
   NamedView weights_, scales_;

@@ -13,71 +13,72 @@ CellKind cell_kind(const std::string& name) {
   return name == "relu" ? CellKind::relu : name == "tanh" ? CellKind::tanh : CellKind::logistic;
 }
 
-// One loop for each gate keeps the chains short, so that the core overlaps several.
-template <class Function>
-PRIMLIB_INLINE void activate(const CellStep& step, int64_t gate, Function function) {
-  float* sums = step.gates + gate * step.stride;
-  const float* recurrent = step.recurrent + gate * step.stride;
-  const float* bias = step.bias + gate * step.stride;
-  for (int64_t j = 0, count = step.count; j < count; j += kLanes) {
-    store(sums + j, function(load(sums + j) + load(bias + j) + load(recurrent + j), j));
-  }
+// A gate's sum at column j. The state's product is added last, since it is the last to arrive.
+PRIMLIB_INLINE Vec gate_sum(const CellStep& step, int64_t gate, int64_t j) {
+  const int64_t at = gate * step.stride + j;
+  return (load(step.gates + at) + load(step.bias + at)) + load(step.recurrent + at);
 }
 
-void step_lstm(const CellStep& step, bool has_peephole) {
-  const auto peeping = [&](int64_t row) {
-    return [&step, has_peephole, row](Vec sum, int64_t j) {
-      if (has_peephole)
-        sum = fma(load(step.peephole + row * step.stride + j), load(step.c + j), sum);
-      return logistic(sum);
-    };
+PRIMLIB_INLINE void keep(const CellStep& step, int64_t gate, int64_t j, Vec value) {
+  store(step.gates + gate * step.stride + j, value);
+}
+
+// Functions that wait for others have a loop of their own, so that the core overlaps its turns.
+template <bool kPeeps>
+PRIMLIB_INLINE void step_lstm(const CellStep& step) {
+  const auto opening = [&](int64_t gate, int64_t peephole,
+                           int64_t j) __attribute__((always_inline)) {
+    const Vec sum = gate_sum(step, gate, j);
+    if (!kPeeps) return logistic(sum);
+    return logistic(fma(load(step.peephole + peephole * step.stride + j), load(step.c + j), sum));
   };
-  const float *input = step.gates, *forget = input + step.stride;
-  activate(step, 0, peeping(0));
-  activate(step, 1, peeping(1));
-  activate(step, 2, [&](Vec sum, int64_t j) {
-    const Vec g = tanh(sum);
-    store(step.c + j, fma(load(input + j), g, load(forget + j) * load(step.c + j)));
-    return g;
-  });
-  activate(step, 3, peeping(2));
   for (int64_t j = 0; j < step.count; j += kLanes) {
-    store(step.new_h + j, load(step.gates + 3 * step.stride + j) * tanh(load(step.c + j)));
+    const Vec g = tanh(gate_sum(step, 2, j)), i = opening(0, 0, j), f = opening(1, 1, j);
+    store(step.c + j, fma(i, g, f * load(step.c + j)));
+    keep(step, 0, j, i);
+    keep(step, 1, j, f);
+    keep(step, 2, j, g);
+  }
+  for (int64_t j = 0; j < step.count; j += kLanes) {
+    const Vec o = opening(3, 2, j);
+    store(step.new_h + j, o * tanh(load(step.c + j)));
+    keep(step, 3, j, o);
   }
 }
 
 // Stores the new h that a GRU's candidate `n` gives.
-PRIMLIB_INLINE Vec mix(const Cell& cell, const CellStep& step, Vec n, int64_t j) {
-  const Vec u = load(step.gates + (1 - cell.reset_gate) * step.stride + j) * (1 - step.attention);
+PRIMLIB_INLINE void mix(const CellStep& step, int64_t update_gate, Vec n, int64_t j) {
+  const Vec u = load(step.gates + update_gate * step.stride + j) * (1 - step.attention);
   store(step.new_h + j, fma(u, load(step.h + j) - n, n));
-  return n;
+  keep(step, 2, j, n);
 }
 
-void step_gru(const Cell& cell, const CellStep& step) {
-  for (const int64_t gate : {cell.reset_gate, 1 - cell.reset_gate}) {
-    activate(step, gate, [](Vec sum, int64_t) { return logistic(sum); });
-  }
-  const float* reset = step.gates + cell.reset_gate * step.stride;
-  float *sums = step.gates + 2 * step.stride, *recurrent = step.recurrent + 2 * step.stride;
-  const float* bias = step.bias + 2 * step.stride;
+template <bool kLinearBeforeReset>
+PRIMLIB_INLINE void step_gru(const CellStep& step, int64_t reset_gate) {
   for (int64_t j = 0; j < step.count; j += kLanes) {
-    if (cell.kind == CellKind::gru) {
-      store(step.new_h + j, load(reset + j) * load(step.h + j));
-      continue;
-    }
-    const Vec candidate = load(recurrent + j) + load(bias + step.stride + j);
-    const Vec n = tanh(fma(load(reset + j), candidate, load(sums + j) + load(bias + j)));
-    store(recurrent + j, candidate);
-    store(sums + j, mix(cell, step, n, j));
+    const Vec r = logistic(gate_sum(step, reset_gate, j));
+    const Vec u = logistic(gate_sum(step, 1 - reset_gate, j));
+    keep(step, reset_gate, j, r);
+    keep(step, 1 - reset_gate, j, u);
+    if (!kLinearBeforeReset) store(step.new_h + j, r * load(step.h + j));
+  }
+  for (int64_t j = 0; kLinearBeforeReset && j < step.count; j += kLanes) {
+    const int64_t at = 2 * step.stride + j;
+    const Vec r = load(step.gates + reset_gate * step.stride + j);
+    const Vec candidate = load(step.recurrent + at) + load(step.bias + step.stride + at);
+    mix(step, 1 - reset_gate, tanh(fma(r, candidate, load(step.gates + at) + load(step.bias + at))),
+        j);
+    store(step.recurrent + at, candidate);
   }
 }
 
 template <class Function>
 PRIMLIB_INLINE void step_plain(const CellStep& step, Function function) {
-  activate(step, 0, [&](Vec sum, int64_t j) {
-    store(step.new_h + j, sum = function(sum));
-    return sum;
-  });
+  for (int64_t j = 0; j < step.count; j += kLanes) {
+    const Vec result = function(gate_sum(step, 0, j));
+    store(step.new_h + j, result);
+    keep(step, 0, j, result);
+  }
 }
 
 // One vector of a row of the tape, which may be its ragged last.
@@ -157,14 +158,19 @@ void step_cell(const Cell& cell, const CellStep& given) {
     case CellKind::logistic:
       return step_plain(step, [](Vec sum) { return logistic(sum); });
     case CellKind::lstm:
-      return step_lstm(step, cell.has_peephole);
-    default:
-      return step_gru(cell, step);
+      return cell.has_peephole ? step_lstm<true>(step) : step_lstm<false>(step);
+    case CellKind::gru:
+      return step_gru<false>(step, cell.reset_gate);
+    case CellKind::lbr_gru:
+      return step_gru<true>(step, cell.reset_gate);
   }
 }
 
-void finish_gru(const Cell& cell, const CellStep& step) {
-  activate(step, 2, [&](Vec sum, int64_t j) { return mix(cell, step, tanh(sum), j); });
+void finish_gru(const Cell& cell, const CellStep& given) {
+  const CellStep step = given;
+  for (int64_t j = 0; j < step.count; j += kLanes) {
+    mix(step, 1 - cell.reset_gate, tanh(gate_sum(step, 2, j)), j);
+  }
 }
 
 float cell_gradient(const Cell& given_cell, const CellGradient& given_row) {
