@@ -53,16 +53,17 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
 
     if method.tile == "rows":
         parts = divide_up(columns, _whole(tiles.sums_in_l1(machine) // group, panel))
-        deep = _even_block(depth, LONGEST_CHAIN if prefetches else _STRIP_DEPTH)
+        deep = _even_block(depth, _STRIP_DEPTH, LONGEST_CHAIN)
         return blocks(deep, divide_up(columns, parts * panel) * panel, panel, depth_outermost=True)
     if method.tile == "dots":
         # Here a is what stays in cache, and b passes by, a few columns at a time.
-        deep = _even_block(depth, _whole(min(area // group, _DEEPEST), _STRIP_DEPTH))
-        held = tiles.sums_in_l1(machine) if prefetches else area
-        return blocks(deep, held // deep, DOT_COLUMNS, depth_outermost=rows * depth > area)
+        # Where several strips of a meet those columns, they must stay in the first-level cache.
+        deepest = _DEEPEST if rows <= TILE_ROWS // 2 else _STRIP_DEPTH
+        deep = _even_block(depth, deepest)
+        return blocks(deep, area // deep, DOT_COLUMNS, depth_outermost=rows * depth > area)
     if abs(b.row_stride) > max(abs(b.column_stride), panel):
         # Row-major weights are fetched fastest in long pieces of few rows.
-        held, chains = (area, 2) if rows > _FEW_ROWS else (area // 2, 1)
+        held, chains = (area, 4 if method.packs_b else 2) if rows > _FEW_ROWS else (area // 2, 1)
         deepest = min(max(held // columns, chains * LONGEST_CHAIN), _STRIP_DEPTH)
         deep = _even_block(depth, _whole(deepest, LONGEST_CHAIN))
         return blocks(deep, held // deep, panel, depth_outermost=True)
@@ -84,7 +85,7 @@ def _prefetches(machine: Machine, sizes: Sizes, method: Method, b: Tensor, items
     rows, columns, depth = sizes
     nbytes = items * depth * (columns * size_of(b.dtype) + rows * 4)
     if nbytes > machine.l3_bytes // 2:
-        return rows > TILE_ROWS
+        return rows > (TILE_ROWS if method.tile == "main" else 1)
     is_busy = method.tile == "main" and min(rows, columns) > 2 * TILE_ROWS
     return is_busy and nbytes > machine.l2_bytes
 

@@ -14,6 +14,9 @@ _PACKED_VALUES = 2**19
 _SUMS = 2**18
 # Rows enough that fetching and packing b again for the next task costs under 1 %.
 _TASK_ROWS = 1024
+# What one more part costs, as a length of its axis (Zen 5). Parts side by side cost more, since the
+# hardware's prefetching draws each one's results into its neighbour's cache.
+_ROW_OVERHEAD, _COLUMN_OVERHEAD = 8, 48
 # What a core does in a nanosecond, roughly: it only decides how many threads are worth starting.
 _CYCLES = 3
 _VALUES_READ = 16
@@ -82,8 +85,8 @@ def plan_matmul(
     traffic = (rows + columns) * depth + rows * columns * (1 + len(epilogue.stages))
     return MatmulPlan(
         batch,
-        GridAxis(rows, tiles.TILE_ROWS, task_rows, 8),
-        GridAxis(columns, column_unit, task_blocks * blocks.columns, 8 if method.packs_a else 2),
+        GridAxis(rows, 1, task_rows, _ROW_OVERHEAD),
+        GridAxis(columns, column_unit, task_blocks * blocks.columns, _COLUMN_OVERHEAD),
         depth,
         tensors,
         method,

@@ -1,12 +1,12 @@
 """Chooses the tile for a matrix product a * b, and what to pack for it.
 
 The choice follows from the sizes, the strides and the CPU, never from the number of threads. Costs
-are cycles of a core with two multipliers, fitted on Zen 3; only their ratios matter.
+are cycles of a core with two multipliers, fitted on Zen 3 and Zen 5; only their ratios matter.
 """
 
 from typing import Literal, NamedTuple
 
-from primlib.core.dtypes import DataType
+from primlib.core.dtypes import DataType, size_of
 from primlib.cpu.machine import Machine
 
 # As in tiles/contraction*.
@@ -16,12 +16,12 @@ LONGEST_CHAIN = 128
 
 # Cycles to multiply and add one vector in each tile.
 _MAIN_CYCLES, _DOTS_CYCLES, _ROWS_CYCLES = 0.52, 0.58, 0.63
-# Cycles to add up the lanes of one dot product, to copy one vector, and to gather one value.
+# Cycles to add up the lanes of one dot product.
 _LANE_SUM_CYCLES = 2.7
-_COPY_CYCLES = 3.0
-_GATHER_CYCLES = 1.5
-# Factors on the main tile where b is read in place: 16-bit, strided, or strided out of cache.
-_WIDENING_DELAY, _STRIDED_DELAY, _CROWDED_DELAY = 1.1, 1.05, 1.6
+# Cycles for one value: to copy it, to gather it, and to wait for it in a strided row out of cache.
+_COPY_CYCLES, _GATHER_CYCLES, _WAIT_CYCLES = 0.37, 1.5, 0.13
+# Factors on the main tile for reading in place: 16 bits, strides, or few sets of a cache.
+_WIDENING_DELAY, _STRIDED_A_DELAY, _STRIDED_B_DELAY, _CROWDED_DELAY = 1.1, 1.15, 1.03, 1.6
 
 
 class Tensor(NamedTuple):
@@ -78,21 +78,21 @@ def _candidates(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor) -> list[Me
     vectors = divide_up(columns, machine.lanes)
     # A tile of one vector waits for its own sums and for its loads.
     cycles = rows * max(vectors, 1.4) * (depth + 2) * _MAIN_CYCLES
-    a_delay = _walking_delay(machine, depth, a.column_stride)
+    a_delay = _a_delay(machine, depth, a)
     wide = columns >= 8 * machine.lanes
-    packs_a = a.dtype != "f32" or a_delay > (1 if wide else _STRIDED_DELAY)
+    packs_a = a.dtype != "f32" or a_delay > (1 if wide else _STRIDED_A_DELAY)
+    cycles *= 1 if packs_a else a_delay
     methods = [Method(cycles, "main", packs_a, True)]
     if b.column_stride == 1:
-        delay = _walking_delay(machine, depth, b.row_stride)
-        delay *= 1 if b.dtype == "f32" else _WIDENING_DELAY
-        methods.append(Method(cycles * delay, "main", packs_a, False))
+        methods.append(Method(_in_place_cycles(machine, sizes, b, cycles), "main", packs_a, False))
     if b.panel_stride:
         return methods
 
     each = divide_up(depth, machine.lanes) * _DOTS_CYCLES + _LANE_SUM_CYCLES
     cycles = rows * divide_up(columns, DOT_COLUMNS) * DOT_COLUMNS * each
     packs_a = a.dtype != "f32" or a.column_stride != 1
-    methods.append(Method(cycles, "dots", packs_a, b.row_stride != 1))
+    splits_lines = wide and rows > 1 and a.row_stride % machine.lanes != 0
+    methods.append(Method(cycles, "dots", packs_a or splits_lines, b.row_stride != 1))
 
     if b.column_stride == 1 and rows * 16 * machine.lanes <= sums_in_l1(machine):
         # Starting on the next rows of b costs about as much as 8 vectors.
@@ -106,20 +106,36 @@ def sums_in_l1(machine: Machine) -> int:
     return machine.l1_bytes // 8
 
 
-def _walking_delay(machine: Machine, depth: int, stride: int) -> float:
-    """How much longer the main tile takes when each step of the depth is `stride` values on."""
-    step = abs(stride) * 4
+def _a_delay(machine: Machine, depth: int, a: Tensor) -> float:
+    """How much longer the main tile takes when a is not packed."""
+    step = abs(a.column_stride) * 4
     # Multiples of 1 KB meet in a few sets of the first-level cache.
     if step > 512 and (step % 1024 == 0 or depth * step > machine.l2_bytes):
         return _CROWDED_DELAY
-    if step <= 256 or depth * step <= machine.l1_bytes // 2:
-        return 1.0
-    return _STRIDED_DELAY
+    return 1.0 if step <= 256 or depth * step <= machine.l1_bytes // 2 else _STRIDED_A_DELAY
+
+
+def _in_place_cycles(machine: Machine, sizes: Sizes, b: Tensor, cycles: float) -> float:
+    """What the main tile's `cycles` become when b is not packed."""
+    if b.dtype != "f32":
+        cycles *= _WIDENING_DELAY
+    size = size_of(b.dtype)
+    step = abs(b.row_stride) * size
+    if step <= 256 or sizes.depth * step <= machine.l1_bytes // 2:
+        return cycles
+    # The rows of a panel lie in as few sets as this is large. A panel of one line feels that in the
+    # first-level cache; a wider one only once a chain of them overflows the second.
+    alignment = step & -step
+    is_narrow = panel_columns(machine) * 4 <= 64
+    is_crowded = alignment >= 1024 if is_narrow else alignment * LONGEST_CHAIN > machine.l2_bytes
+    values = sizes.depth * sizes.columns
+    waiting = values * _WAIT_CYCLES if values * size > machine.l2_bytes else 0
+    return cycles * (_CROWDED_DELAY if is_crowded else _STRIDED_B_DELAY) + waiting
 
 
 def _packing_cycles(machine: Machine, tensor: Tensor, rows: int, columns: int) -> float:
     contiguous = columns if tensor.column_stride == 1 else 0
     if tensor.row_stride == 1:
         contiguous = max(contiguous, min(rows, columns))
-    each = _COPY_CYCLES / machine.lanes if contiguous >= machine.lanes else _GATHER_CYCLES
+    each = _COPY_CYCLES if contiguous >= machine.lanes else _GATHER_CYCLES
     return rows * columns * each

@@ -84,7 +84,7 @@ void BlockedProduct::compute(const Part& part, const Part* next, const Workspace
                          : after(part, block, next);
         }
         tile_({length(rows), length(block.columns), depth, group, b, static_cast<float*>(sums.data),
-               sums.row_stride, accumulate, upcoming});
+               sums.row_stride, accumulate, upcoming, prefetches_});
         finish(part, rows, block, sums, workspace);
       }
     }

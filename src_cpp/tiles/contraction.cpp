@@ -11,7 +11,9 @@ constexpr int kSumsInFlight = 8;
 // Up to this depth, prefetching and counting chains cost a tile more than a tenth of its time.
 constexpr int kShallow = 16;
 
-// Some 50 cycles of work, three times the latency of the second-level cache.
+// How far ahead b is fetched. Panels come from memory fastest with this much on its way (Zen 5).
+constexpr int64_t kBytesAhead = 8 << 10;
+// Strided rows may share a few sets of the cache. This is three latencies of the second level.
 constexpr int kStepsAhead = 4;
 
 // 24 multiplications a turn hide the cost of a loop.
@@ -54,6 +56,8 @@ struct Rows {
 // kRows x kVectors vectors of sums in registers. A ragged tile is one vector of fewer `lanes`.
 template <class T, int kRows, int kVectors, bool kRagged>
 struct Tile {
+  static constexpr int kPanels = (kVectors + kPanelVectors - 1) / kPanelVectors;
+
   int lanes;
   const int64_t (&a_rows)[kRows];
   const int64_t* c_rows;
@@ -89,17 +93,17 @@ struct Tile {
 
   PRIMLIB_INLINE void add_products(const Contraction& job, const float*& a, const T*& b,
                                    int64_t depth, Prefetcher::Piece& upcoming) {
+    const int64_t stride = job.b.view.row_stride;
+    const int64_t lead =
+        stride == kPanel ? kBytesAhead / sizeof(T) / kPanels : kStepsAhead * stride;
 #pragma GCC unroll kUnrolledSteps
-    for (; depth > 0; --depth, a += job.a.column_stride, b += job.b.view.row_stride) {
+    for (; depth > 0; --depth, a += job.a.column_stride, b += stride) {
       add_product(a, b, job.b.panel_stride);
       upcoming.fetch();
-      // Where a vector is a whole line, b leaves the second-level cache at nearly its top speed.
-      if constexpr (sizeof(Vec) == kLineBytes && kRows >= kTileRows - 2) {
-        const T* ahead = b + kStepsAhead * job.b.view.row_stride;
-        asm("" : "+r"(ahead));  // Or GCC spends a register on each line, and spills others.
-        for (size_t i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(T)) {
-          __builtin_prefetch(ahead + i);
-        }
+      const T* ahead = b + lead;
+      asm("" : "+r"(ahead));  // Or GCC spends a register on each line, and spills others.
+      for (size_t i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(T)) {
+        __builtin_prefetch(ahead + i / kPanel * job.b.panel_stride + i % kPanel);
       }
     }
   }

@@ -39,7 +39,8 @@ struct Contraction {
   float* c;
   int64_t c_row_stride;
   bool accumulate = false;  // Otherwise c is overwritten, with zeros if there is nothing to sum.
-  Upcoming upcoming = {};
+  Upcoming upcoming = {};   // What the main tile fetches meanwhile.
+  bool prefetches = false;  // Whether the two others fetch ahead in b.
 
   // The rest is for the main tile alone. A table says where each row starts, in place of a stride.
   const int64_t* a_rows = nullptr;
@@ -66,8 +67,8 @@ void contract(const Contraction& job);
 // a once for every four columns, so a should fit in the second-level cache.
 void contract_by_dots(const Contraction& job);
 
-// For a row-major b, which it reads once and in order, and a that is contiguous along the depth.
-// c, which should fit in the first-level cache, gets the same bits as from `contract`.
+// For a row-major b, which it reads once, and a that is contiguous along the depth. c should fit in
+// the first-level cache.
 void contract_by_rows(const Contraction& job);
 
 // Calls `function(T{})` with the storage type T of `weights`.

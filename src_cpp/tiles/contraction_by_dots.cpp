@@ -59,16 +59,18 @@ struct Strip {
 
 // Computes the strip from `row` on, kRows at a time and then fewer.
 template <class T, int kRows>
-PRIMLIB_INLINE void sweep(const Contraction& job, const Strip<T>& strip, int64_t row,
-                          Prefetcher& prefetcher) {
+PRIMLIB_INLINE void sweep(const Contraction& job, const Strip<T>& strip, int64_t row) {
   const int64_t whole = strip.depth / kLanes * kLanes, a_row_stride = job.a.row_stride;
   const int lanes = strip.depth - whole;
+  const int64_t next_strip = kDotColumns * job.b.view.column_stride;
   for (; row + kRows <= job.rows; row += kRows) {
     const float* a = strip.a + row * a_row_stride;
-    Prefetcher::Piece upcoming = prefetcher.next_piece();
+    const bool prefetches = job.prefetches && row == 0;
     Vec sums[kRows][kDotColumns] = {};
     for (int64_t k = 0; k < whole; k += kLanes) {
-      if constexpr (kRows > 1) upcoming.fetch();
+      for (int j = 0; prefetches && j < kDotColumns; ++j) {
+        __builtin_prefetch(strip.b[j] + k + next_strip, 0, 2);
+      }
       add_products(sums, a, a_row_stride, strip.b, k, [](auto* from) { return load(from); });
     }
     if (lanes > 0) {
@@ -88,15 +90,12 @@ PRIMLIB_INLINE void sweep(const Contraction& job, const Strip<T>& strip, int64_t
       }
     }
   }
-  if constexpr (kRows > 1) sweep<T, kRows - 1>(job, strip, row, prefetcher);
+  if constexpr (kRows > 1) sweep<T, kRows - 1>(job, strip, row);
 }
 
 template <class T>
 void contract_as(const Contraction job) {
   constexpr int64_t kChain = kLongestChain * kLanes;
-  const int64_t tiles = divide_up(job.rows, kDotRows) * divide_up(job.columns, kDotColumns) *
-                        divide_up(job.depth, kChain);
-  Prefetcher prefetcher(job.upcoming, tiles, std::min(job.depth, kChain) / kLanes);
   for (int64_t column = 0; column < job.columns; column += kDotColumns) {
     for (int64_t k = 0; k == 0 || k < job.depth; k += kChain) {
       Strip<T> strip{.a = static_cast<const float*>(job.a.data) + k,
@@ -110,7 +109,7 @@ void contract_as(const Contraction job) {
         const int64_t source = column + std::min(j, strip.columns - 1);
         strip.b[j] = static_cast<const T*>(job.b.view.data) + source * job.b.view.column_stride + k;
       }
-      sweep<T, kDotRows>(job, strip, 0, prefetcher);
+      sweep<T, kDotRows>(job, strip, 0);
     }
   }
 }

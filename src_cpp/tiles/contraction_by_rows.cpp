@@ -7,22 +7,23 @@
 namespace primlib {
 namespace {
 
-constexpr int kPanelLines = std::max<int>(1, kPanel * sizeof(float) / kLineBytes);
+// The rows of b that are multiplied together lie far apart, each at the head of a long stream.
+constexpr int kStreams = 4;
 
 // `sums` holds one chain of every element, by panel and then by row, so it is walked in order.
 template <int kDepth, int kVectors, class T, class Read>
-PRIMLIB_INLINE void update(const float* a, int64_t a_stride, const T* b, int64_t b_stride,
-                           float* sums, int64_t rows, Read read) {
+PRIMLIB_INLINE void update(const float* a, int64_t a_stride, int64_t a_step, const T* b,
+                           int64_t b_step, float* sums, int64_t rows, Read read) {
   Vec held[kDepth][kVectors];
 #pragma GCC unroll 8
   for (int k = 0; k < kDepth; ++k) {
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) held[k][v] = read(b + k * b_stride + v * kLanes);
+    for (int v = 0; v < kVectors; ++v) held[k][v] = read(b + k * b_step + v * kLanes);
   }
   for (; rows > 0; --rows, a += a_stride, sums += kPanel) {
     Vec factors[kDepth];
 #pragma GCC unroll 8
-    for (int k = 0; k < kDepth; ++k) factors[k] = splat(a[k]);
+    for (int k = 0; k < kDepth; ++k) factors[k] = splat(a[k * a_step]);
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       Vec sum = load(sums + v * kLanes);
@@ -33,33 +34,33 @@ PRIMLIB_INLINE void update(const float* a, int64_t a_stride, const T* b, int64_t
   }
 }
 
-// Adds the products from `k` on, kDepth at a time while they last. Returns where it stopped.
+// Adds kDepth * `length` products from `first` on, as kDepth streams of that length.
 template <class T, int kDepth, int kRows = 0>
-__attribute__((noinline)) int64_t sweep(const Contraction& job, int64_t k, int64_t end, float* sums,
-                                        Prefetcher& prefetcher) {
+__attribute__((noinline)) void sweep(const Contraction& job, int64_t first, int64_t length,
+                                     float* sums) {
   const int64_t rows = kRows ? kRows : job.rows, columns = job.columns;
   const int64_t a_stride = job.a.row_stride, b_stride = job.b.view.row_stride;
-  const bool prefetches = job.upcoming.count > 0;
-  for (; k + kDepth <= end; k += kDepth) {
+  const int64_t b_step = length * b_stride;
+  const bool prefetches = job.prefetches;
+  for (int64_t k = first; k < first + length; ++k) {
     const float* a = static_cast<const float*>(job.a.data) + k;
     const T* b = static_cast<const T*>(job.b.view.data) + k * b_stride;
-    Prefetcher::Piece upcoming[kDepth];
-    for (auto& piece : upcoming) piece = prefetcher.next_piece();
     int64_t j = 0;
     for (; j + kPanel <= columns; j += kPanel) {
-      if (prefetches) {
-        for (int i = 0; i < kDepth * kPanelLines; ++i) upcoming[i / kPanelLines].fetch();
+      for (int stream = 0; prefetches && stream < kDepth; ++stream) {
+        for (size_t i = 0; i < kPanel; i += kLineBytes / sizeof(T)) {
+          __builtin_prefetch(b + stream * b_step + b_stride + j + i, 0, 2);
+        }
       }
-      update<kDepth, kPanelVectors>(a, a_stride, b + j, b_stride, sums + j * rows, rows,
+      update<kDepth, kPanelVectors>(a, a_stride, length, b + j, b_step, sums + j * rows, rows,
                                     [](const T* from) { return load(from); });
     }
     for (float* last = sums + j * rows; j < columns; j += kLanes, last += kLanes) {
       const int lanes = std::min<int64_t>(kLanes, columns - j);
-      update<kDepth, 1>(a, a_stride, b + j, b_stride, last, rows,
+      update<kDepth, 1>(a, a_stride, length, b + j, b_step, last, rows,
                         [lanes](const T* from) { return load_first(from, lanes); });
     }
   }
-  return k;
 }
 
 void flush(const Contraction& job, const float* sums, bool accumulate) {
@@ -83,15 +84,12 @@ void flush(const Contraction& job, const float* sums, bool accumulate) {
 void contract_by_rows(const Contraction& job) {
   const int64_t count = job.rows * (job.columns + kPanel);
   const Scratch<float> sums(count);
-  Prefetcher prefetcher(job.upcoming, job.depth, job.columns / kPanel * kPanelLines);
   for (int64_t first = 0; first == 0 || first < job.depth; first += kLongestChain) {
     std::fill_n(sums.data(), count, 0.0f);
     with_type(job.b, [&]<class T>(T) {
-      const int64_t end = std::min(job.depth, first + kLongestChain);
-      int64_t k = first;
-      if (job.rows == 1) k = sweep<T, 8, 1>(job, k, end, sums.data(), prefetcher);
-      k = sweep<T, 4>(job, k, end, sums.data(), prefetcher);
-      sweep<T, 1>(job, k, end, sums.data(), prefetcher);
+      const int64_t depth = std::min(job.depth - first, kLongestChain), length = depth / kStreams;
+      (job.rows == 1 ? sweep<T, kStreams, 1> : sweep<T, kStreams>)(job, first, length, sums.data());
+      sweep<T, 1>(job, first + length * kStreams, depth % kStreams, sums.data());
     });
     flush(job, sums.data(), job.accumulate || first > 0);
   }
