@@ -147,7 +147,7 @@ def _inner_product_backward_weights(job: Job, tensors: Tensors) -> Calls:
 def _selection(job: Job, tensors: Tensors, values: Tensor) -> Tensor:
     require(not job.op.softmax and Arg.BIAS not in tensors, "softmax or bias on a selection")
     pattern = tensors[Arg.SELECTION_OFFSETS], tensors[Arg.SELECTION_INDICES]
-    weights = tensors.get(Arg.WEIGHTS, tensors.get(Arg.DIFF_WEIGHTS))
+    weights = tensors[Arg.WEIGHTS if Arg.WEIGHTS in tensors else Arg.DIFF_WEIGHTS]
     return torch.sparse_csr_tensor(*pattern, values, (len(pattern[0]) - 1, len(weights)))
 
 

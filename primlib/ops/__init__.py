@@ -18,9 +18,10 @@ def op_named(name: str) -> type[Op] | None:
     if not words or not importlib.util.find_spec(module):
         return None
     found = getattr(importlib.import_module(module), name, None)
-    is_op = isinstance(found, type) and issubclass(found, Op)
+    if not isinstance(found, type) or not issubclass(found, Op):
+        return None
     # A base that several specs share has no shape rule.
-    return found if is_op and found.infer is not Op.infer else None
+    return found if found.infer is not Op.infer else None
 
 
 def all_ops() -> dict[str, type[Op]]:

@@ -85,7 +85,7 @@ class EmulatedDevice:
 
         def launch(queue, addresses):
             if self._checks_nvrtc:
-                check_compiles(source, name)
+                check_compiles(source)
             library, buffers = _kernel_library(source, name), np.array(addresses, np.uint64)
             *sizes, cluster = (ctypes.c_int * 3).in_dll(library, "facts")
             given = [arguments.nbytes, buffers.nbytes]

@@ -5,23 +5,30 @@ import re
 
 from primlib.gpu.source import NVRTC_OPTIONS, kernel_file
 
+ARCHITECTURES = ("sm_80", "sm_90")
 
-@functools.cache
-def check_compiles(source, name):
-    """Raises unless the kernel builds, with no spills, for each architecture that can run it."""
+
+def compiled(text, architecture, *options):
+    """The machine code, and the assembler's report."""
     from cupy_backends.cuda.libs import nvrtc
 
+    program = nvrtc.createProgram(text, "kernel.cu", [], [])
+    # CuPy adds the last to every compilation.
+    options = [*options, f"-arch={architecture}", "--ptxas-options=-v", "-ftz=true"]
+    try:
+        nvrtc.compileProgram(program, [*NVRTC_OPTIONS, *options])
+    except nvrtc.NVRTCError:
+        raise AssertionError(nvrtc.getProgramLog(program)) from None
+    else:
+        return nvrtc.getCUBIN(program), nvrtc.getProgramLog(program)
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+@functools.cache
+def check_compiles(source):
+    """Raises unless the kernel builds, with no spills, for each architecture that can run it."""
     has_clusters = re.search(r"#define CLUSTER (?!1\n)", source)
-    for architecture in ("sm_90",) if has_clusters else ("sm_80", "sm_90"):
-        program = nvrtc.createProgram(kernel_file("platform.cuh") + source, f"{name}.cu", [], [])
-        # CuPy adds the last to every compilation.
-        options = [f"-arch={architecture}", "--ptxas-options=-v", "-ftz=true"]
-        try:
-            nvrtc.compileProgram(program, [*NVRTC_OPTIONS, *options])
-        except nvrtc.NVRTCError:
-            raise AssertionError(nvrtc.getProgramLog(program)) from None
-        else:
-            log = nvrtc.getProgramLog(program)
-        finally:
-            nvrtc.destroyProgram(program)
-        assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
+    for architecture in ("sm_90",) if has_clusters else ARCHITECTURES:
+        _, report = compiled(kernel_file("platform.cuh") + source, architecture)
+        assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, report
