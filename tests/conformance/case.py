@@ -32,6 +32,8 @@ class Case:
     """Whether random inputs may give results that are mostly zero or saturated."""
     free_axes: tuple[str, ...] | None = None
     """The axes, by the shape rule's names, that may be empty or come at run time. None for all."""
+    is_emulated: bool = True
+    """Whether it is worth a compilation on the GPU emulator, if it is small enough."""
     expect_to_fail: bool = False
     expected_status: pl.Status | None = None
     message: str = ""
@@ -62,6 +64,8 @@ class Case:
     def is_large(self):
         if self.expect_to_fail:
             return False
+        if not self.is_emulated:
+            return True
         descs = describe(self.op, self.attr).descs
         largest = max(desc.size for desc in descs.values())
         return largest > _LARGE_ELEMENTS or self.op.operations(descs) > _LARGE_OPERATIONS
@@ -76,6 +80,11 @@ class Case:
         choices = [getattr(self.op, name, None) for name in ("algorithm", "cell", "axis")]
         words = [type(self.op).__name__, *(str(each) for each in choices if each is not None)]
         return "-".join(words + tensors + ["attr"] * (self.attr != pl.Attr()))
+
+
+def on_hardware(rows):
+    """The same cases, for CPUs and real GPUs only."""
+    return [dataclasses.replace(case, is_emulated=False) for case in rows]
 
 
 def invalid(message, op, attr=None):
