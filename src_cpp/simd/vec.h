@@ -24,6 +24,15 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 PRIMLIB_INLINE Vec to_floats(Ints v) { return __builtin_convertvector(v, Vec); }
 PRIMLIB_INLINE Vec abs(Vec v) { return Vec(Bits(v) & 0x7fffffffu); }
 
+// The larger of |a| and |b|; either, if one is NaN.
+PRIMLIB_INLINE Vec max_magnitude(Vec a, Vec b) {
+#if defined(PRIMLIB_AVX512)
+  return _mm512_range_ps(a, b, 0b1011);
+#else
+  return max(abs(a), abs(b));
+#endif
+}
+
 // NaN stays NaN.
 PRIMLIB_INLINE Vec clamp(Vec v, float low, float high) {
   return min(splat(high), max(splat(low), v));

@@ -1,0 +1,75 @@
+"""3 x 3 convolutions by Winograd's algorithm on tiles of 4 x 4, in all three directions.
+
+The kernels transform the weights at each run, so those stay in an ordinary layout.
+"""
+
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.problem import Problem
+from primlib.core.program import Declined, Program, Step, decline_types
+from primlib.core.stages import operands
+from primlib.core.tags import Block, Format
+from primlib.cpu.machine import Machine
+from primlib.cpu.winograd_blocks import CHUNK, TAPS, pass_cycles
+from primlib.cpu.winograd_plan import plan_convolution, plan_gradient
+from primlib.ops.convolution_family import ConvolutionFamily
+from primlib.ops.convolution_passes import Geometry, channels_last, geometry, lowered, weights_in
+
+
+def winograd(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
+    sizes = geometry(problem)
+    _check(problem, sizes)
+    src, weights, dst = problem.op.parts
+    layouts = {arg: channels_last(problem[arg]) for arg in (src, dst) if not problem[arg].strides}
+    if not _suits(problem[weights], problem[src].rank - 2, sizes):
+        layouts[weights] = weights_in(problem, _best_format(sizes))
+    problem, conv = lowered(problem.using(layouts), sizes)
+    if sizes.direction == "backward_weights":
+        kernel = machine.kernel("WinogradGradient", plan_gradient(machine, conv))
+        views = [conv.src, conv.dst, conv.weights]
+    else:
+        kernel = machine.kernel("Winograd", plan_convolution(machine, conv))
+        source = conv.src if sizes.direction == "forward" else conv.dst
+        views = [source, conv.weights, conv.result, *operands(conv.stages)]
+    steps = [Step(kernel, tuple([view.buffer for view in views]))]
+    return Program(f"{machine.isa}:winograd", problem.descs, steps)
+
+
+def winograd_cycles(problem: Problem[ConvolutionFamily], machine: Machine) -> float:
+    """What `winograd` would take on one core with two multipliers. It declines as that does."""
+    sizes = geometry(problem)
+    _check(problem, sizes)
+    return pass_cycles(machine, sizes)
+
+
+def _check(problem: Problem[ConvolutionFamily], sizes: Geometry) -> None:
+    if problem.op.algorithm == "direct":
+        raise Declined("the algorithm is 'direct'")
+    decline_types(problem, "f64")
+    depth, *plane = sizes.window
+    if any(slide[:3] != (TAPS, 1, 1) for slide in plane):
+        raise Declined("the kernel is not 3 x 3 with strides and dilation 1")
+    if (depth.kernel, depth.source, depth.result, depth.before) != (1, 1, 1, 0):
+        raise Declined("the data has three spatial axes")
+    if not all(problem[arg].size for arg in problem.op.parts):
+        raise Declined("a tensor is empty")
+
+
+def _suits(weights: MemoryDesc, spatial_rank: int, sizes: Geometry) -> bool:
+    """Whether the channel axes alone have blocks, one each, and a gradient has no padding."""
+    if weights.is_any:
+        return False
+    if sizes.direction == "backward_weights" and weights.padded_dims != weights.dims:
+        return False
+    first = weights.rank - spatial_rank - 2
+    return all(
+        len(axis) <= (2 if first <= place < first + 2 else 1)
+        for place, axis in enumerate(weights.axes)
+    )
+
+
+def _best_format(sizes: Geometry) -> Format:
+    """The channels that make the products' columns come last, in chunks that are each one run."""
+    columns, rows = (2, 1) if sizes.direction == "backward_data" else (1, 2)
+    if (sizes.inputs if sizes.direction == "backward_data" else sizes.outputs) % CHUNK:
+        return Format((0, rows, 3, 4, 5, columns))
+    return Format((0, columns, rows, 3, 4, 5), (Block(columns, CHUNK),))

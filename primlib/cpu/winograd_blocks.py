@@ -1,0 +1,74 @@
+"""The sizes of Winograd's blocks, and what a pass costs."""
+
+from typing import NamedTuple
+
+from primlib.cpu.machine import Machine
+from primlib.cpu.tiles import divide_up
+from primlib.ops.convolution_passes import Geometry
+
+# As in tiles/winograd_*.h.
+TAPS = 3
+TILE = 4
+POSITIONS = 36
+CHUNK = 64
+
+_SPECTRUM_BYTES = POSITIONS * 4
+# With the sums and a piece of the filters, a thread's scratch stays under 8 MB.
+_PATCH_BYTES = 6 << 20
+_BLOCK_TILES = 96
+# Slices are for threads to share while their sums take no more than this. One adds up no more
+# blocks than keep its sums from drifting.
+_SLICES_BYTES = 4 << 20
+_SLICE_BLOCKS = 64
+
+# Cycles for one vector, fitted on Zen 5: of a product, of a tile's transform and of a filter's.
+_PRODUCT_CYCLES, _TILE_CYCLES, _FILTER_CYCLES = 0.56, 170, 130
+
+
+class Products(NamedTuple):
+    """One group's pass as 36 products: `tiles` x `rows` patches by `rows` x `columns` filters."""
+
+    tiles: int
+    rows: int
+    columns: int
+
+
+def products(sizes: Geometry) -> Products:
+    is_backward = sizes.direction == "backward_data"
+    _, height, width = [slide.source if is_backward else slide.result for slide in sizes.window]
+    tiles = sizes.batch * divide_up(height, TILE) * divide_up(width, TILE)
+    if is_backward:
+        return Products(tiles, sizes.outputs, sizes.inputs)
+    return Products(tiles, sizes.inputs, sizes.outputs)
+
+
+def forward_blocks(machine: Machine, sizes: Geometry) -> tuple[int, bool]:
+    """The most tiles of a task, and whether the filters are transformed once for all tasks."""
+    tiles, rows, columns = products(sizes)
+    most = min(_BLOCK_TILES, max(1, _PATCH_BYTES // (_SPECTRUM_BYTES * _whole_chunks(rows))))
+    filter_bytes = _SPECTRUM_BYTES * sizes.groups * rows * _whole_chunks(columns)
+    return most, tiles > 2 * most and filter_bytes <= machine.l3_bytes // 8
+
+
+def gradient_blocks(sizes: Geometry) -> tuple[int, int, int]:
+    """The counts of blocks and of slices, and the most rows of a task."""
+    tiles, rows, columns = products(sizes)
+    blocks = divide_up(tiles, _BLOCK_TILES)
+    slice_bytes = TAPS * TAPS * 4 * sizes.groups * rows * _whole_chunks(columns)
+    slices = max(min(blocks, _SLICES_BYTES // slice_bytes), divide_up(blocks, _SLICE_BLOCKS))
+    task_rows = _PATCH_BYTES // (_SPECTRUM_BYTES * divide_up(tiles, blocks))
+    return blocks, slices, task_rows // CHUNK * CHUNK
+
+
+def pass_cycles(machine: Machine, sizes: Geometry) -> float:
+    """On one core with two multipliers."""
+    tiles, rows, columns = products(sizes)
+    row_vectors, vectors = divide_up(rows, machine.lanes), divide_up(columns, machine.lanes)
+    multiplying = POSITIONS * tiles * (rows + 3) * max(vectors, 1.4) * _PRODUCT_CYCLES
+    transforms = tiles * (row_vectors + vectors + 2) * _TILE_CYCLES
+    filters = divide_up(tiles, _BLOCK_TILES) * rows * vectors * _FILTER_CYCLES
+    return sizes.groups * (multiplying + transforms + filters)
+
+
+def _whole_chunks(channels: int) -> int:
+    return divide_up(channels, CHUNK) * CHUNK

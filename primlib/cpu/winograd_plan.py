@@ -1,0 +1,166 @@
+"""The plans of the native kernels `Winograd` and `WinogradGradient`."""
+
+from typing import NamedTuple
+
+from primlib.core.dtypes import DataType
+from primlib.core.layout import Axis
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.stages import operands
+from primlib.cpu import winograd_blocks as blocks
+from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
+from primlib.cpu.machine import Machine
+from primlib.cpu.product_plan import GridAxis
+from primlib.cpu.winograd_blocks import CHUNK, TAPS
+from primlib.ops.convolution_passes import Convolution
+
+# What a core does in a nanosecond, roughly: it only decides how many threads are worth starting.
+_CYCLES = 3
+# Transforming a tile costs as much as multiplying it by this many columns, and a filter as much as
+# multiplying it by this many tiles.
+_TILE_OVERHEAD, _FILTER_OVERHEAD = 8, 4
+
+
+class Image(NamedTuple):
+    """As in tiles/winograd_image.h. Offsets and strides count elements."""
+
+    dtype: DataType
+    offset: int
+    image_stride: int
+    group_stride: int
+    channel_stride: int
+    row_stride: int
+    pixel_stride: int
+    height: int
+    width: int
+    top: int = 0
+    left: int = 0
+
+
+class FilterAxis(NamedTuple):
+    block: int
+    block_stride: int
+    stride: int
+
+
+class Filters(NamedTuple):
+    """As in tiles/winograd_filters.h."""
+
+    dtype: DataType
+    offset: int
+    group_stride: int
+    tap_row_stride: int
+    tap_stride: int
+    rows: FilterAxis
+    columns: FilterAxis
+    is_flipped: bool
+
+
+class ConvolutionPlan(NamedTuple):
+    src: Image
+    dst: Image
+    operands: list[Image]
+    filters: Filters
+    epilogue: EpiloguePlan
+    tiles: GridAxis
+    columns: GridAxis
+    groups: int
+    depth: int
+    shares_filters: bool
+    nanoseconds: float
+
+
+class GradientPlan(NamedTuple):
+    src: Image
+    diff_dst: Image
+    filters: Filters
+    rows: GridAxis
+    columns: GridAxis
+    groups: int
+    images: int
+    tiles: int
+    blocks: int
+    slices: int
+    nanoseconds: float
+
+
+def plan_convolution(machine: Machine, conv: Convolution) -> ConvolutionPlan:
+    """Backward-data is a forward pass over dst, with the taps in reverse."""
+    sizes = conv.geometry
+    tiles, rows, columns = blocks.products(sizes)
+    block_tiles, shares_filters = blocks.forward_blocks(machine, sizes)
+    return ConvolutionPlan(
+        _source(conv),
+        _image(conv.result.desc),
+        [_image(view.desc) for view in operands(conv.stages)],
+        _filters(conv),
+        plan_epilogue(conv.stages, "f32", conv.result.desc.dtype),
+        GridAxis(tiles, 1, block_tiles, 1 if shares_filters else _FILTER_OVERHEAD),
+        GridAxis(columns, CHUNK, columns, _TILE_OVERHEAD),
+        sizes.groups,
+        rows,
+        shares_filters,
+        blocks.pass_cycles(machine, sizes) / _CYCLES,
+    )
+
+
+def plan_gradient(machine: Machine, conv: Convolution) -> GradientPlan:
+    sizes = conv.geometry
+    tiles, rows, columns = blocks.products(sizes)
+    block_count, slices, task_rows = blocks.gradient_blocks(sizes)
+    return GradientPlan(
+        _source(conv),
+        _image(conv.dst.desc),
+        _filters(conv),
+        GridAxis(rows, CHUNK, task_rows, _TILE_OVERHEAD),
+        GridAxis(columns, CHUNK, columns, _TILE_OVERHEAD),
+        sizes.groups,
+        sizes.batch,
+        tiles,
+        block_count,
+        slices,
+        blocks.pass_cycles(machine, sizes) / _CYCLES,
+    )
+
+
+def _image(desc: MemoryDesc) -> Image:
+    assert desc.strides is not None
+    image, group, channel, _, row, pixel = desc.strides
+    height, width = desc.dims[4:]
+    return Image(desc.dtype, desc.offset, image, group, channel, row, pixel, height, width)
+
+
+def _source(conv: Convolution) -> Image:
+    """The image that the patches come from, without the pixels that no window meets."""
+    _, rows, columns = conv.geometry.window
+    if conv.geometry.direction == "backward_data":
+        image, top, left = _image(conv.dst.desc), TAPS - 1 - rows.before, TAPS - 1 - columns.before
+        height, width = rows.source, columns.source
+    else:
+        image, top, left = _image(conv.src.desc), rows.before, columns.before
+        height, width = rows.result, columns.result
+    return image._replace(
+        height=max(0, min(image.height, height + TAPS - 1 - top)),
+        width=max(0, min(image.width, width + TAPS - 1 - left)),
+        top=top,
+        left=left,
+    )
+
+
+def _filters(conv: Convolution) -> Filters:
+    desc, is_flipped = conv.weights.desc, conv.geometry.direction == "backward_data"
+    group, outputs, inputs, _, tap_rows, taps = desc.axes
+    rows, columns = (outputs, inputs) if is_flipped else (inputs, outputs)
+    return Filters(
+        desc.dtype,
+        desc.offset,
+        group[0].stride,
+        tap_rows[0].stride,
+        taps[0].stride,
+        _filter_axis(rows),
+        _filter_axis(columns),
+        is_flipped,
+    )
+
+
+def _filter_axis(axis: Axis) -> FilterAxis:
+    return FilterAxis(axis[-1].size, axis[0].stride, axis[-1].stride)

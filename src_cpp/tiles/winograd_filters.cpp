@@ -1,0 +1,100 @@
+#include "tiles/winograd_filters.h"
+
+#include <algorithm>
+
+#include "tiles/winograd_image.h"
+
+namespace primlib::winograd {
+namespace {
+
+constexpr int kAllTaps = kTaps * kTaps;
+
+}  // namespace
+
+Filters::Axis::Axis(const Plan& plan)
+    : block(plan["block"].integer()),
+      block_stride(plan["block_stride"].integer()),
+      stride(plan["stride"].integer()) {}
+
+Filters::Filters(const Plan& plan)
+    : type_(data_type(plan["dtype"])),
+      offset_(plan["offset"].integer()),
+      group_stride_(plan["group_stride"].integer()),
+      tap_row_stride_(plan["tap_row_stride"].integer()),
+      tap_stride_(plan["tap_stride"].integer()),
+      rows_(plan["rows"]),
+      columns_(plan["columns"]),
+      is_flipped_(plan["is_flipped"].flag()) {}
+
+Filters Filters::bound(void* buffer, int64_t group) const {
+  Filters filters = *this;
+  filters.data_ = advance(buffer, type_, offset_ + group * group_stride_);
+  return filters;
+}
+
+// Covers a piece with strided matrices, each as contiguous as may be. Calls
+// `function(view, height, width, offset in the copy, row stride in the copy)`.
+template <class Function>
+void Filters::for_each_matrix(Range rows, Range columns, Function function) const {
+  const bool taps_follow = tap_row_stride_ == kTaps * tap_stride_;
+  for (int64_t row = rows.begin, height; row < rows.end; row += height) {
+    height = rows_.even_until(row, rows.end) - row;
+    for (int64_t column = columns.begin, width; column < columns.end; column += width) {
+      width = columns_.even_until(column, columns.end) - column;
+      const int64_t corner = (row - rows.begin) * kFilterRow + column - columns.begin;
+      const auto matrix = [&](int64_t offset, int64_t row_stride) {
+        return View{advance(at(row, column), type_, offset), row_stride, columns_.stride};
+      };
+      if (taps_follow && rows_.stride == kAllTaps * tap_stride_) {
+        function(matrix(0, tap_stride_), height * kAllTaps, width, corner, kChunk);
+      } else if (taps_follow && tap_stride_ == 1) {
+        for (int64_t i = 0; i < height; ++i) {
+          function(matrix(i * rows_.stride, 1), kAllTaps, width, corner + i * kFilterRow, kChunk);
+        }
+      } else {
+        for (int tap = 0; tap < kAllTaps; ++tap) {
+          const int64_t offset = tap / kTaps * tap_row_stride_ + tap % kTaps * tap_stride_;
+          function(matrix(offset, rows_.stride), height, width, corner + tap * kChunk, kFilterRow);
+        }
+      }
+    }
+  }
+}
+
+FilterRows Filters::read(Range rows, Range columns, float* copy) const {
+  FilterRows piece{{copy, kTaps * kChunk, kChunk}, kFilterRow};
+  if (type_ == DataType::f32 && columns_.stride == 1 && length(columns) % kLanes == 0 &&
+      rows_.even_until(rows.begin, rows.end) == rows.end &&
+      columns_.even_until(columns.begin, columns.end) == columns.end) {
+    piece = {{static_cast<float*>(at(rows.begin, columns.begin)), tap_row_stride_, tap_stride_},
+             rows_.stride};
+  } else {
+    for_each_matrix(rows, columns,
+                    [&](View view, int64_t height, int64_t width, int64_t offset, int64_t stride) {
+                      to_f32(type_, view, height, width, copy + offset, stride);
+                    });
+  }
+  if (is_flipped_) {
+    const Square taps = piece.first;
+    piece.first = {taps.at(kTaps - 1, kTaps - 1), -taps.row_stride, -taps.pixel_stride};
+  }
+  return piece;
+}
+
+void Filters::write(Range rows, Range columns, const float* copy) const {
+  for_each_matrix(rows, columns,
+                  [&](View view, int64_t height, int64_t width, int64_t offset, int64_t stride) {
+                    from_f32(type_, copy + offset, stride, height, width, view);
+                  });
+}
+
+Upcoming Filters::memory_of(Range rows, Range columns) const {
+  const int64_t bytes = size_of(type_);
+  const void* first = at(rows.begin, columns.begin);
+  if (columns_.stride > rows_.stride) {
+    return {first, length(columns), length(rows) * kAllTaps * bytes, columns_.stride * bytes};
+  }
+  return {first, length(rows), length(columns) * kAllTaps * bytes, rows_.stride * bytes};
+}
+
+}  // namespace primlib::winograd

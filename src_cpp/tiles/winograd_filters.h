@@ -1,0 +1,75 @@
+// 3 x 3 weights as a matrix of filters, in pieces of at most kChunk rows by kChunk columns.
+// Forward, rows are input channels and columns output channels.
+#pragma once
+
+#include "base/plan.h"
+#include "base/thread_pool.h"
+#include "tiles/convert.h"
+#include "tiles/prefetch.h"
+#include "tiles/winograd_transforms.h"
+
+namespace primlib::winograd {
+
+// A copy of a piece lies as [row][tap][kChunk].
+constexpr int64_t kFilterRow = kTaps * kTaps * kChunk;
+
+// Rows of f32 filters with contiguous columns.
+struct FilterRows {
+  Square first;
+  int64_t stride;
+};
+
+// The share of `whole` to fetch during one of the 36 products.
+inline Upcoming part_of(const Upcoming& whole, int part, int parts) {
+  const char* data = static_cast<const char*>(whole.data);
+  if (whole.count == 1 || whole.stride == whole.bytes) {
+    const int64_t bytes = divide_up(whole.count * whole.bytes, parts);
+    return {data + part * bytes, bytes > 0, bytes, 0};
+  }
+  const Range runs = split_evenly(whole.count, parts, part);
+  return {data + runs.begin * whole.stride, runs.end - runs.begin, whole.bytes, whole.stride};
+}
+
+class Filters {
+ public:
+  explicit Filters(const Plan& plan);
+
+  Filters bound(void* buffer, int64_t group) const;
+
+  // The piece where it lies, if whole vectors can be read there; or else in `copy`.
+  FilterRows read(Range rows, Range columns, float* copy) const;
+  void write(Range rows, Range columns, const float* copy) const;
+
+  // Where the piece lies, if that is in long runs.
+  Upcoming memory_of(Range rows, Range columns) const;
+
+ private:
+  // Blocks of `block` indices. One without blocks is a single block.
+  struct Axis {
+    int64_t block, block_stride, stride;
+
+    explicit Axis(const Plan& plan);
+    int64_t offset(int64_t index) const {
+      return index / block * block_stride + index % block * stride;
+    }
+    // How far, up to `end`, the stride holds from `index` on.
+    int64_t even_until(int64_t index, int64_t end) const {
+      return std::min(end, (index / block + 1) * block);
+    }
+  };
+
+  void* at(int64_t row, int64_t column) const {
+    return advance(data_, type_, rows_.offset(row) + columns_.offset(column));
+  }
+
+  template <class Function>
+  void for_each_matrix(Range rows, Range columns, Function function) const;
+
+  void* data_ = nullptr;
+  DataType type_;
+  int64_t offset_, group_stride_, tap_row_stride_, tap_stride_;
+  Axis rows_, columns_;
+  bool is_flipped_;  // Whether `read` gives the taps in reverse.
+};
+
+}  // namespace primlib::winograd

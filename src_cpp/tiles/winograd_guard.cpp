@@ -1,0 +1,238 @@
+#include "tiles/winograd_guard.h"
+
+#include <algorithm>
+
+#include "base/scratch.h"
+#include "tiles/contraction.h"
+
+namespace primlib::winograd {
+namespace {
+
+// Pixels of a row that are converted at a time.
+constexpr int64_t kStretch = 64;
+
+template <int kDistance = kLanes / 2>
+PRIMLIB_INLINE float largest_lane(Vec v) {
+  if constexpr (kDistance == 0) {
+    return v[0];
+  } else {
+    return largest_lane<kDistance / 2>(max(v, swap_lanes<kDistance>(v)));
+  }
+}
+
+// The part of `range`, counted from `origin`, that lies in [0, count).
+Range within(Range range, int64_t origin, int64_t count) {
+  const int64_t begin = std::clamp<int64_t>(range.begin - origin, 0, count);
+  return {begin, std::clamp(range.end - origin, begin, count)};
+}
+
+bool is_even_by_windows(const Image& src, int64_t channels, const Tile& tile, float least) {
+  Vec peaks[kPoints][kPoints] = {};
+  for (int64_t first = 0; first < channels; first += kChunk) {
+    const Range chunk = chunk_from(first, channels);
+    Patches patches(src, {&tile, 1}, kPoints, chunk);
+    const Square patch = patches[0];
+    for (int p = 0; p < kPositions; ++p) {
+      Vec& peak = peaks[p / kPoints][p % kPoints];
+      const float* pixel = patch.at(p / kPoints, p % kPoints);
+      for (int64_t c = 0; c < length(chunk); c += kLanes)
+        peak = max_magnitude(peak, load(pixel + c));
+    }
+  }
+  for (int y = 0; y < tile.rows; ++y) {
+    for (int x = 0; x < tile.columns; ++x) {
+      Vec peak = {};
+      for (int tap = 0; tap < kTaps * kTaps; ++tap) {
+        peak = max(peak, peaks[y + tap / kTaps][x + tap % kTaps]);
+      }
+      if (!(largest_lane(peak) >= least)) return false;
+    }
+  }
+  return true;
+}
+
+// Taps that meet padding are left out, since zero times an infinite weight is NaN.
+void add_tile(const Image& src, const Tile& tile, const Square& patch, const FilterRows& filters,
+              Contraction job, const Square& results) {
+  const auto taps_at = [&](int x) { return within(src.columns(), tile.x + x, kTaps); };
+  for (int y = 0; y < tile.rows; ++y) {
+    const Range tap_rows = within(src.rows(), tile.y + y, kTaps);
+    for (int x = 0; x < tile.columns; x += job.rows) {
+      const Range taps = taps_at(x);
+      job.rows = 1;
+      while (x + job.rows < tile.columns && length(taps) == kTaps &&
+             length(taps_at(x + job.rows)) == kTaps) {
+        ++job.rows;
+      }
+      Term terms[kTaps * kTaps];
+      size_t count = 0;
+      for (int64_t i = tap_rows.begin; i < tap_rows.end; ++i) {
+        for (int64_t j = taps.begin; j < taps.end; ++j) {
+          terms[count++] = {patch.at(i, j) - patch.data,
+                            filters.first.at(i, j) - filters.first.data};
+        }
+      }
+      job.a = {patch.at(y, x), patch.pixel_stride, 1};
+      job.b = {{filters.first.data, filters.stride, 1}};
+      job.c = results.at(y, x);
+      job.c_row_stride = results.pixel_stride;
+      contract_batch(job, {terms, count});
+    }
+  }
+}
+
+// The largest magnitude of each of at most kChunk channels.
+struct ChannelPeaks {
+  Vec vectors[kChunk / kLanes] = {};
+
+  float operator[](int64_t channel) const { return vectors[channel / kLanes][channel % kLanes]; }
+
+  void raise(const ChannelPeaks& other) {
+    for (int v = 0; v < kChunk / kLanes; ++v) vectors[v] = max(vectors[v], other.vectors[v]);
+  }
+
+  void raise(const Image& src, int64_t image, Range rows, Range columns, Range channels) {
+    alignas(64) float pixels[kStretch * kChunk];
+    for (int64_t y = rows.begin; y < rows.end; ++y) {
+      for (int64_t x = columns.begin; x < columns.end; x += kStretch) {
+        const int64_t count = std::min(kStretch, columns.end - x);
+        src.read({image, y, x}, 1, count, channels, {pixels, 0, kChunk});
+        for (int64_t c = 0; c < length(channels); c += kLanes) {
+          Vec peak = vectors[c / kLanes];
+          for (int64_t i = 0; i < count; ++i)
+            peak = max_magnitude(peak, load(pixels + i * kChunk + c));
+          vectors[c / kLanes] = peak;
+        }
+      }
+    }
+  }
+
+  bool reaches(const ChannelPeaks& other) const {
+    Vec shortfall = {};
+    for (int v = 0; v < kChunk / kLanes; ++v) {
+      shortfall = max(shortfall, other.vectors[v] - kContrast * vectors[v]);
+    }
+    return largest_lane(shortfall) == 0;
+  }
+};
+
+// An axis in five bands, of which tap t meets those from t to t + 2.
+struct Bands {
+  static constexpr int kCount = 2 * kTaps - 1, kMiddle = kTaps - 1;
+  Range pixels;
+  int64_t results;
+
+  Range operator[](int band) const {
+    const auto start = [&](int i) { return i <= kMiddle ? i : results + i - kTaps; };
+    return {std::max<int64_t>(start(band), pixels.begin), std::min(start(band + 1), pixels.end)};
+  }
+};
+
+}  // namespace
+
+bool is_even(const Image& src, int64_t channels, const Tile& tile, const Peaks& peaks) {
+  const float least = largest_lane(peaks.whole) / kContrast;
+  bool is_settled = true;
+  for (int y = 0; y <= (tile.rows == kTile); ++y) {
+    for (int x = 0; x <= (tile.columns == kTile); ++x) {
+      is_settled &= largest_lane(peaks.central[y][x]) >= least;
+    }
+  }
+  return is_settled || is_even_by_windows(src, channels, tile, least);
+}
+
+void redo_tiles(const Image& src, const Filters& filters, int64_t channels, Range columns,
+                std::span<const Tile> run, const bool* is_redone, const Square& results,
+                float* copy) {
+  for (int64_t first = 0; first < channels; first += kChunk) {
+    const Range chunk = chunk_from(first, channels);
+    const FilterRows piece = filters.read(chunk, columns, copy);
+    Patches patches(src, run, kPoints, chunk);
+    const Contraction job{0, length(columns), length(chunk), {}, {}, nullptr, 0, first > 0};
+    for (size_t i = 0; i < run.size(); ++i) {
+      const Square own{results.at(0, i * kTile), results.row_stride, results.pixel_stride};
+      if (is_redone[i]) add_tile(src, run[i], patches[i], piece, job, own);
+    }
+  }
+}
+
+void find_uneven_channels(const Image& src, const Image& diff_dst, int64_t images, Range channels,
+                          bool* is_uneven) {
+  const Bands rows{src.rows(), diff_dst.height}, columns{src.columns(), diff_dst.width};
+  ChannelPeaks cells[Bands::kCount][Bands::kCount], border;
+  for (int cell = 0; cell < Bands::kCount * Bands::kCount; ++cell) {
+    const int y = cell / Bands::kCount, x = cell % Bands::kCount;
+    if (y == Bands::kMiddle && x == Bands::kMiddle) continue;
+    for (int64_t image = 0; image < images; ++image) {
+      cells[y][x].raise(src, image, rows[y], columns[x], channels);
+    }
+    border.raise(cells[y][x]);
+  }
+  // Every tap meets the middle, of which a row or two is usually enough to rule out a faint window.
+  ChannelPeaks& middle = cells[Bands::kMiddle][Bands::kMiddle];
+  const Range middle_rows = rows[Bands::kMiddle];
+  for (int64_t image = 0; image < images; ++image) {
+    for (int64_t y = middle_rows.begin; y < middle_rows.end && !middle.reaches(border); ++y) {
+      middle.raise(src, image, {y, y + 1}, columns[Bands::kMiddle], channels);
+    }
+  }
+  std::fill_n(is_uneven, length(channels), false);
+  if (middle.reaches(border)) return;
+  for (int tap = 0; tap < kTaps * kTaps; ++tap) {
+    ChannelPeaks window;
+    for (int cell = 0; cell < kTaps * kTaps; ++cell) {
+      window.raise(cells[tap / kTaps + cell / kTaps][tap % kTaps + cell % kTaps]);
+    }
+    for (int64_t c = 0; c < length(channels); ++c)
+      is_uneven[c] |= border[c] > kContrast * window[c];
+  }
+}
+
+void redo_filters(const Image& src, const Image& diff_dst, int64_t images, int64_t first_row,
+                  std::span<const int> redone, Range columns, float* copy) {
+  // Stretches whose sums are added in f32 before they join the f64 totals.
+  constexpr int kAdditions = 32;
+  const int64_t count = redone.size(), size = count * kFilterRow;
+  const Scratch<float> sums(size);
+  const Scratch<double> totals(size);
+  std::fill_n(sums.data(), size, 0.0f);
+  std::fill_n(totals.data(), size, 0.0);
+  const auto flush = [&] {
+    for (int64_t i = 0; i < size; ++i) totals[i] += std::exchange(sums[i], 0.0f);
+  };
+  alignas(64) float gradients[kStretch * kChunk], pixels[(kStretch + kTaps - 1) * kChunk];
+  const std::vector<int64_t> rows(redone.begin(), redone.end());
+  const auto add_stretch = [&](Pixel first, int64_t width) {
+    diff_dst.read(first, 1, width, columns, {gradients, 0, kChunk});
+    const Range tap_rows = within(src.rows(), first.y, kTaps);
+    for (int64_t i = tap_rows.begin; i < tap_rows.end; ++i) {
+      src.read({first.image, first.y + i, first.x}, 1, width + kTaps - 1,
+               {first_row, first_row + redone.back() + 1}, {pixels, 0, kChunk});
+      for (int j = 0; j < kTaps; ++j) {
+        const Range met = within(src.columns(), first.x + j, width);
+        contract({.rows = count,
+                  .columns = length(columns),
+                  .depth = length(met),
+                  .a = {pixels + (met.begin + j) * kChunk, 0, kChunk},
+                  .b = {{gradients + met.begin * kChunk, kChunk, 1}},
+                  .c = sums.data() + (i * kTaps + j) * kChunk,
+                  .c_row_stride = kFilterRow,
+                  .accumulate = true,
+                  .a_rows = rows.data()});
+      }
+    }
+  };
+  for (int64_t row = 0, added = 0; row < images * diff_dst.height; ++row) {
+    for (int64_t x = 0; x < diff_dst.width; x += kStretch) {
+      add_stretch({row / diff_dst.height, row % diff_dst.height, x},
+                  std::min(kStretch, diff_dst.width - x));
+      if (++added % kAdditions == 0) flush();
+    }
+  }
+  flush();
+  for (int64_t i = 0; i < count; ++i) {
+    std::copy_n(totals.data() + i * kFilterRow, kFilterRow, copy + redone[i] * kFilterRow);
+  }
+}
+
+}  // namespace primlib::winograd

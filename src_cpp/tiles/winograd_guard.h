@@ -1,0 +1,33 @@
+// What keeps Winograd's error local. Its transforms spread the rounding of a tile's largest value
+// over all of the tile's results, so results whose own window is far fainter are summed directly.
+// So are those that came out not finite: the transforms turn infinities into NaN, and may overflow.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "tiles/winograd_filters.h"
+#include "tiles/winograd_image.h"
+
+namespace primlib::winograd {
+
+// Whether each of the tile's windows reaches 1 / kContrast of the largest magnitude in its patch,
+// over all `channels`. The `peaks` of the patch nearly always settle it.
+bool is_even(const Image& src, int64_t channels, const Tile& tile, const Peaks& peaks);
+
+// Sums directly the results of those tiles of a run that `is_redone` marks. `copy` is room for a
+// piece of the filters.
+void redo_tiles(const Image& src, const Filters& filters, int64_t channels, Range columns,
+                std::span<const Tile> run, const bool* is_redone, const Square& results,
+                float* copy);
+
+// For the gradient of the weights, a tap's window is all that it meets of one channel of `src`.
+// Marks those of at most kChunk channels in which a window is too faint.
+void find_uneven_channels(const Image& src, const Image& diff_dst, int64_t images, Range channels,
+                          bool* is_uneven);
+
+// Sums directly the gradients of the `redone` rows, counted from `first_row`, of a piece's copy.
+void redo_filters(const Image& src, const Image& diff_dst, int64_t images, int64_t first_row,
+                  std::span<const int> redone, Range columns, float* copy);
+
+}  // namespace primlib::winograd
