@@ -47,7 +47,7 @@ def _check(problem: Problem[ConvolutionFamily], sizes: Geometry) -> None:
     decline_types(problem, "f64")
     depth, *plane = sizes.window
     if any(slide[:3] != (TAPS, 1, 1) for slide in plane):
-        raise Declined("the kernel is not 3 x 3 with strides and dilation 1")
+        raise Declined("the kernel is not 3x3 with strides and dilation 1")
     if (depth.kernel, depth.source, depth.result, depth.before) != (1, 1, 1, 0):
         raise Declined("the data has three spatial axes")
     if not all(problem[arg].size for arg in problem.op.parts):
