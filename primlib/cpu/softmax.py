@@ -17,6 +17,7 @@ from primlib.cpu.elementwise import zero_padding_steps
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.machine import Machine
 from primlib.cpu.softmax_panels import BUNDLE, PanelShape, cut_panels
+from primlib.cpu.softmax_rows import plan_rows
 from primlib.ops.softmax import SoftmaxBackward, SoftmaxForward
 
 _NANOSECONDS_PER_VECTOR = 2.5
@@ -84,8 +85,11 @@ def _program(
     first_line[axis] = range(block)
     is_f32_gradient = formula in _GRADIENTS and all(as_they_lie)
 
-    steps = []
+    steps, buffers = [], tuple([view.buffer for view in views])
     for box in boxes(descs, first_line):
+        if all(as_they_lie) and block == 1 and (rows := plan_rows(formula, box, lines, machine)):
+            steps.append(Step(machine.kernel("RowSoftmax", rows), buffers))
+            continue
         floats = _L1_FLOATS // len(tensors)
         if is_f32_gradient and box.loops and box.loops[-1].strides == (1, 1, 1):
             floats = _GRADIENT_FLOATS
@@ -103,7 +107,7 @@ def _program(
             direct=_direct(as_they_lie, shape, formula),
             piece_nanoseconds=shape.piece_floats / machine.lanes * _NANOSECONDS_PER_VECTOR,
         )
-        steps.append(Step(machine.kernel("Softmax", plan), tuple(view.buffer for view in views)))
+        steps.append(Step(machine.kernel("Softmax", plan), buffers))
     written = list(dims)
     written[axis] += padding
     if tuple(written) != descs[0].padded_dims:

@@ -16,7 +16,7 @@ _PIECE_STATISTICS = 1024
 # The most f32 terms that one lane adds up in a row: the sum is then within 2e-5 at the very worst.
 _MOST_LINES = 256
 # Rows up to this long are faster gathered into columns, where they fill whole vectors.
-_GATHERED_ROW = 3
+GATHERED_ROW = 3
 
 
 class Cut(NamedTuple):
@@ -61,37 +61,34 @@ def cut_panels(
     unit = Loop(1, (0,) * len(box.offsets))
     *outer, rows, columns = (unit, unit, *box.loops)
     axis_is_innermost = abs(axis.strides[0]) < abs(columns.strides[0])
-    if columns.size == 1 or (block == 1 and axis_is_innermost and axis.size > _GATHERED_ROW):
+    if columns.size == 1 or (block == 1 and axis_is_innermost and axis.size > GATHERED_ROW):
         outer.append(rows)
-        shape = _along_axis(columns, axis, Cut(*unit, 1), floats, machine.lanes)
+        shape = _along_axis(columns, axis, Cut(*unit, 1), machine.lanes)
     else:
         shape = _along_columns(rows, axis, columns, block, floats, machine.lanes)
     loops = (*(loop for loop in outer if loop.size > 1), shape.rows.parts, shape.columns.parts)
     return Box(box.offsets, loops), shape
 
 
-def _along_axis(rows: Loop, axis: Loop, columns: Cut, floats: int, lanes: int) -> PanelShape:
-    floats = min(floats, _PIECE_FLOATS)
-    is_short = axis.size <= min(_MOST_LINES * lanes, floats // BUNDLE)
-    if is_short and (rows.size >= BUNDLE or axis.size < BUNDLE * lanes):
-        most = min(floats // axis.size, _PIECE_STATISTICS)
-        return PanelShape(_cut(rows, most, BUNDLE), Cut(*axis, axis.size), columns, True, False)
-    return PanelShape(Cut(*rows, 1), _cut(axis, _PIECE_FLOATS, BUNDLE * lanes), columns, True, True)
+def _along_axis(rows: Loop, axis: Loop, columns: Cut, lanes: int) -> PanelShape:
+    pieces = even_cut(axis, _PIECE_FLOATS, BUNDLE * lanes)
+    several_rows = even_cut(rows, _PIECE_FLOATS // axis.size, 1)
+    return PanelShape(several_rows, pieces, columns, True, False)
 
 
 def _along_columns(
     rows: Loop, axis: Loop, columns: Loop, block: int, floats: int, lanes: int
 ) -> PanelShape:
-    pieces = _cut(axis, min(_MOST_LINES, _PIECE_FLOATS // (BUNDLE * lanes)), 1)
+    pieces = even_cut(axis, min(_MOST_LINES, _PIECE_FLOATS // (BUNDLE * lanes)), 1)
     # An axis in several pieces has room for the statistics of one bundle.
     most = min(floats // axis.size, _PIECE_STATISTICS) if pieces.step == axis.size else 0
     if columns.size <= 2 * lanes and block <= lanes and rows.size >= BUNDLE:
-        several_rows = _cut(rows, min(most, _PIECE_FLOATS // axis.size) // lanes, BUNDLE)
+        several_rows = even_cut(rows, min(most, _PIECE_FLOATS // axis.size) // lanes, BUNDLE)
         return PanelShape(several_rows, pieces, Cut(*columns, lanes), False, False)
-    return PanelShape(Cut(*rows, 1), pieces, _cut(columns, most, BUNDLE * lanes), False, True)
+    return PanelShape(Cut(*rows, 1), pieces, even_cut(columns, most, BUNDLE * lanes), False, True)
 
 
-def _cut(loop: Loop, most: int, unit: int) -> Cut:
+def even_cut(loop: Loop, most: int, unit: int) -> Cut:
     """The fewest similar parts that are whole units, and at most `most` or else one unit."""
     parts = -(-loop.size // max(most - most % unit, unit))
     return Cut(*loop, min(loop.size, -(-loop.size // (parts * unit)) * unit))

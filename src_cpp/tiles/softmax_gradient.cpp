@@ -2,27 +2,6 @@
 
 namespace primlib {
 
-void softmax_gradient_of_rows(const Strands& strands, const SoftmaxOperands& operands) {
-  const int64_t length = strands.lines * strands.width - strands.missing;
-  const int64_t whole = length & -kLanes, rest = length - whole;
-  for (int64_t row = 0; row < (strands.side_by_side ? 1 : strands.count); ++row) {
-    const float *x = operands.x.strand(row), *y = operands.y.strand(row);
-    float* out = operands.out.strand(row);
-    const Vec last_x = rest ? load_first(x + whole, rest) : Vec{};
-    const Vec last_y = rest ? load_first(y + whole, rest) : Vec{};
-    // The two sums take turns.
-    Vec sum = last_x * last_y, other{};
-#pragma GCC unroll 2
-    for (int64_t i = 0; i < whole; i += kLanes) {
-      other = std::exchange(sum, fma(load(x + i), load(y + i), other));
-    }
-    const float total = sum_of_lanes(sum + other);
-#pragma GCC unroll 2
-    for (int64_t i = 0; i < whole; i += kLanes) store(out + i, load(x + i) * (load(y + i) - total));
-    if (rest) store_first(out + whole, last_x * (last_y - total), rest);
-  }
-}
-
 void softmax_gradient_of_columns(const Strands& strands, const SoftmaxOperands& operands) {
   const int64_t whole = strands.width / kLanes, rest = strands.width % kLanes;
   // Calls `visit(column, x, y, out, lanes, mask of what is not padding)` at every place.

@@ -1,14 +1,12 @@
-// out = x * (y - sum(x * y)) on the whole of an axis, in the order of the addresses.
+// out = x * (y - sum(x * y)) down whole columns, in the order of the addresses.
 //
 // With so little arithmetic only the memory counts, and the hardware fetches three plain streams
-// faster than the twelve of a bundle: on Zen 3, 1.3 times on rows and up to 2.8 times on columns.
+// faster than the twelve of a bundle: on Zen 3, up to 2.8 times.
 #pragma once
 
 #include "tiles/softmax_passes.h"
 
 namespace primlib {
-
-void softmax_gradient_of_rows(const Strands& strands, const SoftmaxOperands& operands);
 
 // For strands side by side, with room for a statistic in every lane.
 void softmax_gradient_of_columns(const Strands& strands, const SoftmaxOperands& operands);

@@ -10,15 +10,9 @@ namespace {
 StrandShape strands_of(const SoftmaxLayout& layout, const SoftmaxPanel& panel, int64_t length,
                        bool ends_axis) {
   const bool side_by_side = layout.side_by_side;
-  if (layout.along_axis) {
-    const int width = side_by_side ? kBundleLanes : kLanes;
-    const int missing = -length & (width - 1);
-    const int64_t lines = (length + missing) / width;
-    return {side_by_side ? kBundle : panel.rows, lines, side_by_side, width, width, missing, 0};
-  }
   const int64_t count = side_by_side ? (panel.columns + kLanes - 1) / kLanes : panel.rows;
   return {
-      count, length, side_by_side, panel.columns, layout.block, 0, ends_axis ? layout.padding : 0};
+      count, length, side_by_side, panel.columns, layout.block, ends_axis ? layout.padding : 0};
 }
 
 template <class Result, class Items, class Function>
@@ -74,9 +68,13 @@ SoftmaxPiece::SoftmaxPiece(const SoftmaxLayout& layout, const SoftmaxPanel& pane
 
 Floats SoftmaxPiece::floats(float* data, int64_t row_stride, int64_t axis_stride,
                             int64_t ahead) const {
-  const int64_t line = layout_.side_by_side ? kBundleLanes : kLanes;
-  return {data, layout_.side_by_side ? kLanes : row_stride, layout_.along_axis ? line : axis_stride,
-          ahead};
+  return {data, layout_.side_by_side ? kLanes : row_stride, axis_stride, ahead};
+}
+
+RowBatch SoftmaxPiece::as_rows() {
+  const auto rows = [](const Floats& of) { return RowOperand{of.data, of.strand_stride}; };
+  const RowOperand out = rows(operands_.out);
+  return {{panel_.rows, length_, 1, rows(operands_.x), rows(operands_.y), out}, out, shift, sum};
 }
 
 Floats SoftmaxPiece::staged(float* buffer) const {
@@ -131,24 +129,33 @@ void SoftmaxPiece::read() {
   }
 }
 
-void SoftmaxPiece::measure() { measure_softmax(layout_.pass, strands_, operands_); }
+void SoftmaxPiece::measure() {
+  if (!layout_.along_axis) return measure_softmax(layout_.pass, strands_, operands_);
+  const RowBatch row = as_rows();
+  advance_softmax(layout_.pass, &row, nullptr, nullptr);
+  advance_softmax(layout_.pass, nullptr, &row, nullptr);
+}
 
 void SoftmaxPiece::finish(const float* own_shift) {
-  finish_softmax(layout_.pass, strands_, operands_, own_shift);
+  for (int64_t i = 0, count = statistics(); i < count; i += kLanes) {
+    const Vec share = own_shift ? shifted_exp(load(own_shift + i), load(shift + i)) : splat(1.0f);
+    store(sum + i, softmax_factor(layout_.pass, load(sum + i), share));
+  }
+  const RowBatch row = as_rows();
+  layout_.along_axis ? advance_softmax(layout_.pass, nullptr, nullptr, &row)
+                     : finish_softmax(layout_.pass, strands_, operands_);
   write();
 }
 
 void SoftmaxPiece::run() {
   read();
-  // Bundles are faster on short rows, and on a few lines of columns.
-  const bool is_gradient = layout_.pass == SoftmaxPass::backward;
-  if (is_gradient && layout_.along_axis && length_ >= kBundleLanes) {
-    softmax_gradient_of_rows(strands_, operands_);
-  } else if (is_gradient && !layout_.along_axis && layout_.side_by_side && length_ > 4) {
-    softmax_gradient_of_columns(strands_, operands_);
+  if (layout_.along_axis) {
+    softmax_of_rows(layout_.pass, as_rows());
+  } else if (layout_.pass == SoftmaxPass::backward && layout_.side_by_side && length_ > 4) {
+    softmax_gradient_of_columns(strands_, operands_);  // Bundles are faster on a few lines.
   } else {
     measure();
-    finish_softmax(layout_.pass, strands_, operands_, nullptr);
+    return finish(nullptr);
   }
   write();
 }

@@ -1,4 +1,4 @@
-// A piece of a softmax that fits L1, seen as strands of f32.
+// A piece of a softmax that fits L1, seen as rows or strands of f32.
 //
 // The tensors are cut into panels of rows x axis x columns, and a piece is a stretch of a panel's
 // axis. A tensor that is not contiguous f32 passes through a dense buffer.
@@ -7,12 +7,13 @@
 #include "tiles/epilogue.h"
 #include "tiles/nest.h"
 #include "tiles/softmax_passes.h"
+#include "tiles/softmax_row_passes.h"
 
 namespace primlib {
 
 // The limits on a piece, which primlib/cpu/softmax_panels.py keeps to. The first binds only where
 // a tensor passes through a buffer.
-constexpr int64_t kPieceFloats = 4096;
+constexpr int64_t kPieceFloats = kLongestRow;
 constexpr int64_t kPieceStatistics = 1024;
 
 constexpr int kMaxBuffers = 3 + Epilogue::kMaxOperands;
@@ -64,13 +65,14 @@ class SoftmaxPiece {
   void measure();
   void finish(const float* own_shift);
 
-  int64_t statistics() const { return strands_.statistics(); }
+  int64_t statistics() const { return layout_.along_axis ? kBundle : strands_.statistics(); }
   alignas(64) float shift[kPieceStatistics + kLanes], sum[kPieceStatistics + kLanes];
 
  private:
   template <class Function>
   void for_each_sheet(float* buffer, Function function) const;
   Floats floats(float* data, int64_t row_stride, int64_t axis_stride, int64_t ahead) const;
+  RowBatch as_rows();
   Floats staged(float* buffer) const;
   Floats locate(int tensor);
   void write();

@@ -1,12 +1,10 @@
-// One view of a reduction along an axis, whatever the layout.
+// One view of a reduction along an axis that is not contiguous, whatever the layout.
 //
 // A strand is a sequence of vectors, one for each line: vector l of strand s starts at
 // data[s * strand_stride + l * line_stride]. Four strands, a bundle, advance together, so four
 // independent chains are in flight however short the axis is. Each `group` of neighbouring lanes
 // reduces to one statistic:
 //
-//   short rows      a strand is a row                                     group = kLanes
-//   a long row      its vectors are dealt to four strands in turn         group = 4 * kLanes
 //   columns         a strand is kLanes neighbouring columns               group = 1
 //   a blocked axis  as columns, and a line is a block of the axis         group = the block
 #pragma once
@@ -25,21 +23,18 @@ struct StrandShape {
   bool side_by_side;  // Whether `width` counts the lanes of all strands together, or of each.
   int64_t width;
   int group;
-  int missing;  // The lanes that the last line of a row lacks.
   int padding;  // The lanes at the end of each group on the last line that are stored as zeros.
 };
 
 struct Strands : StrandShape {
   explicit Strands(const StrandShape& shape) : StrandShape(shape) {
     const int64_t full = side_by_side ? width / kLanes : width == kLanes ? count : 0;
-    whole = missing > 0 && lines == 1 ? 0 : full & -kBundle;
+    whole = full & -kBundle;
     unrolled<kBundle>([&](int i) {
       const Ints place_in_group = (lane_indices() + i * kLanes) & (group - 1);
       unpadded[i] = place_in_group < group - padding;
-      unseen[i] = unpadded[i] & (place_in_group >= missing);
       const int left = side_by_side ? width - (whole + i) * kLanes : width;
       lanes[i] = std::clamp(left, 0, kLanes);
-      last_lanes[i] = std::clamp(left - missing, 0, kLanes);
     });
   }
 
@@ -48,12 +43,11 @@ struct Strands : StrandShape {
     return ((count + kBundle - 1) & -kBundle) * (group >= kLanes ? 1 : kLanes);
   }
 
-  // The first `whole` strands are bundles of whole vectors. Where a row lacks lanes, its last line
-  // steps back to overlap the one before. The masks describe a bundle's last line.
+  // The first `whole` strands are bundles of whole vectors. The masks are of a bundle's last line.
   int64_t whole;
-  Ints unpadded[kBundle], unseen[kBundle];
+  Ints unpadded[kBundle];
   // The lanes of a bundle of the other strands.
-  int lanes[kBundle], last_lanes[kBundle];
+  int lanes[kBundle];
 };
 
 // An operand on strands. The same place in the next piece, `ahead` floats on, is worth a prefetch.

@@ -1,19 +1,12 @@
 // Evaluates a formula at every place of some strands, and stores its values, reduces them, or both.
 #pragma once
 
-#include "tiles/strands.h"
+#include "tiles/softmax_passes.h"
 
 namespace primlib {
 
-struct SweepOperands {
-  Floats x, y, out;    // `out` may be exactly x or y.
-  const float *a, *b;  // Statistics to read.
-  float* result;       // Statistics to write.
-};
-
-// What a formula sees. Whatever it leaves unused is never loaded.
-struct SweepValues {
-  Vec x, y, a, b;
+struct SweepOperands : SoftmaxOperands {
+  float* result;  // The statistics to write.
 };
 
 // What a sweep does beside its reduction.
@@ -40,7 +33,7 @@ template <class Reduction, int kActions>
 struct Bundle {
   Floats x, y, out;
   NextPiece upcoming[3];
-  Vec a[kBundle], b[kBundle], totals[kBundle];
+  Vec shift[kBundle], factor[kBundle], totals[kBundle];
 
   PRIMLIB_INLINE Bundle(const SweepOperands& operands, int group, int64_t first)
       : x(operands.x),
@@ -51,16 +44,16 @@ struct Bundle {
     y.data = y.strand(first);
     out.data = out.strand(first);
     unrolled<kBundle>([&](int i) {
-      a[i] = load_statistic(operands.a, group, first + i);
-      b[i] = load_statistic(operands.b, group, first + i);
+      shift[i] = load_statistic(operands.shift, group, first + i);
+      factor[i] = load_statistic(operands.sum, group, first + i);
       totals[i] = splat(Reduction::kIdentity);
     });
   }
 
-  PRIMLIB_INLINE void advance(int64_t lines, int lanes = 0) {
-    x.data += lines * x.line_stride + lanes;
-    y.data += lines * y.line_stride + lanes;
-    out.data += lines * out.line_stride + lanes;
+  PRIMLIB_INLINE void advance() {
+    x.data += x.line_stride;
+    y.data += y.line_stride;
+    out.data += out.line_stride;
   }
 
   // Fetches a line's worth of the next piece.
@@ -70,12 +63,12 @@ struct Bundle {
     if (kActions & kPrefetchOut) upcoming[2].fetch();
   }
 
-  PRIMLIB_INLINE SweepValues values(int i) const {
-    return {load(x.strand(i)), load(y.strand(i)), a[i], b[i]};
+  PRIMLIB_INLINE SoftmaxValues values(int i) const {
+    return {load(x.strand(i)), load(y.strand(i)), shift[i], factor[i]};
   }
 
-  PRIMLIB_INLINE SweepValues values(int i, int lanes) const {
-    return {load_first(x.strand(i), lanes), load_first(y.strand(i), lanes), a[i], b[i]};
+  PRIMLIB_INLINE SoftmaxValues values(int i, int lanes) const {
+    return {load_first(x.strand(i), lanes), load_first(y.strand(i), lanes), shift[i], factor[i]};
   }
 
   PRIMLIB_INLINE void reduce(int i, Vec value) { totals[i] = Reduction::combine(totals[i], value); }
@@ -89,37 +82,28 @@ struct Bundle {
   }
 };
 
-// The last line may overlap the one before, so it is read first and stored last.
 template <class Reduction, int kActions, class Formula>
 __attribute__((flatten, noinline)) void sweep_whole(const Strands& strands,
                                                     const SweepOperands& operands,
                                                     Formula formula) {
   const int64_t lines = strands.lines;
-  const int group = strands.group, missing = strands.missing;
+  const int group = strands.group;
   for (int64_t first = 0; first < strands.whole; first += kBundle) {
     Bundle<Reduction, kActions> bundle(operands, group, first);
-    Vec last[kBundle], results[kBundle];
-    bundle.prefetch();
-    bundle.advance(lines - 1, -missing);
-    const Floats last_out = bundle.out;
-    unrolled<kBundle>([&](int i) {
-      last[i] = formula(bundle.values(i));
-      bundle.reduce(i, last[i], strands.unseen[i]);
-    });
-    bundle.advance(1 - lines, missing);
-    for (int64_t line = 1; line < lines; ++line, bundle.advance(1)) {
+    const auto take_line = [&](bool is_last) {
+      Vec results[kBundle];
       bundle.prefetch();
       unrolled<kBundle>([&](int i) {
         results[i] = formula(bundle.values(i));
-        bundle.reduce(i, results[i]);
+        if (!is_last) return bundle.reduce(i, results[i]);
+        bundle.reduce(i, results[i], strands.unpadded[i]);
+        results[i] = Vec(Ints(results[i]) & strands.unpadded[i]);
       });
       if (kActions & kStore)
         unrolled<kBundle>([&](int i) { store(bundle.out.strand(i), results[i]); });
-    }
-    if (kActions & kStore) {
-      unrolled<kBundle>(
-          [&](int i) { store(last_out.strand(i), Vec(Ints(last[i]) & strands.unpadded[i])); });
-    }
+    };
+    for (int64_t line = 1; line < lines; ++line, bundle.advance()) take_line(false);
+    take_line(true);
     bundle.finish(operands, group, first);
   }
 }
@@ -132,8 +116,8 @@ __attribute__((flatten, noinline)) void sweep_ragged(const Strands& strands,
   for (int64_t first = strands.whole; first < strands.count; first += kBundle) {
     Bundle<Reduction, kActions> bundle(operands, strands.group, first);
     const int64_t present = strands.count - first;
-    for (int64_t left = strands.lines; left > 0; --left, bundle.advance(1)) {
-      const int* lanes = left > 1 ? strands.lanes : strands.last_lanes;
+    for (int64_t left = strands.lines; left > 0; --left, bundle.advance()) {
+      const int* lanes = strands.lanes;
       Vec results[kBundle] = {};
       bundle.prefetch();
       unrolled<kBundle>([&](int i) {

@@ -1,0 +1,147 @@
+// Softmax, forward and backward, along contiguous rows of f32. Its buffers are the output, x, and y
+// if there is one. primlib/cpu/softmax_rows.py makes the plan.
+//
+// A long row is measured in pieces, whose statistics are merged in f64 and in a fixed order, so
+// sums do not drift and threads do not change them.
+#include <optional>
+#include <span>
+
+#include "base/arithmetic.h"
+#include "base/float_mode.h"
+#include "base/kernel.h"
+#include "base/scratch.h"
+#include "base/thread_pool.h"
+#include "tiles/nest.h"
+#include "tiles/softmax_row_passes.h"
+
+namespace primlib {
+namespace {
+
+// Each lane of a piece has statistics of its own, so nothing is reduced across lanes until `merge`.
+struct PieceStatistics {
+  alignas(sizeof(Vec)) float shift[kLanes], sum[kLanes];
+};
+
+struct LongRow {
+  SoftmaxRows row;
+  int64_t step, pieces;
+  PieceStatistics* statistics;
+
+  // None past the last. Terms wait in the output.
+  std::optional<RowBatch> piece(int64_t index, int64_t end) const {
+    if (index >= end) return std::nullopt;
+    const int64_t first = index * step;
+    const RowOperand x{row.x.data + first, 0}, y{row.y.data + first, 0};
+    const RowOperand out{row.out.data + first, 0};
+    const SoftmaxRows part{1, std::min(step, row.length - first), kLanes, x, y, out};
+    return RowBatch{part, out, statistics[index].shift, statistics[index].sum};
+  }
+
+  // Gives every piece the shift of the row, and a factor.
+  void merge(SoftmaxPass pass) const {
+    const std::span all(statistics, pieces);
+    Vec peak = splat(MaxReduction::kIdentity);
+    for (const PieceStatistics& own : all) peak = max(load(own.shift), peak);
+    peak = reduce_in_ways<MaxReduction>(peak, row.ways);
+    Lanes<double>::type total{};
+    for (PieceStatistics& own : all) {
+      const Vec share = shifted_exp(load(own.shift), peak);
+      total += __builtin_convertvector(load(own.sum) * share, Lanes<double>::type);
+      store(own.sum, share);
+    }
+    const Vec sum = reduce_in_ways<SumReduction>(__builtin_convertvector(total, Vec), row.ways);
+    const Vec factor = softmax_factor(pass, sum);
+    for (PieceStatistics& own : all) {
+      store(own.shift, peak);
+      store(own.sum, leaves_terms(pass) ? load(own.sum) * factor : factor);
+    }
+  }
+};
+
+const RowBatch* or_null(const std::optional<RowBatch>& batch) { return batch ? &*batch : nullptr; }
+
+class RowSoftmax : public Kernel {
+ public:
+  explicit RowSoftmax(const Plan& plan)
+      : pass_(softmax_pass(plan["formula"].text())),
+        strides_(plan["rows"]["strides"].integers()),
+        sheets_(plan["sheets"], std::vector<int64_t>(strides_.size(), sizeof(float))),
+        height_(plan["rows"]["size"].integer()),
+        length_(plan["length"].integer()),
+        step_(plan["step"].integer()),
+        pieces_(divide_up(length_, step_)),
+        ways_(plan["ways"].integer()),
+        overlaps_rows_(plan["overlaps_rows"].flag()),
+        row_nanoseconds_(plan["row_nanoseconds"].real()) {}
+
+  void run(void* const* buffers) const override {
+    const FlushDenormals flush;
+    const int64_t rows = sheets_.steps() * height_;
+    // With few rows, the threads share the pieces of each.
+    if (pieces_ > rows && rows % num_threads() != 0 && rows < 8 * num_threads()) {
+      return run_long_rows(buffers, {0, rows}, row_nanoseconds_ / pieces_);
+    }
+    parallel_for(rows, row_nanoseconds_, [&](int64_t begin, int64_t end) {
+      if (pieces_ > 1) return run_long_rows(buffers, {begin, end}, 0);
+      while (begin < end) {
+        const SoftmaxRows sheet = rows_from(buffers, begin, end - begin);
+        softmax_of_rows(pass_, sheet);
+        begin += sheet.count;
+      }
+    });
+  }
+
+ private:
+  // As far as the end of the sheet.
+  SoftmaxRows rows_from(void* const* buffers, int64_t first, int64_t most) const {
+    const size_t count = strides_.size();
+    char* data[3];
+    for (size_t i = 0; i < count; ++i) data[i] = static_cast<char*>(buffers[i]);
+    sheets_.seek(data, first / height_);
+    const auto operand = [&](size_t i) {
+      return RowOperand{reinterpret_cast<float*>(data[i]), strides_[i]};
+    };
+    const SoftmaxRows sheet{height_, length_, ways_, operand(1), operand(count - 1), operand(0)};
+    return sheet.slice(first % height_, most);
+  }
+
+  void run_long_rows(void* const* buffers, Range rows, double piece_nanoseconds) const {
+    const Scratch<PieceStatistics> statistics(2 * pieces_);
+    std::optional<LongRow> behind;
+    for (int64_t index = rows.begin; index < rows.end; ++index) {
+      const LongRow now{rows_from(buffers, index, 1), step_, pieces_,
+                        &statistics[index % 2 * pieces_]};
+      parallel_for(pieces_, piece_nanoseconds, [&](int64_t begin, int64_t end) {
+        advance_softmax(pass_, or_null(now.piece(begin, end)), nullptr, nullptr);
+        for (int64_t i = begin; i < end; ++i) {
+          advance_softmax(pass_, or_null(now.piece(i + 1, end)), or_null(now.piece(i, end)),
+                          behind ? or_null(behind->piece(i, end)) : nullptr);
+        }
+      });
+      now.merge(pass_);
+      if (overlaps_rows_ && index + 1 < rows.end) {
+        behind = now;
+        continue;
+      }
+      // Backwards, since the last pieces are the likeliest to be in cache.
+      parallel_for(pieces_, piece_nanoseconds, [&](int64_t begin, int64_t end) {
+        for (int64_t i = end - 1; i >= begin; --i) {
+          advance_softmax(pass_, nullptr, nullptr, or_null(now.piece(i, end)));
+        }
+      });
+    }
+  }
+
+  SoftmaxPass pass_;
+  std::vector<int64_t> strides_;  // From row to row.
+  Nest sheets_;
+  int64_t height_, length_, step_, pieces_;
+  int ways_;
+  bool overlaps_rows_;  // Whether a long row is finished while the next is measured.
+  double row_nanoseconds_;
+};
+
+PRIMLIB_KERNEL(RowSoftmax);
+
+}  // namespace
+}  // namespace primlib
