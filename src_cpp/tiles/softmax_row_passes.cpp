@@ -39,37 +39,42 @@ struct RowsInStep {
   Vec shift, behind_shift, factor;
   Vec peak = splat(MaxReduction::kIdentity), total{};
 
-  // Takes kCount vectors from `at`. A lone vector may have fewer lanes.
   template <int kCount>
-  PRIMLIB_INLINE void take(int64_t at, int lanes = kLanes) {
-    Vec values[kCount], new_terms[kCount], results[kCount];
-    unrolled<kCount>([&](int i) {
-      const auto read = [&](const float* row) { return load_lanes(row + at + i * kLanes, lanes); };
-      values[i] = read(ahead_x);
-      new_terms[i] = Formula::term({read(x), read(y), shift, Vec{}});
-      results[i] = Formula::result({read(behind_x), read(behind_y), behind_shift, factor});
-    });
-    if (kPasses & kShifts) peak = reduced<MaxReduction>(peak, values, lanes);
-    if (kPasses & kSums) total = reduced<SumReduction>(total, new_terms, lanes);
-    unrolled<kCount>([&](int i) {
-      const int64_t place = at + i * kLanes;
-      if (kPasses & kResults) store_part(out + place, results[i], lanes);
-      if ((kPasses & kSums) && Formula::kLeavesTerms) store_part(terms + place, new_terms[i], lanes);
-    });
-  }
+  struct Outputs {
+    Vec terms[kCount], results[kCount];
+  };
 
-  static PRIMLIB_INLINE void store_part(float* to, Vec v, int lanes) {
-    lanes == kLanes ? store(to, v) : store_first(to, v, lanes);
-  }
-
-  template <class Reduction, int kCount>
-  static PRIMLIB_INLINE Vec reduced(Vec so_far, const Vec (&values)[kCount], int lanes) {
-    if (lanes < kLanes) return first_lanes(lanes) ? Reduction::combine(so_far, values[0]) : so_far;
-    if constexpr (kCount == 1) return Reduction::combine(so_far, values[0]);
+  // Takes kCount vectors from `at`. Of a lone vector, only the `fresh` lanes join the sum.
+  template <int kCount>
+  PRIMLIB_INLINE Outputs<kCount> read(int64_t at, int lanes = kLanes, Ints fresh = ~Ints{}) {
+    Outputs<kCount> outputs;
+    Vec values[kCount];
+    unrolled<kCount>([&](int i) {
+      const auto of = [&](const float* row) { return load_lanes(row + at + i * kLanes, lanes); };
+      values[i] = lanes == kLanes ? of(ahead_x) : fresh ? of(ahead_x) : peak;
+      outputs.terms[i] = Formula::term({of(x), of(y), shift, Vec{}});
+      outputs.results[i] = Formula::result({of(behind_x), of(behind_y), behind_shift, factor});
+    });
     // A NaN may hide a maximum here, but its own term spoils the row anyway.
-    Vec together = values[0];
-    unrolled<kCount - 1>([&](int i) { together = Reduction::combine(together, values[i + 1]); });
-    return Reduction::combine(so_far, together);
+    Vec highest = values[0], sum = Vec(Ints(outputs.terms[0]) & fresh);
+    unrolled<kCount - 1>([&](int i) {
+      highest = max(values[i + 1], highest);
+      sum += outputs.terms[i + 1];
+    });
+    peak = max(highest, peak);
+    total += sum;
+    return outputs;
+  }
+
+  template <int kCount>
+  PRIMLIB_INLINE void write(const Outputs<kCount>& outputs, int64_t at, int lanes = kLanes) const {
+    unrolled<kCount>([&](int i) {
+      const auto put = [&](float* row, Vec v) {
+        lanes == kLanes ? store(row + at + i * kLanes, v) : store_first(row + at, v, lanes);
+      };
+      if (kPasses & kResults) put(out, outputs.results[i]);
+      if ((kPasses & kSums) && Formula::kLeavesTerms) put(terms, outputs.terms[i]);
+    });
   }
 };
 
@@ -79,27 +84,42 @@ template <class Formula, int kPasses>
                                                 const RowBatch& given_now,
                                                 const RowBatch& given_behind) {
   const RowBatch ahead = given_ahead, now = given_now, behind = given_behind;
-  const int64_t whole = now.length & -kLanes, fours = now.length & -(4 * kLanes);
-  const int rest = now.length & (kLanes - 1), group = now.ways == 1 ? kLanes : 1;
+  const int group = now.ways == 1 ? kLanes : 1;
   Vec peaks[RowBatch::kMostRows + kBundle], totals[RowBatch::kMostRows + kBundle];
-  for (int64_t row = 0; row < now.count; ++row) {
-    RowsInStep<Formula, kPasses> rows{ahead.x.row(row),
-                                      now.x.row(row),
-                                      now.y.row(row),
-                                      (Formula::kLeavesTerms ? behind.terms : behind.x).row(row),
-                                      behind.y.row(row),
-                                      now.terms.row(row),
-                                      behind.out.row(row),
-                                      load_statistic(now.shift, group, row),
-                                      load_statistic(behind.shift, group, row),
-                                      load_statistic(behind.sum, group, row)};
-    int64_t at = 0;
-    for (; at < fours; at += 4 * kLanes) rows.template take<4>(at);
+  const auto for_each_row = [&](auto take) {
+    for (int64_t row = 0; row < now.count; ++row) {
+      RowsInStep<Formula, kPasses> rows{
+          ahead.x.row(row),
+          now.x.row(row),
+          now.y.row(row),
+          (Formula::kLeavesTerms ? behind.terms : behind.x).row(row),
+          behind.y.row(row),
+          now.terms.row(row),
+          behind.out.row(row),
+          load_statistic(now.shift, group, row),
+          load_statistic(behind.shift, group, row),
+          load_statistic(behind.sum, group, row)};
+      take(rows);
+      if (kPasses & kShifts) peaks[row] = rows.peak;
+      if (kPasses & kSums) totals[row] = rows.total;
+    }
+  };
+  if (now.length < kLanes) {
+    const int lanes = now.length & (kLanes - 1);
+    const Ints fresh = first_lanes(lanes);
+    for_each_row([=](auto& rows) { rows.write(rows.template read<1>(0, lanes, fresh), 0, lanes); });
+  } else {
+    // The last vector steps back to be whole, so it is read first and written last.
+    const int64_t last = now.length - kLanes, fours = (now.length - 1) & -(4 * kLanes);
+    const Ints fresh = ~first_lanes(-now.length & (kLanes - 1));
+    for_each_row([=](auto& rows) {
+      const auto end = rows.template read<1>(last, kLanes, fresh);
+      int64_t at = 0;
+      for (; at < fours; at += 4 * kLanes) rows.write(rows.template read<4>(at), at);
 #pragma GCC unroll 1
-    for (; at < whole; at += kLanes) rows.template take<1>(at);
-    if (rest) rows.template take<1>(at, rest);
-    if (kPasses & kShifts) peaks[row] = rows.peak;
-    if (kPasses & kSums) totals[row] = rows.total;
+      for (; at < last; at += kLanes) rows.write(rows.template read<1>(at), at);
+      rows.write(end, last);
+    });
   }
   if (kPasses & kShifts) reduce_rows<MaxReduction>(peaks, now.count, now.ways, ahead.shift);
   if (kPasses & kSums) reduce_rows<SumReduction>(totals, now.count, now.ways, now.sum);
