@@ -135,6 +135,22 @@ def test_only_large_problems_start_workers():
 
 
 @needs_linux
+def test_a_woken_worker_may_again_run_on_every_core():
+    script = """
+        import time
+        for _ in range(5):
+            time.sleep(0.005)
+            assert transpose()
+        tasks, mine = [int(each) for each in os.listdir("/proc/self/task")], os.sched_getaffinity(0)
+        signal.alarm(60)
+        while any(os.sched_getaffinity(task) != mine for task in tasks):
+            time.sleep(0.005)
+        print(len(tasks) >= 4)
+    """
+    assert run_with_pool(script) == ["True"]
+
+
+@needs_linux
 def test_a_forked_child_gets_workers_of_its_own_even_if_the_pool_was_busy():
     script = """
         assert transpose()

@@ -13,6 +13,7 @@
 
 #include "base/float_mode.h"
 #include "base/scratch.h"
+#include "base/wake_elsewhere.h"
 
 namespace primlib {
 
@@ -83,6 +84,7 @@ class alignas(kAlignment) Worker {
     state_ = kOffered;
     if (asleep_) {
       std::lock_guard lock(mutex_);
+      if (asleep_) elsewhere_.before_waking(thread_);
       wake_.notify_one();
     }
   }
@@ -104,6 +106,7 @@ class alignas(kAlignment) Worker {
   }
 
   void serve(int rank) {
+    thread_ = pthread_self();
     const auto offered = [this] { return state_ == kOffered; };
     sleep();
     while (true) {
@@ -121,6 +124,7 @@ class alignas(kAlignment) Worker {
     asleep_ = true;
     if (state_ != kOffered) wake_.wait(lock);
     asleep_ = false;
+    elsewhere_.after_waking();
   }
 
   std::atomic<State> state_ = kIdle;
@@ -128,6 +132,8 @@ class alignas(kAlignment) Worker {
   Job* job_ = nullptr;
   std::mutex mutex_;
   std::condition_variable wake_;
+  pthread_t thread_;
+  WakeElsewhere elsewhere_;
 };
 
 // Workers are never joined or freed: they hold no resource that outlasts the process, and a daemon
