@@ -160,7 +160,7 @@ class RnnBackward : public Kernel {
                         .input_values = 0,
                         .weight_bytes = pass_.state_weights.value_bytes(),
                         .shared_floats = Walk::kSharedRows * pass_.state_stride()};
-    share_passes(sequences, cost,
+    share_passes(sequences, cost, false,
                  [&](const Share& share) { Walk(pass_, buffers, sequences, share).run(); });
     source_gradient(buffers, sequences);
   }

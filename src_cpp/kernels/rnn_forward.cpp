@@ -2,6 +2,7 @@
 //
 //   for each chunk of steps:  gather the inputs, and multiply them all by weights_layer
 //     for each step:          multiply the state by weights_iter, and apply the cell
+#include <atomic>
 #include <cmath>
 #include <vector>
 
@@ -80,8 +81,11 @@ class Walk {
       for (; running(end) > 0 && rows + running(end) <= chunk_rows_; rows += running(end++)) {
         gather(end, inputs_.from(rows));
       }
-      multiply(pass_.input_weights, rows, inputs_, input_sums_, all_gates(), false);
+      const bool state_first = step == 0 && share_.backwards;
+      if (state_first) multiply_state(0);
+      multiply(pass_.input_weights, rows, inputs_, input_sums_, all_gates(), state_first);
       for (Rows sums = input_sums_; step < end; sums = sums.from(running(step++))) {
+        if (step > 0 || !state_first) multiply_state(step);
         advance(step, sums);
       }
     }
@@ -116,7 +120,6 @@ class Walk {
       if (cell.kind != CellKind::lstm) continue;
       pass_.first_c.read(buffers_, 0, index(row), units_, c_.at(row) + units_.begin);
     }
-    share_.meet();
   }
 
   // Each slice reads the whole input, and records its own part of it.
@@ -171,13 +174,33 @@ class Walk {
             .attention = pass_.attention_at(buffers_, time(row, step), index(row))};
   }
 
+  bool goes_backwards(int64_t step) const { return (step + share_.backwards) % 2; }
+
+  PRIMLIB_INLINE void multiply_state(int64_t step) const {
+    const int64_t rows = running(step);
+    if (share_.slices > 1) {
+      share_.meet();
+      exchange_lines(std::min<int64_t>(rows, kTileRows));
+    }
+    const Range gates = pass_.cell.kind == CellKind::gru ? Range{0, 2} : all_gates();
+    multiply(pass_.state_weights, rows, h_, state_sums_, gates, goes_backwards(step));
+  }
+
+  // Asks the other cores at once for every line that this step reads or writes. One after another,
+  // as they are needed, they take longer than the product of a small layer.
+  void exchange_lines(int64_t rows) const {
+    constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t j = 0; j < pass_.state; j += kLineFloats) __builtin_prefetch(h_.at(row) + j);
+      for (int64_t j = outputs_.begin; j < outputs_.end; j += kLineFloats) new_h_.at(row)[j] = 0;
+    }
+  }
+
   // Each row is stored as soon as it is ready, so that the next one's arithmetic hides the misses.
   void advance(int64_t step, Rows sums) {
     const int64_t rows = running(step), first = sequences_.first_row(step);
     const bool resets_first = pass_.cell.kind == CellKind::gru;
     const bool has_two_halves = resets_first || pass_.projection;
-    const Range gates = resets_first ? Range{0, 2} : all_gates();
-    multiply(pass_.state_weights, rows, h_, state_sums_, gates, step % 2);
     for (int64_t row = 0; row < rows; ++row) {
       record(pass_.tape.c, first + share_.rank(row), c_.at(row) + units_.begin, units_);
       step_cell(pass_.cell, cell_step(step, row, sums, has_two_halves ? halfway_ : new_h_));
@@ -186,7 +209,7 @@ class Walk {
     if (has_two_halves) {
       share_.meet();
       if (resets_first) {
-        multiply(pass_.state_weights, rows, halfway_, state_sums_, {2, 3}, step % 2);
+        multiply(pass_.state_weights, rows, halfway_, state_sums_, {2, 3}, goes_backwards(step));
       } else {
         const Rows result = new_h_.from(0, outputs_.begin);
         pass_.projection.multiply(buffers_, {rows, halfway_, result, {0, 1}, outputs_});
@@ -196,7 +219,6 @@ class Walk {
         store_row(step, row, sums);
       }
     }
-    share_.meet();
     std::swap(h_, new_h_);
   }
 
@@ -257,13 +279,18 @@ class RnnForward : public Kernel {
                         .input_values = pass.input_weights.values(),
                         .weight_bytes = pass.state_weights.value_bytes(),
                         .shared_floats = Walk::kSharedRows * pass.state_stride()};
-    share_passes(sequences, cost, [&](const Share& share) {
+    // Runs alternate as steps do, so that a stream of single steps finds some weights in cache.
+    const bool backwards = !went_backwards_.load(std::memory_order_relaxed);
+    went_backwards_.store(backwards, std::memory_order_relaxed);
+    share_passes(sequences, cost, backwards, [&](const Share& share) {
       Walk(passes_[share.pass], buffers, sequences, share).run();
     });
   }
 
  private:
   std::vector<ForwardPass> passes_;
+  alignas(kAlignment) mutable std::atomic<bool> went_backwards_ =
+      false;  // No result depends on it.
 };
 
 PRIMLIB_KERNEL(RnnForward);

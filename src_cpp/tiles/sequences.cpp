@@ -32,7 +32,7 @@ double nanoseconds(const Sequences& sequences, const PassCost& cost, int64_t gro
 }
 
 // Passes side by side where the team divides among them, as they meet equally often.
-void share_slices(int threads, int64_t groups, int64_t floats, int64_t passes,
+void share_slices(int threads, int64_t groups, int64_t floats, int64_t passes, bool backwards,
                   FunctionRef<const Share&> body) {
   const Scratch<float> shared(passes * floats);
   parallel_team(threads, [&](const Team& team) {
@@ -40,7 +40,8 @@ void share_slices(int threads, int64_t groups, int64_t floats, int64_t passes,
     for (int64_t pass = team.rank() / slices; pass < passes; pass += abreast) {
       for (int64_t group = 0; group < groups; ++group) {
         if (group > 0) team.barrier();
-        body({pass, group, groups, team.rank() % slices, slices, &team, &shared[pass * floats]});
+        body({pass, group, groups, team.rank() % slices, slices, &team, &shared[pass * floats],
+              backwards});
       }
     }
   });
@@ -70,7 +71,7 @@ Sequences::Sequences(const NamedView& lengths, Buffers buffers, int64_t steps, i
   }
 }
 
-void share_passes(const Sequences& sequences, const PassCost& cost,
+void share_passes(const Sequences& sequences, const PassCost& cost, bool backwards,
                   FunctionRef<const Share&> body) {
   const int64_t batch = sequences.batch(), passes = cost.passes;
   if (batch == 0) return;
@@ -90,13 +91,14 @@ void share_passes(const Sequences& sequences, const PassCost& cost,
     const int64_t slices = std::min(each, round_up(cost.hidden, kPanel) / kPanel);
     if (slices > 1 && passes / abreast * fewest * nanoseconds(sequences, cost, fewest, slices) <
                           turns * nanoseconds(sequences, cost, groups, 1)) {
-      return share_slices(abreast * slices, fewest, floats(fewest), passes, body);
+      return share_slices(abreast * slices, fewest, floats(fewest), passes, backwards, body);
     }
   }
   parallel_for(passes * groups, alone / (passes * groups), [&](int64_t begin, int64_t end) {
     const Scratch<float> shared(floats(groups));
-    for (int64_t task = begin; task < end; ++task) {
-      body({task / groups, task % groups, groups, 0, 1, nullptr, shared.data()});
+    for (int64_t turn = begin; turn < end; ++turn) {
+      const int64_t task = backwards ? begin + end - 1 - turn : turn;
+      body({task / groups, task % groups, groups, 0, 1, nullptr, shared.data(), backwards});
     }
   });
 }

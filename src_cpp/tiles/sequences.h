@@ -68,6 +68,7 @@ struct Share {
   int64_t slice, slices;
   const Team* team;
   float* shared;
+  bool backwards;  // Goes through the weights in the opposite order.
 
   int64_t rank(int64_t row) const { return first + row * stride; }
   int64_t rows(int64_t ranks) const {
@@ -94,6 +95,7 @@ struct PassCost {
 };
 
 // Calls `body` for shares that cover every pass, sequence and hidden unit.
-void share_passes(const Sequences& sequences, const PassCost& cost, FunctionRef<const Share&> body);
+void share_passes(const Sequences& sequences, const PassCost& cost, bool backwards,
+                  FunctionRef<const Share&> body);
 
 }  // namespace primlib
