@@ -29,6 +29,8 @@ inline int threads_for(double nanoseconds) {
 
 struct Range {
   int64_t begin, end;
+
+  int64_t size() const { return end - begin; }
 };
 
 // The `part`-th of `parts` consecutive ranges that cover [0, count) and differ by at most one.

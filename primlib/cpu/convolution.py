@@ -1,0 +1,48 @@
+"""Convolution on the CPU. Deconvolution is made of the same passes."""
+
+from primlib.core.args import Arg
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.problem import Problem
+from primlib.core.program import Declined, Implementations, Program, decline_types
+from primlib.cpu.direct import direct_step
+from primlib.cpu.direct_weights import gradient_steps
+from primlib.cpu.filter import choose_filter, filter_format
+from primlib.cpu.machine import Machine
+from primlib.ops.convolution import (
+    ConvolutionBackwardData,
+    ConvolutionBackwardWeights,
+    ConvolutionForward,
+)
+from primlib.ops.convolution_family import ConvolutionFamily
+from primlib.ops.convolution_passes import channels_last, geometry, lowered, weights_in
+
+
+def direct(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
+    decline_types(problem, "f64")
+    if problem.op.algorithm == "winograd":
+        raise Declined("the algorithm is winograd")
+    sizes = geometry(problem)
+    src, weights, dst = problem.op.parts
+    is_gradient = sizes.direction == "backward_weights"
+    filter = choose_filter(machine, sizes, "f32" if is_gradient else problem[weights].dtype)
+    layouts = {weights: weights_in(problem, filter_format(filter, sizes))}
+    if layouts[weights].dtype != filter.dtype:
+        layouts[weights] = layouts[weights].with_dtype(filter.dtype)
+    if Arg.DIFF_BIAS in problem:
+        layouts[Arg.DIFF_BIAS] = MemoryDesc(problem[Arg.DIFF_BIAS].dims, "f32")
+    for arg in (src, dst):
+        if problem[arg].strides is None:
+            layouts[arg] = channels_last(problem[arg])
+    problem, conv = lowered(problem.using(layouts), sizes)
+    if is_gradient:
+        steps = gradient_steps(machine, conv, filter)
+    else:
+        steps = [direct_step(machine, conv, filter)]
+    return Program(f"{machine.isa}:direct", problem.descs, steps)
+
+
+PASSES = (direct,)
+
+IMPLEMENTATIONS: Implementations = dict.fromkeys(
+    (ConvolutionForward, ConvolutionBackwardData, ConvolutionBackwardWeights), PASSES
+)

@@ -1,0 +1,93 @@
+"""Plans the native kernel `Convolution`: a direct pass, forward or backward to the data."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from primlib.core.dtypes import size_of
+from primlib.core.program import Step
+from primlib.core.stages import Binary, Eltwise, Stage, Sum, View, operands
+from primlib.cpu.direct_blocks import Slices, choose_blocks
+from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
+from primlib.cpu.filter import Filter, Image, image, nanoseconds, sampled
+from primlib.cpu.machine import Machine
+from primlib.cpu.product_plan import GridAxis
+from primlib.cpu.window_classes import WindowAxis, backward_axis, forward_axis
+from primlib.ops.convolution_passes import Convolution
+from primlib.ops.window import Slide
+
+_RELU = Eltwise("relu", 0.0, 0.0)
+
+
+class ConvolutionPlan(NamedTuple):
+    filter: Filter
+    axes: list[WindowAxis]
+    images: list[Image]
+    partition: list[GridAxis]
+    slices: Slices
+    block_columns: int
+    copied_values: int
+    bias_offset: int | None
+    rectifies: bool
+    sums_in_result: bool
+    prefetches: bool
+    epilogue: EpiloguePlan
+    nanoseconds: float
+
+
+def direct_step(machine: Machine, conv: Convolution, filter: Filter) -> Step:
+    """The data is strided, and the weights have the layout of `filter`."""
+    sizes = conv.geometry
+    slides = [Slide(source=sizes.batch, result=sizes.batch), *sizes.window]
+    if sizes.direction == "forward":
+        given, written = conv.src, conv.dst
+        source, slides = sampled(image(given.desc), slides)
+        axes = list(map(forward_axis, slides))
+    else:
+        given, written = conv.dst, conv.src
+        source, axes = image(given.desc), list(map(backward_axis, slides))
+    result = image(written.desc)
+    blocks = choose_blocks(machine, filter, axes, source)
+
+    stages = list(conv.stages)
+    is_short = blocks.slices.total <= blocks.slices.in_float
+    bias = _bias(stages.pop(0)) if is_short and stages and _bias(stages[0]) else None
+    rectifies = is_short and stages[:1] == [_RELU] and bool(stages.pop(0))
+    sums_in_result = is_short and result.is_f32_channels_last and not _reads_result(stages)
+
+    others = operands(stages)
+    pixels = math.prod([axis.results for axis in axes])
+    products = math.prod([axis.products for axis in axes])
+    plan = ConvolutionPlan(
+        filter,
+        axes,
+        [source, result, *[image(view.desc) for view in others]],
+        blocks.partition,
+        blocks.slices,
+        blocks.columns,
+        blocks.copied_values,
+        bias and bias.desc.offset,
+        rectifies,
+        sums_in_result,
+        not filter.span and conv.weights.desc.size * size_of(filter.dtype) > machine.l2_bytes // 2,
+        plan_epilogue(stages, "f32", result.dtype),
+        nanoseconds(machine, filter, products, pixels),
+    )
+    views = [given, conv.weights, written, *([bias] if bias else []), *others]
+    return Step(machine.kernel("Convolution", plan), tuple([view.buffer for view in views]))
+
+
+def _bias(stage: Stage) -> View | None:
+    """The operand of a stage that adds a row which the tile can read."""
+    if isinstance(stage, Binary) and stage.algorithm == "add":
+        row, (batch, _, _, *space) = image(stage.operand.desc), stage.operand.desc.dims
+        moves = [
+            stride for stride, size in zip(row.strides, (batch, *space), strict=True) if size > 1
+        ]
+        if row.is_f32_channels_last and not any(moves):
+            return stage.operand
+    return None
+
+
+def _reads_result(stages: Sequence[Stage]) -> bool:
+    return any(isinstance(stage, Sum) for stage in stages)

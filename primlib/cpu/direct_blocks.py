@@ -1,0 +1,135 @@
+"""Cuts a direct convolution into blocks for the caches, whatever the number of threads."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from primlib.cpu.filter import Filter, Image, padded_channels
+from primlib.cpu.machine import Machine
+from primlib.cpu.product_plan import GridAxis
+from primlib.cpu.tiles import LONGEST_CHAIN, TILE_ROWS, divide_up, panel_columns
+from primlib.cpu.window_classes import WindowAxis
+
+# The chains that a sum in f32 can take within the error bound, as tiles/contraction.h has it.
+FLOAT_CHAINS = 32
+# With as many pixels, fetching the weights again for the next box costs under 2 %.
+_ENOUGH_PIXELS = 192
+# A copy of the input takes at most 2 MB, and the sums, in f32 and f64 together, at most 3 MB.
+MOST_COPIED = 2**19
+_MOST_SUMS = 2**18
+_MOST_PIXELS = 2**13
+
+
+class Slices(NamedTuple):
+    """The parts of the depth."""
+
+    taps: list[int]
+    inputs: int
+    total: int
+    in_float: int
+    """How many of them can be summed in f32."""
+
+
+class Blocks(NamedTuple):
+    slices: Slices
+    partition: list[GridAxis]
+    columns: int
+    """Of one call of the tile."""
+    copied_values: int
+    """0 where the input is read as it lies."""
+
+
+def choose_blocks(
+    machine: Machine, filter: Filter, axes: Sequence[WindowAxis], source: Image
+) -> Blocks:
+    held = min(machine.l2_bytes // 16, 2**17)  # f32 values in a quarter of the second-level cache
+    panel = panel_columns(machine)
+    copies = source.dtype != "f32" or not (source.channel_stride == 1 or filter.has_few_inputs)
+    slices = _slices(filter, axes, min(held // filter.panel, FLOAT_CHAINS * LONGEST_CHAIN), copies)
+
+    # Small weights stay in cache for all tasks. Others pass by, one panel at a time.
+    depth = max(math.prod(slices.taps) * slices.inputs, 1)
+    groups, block = 1, min(filter.outputs, _whole(min(2 * held // depth, 1024), panel))
+    if filter.span:
+        block = min(filter.outputs, 4 * panel)
+    elif block < filter.outputs or slices.total > 1:
+        block = min(filter.outputs, panel)
+    else:
+        groups = min(filter.groups, max(min(2 * held // depth, 1024) // block, 1))
+    # A copy pays for itself on many columns.
+    columns = min(filter.outputs, max(block, 512)) if copies and not filter.span else block
+
+    channels = padded_channels(columns if filter.span else groups * slices.inputs)
+
+    def input_values(box: Sequence[int]) -> int:
+        return channels * math.prod(map(WindowAxis.reach, axes, box, slices.taps))
+
+    def fits(box: Sequence[int]) -> bool:
+        pixels, values = math.prod(box), input_values(box)
+        if pixels > _MOST_PIXELS or pixels * padded_channels(groups * columns) > _MOST_SUMS:
+            return False
+        if copies and values > MOST_COPIED:
+            return False
+        return pixels <= enough or values + pixels * groups * block <= 2 * held
+
+    enough = _ENOUGH_PIXELS * math.prod([axis.result_step for axis in axes])
+    box = largest_box([axis.results for axis in axes], fits)
+    units = [axis.result_step for axis in axes]
+    units[-1] *= 2 * TILE_ROWS
+    partition = [
+        *[
+            GridAxis(axis.results, min(unit, size), _whole(size, min(unit, size)), 12)
+            if size < axis.results
+            else GridAxis(size, unit, size, 12)
+            for axis, unit, size in zip(axes, units, box, strict=True)
+        ],
+        GridAxis(filter.groups, 1, groups, 0),
+        GridAxis(filter.outputs, panel, columns, 16 if copies else 2),
+    ]
+    return Blocks(slices, partition, block, input_values(box) if copies else 0)
+
+
+def largest_box(lengths: Sequence[int], fits: Callable[[Sequence[int]], bool]) -> list[int]:
+    """Whole inner axes, a part of the next, and 1 on the others. A single point always fits."""
+    box = list(lengths)
+    for axis, length in enumerate(lengths):
+        if length == 1:
+            continue
+        if fits(box):
+            break
+        box[axis] = 1
+        if not fits(box):
+            continue
+        low, high = 1, length
+        while high - low > 1 + low // 8:
+            box[axis] = max(math.isqrt(low * high), low + 1)
+            low, high = (box[axis], high) if fits(box) else (low, box[axis])
+        box[axis] = low
+        break
+    return box
+
+
+def _slices(filter: Filter, axes: Sequence[WindowAxis], deepest: int, copies: bool) -> Slices:
+    """Inputs are cut before taps, so that no value is copied twice."""
+    least = filter.inputs if filter.span else min(filter.inputs, 16)
+    wide = 4 * filter.panel if filter.span else 1024 if filter.groups > 1 else deepest
+
+    def fits(taps: Sequence[int]) -> bool:
+        # Dilation can spread the window of a single result over more than a copy may hold.
+        spread = math.prod(map(WindowAxis.reach, axes, (1,) * len(axes), taps))
+        if copies and spread * padded_channels(wide) > MOST_COPIED and spread > math.prod(taps):
+            return False
+        return math.prod(taps) * least <= deepest
+
+    taps = largest_box(filter.kernel, fits)
+    most = max(_whole(deepest // math.prod(taps), 16), least)
+    parts = max(divide_up(filter.inputs, most), 1)
+    inputs = max(filter.inputs, 1) if parts == 1 else divide_up(filter.inputs, parts * 16) * 16
+    parts = max(divide_up(filter.inputs, inputs), 1)
+    total = parts * math.prod(map(divide_up, filter.kernel, taps))
+    chains = divide_up(math.prod(taps) * inputs, LONGEST_CHAIN)
+    return Slices(taps, inputs, total, max(FLOAT_CHAINS // chains, 1))
+
+
+def _whole(at_most: int, unit: int) -> int:
+    return max(at_most // unit, 1) * unit

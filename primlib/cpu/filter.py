@@ -1,0 +1,110 @@
+"""The layouts in which a direct convolution computes: its weights, and its data as images."""
+
+import functools
+from typing import NamedTuple
+
+from primlib.core.dtypes import DataType
+from primlib.core.memory_desc import Dims, MemoryDesc
+from primlib.core.tags import Block, Format
+from primlib.cpu.machine import Machine
+from primlib.cpu.tiles import divide_up, panel_columns
+from primlib.ops.convolution_passes import Geometry
+from primlib.ops.window import Slide
+
+_GROUPS, _OUTPUTS, _INPUTS, *_TAPS = range(6)
+# Below this, the loop over one tap's inputs is too short to pay for itself.
+_FEW_INPUTS = 16
+
+
+class Filter(NamedTuple):
+    """As in tiles/filter.h. Going backward to the data, the outputs are the channels of src."""
+
+    dtype: DataType
+    span: int
+    groups: int
+    inputs: int
+    outputs: int
+    panel: int
+    kernel: Dims
+    has_few_inputs: bool
+
+
+class Image(NamedTuple):
+    """As in tiles/image.h."""
+
+    dtype: DataType
+    offset: int
+    strides: Dims
+    channel_stride: int
+
+    @property
+    def is_f32_channels_last(self) -> bool:
+        return self.dtype == "f32" and self.channel_stride == 1
+
+
+def choose_filter(machine: Machine, sizes: Geometry, dtype: DataType = "f32") -> Filter:
+    _, _, groups, inputs, outputs, window = sizes
+    if sizes.direction == "backward_data":
+        inputs, outputs = outputs, inputs
+    panel = panel_columns(machine)
+    kernel = (1, *[slide.kernel for slide in window])
+    if groups > 1 and inputs == outputs < machine.lanes and inputs.bit_count() == 1:
+        return Filter("f32", inputs, 1, inputs, groups * outputs, panel, kernel, False)
+    panel = min(panel, divide_up(max(outputs, 1), machine.lanes) * machine.lanes)
+    is_few = inputs < _FEW_INPUTS
+    return Filter("f32" if is_few else dtype, 0, groups, inputs, outputs, panel, kernel, is_few)
+
+
+def filter_format(filter: Filter, sizes: Geometry) -> Format:
+    """Over the axes of `Convolution.weights`."""
+    return _format(filter.span, filter.panel, sizes.direction == "backward_data")
+
+
+@functools.cache
+def _format(span: int, panel: int, is_backward: bool) -> Format:
+    outputs, inputs = (_INPUTS, _OUTPUTS) if is_backward else (_OUTPUTS, _INPUTS)
+    if not span:
+        return Format((_GROUPS, outputs, *_TAPS, inputs), (Block(outputs, panel),))
+    members = [Block(inputs, span)] if span > 1 else []
+    return Format((_GROUPS, inputs, *_TAPS, outputs), (Block(_GROUPS, panel // span), *members))
+
+
+def image(desc: MemoryDesc) -> Image:
+    """Of a strided view (N, G, C, D, H, W), whose groups and channels count as one axis."""
+    assert desc.strides is not None
+    batch, per_group, per_channel, *space = desc.strides
+    _, groups, channels, *_ = desc.dims
+    channel_stride = per_channel if channels > 1 else per_group if groups > 1 else 1
+    return Image(desc.dtype, desc.offset, (batch, *space), channel_stride)
+
+
+def padded_channels(channels: int) -> int:
+    """At least as many values as a pixel takes in a copy."""
+    return channels + 32 if channels > 8 else 8
+
+
+def sampled(source: Image, slides: list[Slide]) -> tuple[Image, list[Slide]]:
+    """Leaves out what a strided kernel of one tap skips, so that no copy holds it.
+
+    A planar line with a stride of 2 stays whole: vectors transpose it faster than they could pick.
+    """
+    for axis, slide in enumerate(slides):
+        stride = source.strides[axis]
+        if slide.kernel > 1 or slide.stride == 1 or (stride, slide.stride) == (1, 2):
+            continue
+        inside = slide.results_inside(0) or range(0)
+        offset = source.offset + (inside.start * slide.stride - slide.before) * stride
+        strides = (*source.strides[:axis], stride * slide.stride, *source.strides[axis + 1 :])
+        source = Image(source.dtype, offset, strides, source.channel_stride)
+        dense = Slide(before=inside.start, source=len(inside), result=slide.result)
+        slides = [*slides[:axis], dense, *slides[axis + 1 :]]
+    return source, slides
+
+
+def nanoseconds(machine: Machine, filter: Filter, products: int, pixels: int) -> float:
+    """Roughly, for one core: it only decides how many threads are worth starting.
+
+    `products` counts the pairs of a pixel and a tap.
+    """
+    vectors = filter.groups * divide_up(filter.outputs, machine.lanes)
+    return vectors * (products * filter.inputs * 0.15 + pixels)

@@ -1,0 +1,306 @@
+// A direct convolution, forward or backward to the data. Its buffers are the input, the weights,
+// the result, the bias if the tile adds it, and then the epilogue's operands.
+// primlib/cpu/direct.py makes the plan.
+//
+// A task is a box of results and a range of their channels, over the whole depth:
+//
+//   for each slice of the taps and input channels:   copy the input, unless it serves as it is
+//     for each block of the columns:
+//       for each class of the box:                   one product, whose rows are pixels
+//       after the last slice, apply the epilogue
+#include <algorithm>
+#include <vector>
+
+#include "base/float_mode.h"
+#include "base/kernel.h"
+#include "base/scratch.h"
+#include "tiles/contraction_in_groups.h"
+#include "tiles/epilogue.h"
+#include "tiles/filter.h"
+#include "tiles/image.h"
+#include "tiles/partition.h"
+#include "tiles/window_classes.h"
+
+namespace primlib {
+namespace {
+
+struct Task {
+  PixelBox box;
+  Range groups, columns;
+};
+
+// A part of the depth. The batch counts as an axis with one tap.
+struct Slice {
+  PixelBox taps;
+  Range inputs;
+};
+
+// A slice of a task, with all that its products need.
+struct Step {
+  Task task;
+  Slice slice;
+  Segments segments;
+  Image input, sums;
+  const void* weights;
+  const float* bias;
+  bool accumulate, is_last;
+};
+
+struct Workspace {
+  Scratch<Segment> segments;
+  Scratch<int64_t> input_rows, result_rows;
+  Scratch<Term> terms;
+  Scratch<float> input, sums;
+  Scratch<double> totals;
+};
+
+class Convolution : public Kernel {
+ public:
+  explicit Convolution(const Plan& plan)
+      : filter_(plan["filter"]),
+        axes_(plan["axes"].items().begin(), plan["axes"].items().end()),
+        partition_(plan["partition"]),
+        epilogue_(plan["epilogue"]),
+        slice_taps_(pixel_from(plan["slices"]["taps"])),
+        slice_inputs_(plan["slices"]["inputs"].integer()),
+        float_slices_(plan["slices"]["in_float"].integer()),
+        block_columns_(plan["block_columns"].integer()),
+        copied_values_(plan["copied_values"].integer()),
+        bias_offset_(plan["bias_offset"].is_none() ? -1 : plan["bias_offset"].integer()),
+        rectifies_(plan["rectifies"].flag()),
+        sums_in_result_(plan["sums_in_result"].flag()),
+        prefetches_(plan["prefetches"].flag()),
+        nanoseconds_(plan["nanoseconds"].real()) {
+    for (const Plan& image : plan["images"].items()) images_.push_back(Image::from(image));
+    slices_ = std::max<int64_t>(1, divide_up(filter_.inputs, slice_inputs_));
+    for (int axis = 0; axis < kPixelAxes; ++axis) {
+      slices_ *= divide_up(filter_.kernel[axis], slice_taps_[axis]);
+      segments_ += axes_[axis].segments.size();
+      result_steps_[axis] = axes_[axis].result_step;
+      input_steps_[axis] = axes_[axis].input_step;
+      tap_steps_[axis] = axes_[axis].tap_step * filter_.tap_strides[axis];
+      inputs_per_tap_[axis] = axes_[axis].input_per_tap;
+    }
+  }
+
+  void run(void* const* buffers) const override {
+    const FlushDenormals guard;
+    const auto parts = partition_.choose(threads_for(nanoseconds_));
+    const int64_t tasks = partition_.count(parts);
+    const auto task_at = [&](int64_t index) {
+      const auto [n, d, h, w, groups, columns] = partition_.task(parts, index);
+      return Task{{n, d, h, w}, groups, columns};
+    };
+    parallel_for(tasks, nanoseconds_ / tasks, [&](int64_t begin, int64_t end) {
+      const Workspace workspace = workspace_for(task_at(0));
+      for (int64_t index = begin; index < end; ++index) {
+        const Task task = task_at(index);
+        compute(buffers, task, prefetches_ ? task_at((index + 1) % tasks) : task, workspace);
+      }
+    });
+  }
+
+ private:
+  Range result_channels(const Task& task) const {
+    return channels(task.groups, filter_.outputs, task.columns);
+  }
+
+  Workspace workspace_for(const Task& largest) const {
+    const int64_t pixels = volume(largest.box);
+    const int64_t sums = pixels * padded_channels(result_channels(largest).size());
+    return {Scratch<Segment>(segments_),
+            Scratch<int64_t>(pixels),
+            Scratch<int64_t>(pixels),
+            Scratch<Term>(volume(slice_at(0).taps) * (filter_.has_few_inputs ? slice_inputs_ : 1)),
+            Scratch<float>(copied_values_),
+            Scratch<float>(sums_in_result_ ? 0 : sums),
+            Scratch<double>(slices_ > float_slices_ ? sums : 0)};
+  }
+
+  Slice slice_at(int64_t index) const {
+    const auto next_range = [&](int64_t length, int64_t block) {
+      if (length <= block) return Range{0, length};
+      const int64_t count = divide_up(length, block), first = index % count * block;
+      index /= count;
+      return Range{first, std::min(length, first + block)};
+    };
+    Slice slice{{}, next_range(filter_.inputs, slice_inputs_)};
+    for (int axis = kPixelAxes; axis-- > 0;) {
+      slice.taps[axis] = next_range(filter_.kernel[axis], slice_taps_[axis]);
+    }
+    return slice;
+  }
+
+  void compute(void* const* buffers, const Task& task, const Task& next_task,
+               const Workspace& workspace) const {
+    Step step;
+    step.task = task;
+    step.weights = buffers[1];
+    step.bias = bias_offset_ < 0 ? nullptr : static_cast<const float*>(buffers[3]) + bias_offset_;
+    step.sums = sums_in_result_
+                    ? images_[1].in(buffers[2])
+                    : Image::scratch(workspace.sums.data(), task.box, result_channels(task));
+    for (int64_t index = 0; index < slices_; ++index) {
+      step.slice = slice_at(index);
+      step.accumulate = index % float_slices_ > 0;
+      step.is_last = index + 1 == slices_;
+      find_input(images_[0].in(buffers[0]), workspace, step);
+      for (int64_t first = task.columns.begin; first < task.columns.end; first += block_columns_) {
+        const Range columns{first, std::min(task.columns.end, first + block_columns_)};
+        Upcoming upcoming;
+        if (prefetches_ && columns.end < task.columns.end) {
+          upcoming = weights_of(step.weights, task, step.slice, columns.end);
+        } else if (prefetches_) {
+          const Task& owner = step.is_last ? next_task : task;
+          const Slice slice = slice_at(step.is_last ? 0 : index + 1);
+          upcoming = weights_of(step.weights, owner, slice, owner.columns.begin);
+        }
+        multiply_classes(step, columns, upcoming, workspace);
+        if (step.is_last && slices_ <= float_slices_) finish(buffers, step, columns);
+      }
+      if (slices_ > float_slices_ && (step.is_last || (index + 1) % float_slices_ == 0)) {
+        const int64_t values = volume(task.box) * padded_channels(result_channels(task).size());
+        carry(workspace.sums.data(), workspace.totals.data(), values, index < float_slices_);
+        if (step.is_last) finish(buffers, step, task.columns);
+      }
+    }
+  }
+
+  // Sets the segments and the input of a step.
+  void find_input(const Image& input, const Workspace& workspace, Step& step) const {
+    Segment* room = workspace.segments.data();
+    for (int axis = 0; axis < kPixelAxes; ++axis) {
+      step.segments[axis] = axes_[axis].clip(step.task.box[axis], step.slice.taps[axis], room);
+      room += step.segments[axis].size();
+    }
+    step.input = input;
+    if (copied_values_ == 0) return;
+    PixelBox box;
+    for (int axis = 0; axis < kPixelAxes; ++axis)
+      box[axis] = axes_[axis].reach(step.segments[axis]);
+    const Range wanted = filter_.span
+                             ? step.task.columns
+                             : channels(step.task.groups, filter_.inputs, step.slice.inputs);
+    const bool planar = filter_.has_few_inputs && input.strides.back() == 1;
+    step.input = Image::scratch(workspace.input.data(), box, wanted, planar);
+    copy_box(input, step.input, box, wanted);
+  }
+
+  // One run for each tap of one panel.
+  Upcoming weights_of(const void* weights, const Task& task, const Slice& slice,
+                      int64_t column) const {
+    const int64_t row_bytes = filter_.panel * size_of(filter_.type);
+    const int64_t first =
+        filter_.index(task.groups.begin, column, corner(slice.taps), slice.inputs.begin);
+    return {advance(weights, filter_.type, first), volume(slice.taps),
+            slice.inputs.size() * row_bytes, filter_.inputs * row_bytes};
+  }
+
+  // Each class fetches a share of the upcoming weights that follows its share of the work.
+  void multiply_classes(const Step& step, Range columns, const Upcoming& upcoming,
+                        const Workspace& workspace) const {
+    double work = 1, done = 0;
+    for (const auto& segments : step.segments) {
+      int64_t products = 0;
+      for (const Segment& segment : segments) products += segment.results * segment.taps;
+      work *= std::max<int64_t>(products, 1);
+    }
+    int64_t fetched = 0;
+    for_each_class(step.segments, [&](const WindowClass& each) {
+      const Pixel products = times(each.results, each.taps);
+      done += products[0] * products[1] * products[2] * products[3];
+      Upcoming share = upcoming;
+      share.data = static_cast<const char*>(upcoming.data) + fetched * upcoming.stride;
+      share.count = static_cast<int64_t>(upcoming.count * done / work + 0.5) - fetched;
+      fetched += share.count;
+      multiply(step, each, columns, share, workspace);
+    });
+  }
+
+  __attribute__((noinline)) void multiply(const Step& step, const WindowClass& each, Range columns,
+                                          const Upcoming& upcoming,
+                                          const Workspace& workspace) const {
+    const Image &input = step.input, &sums = step.sums;
+    const std::span<const Term> terms = terms_of(step, each, workspace.terms.data());
+    if (terms.empty() && step.accumulate && !step.is_last) return;
+
+    int64_t *a_rows = workspace.input_rows.data(), *c_rows = workspace.result_rows.data();
+    int64_t rows = 0;
+    for_each_point(each.results, input.index(each.input, 0), times(input.strides, input_steps_),
+                   sums.index(each.result, 0), times(sums.strides, result_steps_),
+                   [&](int64_t a, int64_t c) {
+                     a_rows[rows] = a;
+                     c_rows[rows++] = c;
+                   });
+
+    for (int64_t group = step.task.groups.begin; group < step.task.groups.end; ++group) {
+      const int64_t output = group * filter_.outputs + columns.begin;
+      const int64_t first_input =
+          filter_.span ? output : group * filter_.inputs + step.slice.inputs.begin;
+      const int64_t weight = filter_.index(group, columns.begin, each.tap, step.slice.inputs.begin);
+      const Contraction job{
+          .rows = rows,
+          .columns = columns.size(),
+          .depth = filter_.has_few_inputs ? 1 : step.slice.inputs.size(),
+          .a = {advance(input.data, DataType::f32, first_input * input.channel_stride), 0,
+                input.channel_stride},
+          .b = {{advance(const_cast<void*>(step.weights), filter_.type, weight), filter_.panel, 1},
+                filter_.type,
+                filter_.panel_stride},
+          .c = static_cast<float*>(sums.data) + output,
+          .c_row_stride = 0,
+          .accumulate = step.accumulate,
+          .upcoming = upcoming,
+          .a_rows = a_rows,
+          .c_rows = c_rows,
+          .bias = step.bias && step.is_last ? step.bias + output : nullptr,
+          .rectifies = rectifies_ && step.is_last,
+      };
+      filter_.span ? contract_in_groups(job, terms, filter_.span) : contract_batch(job, terms);
+    }
+  }
+
+  // One for each tap; with few inputs, for each of those too.
+  std::span<const Term> terms_of(const Step& step, const WindowClass& each, Term* terms) const {
+    const int64_t inputs = filter_.has_few_inputs ? step.slice.inputs.size() : 1;
+    const Term next_input{step.input.channel_stride, filter_.panel};
+    size_t count = 0;
+    for_each_point(each.taps, 0, times(step.input.strides, inputs_per_tap_), 0, tap_steps_,
+                   [&](int64_t a, int64_t b) {
+                     for (int64_t i = 0; i < inputs; ++i) {
+                       terms[count++] = {a + i * next_input.a, b + i * next_input.b};
+                     }
+                   });
+    return {terms, count};
+  }
+
+  void finish(void* const* buffers, const Step& step, Range columns) const {
+    if (sums_in_result_ && !epilogue_.has_stages()) return;
+    void* const* operands = buffers + (bias_offset_ < 0 ? 3 : 4);
+    Image images[2 + Epilogue::kMaxOperands];
+    images[0] = step.sums;
+    images[1] = images_[1].in(buffers[2]);
+    for (size_t i = 2; i < images_.size(); ++i) images[i] = images_[i].in(operands[i - 2]);
+    const Range range = channels(step.task.groups, filter_.outputs, columns);
+    for_each_run(step.task.box, range.begin, {images, images_.size()},
+                 [&](const View* views, int64_t pixels) {
+                   epilogue_.apply(views[0], views[1], views + 2, pixels, range.size());
+                 });
+  }
+
+  Filter filter_;
+  std::vector<WindowAxis> axes_;
+  Partition<kPixelAxes, 2> partition_;
+  Epilogue epilogue_;
+  std::vector<Image> images_;  // The input, the result, and the epilogue's operands.
+  Pixel slice_taps_, result_steps_, input_steps_, tap_steps_, inputs_per_tap_;
+  int64_t slice_inputs_, float_slices_, block_columns_, copied_values_, bias_offset_;
+  int64_t slices_, segments_ = 0;
+  bool rectifies_, sums_in_result_, prefetches_;
+  double nanoseconds_;
+};
+
+PRIMLIB_KERNEL(Convolution);
+
+}  // namespace
+}  // namespace primlib

@@ -1,0 +1,265 @@
+// The gradient of a convolution's weights, and of its bias. Its buffers are src, the gradient of
+// dst, and those two results in f32. primlib/cpu/direct_weights.py makes the plan.
+//
+// It is a product whose rows are the taps and inputs, and whose depth is the pixels of dst, one box
+// at a time. The plan alone cuts the boxes into parts, whose results are then added in order.
+#include <algorithm>
+
+#include "base/float_mode.h"
+#include "base/kernel.h"
+#include "base/scratch.h"
+#include "tiles/contraction_in_groups.h"
+#include "tiles/filter.h"
+#include "tiles/image.h"
+#include "tiles/partition.h"
+
+namespace primlib {
+namespace {
+
+constexpr float kOne = 1;
+
+struct Task {
+  PixelBox taps;
+  Range inputs, groups, columns, boxes;
+  float *weights, *bias;  // The results of its part. No bias unless it is this task's to sum.
+};
+
+struct Workspace {
+  Scratch<int64_t> src_rows, result_rows;
+  Scratch<Term> terms;
+  Scratch<float> src, dst;
+  Scratch<double> totals;
+};
+
+class ConvolutionWeights : public Kernel {
+ public:
+  explicit ConvolutionWeights(const Plan& plan)
+      : filter_(plan["filter"]),
+        partition_(plan["partition"]),
+        boxes_(plan["boxes"]),
+        src_(Image::from(plan["src"])),
+        dst_(Image::from(plan["dst"])),
+        extents_(pixel_from(plan["extents"])),
+        strides_(pixel_from(plan["strides"])),
+        dilations_(pixel_from(plan["dilations"])),
+        paddings_(pixel_from(plan["paddings"])),
+        parts_(plan["parts"].integer()),
+        float_boxes_(plan["float_boxes"].integer()),
+        weight_values_(plan["weight_values"].integer()),
+        bias_values_(plan["bias_values"].integer()),
+        copied_values_(plan["copied_values"].integer()),
+        copies_dst_(plan["copies_dst"].flag()),
+        nanoseconds_(plan["nanoseconds"].real()),
+        box_parts_(boxes_.choose(1)) {}
+
+  void run(void* const* buffers) const override {
+    const FlushDenormals guard;
+    float* weights = static_cast<float*>(buffers[2]);
+    float* bias = bias_values_ ? static_cast<float*>(buffers[3]) : nullptr;
+    if (boxes_.count(box_parts_) == 0) {
+      std::fill_n(weights, weight_values_, 0.0f);
+      std::fill_n(bias, bias_values_, 0.0f);
+    } else if (parts_ == 1) {
+      sum_parts(buffers, weights, bias);
+    } else {
+      const Scratch<float> partial(parts_ * part_stride());
+      sum_parts(buffers, partial.data(), bias ? partial.data() + weight_values_ : nullptr);
+      add_parts(partial.data(), weights, weight_values_);
+      add_parts(partial.data() + weight_values_, bias, bias_values_);
+    }
+  }
+
+ private:
+  int64_t part_stride() const { return padded_channels(weight_values_ + bias_values_); }
+
+  void sum_parts(void* const* buffers, float* weights, float* bias) const {
+    const auto cuts = partition_.choose(threads_for(nanoseconds_), parts_);
+    const int64_t per_part = partition_.count(cuts), tasks = parts_ * per_part;
+    const auto task_at = [&](int64_t index) {
+      const int64_t part = index / per_part, offset = part * part_stride();
+      auto [inputs, d, h, w, groups, columns] = partition_.task(cuts, index % per_part);
+      inputs.end = std::min(inputs.end, filter_.inputs);
+      const bool sums_bias = bias && inputs.begin + d.begin + h.begin + w.begin == 0;
+      return Task{{Range{0, 1}, d, h, w},
+                  inputs,
+                  groups,
+                  columns,
+                  split_evenly(boxes_.count(box_parts_), parts_, part),
+                  weights + offset,
+                  sums_bias ? bias + offset : nullptr};
+    };
+    parallel_for(tasks, nanoseconds_ / tasks, [&](int64_t begin, int64_t end) {
+      const Workspace workspace = workspace_for(task_at(0));
+      for (int64_t index = begin; index < end; ++index) compute(buffers, task_at(index), workspace);
+    });
+  }
+
+  void add_parts(const float* partial, float* result, int64_t count) const {
+    constexpr int64_t kPiece = 512;
+    const double nanoseconds = parts_ * kPiece / 8.0;
+    parallel_for(divide_up(count, kPiece), nanoseconds, [&](int64_t begin, int64_t end) {
+      for (int64_t first = begin * kPiece; first < std::min(count, end * kPiece); first += kPiece) {
+        const int64_t size = std::min(kPiece, count - first);
+        double totals[kPiece] = {};
+        for (int64_t part = 0; part < parts_; ++part) {
+          const float* values = partial + part * part_stride() + first;
+          for (int64_t i = 0; i < size; ++i) totals[i] += values[i];
+        }
+        std::copy_n(totals, size, result + first);
+      }
+    });
+  }
+
+  Workspace workspace_for(const Task& largest) const {
+    const int64_t rows = volume(largest.taps) * largest.inputs.size();
+    const int64_t pixels = volume(boxes_.task(box_parts_, 0));
+    const int64_t columns = largest.groups.size() * (largest.columns.size() + filter_.panel);
+    return {Scratch<int64_t>(rows),
+            Scratch<int64_t>(rows),
+            Scratch<Term>(pixels),
+            Scratch<float>(copied_values_),
+            Scratch<float>(copies_dst_ ? pixels * kPanel : 0),
+            Scratch<double>(largest.boxes.size() > float_boxes_ ? (rows + 1) * columns : 0)};
+  }
+
+  // Calls `function(group, columns)` on each panel of a task.
+  template <class Function>
+  void for_each_panel(const Task& task, Function function) const {
+    for (int64_t group = task.groups.begin; group < task.groups.end; ++group) {
+      for (int64_t first = task.columns.begin; first < task.columns.end; first += kPanel) {
+        function(group, Range{first, std::min(task.columns.end, first + kPanel)});
+      }
+    }
+  }
+
+  // Calls `function(first, rows)` on each run of a task's rows in one panel of the weights.
+  template <class Function>
+  void for_each_tap(const Task& task, int64_t group, Range columns, Function function) const {
+    const int64_t first = filter_.index(group, columns.begin, corner(task.taps), task.inputs.begin);
+    for_each_point(
+        sizes(task.taps), first, filter_.tap_strides, 0, {},
+        [&](int64_t index, int64_t) { function(task.weights + index, task.inputs.size()); });
+  }
+
+  void compute(void* const* buffers, const Task& task, const Workspace& workspace) const {
+    for_each_panel(task, [&](int64_t group, Range columns) {
+      if (columns.size() == filter_.panel) return;
+      for_each_tap(task, group, columns, [&](float* first, int64_t rows) {
+        std::fill_n(first, rows * filter_.panel, 0.0f);
+      });
+    });
+    for (int64_t done = 0; done < task.boxes.size();) {
+      const PixelBox box = boxes_.task(box_parts_, task.boxes.begin + done);
+      add_box(buffers, task, box, done % float_boxes_ > 0, workspace);
+      ++done;
+      if (task.boxes.size() > float_boxes_ &&
+          (done == task.boxes.size() || done % float_boxes_ == 0)) {
+        carry_sums(task, workspace.totals.data(), done == float_boxes_);
+      }
+    }
+  }
+
+  void carry_sums(const Task& task, double* totals, bool is_first) const {
+    const auto carry_run = [&](float* sums, int64_t count) {
+      carry(sums, totals, count, is_first);
+      totals += count;
+    };
+    for_each_panel(task, [&](int64_t group, Range columns) {
+      for_each_tap(task, group, columns,
+                   [&](float* first, int64_t rows) { carry_run(first, rows * filter_.panel); });
+      if (task.bias) carry_run(task.bias + group * filter_.outputs + columns.begin, columns.size());
+    });
+  }
+
+  // The src that a task's taps meet in a box of dst: as it lies, or a copy with its padding.
+  Image src_for(void* buffer, const Task& task, const PixelBox& box, float* room) const {
+    if (copied_values_ == 0) return src_.in(buffer);
+    PixelBox reach;
+    for (int axis = 0; axis < kPixelAxes; ++axis) {
+      const auto at = [&](int64_t result, int64_t tap) {
+        return result * strides_[axis] + tap * dilations_[axis] - paddings_[axis];
+      };
+      reach[axis] = {at(box[axis].begin, task.taps[axis].begin),
+                     at(box[axis].end - 1, task.taps[axis].end - 1) + 1};
+    }
+    const Range wanted =
+        filter_.span ? task.columns : channels(task.groups, filter_.inputs, task.inputs);
+    const Image copy =
+        Image::scratch(room, reach, wanted, filter_.has_few_inputs && src_.strides[3] == 1);
+    copy_padded_box(src_.in(buffer), extents_, copy, reach, wanted);
+    return copy;
+  }
+
+  void add_box(void* const* buffers, const Task& task, const PixelBox& box, bool accumulate,
+               const Workspace& workspace) const {
+    const Image src = src_for(buffers[0], task, box, workspace.src.data());
+    const Pixel src_steps = times(src.strides, strides_), per_tap = times(src.strides, dilations_);
+    const int64_t src_origin = src.offset + dot(corner(box), src_steps) +
+                               dot(corner(task.taps), per_tap) - dot(paddings_, src.strides);
+
+    int64_t *a_rows = workspace.src_rows.data(), *c_rows = workspace.result_rows.data();
+    int64_t rows = 0;
+    const int64_t inputs = filter_.span ? 1 : task.inputs.size();
+    for_each_point(sizes(task.taps), src_origin, per_tap, 0, filter_.tap_strides,
+                   [&](int64_t a, int64_t c) {
+                     for (int64_t i = 0; i < inputs; ++i) {
+                       a_rows[rows + i] = a + i * src.channel_stride;
+                       c_rows[rows + i] = c + i * filter_.panel;
+                     }
+                     rows += inputs;
+                   });
+
+    // A term is a line of the box, or a single pixel where the tile takes no more.
+    Pixel lines = sizes(box);
+    const int64_t depth = filter_.span ? 1 : std::exchange(lines[3], 1);
+    for_each_panel(task, [&](int64_t group, Range columns) {
+      const Range outputs = channels({group, group + 1}, filter_.outputs, columns);
+      Image dst = dst_.in(buffers[1]);
+      if (copies_dst_) {
+        dst = Image::scratch(workspace.dst.data(), box, outputs);
+        copy_box(dst_.in(buffers[1]), dst, box, outputs);
+      }
+      Term* end = workspace.terms.data();
+      for_each_point(lines, 0, src_steps, dst.index(corner(box), outputs.begin), dst.strides,
+                     [&](int64_t a, int64_t b) { *end++ = {a, b}; });
+      const std::span<Term> terms(workspace.terms.data(), end);
+
+      const int64_t input =
+          filter_.span ? outputs.begin : group * filter_.inputs + task.inputs.begin;
+      const Contraction job{
+          .rows = rows,
+          .columns = columns.size(),
+          .depth = depth,
+          .a = {advance(src.data, DataType::f32, input * src.channel_stride), 0, src_steps[3]},
+          .b = {{dst.data, dst.strides[3], 1}},
+          .c = task.weights +
+               filter_.index(group, columns.begin, corner(task.taps), task.inputs.begin),
+          .c_row_stride = 0,
+          .accumulate = accumulate,
+          .a_rows = a_rows,
+          .c_rows = c_rows,
+      };
+      filter_.span ? correlate_in_groups(job, terms, filter_.span) : contract_batch(job, terms);
+      if (!task.bias) return;
+      for (Term& term : terms) term.a = 0;
+      const View ones{const_cast<float*>(&kOne), 0, 0};
+      contract_batch({1, job.columns, depth, ones, job.b, task.bias + outputs.begin, 0, accumulate},
+                     terms);
+    });
+  }
+
+  Filter filter_;
+  Partition<4, 2> partition_;  // Inputs and three axes of taps; groups and outputs.
+  Partition<kPixelAxes - 1, 1> boxes_;
+  Image src_, dst_;
+  Pixel extents_, strides_, dilations_, paddings_;
+  int64_t parts_, float_boxes_, weight_values_, bias_values_, copied_values_;
+  bool copies_dst_;
+  double nanoseconds_;
+  Pixel box_parts_;
+};
+
+PRIMLIB_KERNEL(ConvolutionWeights);
+
+}  // namespace
+}  // namespace primlib

@@ -1,0 +1,61 @@
+// The weights of a direct convolution, as its tiles read them and write their gradient.
+// primlib/cpu/filter.py makes the plan.
+#pragma once
+
+#include <cstdint>
+
+#include "base/plan.h"
+#include "tiles/contraction.h"
+#include "tiles/image.h"
+
+namespace primlib {
+
+// From outermost to innermost: groups, panels of outputs, taps, inputs, the outputs of a panel.
+//
+// Groups of `span` channels, for contraction_in_groups.h, lie side by side in the panels. They
+// count as one group, whose `outputs` are all the channels and whose `inputs` are the span.
+struct Filter {
+  DataType type;
+  int span;  // 0 for the main tile.
+  int64_t inputs, outputs;
+  int64_t panel;  // kPanel, or fewer if that holds all outputs.
+  Pixel kernel, tap_strides;
+  int64_t panel_stride, group_stride;
+  bool has_few_inputs;  // Then each is a term of its own, and may lie in a plane of its own.
+
+  explicit Filter(const Plan& plan)
+      : type(data_type(plan["dtype"])),
+        span(plan["span"].integer()),
+        inputs(plan["inputs"].integer()),
+        outputs(plan["outputs"].integer()),
+        panel(plan["panel"].integer()),
+        kernel(pixel_from(plan["kernel"])),
+        panel_stride(inputs * panel),
+        has_few_inputs(plan["has_few_inputs"].flag()) {
+    for (int axis = kPixelAxes; axis-- > 0; panel_stride *= kernel[axis]) {
+      tap_strides[axis] = panel_stride;
+    }
+    group_stride = divide_up(outputs, panel) * panel_stride;
+  }
+
+  // `output` is the first of a panel.
+  int64_t index(int64_t group, int64_t output, const Pixel& tap, int64_t input) const {
+    return group * group_stride + output / kPanel * panel_stride + dot(tap, tap_strides) +
+           input * panel;
+  }
+};
+
+// The channels from a range of the first group to the same range of the last.
+inline Range channels(Range groups, int64_t per_group, Range range) {
+  return {groups.begin * per_group + range.begin, (groups.end - 1) * per_group + range.end};
+}
+
+// Moves sums that f32 can carry no further on to totals in f64, and leaves the totals, rounded.
+inline void carry(float* sums, double* totals, int64_t count, bool is_first) {
+  for (int64_t i = 0; i < count; ++i) {
+    totals[i] = is_first ? sums[i] : totals[i] + sums[i];
+    sums[i] = totals[i];
+  }
+}
+
+}  // namespace primlib

@@ -1,0 +1,98 @@
+"""Every path of the CPU's direct convolution, on data whose sums are exact."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+
+import primlib as pl
+from primlib.testing import verify
+
+TYPES = ("f32", "f32", "f32", "f32", "bf16", "f16")
+CHANNELS = (1, 2, 3, 5, 8, 15, 16, 17, 32, 48, 65, 128, 200)
+PASSES = ("forward", "data", "weights")
+
+
+@pytest.fixture(scope="module")
+def cramped(cpu_engine):
+    """An engine whose caches are so small that small problems are cut in every way."""
+    engine = pl.Engine("cpu", isa=cpu_engine.isa)
+    engine._target = dataclasses.replace(engine._target, l2_bytes=64 << 10)
+    return engine
+
+
+def describe(engine, direction, src, weights, dst, post_ops=(), transposed=False, **parameters):
+    family = "Deconvolution" if transposed else "Convolution"
+    bias = pl.MemoryDesc(dst.dims[1:2], "f32")
+    name, tensors = {
+        "forward": ("Forward", (src, weights, bias, dst)),
+        "data": ("BackwardData", (dst, weights, src)),
+        "weights": ("BackwardWeights", (src, dst, weights, bias)),
+    }[direction]
+    op = getattr(pl, family + name)(*tensors, algorithm="direct", **parameters)
+    return pl.PrimitiveDesc(op, engine, pl.Attr(post_ops=post_ops * (direction == "forward")))
+
+
+def random_channels(rng):
+    kind = rng.random()
+    if kind < 0.3:
+        each = rng.choice([1, 1, 2, 4, 8])
+        return rng.choice([2, 3, 8, 19, 40, 300 // each]), each, each
+    if kind < 0.5:
+        return rng.integers(2, 6), *rng.choice(CHANNELS[:-2], 2)
+    return 1, *rng.choice(CHANNELS, 2)
+
+
+def random_axis(rng, longest):
+    """(source, result, kernel, stride, dilation, before, after)."""
+    kernel, stride = rng.choice([1, 1, 2, 3, 3, 5]), rng.choice([1, 1, 1, 2, 2, 3, 4])
+    dilation = rng.choice([1, 1, 1, 2, 3])
+    before, after = rng.integers(-1, kernel + 2, 2) * (rng.random() < 0.7)
+    result = rng.integers(1, longest + 1)
+    source = (result - 1) * stride + (kernel - 1) * dilation + 1 - before - after
+    if source < 1:
+        return random_axis(rng, longest)
+    return tuple(map(int, (source, result, kernel, stride, dilation, before, after)))
+
+
+def random_problem(rng, engine, direction):
+    groups, inputs, outputs = map(int, random_channels(rng))
+    rank, batch = rng.choice([1, 2, 2, 3]), int(rng.integers(1, 4))
+    axes = [random_axis(rng, (300, 24, 6)[rank - 1]) for _ in range(rank)]
+    source, result, kernel, *window = zip(*axes, strict=True)
+    products = math.prod(result) * math.prod(kernel) * max(inputs, 8) * max(outputs, 8)
+    if batch * groups * products > 2e7 or batch * groups * 200 * math.prod(source) > 2e7:
+        return random_problem(rng, engine, direction)
+    transposed = rng.random() < 0.3
+    if transposed:
+        source, result = result, source
+
+    def tensor(*dims):
+        return pl.MemoryDesc(dims, rng.choice(TYPES), rng.choice(["any", "abx", "axb"]))
+
+    dst = tensor(batch, groups * outputs, *result)
+    post_ops = [pl.post.sum(2), pl.post.binary("add", tensor(*dst.dims)), pl.post.eltwise("relu")]
+    return describe(
+        engine,
+        direction,
+        tensor(batch, groups * inputs, *source),
+        tensor(groups, outputs, inputs, *kernel),
+        dst,
+        [post_op for post_op in post_ops if rng.random() < 0.3],
+        transposed,
+        **dict(zip(("strides", "dilation", "padding", "padding_r"), window, strict=True)),
+    )
+
+
+def small_integers(pd, rng):
+    return {arg: rng.integers(-2, 3, pd.args[arg].dims) for arg in pd.problem.inputs}
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("direction", PASSES)
+def test_any_geometry_layout_and_type(cpu_engine, cramped, direction, seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(25):
+        pd = random_problem(rng, cramped if seed % 2 else cpu_engine, direction)
+        verify(pd, small_integers(pd, rng))
