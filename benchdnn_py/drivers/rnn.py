@@ -45,7 +45,8 @@ def _problem(text: str) -> dict[str, int]:
 
 def _require_meaning(case: Case, cell: Cell, sizes: dict[str, int]) -> None:
     extras = case["with-peephole"] or case["with-projection"]
-    if cell == "undef" or (extras and cell != "lstm"):
+    has_no_function = not case["alg"] and case["activation"] == "UNDEF"
+    if has_no_function or (extras and cell != "lstm"):
         raise Skipped(Reason.NOT_OF_THIS_CELL)
     hands_on = sizes["t"] > 1 or gate_count(cell) == 3 or case["lengths"] != "none" or case["stack"]
     if (

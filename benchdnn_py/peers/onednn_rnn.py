@@ -27,11 +27,13 @@ def _descriptor(job: Job, names: list[str], propagation: str, hint: list[Handle]
     def desc(arg: Arg) -> Handle | None:
         # In training it takes weights in no layout but its own.
         is_free = arg in job.free or (Arg.WORKSPACE in job.descs and "WEIGHTS" in arg.name)
-        given = job.descs.get(arg)
-        return given and dnnl.memory_desc(given.with_tag("any") if is_free else given)
+        if arg not in job.descs:
+            return None
+        return dnnl.memory_desc(job.descs[arg].with_tag("any") if is_free else job.descs[arg])
 
     cell, flags = job.op.cell, _OVERWRITE if hint and not job.op.accumulate else 0
-    middle = [_DIRECTIONS.index(job.op.direction), *(desc(Arg[name]) for name in names), flags]
+    descs = [desc(Arg[name]) for name in names]
+    middle: list[float | Handle | None] = [_DIRECTIONS.index(job.op.direction), *descs, flags]
     if not cell.endswith(("lstm", "gru")):
         cell, middle = "vanilla_rnn", [dnnl.ALGORITHMS[f"eltwise_{cell}"], *middle, 0.0, 0.0]
     function = f"{cell}_{'backward' if hint else 'forward'}"
