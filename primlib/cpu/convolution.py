@@ -8,6 +8,7 @@ from primlib.cpu.direct import direct_step
 from primlib.cpu.direct_weights import gradient_steps
 from primlib.cpu.filter import choose_filter, filter_format
 from primlib.cpu.machine import Machine
+from primlib.cpu.winograd import winograd
 from primlib.ops.convolution import (
     ConvolutionBackwardData,
     ConvolutionBackwardWeights,
@@ -41,7 +42,7 @@ def direct(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     return Program(f"{machine.isa}:direct", problem.descs, steps)
 
 
-PASSES = (direct,)
+PASSES = (winograd, direct)
 
 IMPLEMENTATIONS: Implementations = dict.fromkeys(
     (ConvolutionForward, ConvolutionBackwardData, ConvolutionBackwardWeights), PASSES

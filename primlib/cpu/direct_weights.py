@@ -43,20 +43,25 @@ class ConvolutionWeightsPlan(NamedTuple):
 
 def gradient_steps(machine: Machine, conv: Convolution, filter: Filter) -> list[Step]:
     """The data is strided. The results are dense f32, the weights in the layout of `filter`."""
-    sizes, bias, terms = conv.geometry, conv.diff_bias, conv.diff_bias_terms
-    batch = Slide(source=sizes.batch, result=sizes.batch)
-    has_weights = conv.weights.desc.size > 0
-    is_fused = has_weights and terms is conv.dst
-    steps = []
-    if has_weights:
-        views = [conv.src, conv.dst, conv.weights, *([bias] if bias and is_fused else [])]
-        steps.append(_step(machine, filter, [batch, *sizes.window], views))
-    if bias and terms and bias.desc.size and not is_fused:
-        # The gradient of a bias alone is that of a convolution with no inputs.
-        slides = [batch, *[Slide(source=size, result=size) for size in terms.desc.dims[3:]]]
-        empty = Filter("f32", 0, 1, 0, bias.desc.size, panel_columns(machine), (1,) * 4, False)
-        steps.append(_step(machine, empty, slides, [terms, terms, bias, bias]))
-    return steps
+    sizes, bias = conv.geometry, conv.diff_bias
+    if conv.weights.desc.size == 0:
+        return bias_steps(machine, conv)
+    slides = [Slide(source=sizes.batch, result=sizes.batch), *sizes.window]
+    views = [conv.src, conv.dst, conv.weights]
+    if bias and conv.diff_bias_terms is conv.dst:
+        return [_step(machine, filter, slides, [*views, bias])]
+    return [_step(machine, filter, slides, views), *bias_steps(machine, conv)]
+
+
+def bias_steps(machine: Machine, conv: Convolution) -> list[Step]:
+    """The gradient of a bias alone, in dense f32: that of a convolution with no inputs."""
+    bias, terms = conv.diff_bias, conv.diff_bias_terms
+    if not (bias and terms and bias.desc.size):
+        return []
+    batch, _, _, *space = terms.desc.dims
+    slides = [Slide(source=size, result=size) for size in (batch, *space)]
+    empty = Filter("f32", 0, 1, 0, bias.desc.size, panel_columns(machine), (1,) * 4, False)
+    return [_step(machine, empty, slides, [terms, terms, bias, bias])]
 
 
 def _step(machine: Machine, filter: Filter, slides: list[Slide], views: list[View]) -> Step:

@@ -3,13 +3,15 @@
 The kernels transform the weights at each run, so those stay in an ordinary layout.
 """
 
+from primlib.core.args import Arg
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Declined, Program, Step, decline_types
 from primlib.core.stages import operands
 from primlib.core.tags import Block, Format
+from primlib.cpu.direct_weights import bias_steps
 from primlib.cpu.machine import Machine
-from primlib.cpu.winograd_blocks import CHUNK, TAPS, pass_cycles
+from primlib.cpu.winograd_blocks import CHUNK, TAPS, direct_cycles, pass_cycles
 from primlib.cpu.winograd_plan import plan_convolution, plan_gradient
 from primlib.ops.convolution_family import ConvolutionFamily
 from primlib.ops.convolution_passes import Geometry, channels_last, geometry, lowered, weights_in
@@ -18,10 +20,16 @@ from primlib.ops.convolution_passes import Geometry, channels_last, geometry, lo
 def winograd(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     sizes = geometry(problem)
     _check(problem, sizes)
+    if problem.op.algorithm == "auto" and pass_cycles(machine, sizes) > direct_cycles(
+        machine, sizes
+    ):
+        raise Declined("the direct algorithm is faster at these sizes")
     src, weights, dst = problem.op.parts
     layouts = {arg: channels_last(problem[arg]) for arg in (src, dst) if not problem[arg].strides}
     if not _suits(problem[weights], problem[src].rank - 2, sizes):
         layouts[weights] = weights_in(problem, _best_format(sizes))
+    if Arg.DIFF_BIAS in problem:
+        layouts[Arg.DIFF_BIAS] = MemoryDesc(problem[Arg.DIFF_BIAS].dims, "f32")
     problem, conv = lowered(problem.using(layouts), sizes)
     if sizes.direction == "backward_weights":
         kernel = machine.kernel("WinogradGradient", plan_gradient(machine, conv))
@@ -30,15 +38,8 @@ def winograd(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
         kernel = machine.kernel("Winograd", plan_convolution(machine, conv))
         source = conv.src if sizes.direction == "forward" else conv.dst
         views = [source, conv.weights, conv.result, *operands(conv.stages)]
-    steps = [Step(kernel, tuple([view.buffer for view in views]))]
+    steps = [Step(kernel, tuple([view.buffer for view in views])), *bias_steps(machine, conv)]
     return Program(f"{machine.isa}:winograd", problem.descs, steps)
-
-
-def winograd_cycles(problem: Problem[ConvolutionFamily], machine: Machine) -> float:
-    """What `winograd` would take on one core with two multipliers. It declines as that does."""
-    sizes = geometry(problem)
-    _check(problem, sizes)
-    return pass_cycles(machine, sizes)
 
 
 def _check(problem: Problem[ConvolutionFamily], sizes: Geometry) -> None:

@@ -70,5 +70,15 @@ def pass_cycles(machine: Machine, sizes: Geometry) -> float:
     return sizes.groups * (multiplying + transforms + filters)
 
 
+def direct_cycles(machine: Machine, sizes: Geometry) -> float:
+    """The same for the direct algorithm, which skips the padding and packs small groups."""
+    _, rows, columns = products(sizes)
+    taps = [
+        sum(len(slide.results_inside(tap)) for tap in range(TAPS)) for slide in sizes.window[1:]
+    ]
+    vectors = divide_up(sizes.groups * columns, machine.lanes)
+    return sizes.batch * taps[0] * taps[1] * rows * vectors * _PRODUCT_CYCLES
+
+
 def _whole_chunks(channels: int) -> int:
     return divide_up(channels, CHUNK) * CHUNK
