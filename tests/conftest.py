@@ -35,6 +35,17 @@ def gpu(pytestconfig):
         yield pl.Engine("gpu")
 
 
+@pytest.fixture
+def joining_gpu(gpu, pytestconfig, monkeypatch):
+    """The engine as under PRIMLIB_GPU_JOIN_BLOCKS=1."""
+    if pytestconfig.getoption("--real-gpu"):
+        device = type(gpu._target)(gpu.index, joins_blocks=True)
+    else:
+        device = EmulatedDevice(pytestconfig.getoption("--nvrtc"), joins_blocks=True)
+    monkeypatch.setattr("primlib.gpu.open_device", lambda index: device)
+    return pl.Engine("gpu")
+
+
 @pytest.fixture(scope="session", params=[*pl.Engine.isas(), "gpu"])
 def engine(request):
     """Each engine in turn. A test that takes it reaches memories only by `write` and `read`."""

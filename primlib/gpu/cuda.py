@@ -4,6 +4,7 @@ import array
 import collections
 import contextlib
 import functools
+import os
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -42,11 +43,12 @@ def open_device(index: int) -> Device:
         raise EngineError("the driver finds no GPU: check `nvidia-smi` and CUDA_VISIBLE_DEVICES")
     if not 0 <= index < count:
         raise InvalidArgumentsError(f"index is {index}; expected 0 to {count - 1}, a GPU's number")
-    return CudaDevice(index)
+    return CudaDevice(index, joins_blocks=os.environ.get("PRIMLIB_GPU_JOIN_BLOCKS") == "1")
 
 
 class CudaDevice:
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, joins_blocks: bool) -> None:
+        """`joins_blocks` allows kernels whose blocks wait for each other, untried on hardware."""
         self.location = index
         self._device = cupy.cuda.Device(index)
         capability = int(self._device.compute_capability)
@@ -55,8 +57,8 @@ class CudaDevice:
         attributes = self._device.attributes
         self.multiprocessors: int = attributes["MultiProcessorCount"]
         self.shared_bytes: int = attributes["MaxSharedMemoryPerBlockOptin"]
-        self.cluster_blocks = _PORTABLE_CLUSTER_BLOCKS if capability == 90 else 1
-        self.launches_cooperatively = bool(attributes["CooperativeLaunch"])
+        self.cluster_blocks = _PORTABLE_CLUSTER_BLOCKS if joins_blocks and capability == 90 else 1
+        self.launches_cooperatively = joins_blocks and bool(attributes["CooperativeLaunch"])
         self._pool = cupy.get_default_memory_pool()
         self._returned: collections.deque[tuple[Any, object]] = collections.deque()
 

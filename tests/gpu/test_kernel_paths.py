@@ -24,7 +24,6 @@ ROWS = {
     "rows that start anywhere": (md((7, 1001)), 1),
     "16-bit rows that start anywhere": (md((9, 777), "f16"), 1),
     "a full block": (md((2, 16384)), 1),
-    "a cluster": (md((2, 40001)), 1),
     "two launches": (md((1, 300007)), 1),
     "a thread a column": (md((3, 2, 1024)), 1),
     "columns in fragments": (md((2, 100, 64), "bf16"), 1),
@@ -49,11 +48,18 @@ def test_softmax(gpu, desc, axis, algorithm):
     )
 
 
+def test_softmax_in_a_cluster(joining_gpu):
+    desc = md((2, 40001))
+    check(joining_gpu, pl.SoftmaxForward(desc, axis=1))
+    check(joining_gpu, pl.SoftmaxBackward(desc, desc, axis=1))
+
+
 @pytest.mark.parametrize("length", [40001, 300007])
-def test_softmax_of_a_long_row_that_is_mostly_masked(gpu, length):
+def test_softmax_of_a_long_row_that_is_mostly_masked(joining_gpu, length):
     src = np.full((1, length), -np.inf, np.float32)
     src[0, -2:] = 5
-    outputs = verify(pl.PrimitiveDesc(pl.SoftmaxForward(src, axis=1), gpu), {Arg.SRC: src}).outputs
+    pd = pl.PrimitiveDesc(pl.SoftmaxForward(src, axis=1), joining_gpu)
+    outputs = verify(pd, {Arg.SRC: src}).outputs
     assert outputs[Arg.DST][0, -3:].tolist() == [0, 0.5, 0.5]
 
 

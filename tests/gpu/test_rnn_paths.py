@@ -39,10 +39,10 @@ def check(gpu, op, attr=None):
 
 @pytest.mark.parametrize("plan", [with_most_blocks, stepwise, streamed_in_rounds])
 @pytest.mark.parametrize("network", NETWORKS.values(), ids=NETWORKS)
-def test_teams_of_blocks(gpu, monkeypatch, plan, network):
+def test_teams_of_blocks(joining_gpu, monkeypatch, plan, network):
     monkeypatch.setattr(rnn_launches, "plan_teams", plan)
     for case in training(network)[1:]:
-        check(gpu, case.op)
+        check(joining_gpu, case.op)
 
 
 def test_a_team_quantises_whole_rows(gpu, monkeypatch):
@@ -50,9 +50,9 @@ def test_a_team_quantises_whole_rows(gpu, monkeypatch):
     check(gpu, rnn("gru", (2, 3, 5, 40), types=("f32", "s8")), INT8)
 
 
-def test_a_team_hands_on_zeros(gpu, monkeypatch):
+def test_a_team_hands_on_zeros(joining_gpu, monkeypatch):
     monkeypatch.setattr(rnn_launches, "plan_teams", with_most_blocks)
-    check(gpu, rnn("relu", (3, 2, 5, 40), has=()))
+    check(joining_gpu, rnn("relu", (3, 2, 5, 40), has=()))
 
 
 @pytest.mark.parametrize(
@@ -66,9 +66,10 @@ def test_wide_states(gpu, sizes):
 @pytest.mark.real_gpu
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
 @pytest.mark.parametrize("sizes", [(200, 1, 32, 256), (20, 70, 64, 512), (4, 40, 64, 1500)])
-def test_full_grids(gpu, cell, sizes):
+def test_full_grids(gpu, joining_gpu, cell, sizes):
     for case in training(rnn(cell, sizes, "concat", has=RAGGED))[1:]:
         check(gpu, case.op)
+        check(joining_gpu, case.op)
 
 
 class LargeDevice:

@@ -41,10 +41,10 @@ class Queue:
 
 class EmulatedDevice:
     # Few, so that small shapes take the paths that large ones do on a GPU.
-    location, multiprocessors, cluster_blocks, shared_bytes = 0, 3, 2, 96 << 10
-    launches_cooperatively = True
+    location, multiprocessors, shared_bytes = 0, 3, 96 << 10
 
-    def __init__(self, checks_nvrtc=False):
+    def __init__(self, checks_nvrtc=False, joins_blocks=False):
+        self.cluster_blocks, self.launches_cooperatively = 1 + joins_blocks, joins_blocks
         self._checks_nvrtc = checks_nvrtc
 
     def zeroed(self, nbytes):
