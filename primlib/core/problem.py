@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from primlib.core import post
 from primlib.core.args import Arg
-from primlib.core.attr import Attr, Quant
+from primlib.core.attr import NO_ATTR, Attr, Quant
 from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, size_of
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.memory_desc import RUNTIME_DIM, MemoryDesc, dense
@@ -45,7 +45,7 @@ class Problem(Generic[OpT]):
         ]
 
     def using(self, changes: Descs) -> "Problem[OpT]":
-        return Problem(self.op, self.attr, {**self.descs, **changes})
+        return Problem(self.op, self.attr, {**self.descs, **changes}) if changes else self
 
     def settled(self) -> "Problem[OpT]":
         """Lays each "any" out like the first tensor of the same dims, or else row-major."""
@@ -56,14 +56,15 @@ class Problem(Generic[OpT]):
                 changes[arg] = desc.with_format(
                     next(filter(None, formats), Format.row_major(desc.rank))
                 )
-        return self.using(changes) if changes else self
+        return self.using(changes)
 
 
 def describe(op: Op, attr: Attr, actual: Descs | None = None) -> Shapes:
     """Runs the shape rule. `actual` replaces the descriptors that had run-time sizes."""
     shapes = Shapes({**op.tensors(), **_post_op_operands(attr), **(actual or {})})
     op.infer(shapes, attr)
-    _check_support(op, attr, shapes.descs)
+    if attr is not NO_ATTR:
+        _check_support(op, attr, shapes.descs)
     for arg, quant in attr.scales.items():
         _add_quantisation(shapes, Arg.scales(arg), arg, quant)
         shapes.require_types(FLOAT_TYPES, [Arg.scales(arg)])
@@ -73,7 +74,7 @@ def describe(op: Op, attr: Attr, actual: Descs | None = None) -> Shapes:
     for index, post_op in enumerate(attr.post_ops):
         _add_post_op(shapes, index, post_op)
     for arg, desc in shapes.descs.items():
-        if op.role(arg).is_output and desc.may_repeat:
+        if desc.may_repeat and op.role(arg).is_output:
             raise InvalidArgumentsError(
                 f"{arg.name.lower()} is {desc}; expected an output whose elements do not overlap"
             )

@@ -1,5 +1,6 @@
 """The vocabulary of shape rules: an op names its tensors' axes, and equal names must agree."""
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -40,6 +41,10 @@ class Shapes:
             raise InvalidArgumentsError(f"{arg.name.lower()} is missing; expected a descriptor")
         return self.given[arg]
 
+    @property
+    def has_runtime_dims(self) -> bool:
+        return any(map(operator.attrgetter("has_runtime_dims"), self.descs.values()))
+
     def size(self, name: str | int) -> int:
         """The size of a named axis, which may be `RUNTIME_DIM`."""
         return name if isinstance(name, int) else self._sizes.get(name, 1)
@@ -68,13 +73,14 @@ class Shapes:
         return names
 
     def require_rank(self, arg: Arg, at_least: int) -> int:
-        if self[arg].rank < at_least:
+        rank = self[arg].rank
+        if rank < at_least:
             raise self._mismatch(arg, f"at least {at_least} axes")
-        return self[arg].rank
+        return rank
 
     def require_types(self, allowed: Sequence[DataType], args: Iterable[Arg] | None = None) -> None:
         for arg in self.descs if args is None else args:
-            if arg in self and self[arg].dtype not in allowed:
+            if arg in self.given and self.given[arg].dtype not in allowed:
                 raise UnimplementedError(
                     f"{arg.name.lower()} is {self[arg].dtype}; expected {', '.join(allowed)}"
                 )

@@ -19,6 +19,8 @@ __all__ = ["Binary", "Eltwise", "Select", "Stage", "Sum", "View"]
 
 How = TypeVar("How")
 
+_QUANTISATION = ("div", Arg.scales(Arg.DST)), ("add", Arg.zero_points(Arg.DST))
+
 
 class View(NamedTuple):
     """A buffer under a descriptor that suits a kernel."""
@@ -77,7 +79,8 @@ def broadcast(problem: Problem[Op], arg: Arg) -> View:
 
 def stages_for(problem: Problem[Op], *wanted: tuple[str, Arg]) -> list[Stage]:
     """A binary stage for each (algorithm, argument) whose argument the problem has."""
-    return [Binary(name, broadcast(problem, arg)) for name, arg in wanted if arg in problem]
+    descs = problem.descs
+    return [Binary(name, broadcast(problem, arg)) for name, arg in wanted if arg in descs]
 
 
 def source_stages(problem: Problem[Op]) -> list[Stage]:
@@ -101,5 +104,4 @@ def result_stages(problem: Problem[Op]) -> list[Stage]:
             case post.SelectPostOp():
                 operand = broadcast(problem, Arg.post_op(index))
                 stages.append(Select(operand, broadcast(problem, Arg.post_op_condition(index))))
-    quantisation = ("div", Arg.scales(Arg.DST)), ("add", Arg.zero_points(Arg.DST))
-    return stages + stages_for(problem, *quantisation)
+    return stages + stages_for(problem, *_QUANTISATION)

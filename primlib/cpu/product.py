@@ -43,8 +43,8 @@ def product_steps(machine: Machine, product: Product, cut: Buffer | None = None)
 
     At execution `cut` holds an int64: how much of the depth to sum.
     """
-    buffers = [view.buffer for view in product.views]
-    matrices, method, is_swapped = _oriented(machine, product)
+    buffers, descs = map(list, zip(*product.views, strict=True))
+    matrices, method, is_swapped = _oriented(machine, descs)
     if is_swapped:
         buffers[:2] = buffers[1], buffers[0]
     epilogue = plan_epilogue(product.stages, "f32", product.result.desc.dtype)
@@ -58,17 +58,18 @@ def product_steps(machine: Machine, product: Product, cut: Buffer | None = None)
 
 def plan_product(machine: Machine, product: Product) -> tuple[MatmulPlan, bool]:
     """For a kernel that holds a `Matmul`: its plan, and whether it takes the right factor first."""
-    matrices, method, is_swapped = _oriented(machine, product)
+    matrices, method, is_swapped = _oriented(machine, [view.desc for view in product.views])
     epilogue = plan_epilogue(product.stages, "f32", product.result.desc.dtype)
     return plan_matmul(machine, matrices, method, epilogue), is_swapped
 
 
-def _oriented(machine: Machine, product: Product) -> tuple[Matrices, Method, bool]:
+def _oriented(machine: Machine, descs: list[MemoryDesc]) -> tuple[Matrices, Method, bool]:
     """The product or, if that is cheaper, its transpose; and whether it is the transpose."""
-    matrices = _matrices([view.desc for view in product.views])
+    matrices = _matrices(descs)
     batch, (rows, columns, depth), (a, b, dst, *operands) = matrices
     method = tiles.choose_method(machine, matrices.sizes, a, b, dst)
-    if not b.panel_stride:
+    least = tiles.least_transposed_cycles(machine, matrices.sizes, dst)
+    if not b.panel_stride and least < method.cycles:
         # The transpose of the result is the product of the transposes in the other order.
         tensors = [tensor.transposed() for tensor in (b, a, dst, *operands)]
         swapped = Matrices(batch, Sizes(columns, rows, depth), tensors)
@@ -81,30 +82,41 @@ def _oriented(machine: Machine, product: Product) -> tuple[Matrices, Method, boo
 def _matrices(descs: list[MemoryDesc]) -> Matrices:
     """The fewest batch axes. Items that share B and follow one another become more rows."""
     *batch, rows, columns = descs[2].dims
+    depth = descs[0].dims[-1]
+    tensors = list(map(_matrix, descs))
+    if not batch:
+        return Matrices((), Sizes(rows, columns, depth), tensors)
+
     strides = [desc.strides or [axis[-1].stride for axis in desc.axes] for desc in descs]
-    *batch_strides, row_strides, column_strides = zip(*strides, strict=True)
+    *batch_strides, row_strides, _ = zip(*strides, strict=True)
     loops = fused(map(Loop, batch, batch_strides))
     if loops and loops[-1].strides[1] == 0:
         taller = fused([loops[-1], Loop(rows, (row_strides[0], 0, *row_strides[2:]))])
         if len(taller) == 1:
             loops, (rows, joined) = loops[:-1], taller[0]
             row_strides = (joined[0], row_strides[1], *joined[2:])
-
-    depth = descs[0].dims[-1]
-    tensors = []
-    for i, desc in enumerate(descs):
-        height, width = (rows, depth) if i == 0 else (depth if i == 1 else rows, columns)
-        tensors.append(
-            Tensor(
-                desc.dtype,
-                desc.offset,
-                tuple([loop.strides[i] for loop in loops]),
-                row_strides[i] if height > 1 else 1,
-                column_strides[i] if width > 1 else 1,
-                0 if desc.strides else desc.axes[-1][0].stride,
-            )
+    for i, tensor in enumerate(tensors):
+        tensors[i] = tensor._replace(
+            batch_strides=tuple([loop.strides[i] for loop in loops]),
+            row_stride=row_strides[i] if i != 1 and rows > 1 else tensor.row_stride,
         )
     return Matrices(tuple([loop.size for loop in loops]), Sizes(rows, columns, depth), tensors)
+
+
+def _matrix(desc: MemoryDesc) -> Tensor:
+    """The first item. An axis of one element counts as contiguous."""
+    height, width = desc.dims[-2:]
+    down, across = (
+        desc.strides[-2:] if desc.strides else [axis[-1].stride for axis in desc.axes[-2:]]
+    )
+    return Tensor(
+        desc.dtype,
+        desc.offset,
+        (),
+        down if height > 1 else 1,
+        across if width > 1 else 1,
+        0 if desc.strides else desc.axes[-1][0].stride,
+    )
 
 
 def _splits_depth(machine: Machine, matrices: Matrices, method: Method) -> bool:

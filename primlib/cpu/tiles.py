@@ -4,7 +4,7 @@ The choice follows from the sizes, the strides and the CPU, never from the numbe
 are cycles of a core with two multipliers, fitted on Zen 3 and Zen 5; only their ratios matter.
 """
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from primlib.core.dtypes import DataType, size_of
 from primlib.cpu.machine import Machine
@@ -45,9 +45,12 @@ class Sizes(NamedTuple):
     depth: int
 
 
+Tile: TypeAlias = Literal["main", "dots", "rows"]
+
+
 class Method(NamedTuple):
     cycles: float
-    tile: Literal["main", "dots", "rows"]
+    tile: Tile
     packs_a: bool
     packs_b: bool
 
@@ -61,44 +64,49 @@ def divide_up(count: int, size: int) -> int:
 
 
 def choose_method(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor, dst: Tensor) -> Method:
+    """The cheapest of the tiles that apply."""
     rows, columns, depth = sizes
+    lanes = machine.lanes
+    vectors, is_wide = divide_up(columns, lanes), columns >= 8 * lanes
     packing_a = _packing_cycles(machine, a, rows, depth)
     packing_b = _packing_cycles(machine, b, depth, columns)
+
+    a_delay = _a_delay(machine, depth, a)
+    packs_a = a.dtype != "f32" or a_delay > (1 if is_wide else _STRIDED_A_DELAY)
+    # A tile of one vector waits for its own sums and for its loads.
+    cycles = rows * max(vectors, 1.4) * (depth + 2) * _MAIN_CYCLES * (1 if packs_a else a_delay)
+    options: list[tuple[float, Tile, bool, bool]]
+    options = [(cycles + packs_a * packing_a + packing_b, "main", packs_a, True)]
+    if b.column_stride == 1:
+        cycles = _in_place_cycles(machine, sizes, b, cycles)
+        options.append((cycles + packs_a * packing_a, "main", packs_a, False))
+
+    if not b.panel_stride:
+        each = divide_up(depth, lanes) * _DOTS_CYCLES + _LANE_SUM_CYCLES
+        cycles = rows * (columns + -columns % DOT_COLUMNS) * each
+        splits_lines = is_wide and rows > 1 and a.row_stride % lanes != 0
+        packs_a = a.dtype != "f32" or a.column_stride != 1 or splits_lines
+        packs_b = b.row_stride != 1
+        options.append(
+            (cycles + packs_a * packing_a + packs_b * packing_b, "dots", packs_a, packs_b)
+        )
+
+    if not b.panel_stride and b.column_stride == 1 and rows * 16 * lanes <= sums_in_l1(machine):
+        # Starting on the next rows of b costs about as much as 8 vectors.
+        cycles = (rows * vectors + 8) * (depth + 4) * _ROWS_CYCLES
+        packs_a = a.dtype != "f32" or a.column_stride != 1 or rows > 4
+        options.append((cycles + packs_a * packing_a, "rows", packs_a, False))
+
+    cycles, tile, packs_a, packs_b = min(options)
     scatter = 0 if dst.column_stride == 1 else rows * columns * _GATHER_CYCLES
-    cycles, tile, packs_a, packs_b = min(
-        (cycles + packs_a * packing_a + packs_b * packing_b, tile, packs_a, packs_b)
-        for cycles, tile, packs_a, packs_b in _candidates(machine, sizes, a, b)
-    )
     return Method(cycles + scatter, tile, packs_a, packs_b)
 
 
-def _candidates(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor) -> list[Method]:
-    """The tiles that apply, each with its cycles for multiplying alone."""
+def least_transposed_cycles(machine: Machine, sizes: Sizes, dst: Tensor) -> float:
+    """No method for the transpose of this product costs less."""
     rows, columns, depth = sizes
-    vectors = divide_up(columns, machine.lanes)
-    # A tile of one vector waits for its own sums and for its loads.
-    cycles = rows * max(vectors, 1.4) * (depth + 2) * _MAIN_CYCLES
-    a_delay = _a_delay(machine, depth, a)
-    wide = columns >= 8 * machine.lanes
-    packs_a = a.dtype != "f32" or a_delay > (1 if wide else _STRIDED_A_DELAY)
-    cycles *= 1 if packs_a else a_delay
-    methods = [Method(cycles, "main", packs_a, True)]
-    if b.column_stride == 1:
-        methods.append(Method(_in_place_cycles(machine, sizes, b, cycles), "main", packs_a, False))
-    if b.panel_stride:
-        return methods
-
-    each = divide_up(depth, machine.lanes) * _DOTS_CYCLES + _LANE_SUM_CYCLES
-    cycles = rows * divide_up(columns, DOT_COLUMNS) * DOT_COLUMNS * each
-    packs_a = a.dtype != "f32" or a.column_stride != 1
-    splits_lines = wide and rows > 1 and a.row_stride % machine.lanes != 0
-    methods.append(Method(cycles, "dots", packs_a or splits_lines, b.row_stride != 1))
-
-    if b.column_stride == 1 and rows * 16 * machine.lanes <= sums_in_l1(machine):
-        # Starting on the next rows of b costs about as much as 8 vectors.
-        cycles = (rows * vectors + 8) * (depth + 4) * _ROWS_CYCLES
-        methods.append(Method(cycles, "rows", packs_a or rows > 4, False))
-    return methods
+    cycles = rows * columns * depth / machine.lanes * _MAIN_CYCLES
+    return cycles if dst.row_stride == 1 else cycles + rows * columns * _GATHER_CYCLES
 
 
 def sums_in_l1(machine: Machine) -> int:

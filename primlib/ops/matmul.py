@@ -10,6 +10,8 @@ from primlib.core.shapes import Shapes
 from primlib.core.stages import View, result_stages, stages_for
 from primlib.ops.product import PRODUCT_ATTRS, Product, check_product, result_type
 
+_BEFORE_POST_OPS = ("mul", Arg.scales(Arg.SRC)), ("mul", Arg.scales(Arg.WEIGHTS)), ("add", Arg.BIAS)
+
 
 class Matmul(Op):
     """dst[..., m, n] = sum over k of src[..., m, k] * weights[..., k, n], plus bias.
@@ -41,12 +43,8 @@ class Matmul(Op):
 
 def matmul_product(problem: Problem[Op]) -> Product:
     """The problem as a product. Its layouts must be settled."""
-    batch = problem[Arg.DST].dims[:-2]
-    left, right = (
-        View(arg, problem[arg].broadcast_to(batch + problem[arg].dims[-2:]))
-        for arg in (Arg.SRC, Arg.WEIGHTS)
-    )
-    stages = stages_for(
-        problem, ("mul", Arg.scales(Arg.SRC)), ("mul", Arg.scales(Arg.WEIGHTS)), ("add", Arg.BIAS)
-    )
-    return Product(left, right, View(Arg.DST, problem[Arg.DST]), stages + result_stages(problem))
+    src, weights, dst = problem[Arg.SRC], problem[Arg.WEIGHTS], problem[Arg.DST]
+    if batch := dst.dims[:-2]:
+        src, weights = (desc.broadcast_to(batch + desc.dims[-2:]) for desc in (src, weights))
+    stages = stages_for(problem, *_BEFORE_POST_OPS) + result_stages(problem)
+    return Product(View(Arg.SRC, src), View(Arg.WEIGHTS, weights), View(Arg.DST, dst), stages)

@@ -66,6 +66,8 @@ def _back_end(spec_module: str, on_cpu: bool) -> Implementations:
 
 def _adapted(program: Program, problem: Problem[Op], target: Target) -> Program:
     """Puts reorders around a program for each argument that it wants in another layout or type."""
+    if program.descs is problem.descs:
+        return program
     descs = {
         arg: program.descs[arg].with_format(program.descs[arg].format, given.dtype)
         if given.is_any

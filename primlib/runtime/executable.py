@@ -1,5 +1,6 @@
 """Turns a program into the native object that checks arguments and runs it."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from primlib.runtime.engine import Stream, Target
 # up for far longer than the call itself.
 _LONG_BYTES = 1 << 16
 _LONG_OPERATIONS = 1 << 19
+
+_BIASES = {Arg.BIAS, Arg.DIFF_BIAS}
 
 # The alignment of cuBLAS's fastest kernels.
 _DEVICE_ALIGNMENT = 256
@@ -40,7 +43,7 @@ class _Slot(NamedTuple):
 
 def absent_biases(problem: Problem[Op]) -> tuple[Arg, ...]:
     """The biases that the op could have and lacks. To ignore one would hide a mistake."""
-    return tuple(a for a in (Arg.BIAS, Arg.DIFF_BIAS) if a in problem.op.roles and a not in problem)
+    return tuple(_BIASES.difference(problem.descs).intersection(problem.op.roles))
 
 
 def in_place_input(problem: Problem[Op], arg: Arg) -> Arg | None:
@@ -52,20 +55,22 @@ def make_executable(
     problem: Problem[Op], steps: Sequence[Step], target: Target
 ) -> _native.Executable:
     args = list(problem.descs)
-    temporaries = list(
-        dict.fromkeys(b for step in steps for b in step.buffers if isinstance(b, Temporary))
-    )
-    buffers: list[Buffer] = [*args, *temporaries]
-    places = {buffer: place for place, buffer in enumerate(buffers)}
-    numbered = [(kernel, [places[buffer] for buffer in used]) for kernel, used in steps]
-    sizes = [temporary.nbytes for temporary in temporaries]
-    is_native = all(isinstance(step.kernel, _native.Kernel) for step in steps)
+    places: dict[Buffer, int] = dict(zip(args, itertools.count()))
+    numbered, sizes, is_native = [], [], True
+    for kernel, used in steps:
+        for buffer in used:
+            if isinstance(buffer, Temporary) and buffer not in places:
+                places[buffer] = len(places)
+                sizes.append(buffer.nbytes)
+        numbered.append((kernel, [places[buffer] for buffer in used]))
+        is_native &= isinstance(kernel, _native.Kernel)
+    slots = [_slot(problem, arg, args, target.location) for arg in args]
     is_long = (
-        sum(desc.size * size_of(desc.dtype) for desc in problem.descs.values()) > _LONG_BYTES
-        or problem.op.operations(problem.descs) > _LONG_OPERATIONS
+        problem.op.operations(problem.descs) > _LONG_OPERATIONS
+        or sum(slot.desc.size * slot.item_bytes for slot in slots) > _LONG_BYTES
     )
     return _native.Executable(
-        [_slot(problem, arg, args, target.location) for arg in args],
+        slots,
         numbered if is_native else (),
         sizes if is_native else (),
         None if is_native else _python_runner(numbered, dict(enumerate(sizes, len(args))), target),
@@ -77,13 +82,14 @@ def make_executable(
 
 
 def _slot(problem: Problem[Op], arg: Arg, args: list[Arg], location: int) -> _Slot:
-    desc, source = problem[arg], in_place_input(problem, arg)
+    desc, role = problem.descs[arg], problem.op.role(arg)
+    source = role.in_place_of and in_place_input(problem, arg)
     fits_an_array = desc.strides is not None and desc.first_byte == 0
     return _Slot(
         arg,
         desc,
         location,
-        problem.op.role(arg).is_output,
+        role.is_output,
         args.index(source) if source else -1,
         desc.first_byte,
         desc.nbytes,

@@ -176,12 +176,16 @@ def _candidates(
     op: Op, engine: Engine, attr: Attr, actual: Descs | None = None
 ) -> Iterator[PrimitiveDesc]:
     shapes = describe(op, attr, actual)
-    for program in programs(typical(op, attr, shapes), engine._target):
-        descs = {
-            arg: desc.with_format(program.descs[arg].format) if desc.is_any else desc
+    given = Problem(op, attr, shapes.descs)
+    has_runtime_dims = shapes.has_runtime_dims
+    planned = typical(op, attr, shapes) if has_runtime_dims else given
+    for program in programs(planned, engine._target):
+        layouts = {
+            arg: desc.with_format(program.descs[arg].format)
             for arg, desc in shapes.descs.items()
+            if desc.is_any
         }
         pd = object.__new__(PrimitiveDesc)
-        pd.engine, pd.problem, pd._program = engine, Problem(op, attr, descs), program
-        pd._has_runtime_dims = any(desc.has_runtime_dims for desc in descs.values())
+        pd.engine, pd.problem, pd._program = engine, given.using(layouts), program
+        pd._has_runtime_dims = has_runtime_dims
         yield pd

@@ -6,10 +6,10 @@ as calls of the public API, drawn from their fields, so that no op needs code he
 
 import contextlib
 import dataclasses
-import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
+from primlib import _native
 from primlib.core.args import Arg
 from primlib.core.attr import NO_ATTR, Attr
 from primlib.core.memory_desc import RUNTIME_DIM, MemoryDesc
@@ -22,7 +22,7 @@ from primlib.runtime.primitive_desc import PrimitiveDesc
 
 def is_enabled() -> bool:
     """Read when a primitive is made."""
-    return os.environ.get("PRIMLIB_VERBOSE", "").strip().lower() not in ("", "0", "none", "false")
+    return _native.getenv("PRIMLIB_VERBOSE").strip().lower() not in (b"", b"0", b"none", b"false")
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 // primlib._native. It is private: primlib/runtime hands it only what it has checked.
 #include <pybind11/stl.h>
 
+#include <cstdlib>
 #include <map>
 
 #include "python/buffer.h"
@@ -46,6 +47,11 @@ PYBIND11_MODULE(_native, module) {
       .def(py::init([](const std::string& isa, const std::string& name, py::handle plan) {
         return std::shared_ptr<Kernel>(make_kernel(isa, name, to_plan(plan)));
       }));
+  // Python's own lookup of a missing name would be a third of the time to make a cached primitive.
+  module.def("getenv", [](const char* name) {
+    const char* value = std::getenv(name);
+    return py::bytes(value ? value : "");
+  });
   bind_buffer(module);
   bind_executable(module);
   bind_machine(module);
