@@ -24,7 +24,7 @@ _NANOSECONDS_PER_VECTOR = 2.5
 # The panels of all tensors together, which then stay in L1 between the passes.
 _L1_FLOATS = 8192
 # The gradient reads the columns of a panel in long runs, and again from L2.
-_GRADIENT_FLOATS = 32768
+_GRADIENT_FLOATS = 65536
 
 _PLAIN = ("softmax", "softmax_inf_as_zero")
 _GRADIENTS = tuple(f"{name}_backward" for name in _PLAIN)

@@ -8,10 +8,10 @@ from primlib.cpu.softmax_panels import BUNDLE, GATHERED_ROW, even_cut
 
 # As in src_cpp/tiles/softmax_row_passes.h.
 _LONGEST_ROW = 4096
-# Two pieces of x, and one of the output, stay in L1.
-_PIECE = 2048
+# Longer rows of a gradient would leave L1 before the pipeline reads them again.
+_LONGEST_GRADIENT_ROW = 2048
 # The statistics of the pieces of a longer row would take over 4 MB.
-_MOST_LENGTH = 1 << 25
+_MOST_LENGTH = 1 << 27
 # Measured on Zen 5.
 _NANOSECONDS_PER_VECTOR, _NANOSECONDS_PER_ROW = 1.3, 2
 
@@ -24,7 +24,6 @@ class RowsPlan(NamedTuple):
     ways: int
     step: int
     """The length of a piece."""
-    overlaps_rows: bool
     row_nanoseconds: float
 
 
@@ -38,7 +37,8 @@ def plan_rows(formula: str, box: Box, axis: Loop, machine: Machine) -> RowsPlan 
     if not is_run or machine.lanes % ways or not GATHERED_ROW < length <= _MOST_LENGTH:
         return None
     rows = loops.pop()
-    most = _LONGEST_ROW if length <= _LONGEST_ROW else _PIECE
+    is_gradient = formula.endswith("_backward")
+    most = _LONGEST_GRADIENT_ROW if is_gradient and length <= _LONGEST_ROW else _LONGEST_ROW
     return RowsPlan(
         formula,
         Box(box.offsets, tuple(loops[1:])),
@@ -46,6 +46,5 @@ def plan_rows(formula: str, box: Box, axis: Loop, machine: Machine) -> RowsPlan 
         length,
         ways,
         step=even_cut(Loop(length, ()), most, BUNDLE * machine.lanes).step,
-        overlaps_rows=2 * len(box.offsets) * length * 4 <= machine.l2_bytes,
         row_nanoseconds=length / machine.lanes * _NANOSECONDS_PER_VECTOR + _NANOSECONDS_PER_ROW,
     )

@@ -3,7 +3,6 @@
 //
 // A long row is measured in pieces, whose statistics are merged in f64 and in a fixed order, so
 // sums do not drift and threads do not change them.
-#include <optional>
 #include <span>
 
 #include "base/arithmetic.h"
@@ -27,14 +26,32 @@ struct LongRow {
   int64_t step, pieces;
   PieceStatistics* statistics;
 
-  // None past the last. Terms wait in the output.
-  std::optional<RowBatch> piece(int64_t index, int64_t end) const {
-    if (index >= end) return std::nullopt;
+  // Terms wait in the output.
+  RowBatch piece(int64_t index) const {
     const int64_t first = index * step;
     const RowOperand x{row.x.data + first, 0}, y{row.y.data + first, 0};
     const RowOperand out{row.out.data + first, 0};
     const SoftmaxRows part{1, std::min(step, row.length - first), kLanes, x, y, out};
-    return RowBatch{part, out, statistics[index].shift, statistics[index].sum};
+    return {part, out, statistics[index].shift, statistics[index].sum};
+  }
+
+  void measure(SoftmaxPass pass, int64_t begin, int64_t end) const {
+    RowBatch now = piece(begin);
+    advance_softmax(pass, &now, nullptr, nullptr);
+    for (int64_t next = begin + 1; next < end; ++next) {
+      const RowBatch ahead = piece(next);
+      advance_softmax(pass, &ahead, &now, nullptr);
+      now = ahead;
+    }
+    advance_softmax(pass, nullptr, &now, nullptr);
+  }
+
+  // Backwards, since the last pieces are the likeliest to be in cache.
+  void finish(SoftmaxPass pass, int64_t begin, int64_t end) const {
+    for (int64_t index = end - 1; index >= begin; --index) {
+      const RowBatch behind = piece(index);
+      advance_softmax(pass, nullptr, nullptr, &behind);
+    }
   }
 
   // Gives every piece the shift of the row, and a factor.
@@ -58,8 +75,6 @@ struct LongRow {
   }
 };
 
-const RowBatch* or_null(const std::optional<RowBatch>& batch) { return batch ? &*batch : nullptr; }
-
 class RowSoftmax : public Kernel {
  public:
   explicit RowSoftmax(const Plan& plan)
@@ -71,7 +86,6 @@ class RowSoftmax : public Kernel {
         step_(plan["step"].integer()),
         pieces_(divide_up(length_, step_)),
         ways_(plan["ways"].integer()),
-        overlaps_rows_(plan["overlaps_rows"].flag()),
         row_nanoseconds_(plan["row_nanoseconds"].real()) {}
 
   void run(void* const* buffers) const override {
@@ -106,29 +120,14 @@ class RowSoftmax : public Kernel {
   }
 
   void run_long_rows(void* const* buffers, Range rows, double piece_nanoseconds) const {
-    const Scratch<PieceStatistics> statistics(2 * pieces_);
-    std::optional<LongRow> behind;
+    const Scratch<PieceStatistics> statistics(pieces_);
     for (int64_t index = rows.begin; index < rows.end; ++index) {
-      const LongRow now{rows_from(buffers, index, 1), step_, pieces_,
-                        &statistics[index % 2 * pieces_]};
-      parallel_for(pieces_, piece_nanoseconds, [&](int64_t begin, int64_t end) {
-        advance_softmax(pass_, or_null(now.piece(begin, end)), nullptr, nullptr);
-        for (int64_t i = begin; i < end; ++i) {
-          advance_softmax(pass_, or_null(now.piece(i + 1, end)), or_null(now.piece(i, end)),
-                          behind ? or_null(behind->piece(i, end)) : nullptr);
-        }
-      });
-      now.merge(pass_);
-      if (overlaps_rows_ && index + 1 < rows.end) {
-        behind = now;
-        continue;
-      }
-      // Backwards, since the last pieces are the likeliest to be in cache.
-      parallel_for(pieces_, piece_nanoseconds, [&](int64_t begin, int64_t end) {
-        for (int64_t i = end - 1; i >= begin; --i) {
-          advance_softmax(pass_, nullptr, nullptr, or_null(now.piece(i, end)));
-        }
-      });
+      const LongRow row{rows_from(buffers, index, 1), step_, pieces_, statistics.data()};
+      parallel_for(pieces_, piece_nanoseconds,
+                   [&](int64_t begin, int64_t end) { row.measure(pass_, begin, end); });
+      row.merge(pass_);
+      parallel_for(pieces_, piece_nanoseconds,
+                   [&](int64_t begin, int64_t end) { row.finish(pass_, begin, end); });
     }
   }
 
@@ -137,7 +136,6 @@ class RowSoftmax : public Kernel {
   Nest sheets_;
   int64_t height_, length_, step_, pieces_;
   int ways_;
-  bool overlaps_rows_;  // Whether a long row is finished while the next is measured.
   double row_nanoseconds_;
 };
 

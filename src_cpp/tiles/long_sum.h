@@ -16,6 +16,11 @@ PRIMLIB_INLINE Vec load_lanes(const T* from, int lanes) {
   return lanes == kLanes ? load(from) : load_first(from, lanes);
 }
 
+template <class T>
+PRIMLIB_INLINE void store_lanes(T* to, Vec v, int lanes) {
+  lanes == kLanes ? store(to, v) : store_first(to, v, lanes);
+}
+
 // Calls `function(at, lanes)` on each vector's worth of [0, count). Only the last has fewer lanes.
 template <class Function>
 PRIMLIB_INLINE void for_each_vector(int64_t count, Function function) {

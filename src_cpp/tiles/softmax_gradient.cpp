@@ -1,45 +1,71 @@
 #include "tiles/softmax_gradient.h"
 
+#include "tiles/long_sum.h"
+
 namespace primlib {
+namespace {
+
+struct Columns {
+  Strands strands;
+  SoftmaxOperands operands;
+
+  PRIMLIB_INLINE Vec without_padding(Vec v, int64_t at) const {
+    return Vec(Ints(v) & strands.unpadded[uint64_t(at) / kLanes % kBundle]);
+  }
+
+  // Adds x * y on kCount lines to the sums. Only a lone line can be the padded one.
+  template <int kCount, bool kIsPadded = false>
+  PRIMLIB_INLINE void add(int64_t line) const {
+    const Floats x = operands.x.from_line(line), y = operands.y.from_line(line);
+    for_each_vector(strands.width, [=, this, sums = operands.sum](int64_t at, int lanes) {
+      Vec terms{};
+      unrolled<kCount>([&](int i) {
+        terms = fma(load_lanes(x.from_line(i).data + at, lanes),
+                    load_lanes(y.from_line(i).data + at, lanes), terms);
+      });
+      store(sums + at, load(sums + at) + (kIsPadded ? without_padding(terms, at) : terms));
+    });
+  }
+
+  // Gives each lane the sum of its group.
+  void join_groups() const {
+    for (int64_t at = 0; at < strands.width; at += kBundleLanes) {
+      float* const bundle = operands.sum + at;
+      Vec totals[kBundle];
+      float statistics[kBundleLanes];
+      unrolled<kBundle>([&](int i) { totals[i] = load(bundle + i * kLanes); });
+      store_statistics<SumReduction>(totals, strands.group, statistics, 0);
+      unrolled<kBundle>(
+          [&](int i) { store(bundle + i * kLanes, load_statistic(statistics, strands.group, i)); });
+    }
+  }
+
+  template <bool kIsPadded = false>
+  PRIMLIB_INLINE void write(int64_t line) const {
+    const float *x = operands.x.from_line(line).data, *y = operands.y.from_line(line).data;
+    float* out = operands.out.from_line(line).data;
+    for_each_vector(strands.width, [=, this, sums = operands.sum](int64_t at, int lanes) {
+      const Vec result = GradientFormula::result(
+          {load_lanes(x + at, lanes), load_lanes(y + at, lanes), Vec{}, load(sums + at)});
+      store_lanes(out + at, kIsPadded ? without_padding(result, at) : result, lanes);
+    });
+  }
+};
+
+}  // namespace
 
 void softmax_gradient_of_columns(const Strands& strands, const SoftmaxOperands& operands) {
-  const int64_t whole = strands.width / kLanes, rest = strands.width % kLanes;
-  // Calls `visit(column, x, y, out, lanes, mask of what is not padding)` at every place.
-  const auto for_each = [&](auto visit) {
-    for (int64_t line = 0; line < strands.lines; ++line) {
-      const float* x = operands.x.data + line * operands.x.line_stride;
-      const float* y = operands.y.data + line * operands.y.line_stride;
-      float* out = operands.out.data + line * operands.out.line_stride;
-      const bool is_padded = strands.padding > 0 && line == strands.lines - 1;
-      const auto mask = [&](int64_t strand) {
-        return is_padded ? strands.unpadded[strand & (kBundle - 1)] : ~Ints{};
-      };
-      int64_t at = 0;
-      for (int64_t strand = 0; strand < whole; ++strand, at += kLanes) {
-        visit(at, load(x + at), load(y + at), out + at, kLanes, mask(strand));
-      }
-      if (rest)
-        visit(at, load_first(x + at, rest), load_first(y + at, rest), out + at, rest, mask(whole));
-    }
-  };
-
-  float* const sums = operands.sum;
-  std::fill_n(sums, (strands.width + kBundleLanes - 1) & -kBundleLanes, 0.0f);
-  for_each([sums](int64_t at, Vec x, Vec y, float*, int, Ints mask) {
-    store(sums + at, load(sums + at) + Vec(Ints(x * y) & mask));
-  });
-  for (float* bundle = sums; strands.group > 1 && bundle < sums + strands.width;
-       bundle += kBundleLanes) {
-    Vec totals[kBundle];
-    float statistics[kBundleLanes] = {};
-    unrolled<kBundle>([&](int i) { totals[i] = load(bundle + i * kLanes); });
-    store_statistics<SumReduction>(totals, strands.group, statistics, 0);
-    unrolled<kBundle>(
-        [&](int i) { store(bundle + i * kLanes, load_statistic(statistics, strands.group, i)); });
-  }
-  for_each([sums](int64_t at, Vec x, Vec y, float* out, int lanes, Ints mask) {
-    store_first(out, Vec(Ints(x * (y - load(sums + at))) & mask), lanes);
-  });
+  const Columns columns{strands, operands};
+  const int64_t plain_lines = strands.lines - (strands.padding > 0);
+  std::fill_n(operands.sum, (strands.width + kBundleLanes - 1) & -kBundleLanes, 0.0f);
+  int64_t line = 0;
+  for (; line + 2 <= plain_lines; line += 2) columns.add<2>(line);
+  if (line < plain_lines) columns.add<1>(line);
+  if (strands.padding > 0) columns.add<1, true>(plain_lines);
+  if (strands.group > 1) columns.join_groups();
+  // Backwards, since the last lines are the likeliest to be in cache.
+  if (strands.padding > 0) columns.write<true>(plain_lines);
+  for (line = plain_lines - 1; line >= 0; --line) columns.write(line);
 }
 
 }  // namespace primlib

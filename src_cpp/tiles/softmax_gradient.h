@@ -1,6 +1,6 @@
 // out = x * (y - sum(x * y)) down whole columns, in the order of the addresses.
 //
-// With so little arithmetic only the memory counts, and the hardware fetches three plain streams
+// With so little arithmetic only the memory counts, and the hardware fetches a few long streams
 // faster than the twelve of a bundle: on Zen 3, up to 2.8 times.
 #pragma once
 

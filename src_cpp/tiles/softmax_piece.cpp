@@ -151,8 +151,8 @@ void SoftmaxPiece::run() {
   read();
   if (layout_.along_axis) {
     softmax_of_rows(layout_.pass, as_rows());
-  } else if (layout_.pass == SoftmaxPass::backward && layout_.side_by_side && length_ > 4) {
-    softmax_gradient_of_columns(strands_, operands_);  // Bundles are faster on a few lines.
+  } else if (layout_.pass == SoftmaxPass::backward && layout_.side_by_side) {
+    softmax_gradient_of_columns(strands_, operands_);
   } else {
     measure();
     return finish(nullptr);

@@ -69,11 +69,11 @@ struct RowsInStep {
   template <int kCount>
   PRIMLIB_INLINE void write(const Outputs<kCount>& outputs, int64_t at, int lanes = kLanes) const {
     unrolled<kCount>([&](int i) {
-      const auto put = [&](float* row, Vec v) {
-        lanes == kLanes ? store(row + at + i * kLanes, v) : store_first(row + at, v, lanes);
-      };
-      if (kPasses & kResults) put(out, outputs.results[i]);
-      if ((kPasses & kSums) && Formula::kLeavesTerms) put(terms, outputs.terms[i]);
+      const int64_t place = at + i * kLanes;
+      if (kPasses & kResults) store_lanes(out + place, outputs.results[i], lanes);
+      if ((kPasses & kSums) && Formula::kLeavesTerms) {
+        store_lanes(terms + place, outputs.terms[i], lanes);
+      }
     });
   }
 };

@@ -56,6 +56,9 @@ struct Floats {
   int64_t strand_stride, line_stride, ahead;
 
   PRIMLIB_INLINE float* strand(int64_t index) const { return data + index * strand_stride; }
+  PRIMLIB_INLINE Floats from_line(int64_t line) const {
+    return {data + line * line_stride, strand_stride, line_stride, ahead};
+  }
 };
 
 struct NoReduction {
