@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import primlib as pl
 from benchdnn_py.race.arena import Arena, Times
@@ -19,11 +19,33 @@ _PIPELINE_STEPS = 200
 _SECONDS = 0.5
 
 
-def _matmuls(*, are_new: bool) -> Iterator[list[pl.MemoryDesc]]:
-    """Descriptors of src, weights and dst. New ones repeat only long after any cache forgets."""
-    sizes = itertools.product(range(16, 64), range(256, 512), range(256, 512, 32))
-    for m, k, n in itertools.cycle(sizes) if are_new else itertools.repeat((32, 256, 256)):
+_Descs = list[pl.MemoryDesc]
+"""Of src, weights and dst."""
+
+
+def _matmuls() -> Iterator[_Descs]:
+    for m, k, n in itertools.product(range(16, 64), range(256, 512), range(256, 512, 32)):
         yield [pl.MemoryDesc(dims, "f32") for dims in ((m, k), (k, n), (m, n))]
+
+
+def _convolutions() -> Iterator[_Descs]:
+    """Kernels of 3x3 and 1x1 in turn, with no padding."""
+    for h, w, c, k in itertools.product(range(14, 56), range(14, 56), range(32, 256, 32), (3, 1)):
+        shapes = (1, c, h + k - 1, w + k - 1), (c, c, k, k), (1, c, h, w)
+        yield [pl.MemoryDesc(dims, "f32", "any") for dims in shapes]
+
+
+_CREATED: dict[str, tuple[Any, Callable[[], Iterator[_Descs]]]] = {
+    "matmul": (pl.Matmul, _matmuls),
+    "convolution": (pl.ConvolutionForward, _convolutions),
+}
+
+
+def _requests(kind: str, *, are_new: bool) -> Iterator[_Descs]:
+    """New ones repeat only long after any cache forgets."""
+    _, make = _CREATED[kind]
+    while True:
+        yield from make() if are_new else itertools.repeat(next(make()))
 
 
 def _creation(requests: Iterator[T], create: Callable[[T], object]) -> Stopwatch:
@@ -39,16 +61,21 @@ def _creation(requests: Iterator[T], create: Callable[[T], object]) -> Stopwatch
     return run
 
 
-def _onednn_creation(job: Job, *, are_new: bool) -> Iterator[Entry]:
+def _onednn_creation(job: Job, *, kind: str, are_new: bool) -> Iterator[Entry]:
     from benchdnn_py.peers import dnnl_api as dnnl
+
+    name, before, after = "matmul", [], []
+    if kind == "convolution":
+        name = "convolution_forward"
+        before = [dnnl.PROPAGATIONS["forward_inference"], dnnl.ALGORITHMS["convolution_auto"]]
+        after = [dnnl.sizes([1, 1]), *[dnnl.sizes([0, 0])] * 3]
 
     def create(descs: list[dnnl.Handle]) -> object:
         src, weights, dst = descs
-        return dnnl.primitive(
-            dnnl.primitive_desc("matmul", dnnl.ENGINE, src, weights, None, dst, None)
-        )
+        arguments = *before, src, weights, None, dst, *after, None
+        return dnnl.primitive(dnnl.primitive_desc(name, dnnl.ENGINE, *arguments))
 
-    requests = (list(map(dnnl.memory_desc, descs)) for descs in _matmuls(are_new=are_new))
+    requests = (list(map(dnnl.memory_desc, descs)) for descs in _requests(kind, are_new=are_new))
     yield Entry(_creation(requests, create), dict)
 
 
@@ -69,15 +96,16 @@ def report() -> None:
             pipeline.execute(softmax.stream)
         return (time.perf_counter() - start) / _PIPELINE_STEPS
 
-    def create(descs: list[pl.MemoryDesc]) -> object:
+    def create(op: Any, descs: _Descs) -> object:
         src, weights, dst = descs
-        return pl.Primitive(pl.PrimitiveDesc(pl.Matmul(src, weights, None, dst), engine))
+        return pl.Primitive(pl.PrimitiveDesc(op(src, weights, None, dst), engine))
 
     with closing(Arena(("onednn", "torch"), ("cpu", 0))) as arena:
         race = partial(arena.race, softmax, _SECONDS)
         _report("execute a 1x13 softmax", "torch", race(only=["torch"]))
         _report("the same as a Pipeline step", "onednn", race(only=["onednn"], stopwatch=step))
-        for what, are_new in (("create a new matmul", True), ("create it from the cache", False)):
-            ours = _creation(_matmuls(are_new=are_new), create)
-            theirs = partial(_onednn_creation, are_new=are_new)
+        for (kind, (op, _)), are_new in itertools.product(_CREATED.items(), (True, False)):
+            what = f"create a new {kind}" if are_new else "create it from the cache"
+            ours = _creation(_requests(kind, are_new=are_new), partial(create, op))
+            theirs = partial(_onednn_creation, kind=kind, are_new=are_new)
             _report(what, "onednn", race(only=["onednn"], stopwatch=ours, entries=theirs))

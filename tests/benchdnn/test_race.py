@@ -143,11 +143,11 @@ def test_a_race_names_a_missing_peer_and_goes_on(benchdnn, monkeypatch):
     assert (run.code, run.statuses) == (0, ["PASSED"])
 
 
-def test_the_overhead_report_has_its_four_rows(benchdnn, monkeypatch):
+def test_the_overhead_report_has_its_six_rows(benchdnn, monkeypatch):
     monkeypatch.setattr("benchdnn_py.race.overhead._SECONDS", SECONDS)
     run = benchdnn("--overhead")
     rows = re.findall(r"primlib +[\d.]+ us +(\w+) +(.*)", run.out)
-    assert [peer for peer, _ in rows] == ["torch", "onednn", "onednn", "onednn"]
+    assert [peer for peer, _ in rows] == ["torch", *["onednn"] * 5]
     assert all(beside.endswith("x") == bool(is_installed(peer)) for peer, beside in rows)
 
 
