@@ -57,6 +57,14 @@ class Arg(enum.Enum):
     DIFF_WEIGHTS_PEEPHOLE = "DIFF_WEIGHTS_PEEPHOLE"
     DIFF_WEIGHTS_PROJECTION = "DIFF_WEIGHTS_PROJECTION"
     DIFF_AUGRU_ATTENTION = "DIFF_AUGRU_ATTENTION"
+    QUERY = "QUERY"
+    KEY = "KEY"
+    VALUE = "VALUE"
+    MASK = "MASK"
+    KV_LENGTHS = "KV_LENGTHS"
+    DIFF_QUERY = "DIFF_QUERY"
+    DIFF_KEY = "DIFF_KEY"
+    DIFF_VALUE = "DIFF_VALUE"
 
     # Enum hashes its name in Python, which would double the cost of a small execution.
     __hash__ = object.__hash__
