@@ -10,12 +10,14 @@ from primlib.core.stages import View
 from primlib.core.tags import Block, Format
 from primlib.cpu.elementwise import elementwise_step
 from primlib.cpu.machine import Machine
-from primlib.cpu.tiles import panel_columns
+from primlib.cpu.tiles import LONGEST_CHAIN, panel_columns
 from primlib.ops.rnn_network import Network
 from primlib.ops.rnn_passes import Pass
 
 # Packing costs about as much as this many rows lose on plain weights.
 _ROWS_WORTH_PACKING = 12
+# A strip of rows this deep takes 12 KB, and stays in the first-level cache.
+_BLOCK_DEPTH = 4 * LONGEST_CHAIN
 
 
 class NamedView(NamedTuple):
@@ -38,6 +40,7 @@ class GateMatrix(NamedTuple):
     width: int
     panel_stride: int
     block_columns: int
+    block_depth: int
     joins_gates: bool
     prefetches: bool
 
@@ -135,16 +138,19 @@ class Planner:
         machine, panel = self.machine, panel_columns(self.machine)
         depth, gates, width = desc.dims
         is_packed = self._is_packed(desc)
-        column_bytes = max(depth, 1) * size_of(desc.dtype)
-        # Four panels give one row enough sums in flight; a block is the grain of the zigzag.
-        block = max(machine.l2_bytes // 8 // column_bytes // (4 * panel), 1) * 4 * panel
+        # A block takes an eighth of the second-level cache: it shares that with the next one, the
+        # rows, and what the last step left there. Plain weights are read once, in long runs.
+        values = machine.l2_bytes // 8 // size_of(desc.dtype)
+        block_depth = min(max(depth, 1), _BLOCK_DEPTH) if is_packed else max(depth, 1)
+        block_columns = max(values // block_depth // panel * panel, panel if is_packed else 1024)
         return GateMatrix(
             name,
             depth,
             gates,
             width,
             desc.axes[2][0].stride if is_packed else 0,
-            block if is_packed else max(block, 1024),
+            block_columns,
+            block_depth,
             joins_gates=is_packed and -width % panel < machine.lanes,
-            prefetches=is_packed and column_bytes * gates * width > machine.l2_bytes,
+            prefetches=is_packed and desc.size > 4 * values,
         )

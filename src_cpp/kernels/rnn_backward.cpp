@@ -27,7 +27,7 @@ class Walk {
         buffers_(buffers),
         sequences_(sequences),
         share_(share),
-        rows_(share.rows(pass.batch)),
+        rows_(share.count),
         units_(share.columns(pass.cell.hidden)),
         outputs_(share.columns(pass.outputs)),
         state_(share.columns(pass.state)),
@@ -101,6 +101,14 @@ class Walk {
     }
   }
 
+  void prefetch_row(int64_t step, int64_t row) const {
+    const int64_t tape_row = sequences_.first_row(step) + share_.rank(row);
+    pass_.prefetch_values(buffers_, tape_row, units_);
+    pass_.prefetch_gates(pass_.tape.diff_gates, buffers_, tape_row, units_);
+    pass_.tape.diff_candidate.prefetch(buffers_, 0, tape_row, units_);
+    if (pass_.cell.gates == 3) pass_.tape.h.prefetch(buffers_, 0, tape_row, units_);
+  }
+
   void retreat(int64_t step) const {
     const Cell& cell = pass_.cell;
     const Tape& tape = pass_.tape;
@@ -116,6 +124,7 @@ class Walk {
     }
     const Rows diff_result = pass_.projection ? halfway_ : diff_h_;
     for_each_row(step, rows, diff_result, [&](int64_t row, const CellGradient& gradient) {
+      if (row + 1 < rows) prefetch_row(step, row + 1);
       const float diff = cell_gradient(cell, gradient);
       pass_.diff_attention.write(buffers_, time(row, step), index(row), {0, 1}, &diff);
     });

@@ -49,7 +49,7 @@ class Walk {
         buffers_(buffers),
         sequences_(sequences),
         share_(share),
-        rows_(share.rows(pass.batch)),
+        rows_(share.count),
         units_(share.columns(pass.cell.hidden)),
         outputs_(share.columns(pass.outputs)),
         own_inputs_(share.columns(pass.inputs)),
@@ -202,6 +202,7 @@ class Walk {
     const bool resets_first = pass_.cell.kind == CellKind::gru;
     const bool has_two_halves = resets_first || pass_.projection;
     for (int64_t row = 0; row < rows; ++row) {
+      if (row + 1 < rows) prefetch_row(step, row + 1);
       record(pass_.tape.c, first + share_.rank(row), c_.at(row) + units_.begin, units_);
       step_cell(pass_.cell, cell_step(step, row, sums, has_two_halves ? halfway_ : new_h_));
       if (!has_two_halves) store_row(step, row, sums);
@@ -220,6 +221,13 @@ class Walk {
       }
     }
     std::swap(h_, new_h_);
+  }
+
+  void prefetch_row(int64_t step, int64_t row) const {
+    pass_.dst.prefetch(buffers_, time(row, step), index(row), outputs_);
+    if (!pass_.tape.gates) return;
+    pass_.prefetch_values(buffers_, sequences_.first_row(step) + share_.rank(row), units_);
+    pass_.tape.h.prefetch(buffers_, 0, sequences_.first_row(step) + share_.rank(row), state_);
   }
 
   PRIMLIB_INLINE void store_row(int64_t step, int64_t row, Rows sums) const {

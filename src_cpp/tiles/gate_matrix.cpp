@@ -17,6 +17,7 @@ GateMatrix::GateMatrix(const Plan& pass, std::string_view name)
     width_ = matrix["width"].integer();
     panel_stride_ = matrix["panel_stride"].integer();
     block_columns_ = matrix["block_columns"].integer();
+    block_depth_ = matrix["block_depth"].integer();
     joins_gates_ = matrix["joins_gates"].flag();
     prefetches_ = matrix["prefetches"].flag();
   }
@@ -30,27 +31,6 @@ PRIMLIB_INLINE void* GateMatrix::corner(Buffers buffers, int64_t gate, int64_t c
   if (panel_stride_ == 0) return weights_.at<void>(buffers, 0, gate, column);
   return advance(weights_.at<void>(buffers, 0, gate), weights_.type(),
                  column / kPanel * panel_stride_);
-}
-
-// Calls multiply(gate, column, count, c) on blocks that stay in cache while all rows meet them.
-template <class Multiply>
-PRIMLIB_INLINE void GateMatrix::for_each_block(const GateProduct& job,
-                                               const Multiply& multiply) const {
-  auto [gates, columns] = std::pair(job.gates, job.columns);
-  if (joins_gates_ && columns.end - columns.begin == width_) {
-    columns.end += (gates.end - gates.begin - 1) * job.c.gate_stride;
-    gates.end = gates.begin + 1;
-  }
-  const int64_t width = columns.end - columns.begin;
-  const int64_t last = width <= block_columns_ ? 0 : (width - 1) / block_columns_ * block_columns_;
-  for (int64_t g = gates.begin; g < gates.end; ++g) {
-    const int64_t gate = job.backwards ? gates.begin + gates.end - 1 - g : g;
-    for (int64_t j = 0; j < width; j += block_columns_) {
-      const int64_t first = job.backwards ? last - j : j;
-      multiply(gate, columns.begin + first, std::min(block_columns_, width - first),
-               job.c.at(0, gate) + first);
-    }
-  }
 }
 
 // Calls multiply(gate, column, panels). One row takes a panel of each gate, or with one gate a few
@@ -88,27 +68,46 @@ void GateMatrix::multiply(Buffers buffers, const GateProduct& job) const {
   });
 }
 
+// Blocks stay in cache while all rows meet them, and meanwhile the next one is fetched.
 __attribute__((noinline)) void GateMatrix::multiply_blocks(Buffers buffers,
                                                            const GateProduct& job) const {
-  for_each_block(job, [&](int64_t gate, int64_t column, int64_t count, float* c) {
-    const View b{corner(buffers, gate, column), weights_.stride(0), weights_.stride(2)};
-    Contraction block{.rows = job.rows,
-                      .columns = panel_stride_ ? round_up(count, kLanes) : count,
-                      .depth = depth_,
-                      .a = {job.a.data, job.a.row_stride, 1},
-                      .b = {b, weights_.type(), panel_stride_},
-                      .c = c,
-                      .c_row_stride = job.c.row_stride,
-                      .accumulate = job.accumulate};
-    if (!panel_stride_) {
-      return b.column_stride == 1 ? contract_by_rows(block) : contract_by_dots(block);
+  int64_t gates = job.gates.end - job.gates.begin, width = job.columns.end - job.columns.begin;
+  if (joins_gates_ && width == width_) {
+    width += (gates - 1) * job.c.gate_stride;
+    gates = 1;
+  }
+  const int64_t across = divide_up(width, block_columns_);
+  const int64_t down = std::max<int64_t>(divide_up(depth_, block_depth_), 1);
+  const int64_t blocks = gates * across * down;
+  const auto block_at = [&](int64_t index) {
+    // Even backwards the depth goes forwards, as the order of a sum is fixed.
+    const int64_t place = job.backwards ? gates * across - 1 - index / down : index / down;
+    const int64_t gate = job.gates.begin + place / across, first = place % across * block_columns_;
+    const int64_t k = index % down * block_depth_,
+                  columns = std::min(block_columns_, width - first);
+    const View b{corner(buffers, gate, job.columns.begin + first), weights_.stride(0),
+                 weights_.stride(2)};
+    return Contraction{.rows = job.rows,
+                       .columns = panel_stride_ ? round_up(columns, kLanes) : columns,
+                       .depth = std::min(block_depth_, depth_ - k),
+                       .a = {job.a.data + k, job.a.row_stride, 1},
+                       .b = {b.from(weights_.type(), k, 0), weights_.type(), panel_stride_},
+                       .c = job.c.at(0, gate) + first,
+                       .c_row_stride = job.c.row_stride,
+                       .accumulate = job.accumulate || k > 0};
+  };
+  const auto tile = panel_stride_             ? contract
+                    : weights_.stride(2) == 1 ? contract_by_rows
+                                              : contract_by_dots;
+  for (int64_t index = 0; index < blocks; ++index) {
+    Contraction block = block_at(index);
+    if (prefetches_ && job.rows > kTileRows && index + 1 < blocks) {
+      const Contraction next = block_at(index + 1);
+      block.upcoming = {next.b.view.data, divide_up(next.columns, kPanel),
+                        next.depth * kPanel * value_bytes(), panel_stride_ * value_bytes()};
     }
-    if (prefetches_ && job.rows > kTileRows) {
-      const int64_t next = job.backwards ? column - block_columns_ : column + block_columns_;
-      block.upcoming = {corner(buffers, gate, next), 1, block_columns_ * depth_ * value_bytes()};
-    }
-    contract(block);
-  });
+    tile(block);
+  }
 }
 
 __attribute__((noinline)) void GateMatrix::multiply_integers(Buffers buffers,

@@ -45,8 +45,6 @@ class GateMatrix {
  private:
   void* corner(Buffers buffers, int64_t gate, int64_t column) const;
   template <class Multiply>
-  void for_each_block(const GateProduct& job, const Multiply& multiply) const;
-  template <class Multiply>
   void for_each_panel(Buffers buffers, const GateProduct& job, const Multiply& multiply) const;
   void multiply_blocks(Buffers buffers, const GateProduct& job) const;
   void multiply_integers(Buffers buffers, const GateProduct& job) const;
@@ -54,7 +52,7 @@ class GateMatrix {
   NamedView weights_, scales_;
   int64_t depth_ = 0, gates_ = 0, width_ = 0;
   int64_t panel_stride_ = 0;  // 0 for plain weights, contiguous along the depth or the width.
-  int64_t block_columns_ = 0;
+  int64_t block_columns_ = 0, block_depth_ = 0;
   bool joins_gates_ = false, prefetches_ = false;
 };
 

@@ -6,6 +6,7 @@
 #include "base/plan.h"
 #include "base/thread_pool.h"
 #include "tiles/convert.h"
+#include "tiles/prefetch.h"
 
 namespace primlib {
 
@@ -62,6 +63,16 @@ class NamedView {
       copy_floats(from, to, count);
     } else {
       from_f32(type_, from, count, 1, count, {to, 0, strides_[2]});
+    }
+  }
+
+  // Asks for the cache lines of dense columns.
+  PRIMLIB_INLINE void prefetch(Buffers buffers, int64_t i, int64_t j, Range columns) const {
+    if (!*this || strides_[2] != 1) return;
+    const char* end = at<char>(buffers, i, j, columns.end);
+    for (const char* line = at<char>(buffers, i, j, columns.begin); line < end;
+         line += kLineBytes) {
+      __builtin_prefetch(line);
     }
   }
 

@@ -73,6 +73,20 @@ struct RnnPass {
     }
   }
 
+  void prefetch_gates(const NamedView& field, Buffers buffers, int64_t row, Range units) const {
+    for (int64_t first = 0; first < cell.gates * cell.hidden; first += cell.hidden) {
+      field.prefetch(buffers, 0, row, {first + units.begin, first + units.end});
+    }
+  }
+
+  // What the cell keeps in a row of the tape. The hardware does not follow so many short runs.
+  void prefetch_values(Buffers buffers, int64_t row, Range units) const {
+    prefetch_gates(tape.gates, buffers, row, units);
+    for (const NamedView* field : {&tape.c, &tape.new_c, &tape.candidate}) {
+      field->prefetch(buffers, 0, row, units);
+    }
+  }
+
   Cell cell;
   int64_t steps, batch, inputs, state, outputs;
   bool reverse;

@@ -31,17 +31,26 @@ double nanoseconds(const Sequences& sequences, const PassCost& cost, int64_t gro
          steps * (bytes / speed + (slices > 1 ? kMeetingNanoseconds : 0));
 }
 
+// Equal lengths go in runs, whose memory is apart. Others are dealt out, to even the work.
+Group group_of(const Sequences& sequences, int64_t groups, int64_t group) {
+  const int64_t batch = sequences.batch();
+  const Range ranks = split_evenly(batch, groups, group);
+  const int64_t count = ranks.end - ranks.begin;
+  if (sequences.length(0) == sequences.length(batch - 1)) return {ranks.begin, 1, count};
+  return {group, groups, count};
+}
+
 // Passes side by side where the team divides among them, as they meet equally often.
-void share_slices(int threads, int64_t groups, int64_t floats, int64_t passes, bool backwards,
-                  FunctionRef<const Share&> body) {
+void share_slices(const Sequences& sequences, int threads, int64_t groups, int64_t floats,
+                  int64_t passes, bool backwards, FunctionRef<const Share&> body) {
   const Scratch<float> shared(passes * floats);
   parallel_team(threads, [&](const Team& team) {
     const int64_t abreast = team.size() % passes == 0 ? passes : 1, slices = team.size() / abreast;
     for (int64_t pass = team.rank() / slices; pass < passes; pass += abreast) {
       for (int64_t group = 0; group < groups; ++group) {
         if (group > 0) team.barrier();
-        body({pass, group, groups, team.rank() % slices, slices, &team, &shared[pass * floats],
-              backwards});
+        body({group_of(sequences, groups, group), pass, team.rank() % slices, slices, &team,
+              &shared[pass * floats], backwards});
       }
     }
   });
@@ -91,14 +100,16 @@ void share_passes(const Sequences& sequences, const PassCost& cost, bool backwar
     const int64_t slices = std::min(each, round_up(cost.hidden, kPanel) / kPanel);
     if (slices > 1 && passes / abreast * fewest * nanoseconds(sequences, cost, fewest, slices) <
                           turns * nanoseconds(sequences, cost, groups, 1)) {
-      return share_slices(abreast * slices, fewest, floats(fewest), passes, backwards, body);
+      return share_slices(sequences, abreast * slices, fewest, floats(fewest), passes, backwards,
+                          body);
     }
   }
   parallel_for(passes * groups, alone / (passes * groups), [&](int64_t begin, int64_t end) {
     const Scratch<float> shared(floats(groups));
     for (int64_t turn = begin; turn < end; ++turn) {
       const int64_t task = backwards ? begin + end - 1 - turn : turn;
-      body({task / groups, task % groups, groups, 0, 1, nullptr, shared.data(), backwards});
+      body({group_of(sequences, groups, task % groups), task / groups, 0, 1, nullptr, shared.data(),
+            backwards});
     }
   });
 }

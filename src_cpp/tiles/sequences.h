@@ -61,18 +61,24 @@ inline Range slice_of(int64_t width, int64_t slices, int64_t slice) {
   return {std::min(width, panels.begin * kPanel), std::min(width, panels.end * kPanel)};
 }
 
-// One thread's part of a pass: every `stride`-th sequence from rank `first`, and one slice of the
-// hidden units. The threads of the other slices see the same `shared` memory.
-struct Share {
-  int64_t pass, first, stride;
-  int64_t slice, slices;
+// `count` sequences that go through the steps together: every `stride`-th from rank `first`.
+struct Group {
+  int64_t first, stride, count;
+};
+
+// One thread's part of a pass: a group, and one slice of the hidden units. The threads of the other
+// slices see the same `shared` memory.
+struct Share : Group {
+  int64_t pass, slice, slices;
   const Team* team;
   float* shared;
   bool backwards;  // Goes through the weights in the opposite order.
 
   int64_t rank(int64_t row) const { return first + row * stride; }
+  // How many of the first `ranks` it holds.
   int64_t rows(int64_t ranks) const {
-    return stride == 1 ? ranks : (ranks - first + stride - 1) / stride;
+    return stride == 1 ? std::clamp<int64_t>(ranks - first, 0, count)
+                       : divide_up(ranks - first, stride);
   }
 
   Range columns(int64_t width) const { return slice_of(width, slices, slice); }
