@@ -19,7 +19,7 @@ TYPES = ("f32", "bf16", "f16", "s32", "s8", "u8")
 def stores(request, monkeypatch):
     """Lets tensors of any size take the route of those that outgrow the caches."""
     if request.param == "streamed":
-        monkeypatch.setattr(elementwise, "_outgrows_caches", lambda _, dst, source: dst.is_dense)
+        monkeypatch.setattr(elementwise, "_outgrows_caches", lambda machine, descs: True)
     return request.param
 
 
@@ -80,6 +80,16 @@ def test_a_round_trip_keeps_every_bit(dims, tags, dtype, cpu_engine):
         pl.Primitive(pd).execute(pl.Stream(cpu_engine), {Arg.SRC: source, Arg.DST: result})
         check_zero_tail(result)
     assert back.raw.tobytes() == src.raw.tobytes()
+
+
+@pytest.mark.parametrize("offset", [0, 5])
+@pytest.mark.parametrize("src_type", ["f32", "bf16"])
+@pytest.mark.parametrize("size", [3, 20_011])
+def test_the_last_stage_writes_wherever_dst_starts(size, src_type, offset, stores, cpu_engine):
+    dst = md((size + offset,)).submemory((size,), (offset,))
+    src = md((size,), src_type)
+    for op in (pl.EltwiseForward(src, dst, algorithm="exp"), pl.MseBackward(src, src, dst)):
+        verify(pl.PrimitiveDesc.candidates(op, cpu_engine)[0])
 
 
 def test_blocks_too_large_to_stage(cpu_engine):

@@ -54,7 +54,7 @@ def test_a_dense_product_in_several_blocks(case, engine, monkeypatch):
     case.verify(pl.PrimitiveDesc.candidates(case.op, engine)[0])
 
 
-@pytest.mark.parametrize("case", directions(*layer(9, 150, 30, 40)), ids=str)
+@pytest.mark.parametrize("case", directions(*layer(19, 150, 30, 70)), ids=str)
 def test_weights_that_outgrow_the_caches(case, cpu_engine):
     """Forward then sorts the entries by column, and backward streams its results."""
     small = copy.copy(cpu_engine)

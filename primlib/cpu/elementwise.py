@@ -26,11 +26,13 @@ from primlib.cpu.passes import Part, Pass
 _DIRECT_BYTES = (32 << 10, 64 << 10)
 _STREAMED_BYTES = (8 << 10, 64 << 10)
 _STAGED_BYTES = (16 << 10, 256 << 10)
+# Where the layouts agree, blocks only share out the work, and each start costs about 40 ns.
+_FLAT_BYTES, _FLAT_BLOCKS = 256 << 10, 16
 # Layouts whose own blocks are larger than this go straight from source to dst.
 _MOST_STAGED_ELEMENTS = 1 << 17
 # Shorter rows are worth joining before the epilogue sees them.
 _LONG_ROW = 32
-# Streaming stores do not overlap with arithmetic, so they only pay where there is little of it.
+# Staged streams do not overlap with arithmetic, so they only pay where there is little of it.
 _CHEAP_NANOSECONDS = 0.25
 # Read or written in cache. It only decides how many threads are worth starting.
 _BYTES_PER_NANOSECOND = 60
@@ -58,6 +60,7 @@ class ElementwisePlan(NamedTuple):
 class _Route(enum.Enum):
     MOVE = enum.auto()
     COMPUTE = enum.auto()
+    COMPUTE_AND_STREAM = enum.auto()
     MOVE_THEN_COMPUTE = enum.auto()
     COMPUTE_THEN_MOVE = enum.auto()
 
@@ -79,15 +82,23 @@ def elementwise_step(
     else:
         route = _best_route(descs, reads_dst) if may_stage else _Route.COMPUTE
         epilogue = plan_epilogue(stages, source.desc.dtype, dst.desc.dtype)
-    streams = (
-        may_stage
-        and not reads_dst
-        and stage_nanoseconds <= _CHEAP_NANOSECONDS
-        and _outgrows_caches(machine, dst.desc, source.desc)
-    )
     is_staged = route not in (_Route.MOVE, _Route.COMPUTE)
+    is_flat = route is _Route.COMPUTE and dst.desc.axes == source.desc.axes
+    may_stream = not reads_dst and dst.desc.is_dense and _outgrows_caches(machine, descs)
+    if may_stream and is_flat and stages and dst.desc.dtype == "f32":
+        route, may_stream = _Route.COMPUTE_AND_STREAM, False
+    # The writes must be enough of the traffic to be worth a staging buffer.
+    streams = (
+        may_stream
+        and may_stage
+        and stage_nanoseconds <= _CHEAP_NANOSECONDS
+        and source.desc.nbytes < 1.5 * dst.desc.nbytes
+    )
     stagings = streams + is_staged
     limits = _STAGED_BYTES if is_staged else _STREAMED_BYTES if streams else _DIRECT_BYTES
+    if is_flat and not streams:
+        share = dst.desc.size * max(sizes[:2]) // _FLAT_BLOCKS
+        limits = (min(max(share, limits[0]), _FLAT_BYTES),) * 2
     nanoseconds = sum(sizes[:2]) * (1 + stagings) / _BYTES_PER_NANOSECOND + stage_nanoseconds
     all_blocks = list(cut(descs, choose_extents(descs, *limits)))
     largest_block = max(math.prod(part.padded_dims) for part in all_blocks[0].first[:2])
@@ -97,7 +108,7 @@ def elementwise_step(
         [_region(blocks, route, streams) for blocks in all_blocks],
         epilogue,
         staging_bytes + -staging_bytes % _LINE_BYTES,
-        streams,
+        streams or route is _Route.COMPUTE_AND_STREAM,
         math.prod(dst.desc.padded_dims) * nanoseconds,
     )
     return Step(machine.kernel("Elementwise", plan), tuple([view.buffer for view in views]))
@@ -116,13 +127,8 @@ def zero_padding_steps(machine: Machine, buffer: Buffer, desc: MemoryDesc) -> li
     return [Step(machine.kernel("Elementwise", plan), (buffer,))]
 
 
-def _outgrows_caches(machine: Machine, dst: MemoryDesc, source: MemoryDesc) -> bool:
-    """Whether writes go to memory, and are enough of the traffic to be worth a staging buffer."""
-    return (
-        dst.is_dense
-        and source.nbytes < 1.5 * dst.nbytes
-        and dst.nbytes + source.nbytes >= machine.l3_bytes
-    )
+def _outgrows_caches(machine: Machine, descs: Sequence[MemoryDesc]) -> bool:
+    return sum(desc.nbytes for desc in descs) >= machine.l3_bytes
 
 
 def _best_route(descs: Sequence[MemoryDesc], reads_dst: bool) -> _Route:
@@ -157,6 +163,9 @@ def _region(blocks: Blocks, route: _Route, streams: bool) -> Region:
             steps = passes.move(result, source)
         case _Route.COMPUTE:
             steps = passes.compute(result, [source, *others]) + passes.zero_padding(result)
+        case _Route.COMPUTE_AND_STREAM:
+            steps = passes.compute(dst, [source, *others], passes.Kind.COMPUTE_AND_STREAM)
+            steps += passes.zero_padding(dst)
         case _Route.MOVE_THEN_COMPUTE:
             between = staging(count, dst, source)
             steps = passes.move(between, source) + passes.compute(result, [between, *others])

@@ -6,11 +6,11 @@ from primlib.core.args import Arg
 from primlib.core.dtypes import DataType
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step, decline_types
-from primlib.core.stages import view
+from primlib.core.stages import Binary, view
 from primlib.cpu.elementwise import elementwise_step
 from primlib.cpu.epilogue import nanoseconds
 from primlib.cpu.machine import Machine
-from primlib.ops.mse import MseBackward, MseForward, by_samples, gradient_stages
+from primlib.ops.mse import MseBackward, MseForward, by_samples, sample_count
 
 
 class MsePlan(NamedTuple):
@@ -35,7 +35,8 @@ def forward(problem: Problem[MseForward], machine: Machine) -> Program:
 def backward(problem: Problem[MseBackward], machine: Machine) -> Program:
     decline_types(problem, "f64")
     problem = problem.settled()
-    src, stages = view(problem, Arg.SRC), gradient_stages(problem)
+    difference = Binary("scaled_sub", view(problem, Arg.TARGET), 1 / sample_count(problem))
+    src, stages = view(problem, Arg.SRC), [difference]
     diff_src = view(problem, Arg.DIFF_SRC)
     step = elementwise_step(machine, src, stages, diff_src, nanoseconds(stages, machine))
     return Program(f"{machine.isa}:mse", problem.descs, [step])

@@ -18,6 +18,7 @@ class Kind(enum.IntEnum):
     MOVE = 0
     COMPUTE = 1
     STREAM = 2
+    COMPUTE_AND_STREAM = 3
 
 
 class Part(NamedTuple):
@@ -59,7 +60,7 @@ def move(to: Part, source: Part) -> list[Pass]:
     return passes + zero_padding(to, (*dims[:axis], start + width, *dims[axis + 1 :]))
 
 
-def compute(to: Part, sources: Sequence[Part]) -> list[Pass]:
+def compute(to: Part, sources: Sequence[Part], kind: Kind = Kind.COMPUTE) -> list[Pass]:
     """Applies the epilogue. Padding that all the tensors have goes along, to keep rows whole."""
     parts = (to, *sources)
     descs = [part.desc for part in parts]
@@ -67,7 +68,7 @@ def compute(to: Part, sources: Sequence[Part]) -> list[Pass]:
         range(padded if all(_reaches(desc, axis, padded) for desc in descs) else size)
         for axis, (size, padded) in enumerate(zip(to.desc.dims, to.desc.padded_dims, strict=True))
     ]
-    return [_pass(Kind.COMPUTE, parts, box) for box in boxes(descs, ranges)]
+    return [_pass(kind, parts, box) for box in boxes(descs, ranges)]
 
 
 def stream(to: Part, source: Part) -> list[Pass]:

@@ -37,6 +37,7 @@ class RowMatrix(NamedTuple):
     dtype: DataType
     offset: int
     stride: int
+    is_worth_fetching: bool
 
 
 class DensePlan(NamedTuple):
@@ -78,8 +79,8 @@ def forward(problem: Problem[SelectiveInnerProductForward], machine: Machine) ->
     biases = [Arg.BIAS] * (Arg.BIAS in problem)
     plan = ProductsPlan(
         sizes,
-        _row_matrix(src),
-        _row_matrix(weights),
+        _row_matrix(machine, src),
+        _row_matrix(machine, weights),
         problem[Arg.BIAS].dtype if biases else None,
         _sorts_from(machine, sizes, src.desc, weights.desc),
         _dense_plan(machine, sizes, product),
@@ -124,7 +125,7 @@ def backward(problem: Problem[Op], machine: Machine) -> Program:
         is_f32 = result.desc.dtype == "f32"
         streams = is_f32 and result.desc.is_dense and result.desc.nbytes >= machine.l3_bytes
         dense = _dense_plan(machine, sizes, product) if is_f32 else None
-        matrices = _row_matrix(factor), _row_matrix(result)
+        matrices = _row_matrix(machine, factor), _row_matrix(machine, result)
         plan = GradientPlan(sizes, *matrices, is_of_weights, streams, dense)
         steps.append(step("SelectedGradient", gradients, *args, plan=plan))
     return Program(f"{machine.isa}:selective", problem.descs, steps)
@@ -143,8 +144,11 @@ def _step_maker(problem: Problem[Op], machine: Machine) -> Callable[..., Step]:
     return step
 
 
-def _row_matrix(matrix: View) -> RowMatrix:
-    return RowMatrix(matrix.desc.dtype, matrix.desc.offset, matrix.desc.axes[0][0].stride)
+def _row_matrix(machine: Machine, matrix: View) -> RowMatrix:
+    desc = matrix.desc
+    return RowMatrix(
+        desc.dtype, desc.offset, desc.axes[0][0].stride, desc.nbytes > machine.l2_bytes
+    )
 
 
 def _first_rows(matrix: View, block: View) -> View:
@@ -162,8 +166,8 @@ def _reading(dst: View, stage: Stage) -> Stage:
 
 def _sorts_from(machine: Machine, sizes: Sizes, src: MemoryDesc, weights: MemoryDesc) -> int:
     """The count from which it pays to sort the entries, so that each column is fetched once."""
-    pays = weights.nbytes > max(machine.l2_bytes, src.nbytes) and sizes.features >= 128
-    return sizes.columns // 4 if pays else sizes.capacity + 1
+    pays = weights.nbytes > max(machine.l3_bytes // 2, src.nbytes) and sizes.features >= 128
+    return 2 * sizes.columns if pays else sizes.capacity + 1
 
 
 def _dense_plan(

@@ -16,15 +16,13 @@ from primlib.core.tags import Format
 from primlib.cpu.elementwise import zero_padding_steps
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.machine import Machine
-from primlib.cpu.softmax_panels import BUNDLE, PanelShape, cut_panels
+from primlib.cpu.softmax_panels import BUNDLE, PanelShape, cut_panels, whole_columns
 from primlib.cpu.softmax_rows import plan_rows
 from primlib.ops.softmax import SoftmaxBackward, SoftmaxForward
 
 _NANOSECONDS_PER_VECTOR = 2.5
 # The panels of all tensors together, which then stay in L1 between the passes.
 _L1_FLOATS = 8192
-# The gradient reads the columns of a panel in long runs, and again from L2.
-_GRADIENT_FLOATS = 65536
 
 _PLAIN = ("softmax", "softmax_inf_as_zero")
 _GRADIENTS = tuple(f"{name}_backward" for name in _PLAIN)
@@ -90,10 +88,8 @@ def _program(
         if all(as_they_lie) and block == 1 and (rows := plan_rows(formula, box, lines, machine)):
             steps.append(Step(machine.kernel("RowSoftmax", rows), buffers))
             continue
-        floats = _L1_FLOATS // len(tensors)
-        if is_f32_gradient and box.loops and box.loops[-1].strides == (1, 1, 1):
-            floats = _GRADIENT_FLOATS
-        panels, shape = cut_panels(box, lines, block, floats, machine)
+        wide = whole_columns(box, lines, machine) if is_f32_gradient else None
+        panels, shape = wide or cut_panels(box, lines, block, _L1_FLOATS // len(tensors), machine)
         plan = SoftmaxPlan(
             formula,
             dtypes,

@@ -3,6 +3,7 @@
 src_cpp/tiles/strands.h describes the ways.
 """
 
+import math
 from typing import NamedTuple
 
 from primlib.core.loops import Box, Loop
@@ -15,6 +16,10 @@ _PIECE_STATISTICS = 1024
 
 # The most f32 terms that one lane adds up in a row: the sum is then within 2e-5 at the very worst.
 _MOST_LINES = 256
+# The gradient of columns adds up runs of 128 lines, and then their sums.
+_MOST_GRADIENT_LINES = 128 * 128
+# Its panels get narrower rather than leave the threads fewer than this.
+_FEW_PANELS = 8
 # Rows up to this long are faster gathered into columns, where they fill whole vectors.
 GATHERED_ROW = 3
 
@@ -66,6 +71,23 @@ def cut_panels(
         shape = _along_axis(columns, axis, Cut(*unit, 1), machine.lanes)
     else:
         shape = _along_columns(rows, axis, columns, block, floats, machine.lanes)
+    return _panels(box, outer, shape)
+
+
+def whole_columns(box: Box, axis: Loop, machine: Machine) -> tuple[Box, PanelShape] | None:
+    """For an f32 gradient, wide panels of the whole axis: long runs count for more than L1."""
+    unit, bundle = Loop(1, (0,) * len(box.offsets)), BUNDLE * machine.lanes
+    *outer, rows, columns = (unit, unit, *box.loops)
+    if set(columns.strides) != {1} or columns.size < bundle or axis.size > _MOST_GRADIENT_LINES:
+        return None
+    share = math.prod(loop.size for loop in box.loops) // _FEW_PANELS
+    pieces = even_cut(columns, min(share, _PIECE_STATISTICS), bundle)
+    return _panels(
+        box, outer, PanelShape(Cut(*rows, 1), Cut(*axis, axis.size), pieces, False, True)
+    )
+
+
+def _panels(box: Box, outer: list[Loop], shape: PanelShape) -> tuple[Box, PanelShape]:
     loops = (*(loop for loop in outer if loop.size > 1), shape.rows.parts, shape.columns.parts)
     return Box(box.offsets, loops), shape
 

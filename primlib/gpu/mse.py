@@ -4,12 +4,12 @@ from primlib.core.args import Arg
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Temporary
-from primlib.core.stages import View, view
+from primlib.core.stages import Binary, Eltwise, View, view
 from primlib.gpu.device import Device
 from primlib.gpu.elementwise import elementwise_steps
 from primlib.gpu.formula import Formula, copy_of
 from primlib.gpu.rows import sum_steps, total_steps
-from primlib.ops.mse import MseBackward, MseForward, by_samples, gradient_stages
+from primlib.ops.mse import MseBackward, MseForward, by_samples, sample_count
 
 
 def forward(problem: Problem[MseForward], device: Device) -> Program:
@@ -31,7 +31,9 @@ def forward(problem: Problem[MseForward], device: Device) -> Program:
 def backward(problem: Problem[MseBackward], device: Device) -> Program:
     problem = problem.settled()
     diff_src = view(problem, Arg.DIFF_SRC)
-    formula = copy_of(view(problem, Arg.SRC)).then(gradient_stages(problem), diff_src)
+    scaling = Eltwise("linear", 1 / sample_count(problem), 0.0)
+    stages = (Binary("sub", view(problem, Arg.TARGET)), scaling)
+    formula = copy_of(view(problem, Arg.SRC)).then(stages, diff_src)
     return Program("cuda:mse", problem.descs, elementwise_steps(device, formula, diff_src))
 
 

@@ -10,7 +10,7 @@ from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import Descs, Op, PropKind, Tensor, gradient_of, reads, writes
 from primlib.core.problem import Problem
 from primlib.core.shapes import Names, Shapes, normal_axis
-from primlib.core.stages import Binary, Eltwise, Stage, View, view
+from primlib.core.stages import View
 from primlib.core.tags import Format
 
 
@@ -62,12 +62,6 @@ def _compared_axes(shapes: Shapes, batch_axis: int) -> Names:
 def sample_count(problem: Problem[MseForward | MseBackward]) -> int:
     src = problem[Arg.SRC]
     return src.dims[problem.op.batch_axis] if src.rank > 1 else 1
-
-
-def gradient_stages(problem: Problem[MseBackward]) -> list[Stage]:
-    """What turns src into diff_src."""
-    scaling = Eltwise("linear", 1 / sample_count(problem), 0.0)
-    return [Binary("sub", view(problem, Arg.TARGET)), scaling]
 
 
 def by_samples(problem: Problem[MseForward]) -> tuple[Problem[MseForward], View, View]:

@@ -64,6 +64,7 @@ class Pass {
       case Kind::move:
         return tiles_.for_each(at, [&] { mover_.run(at[count - 1], at[0]); });
       case Kind::compute:
+      case Kind::compute_and_stream:
         return tiles_.for_each(at, [&] { compute(*arithmetic, at); });
       case Kind::stream:
         return tiles_.for_each(at, [&] { stream(streamer, at); });
@@ -71,7 +72,7 @@ class Pass {
   }
 
  private:
-  enum class Kind { move, compute, stream };
+  enum class Kind { move, compute, stream, compute_and_stream };
 
   void compute(const Arithmetic& arithmetic, char* const* at) const {
     View views[kMaxTensors];
@@ -79,6 +80,9 @@ class Pass {
       views[i] = {at[i], row_strides_[i], column_strides_[i]};
     const int64_t rows = tile_.rows.size, columns = tile_.columns.size;
     if (arithmetic.quantiser.try_apply(views[kSource], views[0], views + 2, rows, columns)) return;
+    if (kind_ == Kind::compute_and_stream) {
+      return arithmetic.epilogue.stream(views[kSource], views[0], views + 2, rows, columns);
+    }
     arithmetic.epilogue.apply(views[kSource], views[0], views + 2, rows, columns);
   }
 
@@ -151,8 +155,8 @@ class Elementwise : public Kernel {
       region.blocks.seek(block, step);
       return block[kSource];
     };
-    Streamer streamer(streams_ ? locate(index + 1) : nullptr, region.source_lines,
-                      region.block_bytes);
+    Streamer streamer(region.source_lines.empty() ? nullptr : locate(index + 1),
+                      region.source_lines, region.block_bytes);
     locate(index);
     for (int i = 0; i < kStagings; ++i) block[buffer_count_ + i] = staging + i * staging_bytes_;
     for (const Pass& pass : region.passes) pass.run(block, arithmetic_, streamer);

@@ -17,52 +17,58 @@ namespace {
 // The rows that are added in one pass over the sums, which hold a piece of the features.
 constexpr int kGroup = 4;
 constexpr int64_t kLongestPiece = 1024, kShortestPiece = 64;
-constexpr double kNanosecondsPerVector = 0.4, kNanosecondsPerEntry = 3;
+constexpr double kNanosecondsPerVector = 0.4, kNanosecondsPerEntry = 2;
 
-// The terms of one piece of one row of the result.
+// The terms of one piece of the rows of the result.
 template <class T>
 struct Terms {
-  const Entry *entries, *last;  // The list goes on to `last`, which is worth fetching towards.
-  int32_t Entry::* partner;
-  const float* gradients;
+  Lines lines;
+  const float* gradients;  // In the order of the lines.
   const T* factor;
   int64_t stride, width;
+  bool fetches;
 
-  const T* row(const Entry* entry) const { return factor + entry->*partner * stride; }
+  const T* row(int64_t entry) const { return factor + lines.partners[entry] * stride; }
 
-  // Takes the first `count` entries off the list, and adds their terms to `sums`.
-  template <int kCount = kGroup>
-  PRIMLIB_INLINE void add(int64_t count, float* sums) {
-    for (; count >= kCount; count -= kCount, entries += kCount) {
-      const T *rows[kCount], *ahead[kCount];
-      Vec scales[kCount];
-      unrolled<kCount>([&](int i) {
-        rows[i] = row(entries + i);
-        ahead[i] = row(entries + std::min<int64_t>(i + kGroup, last - entries));
-        scales[i] = splat(gradients[entries[i].place]);
-      });
-      for_each_vector(width, [&](int64_t at, int lanes) {
-        Vec sum = load(sums + at);
-        unrolled<kCount>([&](int i) {
-          if (at * sizeof(T) % kLineBytes == 0) __builtin_prefetch(ahead[i] + at);
-          sum = fma(scales[i], load_lanes(rows[i] + at, lanes), sum);
-        });
-        store(sums + at, sum);
-      });
-    }
-    if constexpr (kCount > 1) add<kCount / 2>(count, sums);
+  // Adds the terms of kCount entries to `sums`, or if `starts` stores them there.
+  template <int kCount>
+  PRIMLIB_INLINE void add(int64_t entry, bool starts, float* sums) const {
+    const T *rows[kCount], *ahead[kCount] = {};
+    Vec scales[kCount];
+    const bool fetches_now = fetches && entry + kGroup + kCount <= lines.entries();
+    unrolled<kCount>([&](int i) {
+      rows[i] = row(entry + i);
+      if (fetches_now) ahead[i] = row(entry + kGroup + i);
+      scales[i] = splat(gradients[entry + i]);
+    });
+    for_each_vector(width, [&](int64_t at, int lanes) {
+      if (fetches_now && at * sizeof(T) % kLineBytes == 0) {
+        unrolled<kCount>([&](int i) { __builtin_prefetch(ahead[i] + at); });
+      }
+      Vec sum{};
+      unrolled<kCount>([&](int i) { sum = fma(scales[i], load_lanes(rows[i] + at, lanes), sum); });
+      store_lanes(sums + at, starts ? sum : sum + load_lanes(sums + at, lanes), lanes);
+    });
   }
 
-  void sum(int64_t count, float* sums) {
-    const auto run = [&](int64_t length) {
-      for_each_vector(width, [&](int64_t at, int) { store(sums + at, Vec{}); });
-      add(length, sums);
-    };
-    if (count <= kLongestRun) return run(count);
+  [[gnu::flatten]] void add_run(int64_t begin, int64_t end, float* sums) const {
+    const Terms self = *this;  // In registers, where the stores cannot alias it.
+    int64_t entry = begin;
+    for (; entry + kGroup <= end; entry += kGroup) self.add<kGroup>(entry, entry == begin, sums);
+    if (end - entry == 3) return self.add<3>(entry, entry == begin, sums);
+    if (end - entry == 2) return self.add<2>(entry, entry == begin, sums);
+    if (end - entry == 1) return self.add<1>(entry, entry == begin, sums);
+    if (begin < end) return;
+    for_each_vector(width, [&](int64_t at, int lanes) { store_lanes(sums + at, Vec{}, lanes); });
+  }
+
+  void sum(int64_t line, float* sums) const {
+    const int64_t begin = lines.starts[line], end = lines.starts[line + 1];
+    if (end - begin <= kLongestRun) return add_run(begin, end, sums);
     double totals[kLongestPiece];
     std::fill_n(totals, width, 0.0);
-    for (; count > 0; count -= kLongestRun) {
-      run(std::min(count, kLongestRun));
+    for (int64_t entry = begin; entry < end; entry += kLongestRun) {
+      add_run(entry, std::min(end, entry + kLongestRun), sums);
       for (int64_t i = 0; i < width; ++i) totals[i] += sums[i];
     }
     std::copy_n(totals, width, sums);
@@ -90,23 +96,18 @@ class SelectedGradient : public Kernel {
       // The zero of an entry that is not selected makes NaN of an infinite factor.
       if (is_finite(result)) return;
     }
-    with_float_type(factor_.type, [&]<class T>(T) {
-      add_rows(selection, gradients, static_cast<const T*>(buffers[3]), buffers[4]);
-    });
+    if (!is_of_weights_) return add_rows(selection.by_rows(), gradients, buffers[3], buffers[4]);
+    const SortedSelection sorted(selection);
+    const Scratch<float> sorted_gradients(selection.count());
+    std::transform(sorted.places(), sorted.places() + selection.count(), sorted_gradients.data(),
+                   [&](int32_t place) { return gradients[place]; });
+    add_rows(sorted.by_columns(), sorted_gradients.data(), buffers[3], buffers[4]);
   }
 
  private:
-  template <class T>
-  void add_rows(const Selection& selection, const float* gradients, const T* factor,
+  void add_rows(const Lines& lines, const float* gradients, const void* factor,
                 void* result) const {
-    const int64_t count = selection.count(), features = sizes_.features;
-    const Scratch<Entry> entries(count + 1);
-    const Scratch<int32_t> column_starts(is_of_weights_ ? sizes_.columns + 2 : 0);
-    const int32_t* starts = is_of_weights_ ? column_starts.data() : selection.offsets;
-    is_of_weights_ ? selection.list_by_columns(entries.data(), column_starts.data())
-                   : selection.list_by_rows(entries.data());
-    entries[count] = {};
-
+    const int64_t count = lines.entries(), features = sizes_.features;
     const double cost =
         (count + lines_) * (features / kLanes * kNanosecondsPerVector + kNanosecondsPerEntry);
     const int64_t wanted = features / divide_up(threads_for(cost), lines_);
@@ -114,22 +115,33 @@ class SelectedGradient : public Kernel {
         divide_up(std::max<int64_t>(wanted, 1), kShortestPiece) * kShortestPiece, kLongestPiece);
     const int64_t tasks = lines_ * divide_up(features, piece);
     parallel_for(tasks, cost / tasks, [&](int64_t begin, int64_t end) {
-      alignas(64) float sums[kLongestPiece];
-      for (int64_t task = begin; task < end; ++task) {
-        const int64_t line = task % lines_, first = task / lines_ * piece;
-        Terms<T> terms{entries.data() + starts[line],
-                       entries.data() + count,
-                       is_of_weights_ ? &Entry::row : &Entry::column,
-                       gradients,
-                       factor_.row(factor, 0) + first,
-                       factor_.stride,
-                       std::min(piece, features - first)};
-        terms.sum(starts[line + 1] - starts[line], sums);
-        write(sums, terms.width,
-              advance(result, result_.type, result_.offset + line * result_.stride + first));
-      }
+      with_float_type(factor_.type, [&]<class T>(T) {
+        for (int64_t part = begin / lines_; part * lines_ < end; ++part) {
+          const int64_t first = part * piece, width = std::min(piece, features - first);
+          const T* rows = factor_.row(static_cast<const T*>(factor), 0) + first;
+          const Terms<T> terms{lines,          gradients, rows,
+                               factor_.stride, width,     factor_.is_worth_fetching};
+          const Range own{std::max<int64_t>(begin - part * lines_, 0),
+                          std::min(end - part * lines_, lines_)};
+          write_lines(terms, own, advance(result, result_.type, result_.offset + first));
+        }
+      });
       stream_fence();
     });
+  }
+
+  template <class T>
+  void write_lines(const Terms<T>& terms, Range lines, void* result) const {
+    alignas(64) float sums[kLongestPiece];
+    for (int64_t line = lines.begin; line < lines.end; ++line) {
+      void* const to = advance(result, result_.type, line * result_.stride);
+      if (result_.type == DataType::f32 && !streams_) {
+        terms.sum(line, static_cast<float*>(to));
+      } else {
+        terms.sum(line, sums);
+        write(sums, terms.width, to);
+      }
+    }
   }
 
   void write(const float* sums, int64_t width, void* to) const {

@@ -2,50 +2,102 @@
 // weights, the f32 results, and the bias if there is one.
 #include <optional>
 
-#include "base/arithmetic.h"
 #include "base/float_mode.h"
 #include "tiles/long_sum.h"
 #include "tiles/prefetch.h"
 #include "tiles/selection.h"
+#include "tiles/strands.h"
 
 namespace primlib {
 namespace {
 
-// Entries advance together, so that their chains of additions, and their cache misses, overlap.
-constexpr int kGroup = 4;
 // What must be on its way from memory to keep one core busy.
 constexpr int64_t kAheadBytes = 4096;
-constexpr double kNanosecondsPerVector = 0.5, kNanosecondsPerEntry = 3;
+constexpr double kNanosecondsPerVector = 0.4, kNanosecondsPerEntry = 1;
 
-template <class T>
-struct Factors {
-  const float* src[kGroup];
-  const T* weights[kGroup];
-};
+// Multiplies each line's own row by the rows of its partners. A bundle of entries advances
+// together, so that their chains of additions, and their cache misses, overlap.
+template <class Own, class Partner>
+struct LineProducts {
+  Lines lines;
+  const Own* own;
+  const Partner* partners;
+  RowMatrix own_rows, partner_rows;
+  int64_t features;
 
-// Meanwhile fetches the weights of the group that is `ahead`.
-template <class T>
-PRIMLIB_INLINE void multiply(const Factors<T>& now, const Factors<T>& ahead, int64_t features,
-                             double (&products)[kGroup]) {
-  constexpr int64_t kLine = kLineBytes / sizeof(T), kRun = kLongestRun * kLanes;
-  for (int64_t at = 0; at < features;) {
-    Vec sums[kGroup] = {};
-    const auto add = [&](int64_t place, int lanes) {
-      unrolled<kGroup>([&](int i) {
-        sums[i] = fma(load_lanes(now.src[i] + place, lanes),
-                      load_lanes(now.weights[i] + place, lanes), sums[i]);
-      });
-    };
-    const int64_t end = std::min(features, at + kRun);
-    for (; at + kLine <= end; at += kLine) {
-      unrolled<kGroup>([&](int i) { __builtin_prefetch(ahead.weights[i] + at); });
-      unrolled<kLine / kLanes>([&](int vector) { add(at + vector * kLanes, kLanes); });
-    }
-    for_each_vector(end - at, [&](int64_t more, int lanes) { add(at + more, lanes); });
-    unrolled<kGroup>([&](int i) { products[i] += sum_of_lanes(sums[i]); });
-    at = end;
+  // Products go to results[places[entry]], or without places to results[entry].
+  void run(const int32_t* places, float* results) const {
+    const double cost = features / kLanes * kNanosecondsPerVector + kNanosecondsPerEntry;
+    parallel_for(lines.entries(), cost, [&](int64_t begin, int64_t end) {
+      partner_rows.is_worth_fetching ? multiply<true>({begin, end}, places, results)
+                                     : multiply<false>({begin, end}, places, results);
+    });
   }
-}
+
+  template <bool kFetches>
+  [[gnu::flatten]] void multiply(Range entries, const int32_t* places, float* results) const {
+    const LineProducts self = *this;  // In registers, where the stores cannot alias it.
+    const int64_t distance = kBundle + kAheadBytes / (features * sizeof(Partner) + kLineBytes);
+    const int32_t* starts = lines.starts;
+    int64_t line = std::upper_bound(starts, starts + lines.count, entries.begin) - starts - 1;
+    for (int64_t entry = entries.begin; entry < entries.end; ++line) {
+      const Own* row = own_rows.row(own, line);
+      const int64_t end = std::min<int64_t>(starts[line + 1], entries.end);
+      for (; entry < end; entry += kBundle) {
+        const Bundle ahead = kFetches ? self.bundle(entry + distance, entries.end) : Bundle{};
+        const Vec products = self.template dots<kFetches>(row, self.bundle(entry, end), ahead);
+        const int count = std::min<int64_t>(end - entry, kBundle);
+        if (places) {
+          for (int i = 0; i < count; ++i) results[places[entry + i]] = products[i];
+        } else if (count == kBundle) {
+          std::memcpy(results + entry, &products, kBundle * sizeof(float));
+        } else {
+          store_first(results + entry, products, count);
+        }
+      }
+      entry = end;
+    }
+  }
+
+  using Bundle = std::array<const Partner*, kBundle>;
+
+  // The last entry stands in for those past the end.
+  Bundle bundle(int64_t first, int64_t end) const {
+    Bundle rows;
+    unrolled<kBundle>([&](int i) {
+      rows[i] = partner_rows.row(partners, lines.partners[std::min(first + i, end - 1)]);
+    });
+    return rows;
+  }
+
+  // In the first lanes.
+  template <bool kFetches>
+  Vec dots(const Own* row, const Bundle& now, const Bundle& ahead) const {
+    const auto run = [&](int64_t at, int64_t end) {
+      constexpr int64_t kLine = kLineBytes / sizeof(Partner);
+      Vec sums[kBundle] = {};
+      const auto add = [&](int64_t place, int lanes) {
+        const Vec shared = load_lanes(row + place, lanes);
+        unrolled<kBundle>(
+            [&](int i) { sums[i] = fma(shared, load_lanes(now[i] + place, lanes), sums[i]); });
+      };
+      for (; at + kLine <= end; at += kLine) {
+        if (kFetches) unrolled<kBundle>([&](int i) { __builtin_prefetch(ahead[i] + at); });
+        unrolled<kLine / kLanes>([&](int vector) { add(at + vector * kLanes, kLanes); });
+      }
+      for_each_vector(end - at, [&](int64_t more, int lanes) { add(at + more, lanes); });
+      return reduce_each<SumReduction>(sums);
+    };
+    constexpr int64_t kRun = kLongestRun * kLanes;
+    if (features <= kRun) return run(0, features);
+    Lanes<double>::type totals{};
+    for (int64_t at = 0; at < features; at += kRun) {
+      totals +=
+          __builtin_convertvector(run(at, std::min(features, at + kRun)), Lanes<double>::type);
+    }
+    return __builtin_convertvector(totals, Vec);
+  }
+};
 
 class SelectedProducts : public Kernel {
  public:
@@ -76,34 +128,15 @@ class SelectedProducts : public Kernel {
   template <class T>
   void multiply_each(const Selection& selection, const float* src, const T* weights,
                      float* results) const {
-    const int64_t count = selection.count(), features = sizes_.features;
-    const Scratch<Entry> entries(count);
-    if (count >= sorts_from_) {
-      selection.list_by_columns(entries.data(), Scratch<int32_t>(sizes_.columns + 2).data());
+    const int64_t features = sizes_.features;
+    if (selection.count() < sorts_from_) {
+      const Lines rows = selection.by_rows();
+      LineProducts<float, T>{rows, src, weights, src_, weights_, features}.run(nullptr, results);
     } else {
-      selection.list_by_rows(entries.data());
+      const SortedSelection sorted(selection);
+      LineProducts<T, float>{sorted.by_columns(), weights, src, weights_, src_, features}.run(
+          sorted.places(), results);
     }
-    // The last entry stands in for those past the end.
-    const auto entry = [&](int64_t group, int i) -> const Entry& {
-      return entries[std::min(group * kGroup + i, count - 1)];
-    };
-    const auto factors = [&](int64_t group) {
-      Factors<T> rows;
-      unrolled<kGroup>([&](int i) {
-        rows.src[i] = src_.row(src, entry(group, i).row);
-        rows.weights[i] = weights_.row(weights, entry(group, i).column);
-      });
-      return rows;
-    };
-    const int64_t distance = 1 + kAheadBytes / (kGroup * (features * sizeof(T) + kLineBytes));
-    const double cost = kGroup * (features / kLanes * kNanosecondsPerVector + kNanosecondsPerEntry);
-    parallel_for(divide_up(count, kGroup), cost, [&](int64_t begin, int64_t end) {
-      for (int64_t group = begin; group < end; ++group) {
-        double products[kGroup] = {};
-        multiply(factors(group), factors(group + distance), features, products);
-        unrolled<kGroup>([&](int i) { results[entry(group, i).place] = products[i]; });
-      }
-    });
   }
 
   void pick_from_product(const Selection& selection, float* src, void* weights,

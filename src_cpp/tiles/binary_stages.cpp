@@ -17,6 +17,7 @@ Vec select(P, Vec x, Vec other, Vec condition) { return condition != 0.0f ? x : 
 constexpr NamedStage kStages[] = {
     {"add", stage<[](P, Vec x, Vec y) { return x + y; }>},
     {"sub", stage<[](P, Vec x, Vec y) { return x - y; }>},
+    {"scaled_sub", stage<[](P p, Vec x, Vec y) { return (x - y) * p.alpha; }>},
     {"mul", stage<[](P, Vec x, Vec y) { return x * y; }>},
     {"div", stage<[](P, Vec x, Vec y) { return x / y; }>},
     {"min", stage<[](P, Vec x, Vec y) { return x != x ? x : min(x, y); }>},

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "tiles/prefetch.h"
+
 namespace primlib {
 namespace {
 
@@ -42,6 +44,7 @@ void run(StageFunction function, StageBlock& block, int input_count) {
 // A rectangle of the tile. Buffers hold its rows end to end.
 struct Epilogue::Piece {
   int64_t first_row, first_column, rows, columns;
+  bool streams = false;
 
   View of(const View& view, DataType type) const {
     return view.from(type, first_row, first_column);
@@ -112,16 +115,29 @@ void Epilogue::apply(const View& source, const View& dst, const View* operands, 
     return from_f32(dst_type_, static_cast<float*>(source.data), source.row_stride, rows, columns,
                     dst);
   }
-  if (needs_no_buffer(source, dst, operands)) {
-    return apply(source, dst, operands, Piece{0, 0, rows, columns});
-  }
-  const int64_t width = std::min(columns, kPieceSize);
+  apply_in_pieces(source, dst, operands, {0, 0, rows, columns});
+}
+
+void Epilogue::stream(const View& source, const View& dst, const View* operands, int64_t rows,
+                      int64_t columns) const {
+  const int64_t head = -reinterpret_cast<uintptr_t>(dst.data) % kLineBytes / sizeof(float);
+  if (stages_.empty() || head >= columns) return apply(source, dst, operands, rows, columns);
+  if (head > 0) apply_in_pieces(source, dst, operands, {0, 0, rows, head});
+  apply_in_pieces(source, dst, operands, {0, head, rows, columns - head, true});
+}
+
+void Epilogue::apply_in_pieces(const View& source, const View& dst, const View* operands,
+                               const Piece& whole) const {
+  if (needs_no_buffer(source, dst, operands)) return apply(source, dst, operands, whole);
+  const int64_t rows = whole.rows, end = whole.first_column + whole.columns;
+  const int64_t width = std::min(whole.columns, kPieceSize);
   const int64_t held = std::max<int64_t>(width, kLanes);
   const int64_t height = rows * held <= kPieceSize ? rows : kPieceSize / held;
   for (int64_t row = 0; row < rows; row += height) {
-    for (int64_t column = 0; column < columns; column += width) {
+    for (int64_t column = whole.first_column; column < end; column += width) {
       apply(source, dst, operands,
-            Piece{row, column, std::min(height, rows - row), std::min(width, columns - column)});
+            Piece{row, column, std::min(height, rows - row), std::min(width, end - column),
+                  whole.streams});
     }
   }
 }
@@ -145,6 +161,7 @@ void Epilogue::apply(const View& source, const View& dst, const View* operands,
     const bool ends_in_dst = &stage == &stages_.back() && is_dense_f32(dst, dst_type_);
     block.out = ends_in_dst ? static_cast<float*>(target.data) : buffers[0];
     block.out_stride = ends_in_dst ? dst.row_stride : piece.columns;
+    block.streams = ends_in_dst && piece.streams;
     block.alpha = stage.alpha;
     block.beta = stage.beta;
     run(stage.function, block, count);

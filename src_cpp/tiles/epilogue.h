@@ -25,6 +25,11 @@ class Epilogue {
   void apply(const View& source, const View& dst, const View* operands, int64_t rows,
              int64_t columns) const;
 
+  // The same for a dst beyond the caches, which the last stage may bypass. `stream_fence` must
+  // follow before another thread reads it.
+  void stream(const View& source, const View& dst, const View* operands, int64_t rows,
+              int64_t columns) const;
+
   bool has_stages() const { return !stages_.empty(); }
   DataType source_type() const { return source_type_; }
   DataType dst_type() const { return dst_type_; }
@@ -47,6 +52,8 @@ class Epilogue {
   bool needs_no_buffer(const View& source, const View& dst, const View* operands) const;
 
   struct Piece;
+  void apply_in_pieces(const View& source, const View& dst, const View* operands,
+                       const Piece& whole) const;
   void apply(const View& source, const View& dst, const View* operands, const Piece& piece) const;
 
   DataType source_type_, dst_type_;

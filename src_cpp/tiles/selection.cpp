@@ -7,12 +7,16 @@
 namespace primlib {
 namespace {
 
-void require_within(const char* name, int64_t place, int64_t value, int64_t low, int64_t high) {
-  if (low <= value && value <= high) return;
+[[noreturn]] void refuse(const char* name, int64_t place, int64_t value, int64_t low,
+                         int64_t high) {
   using std::to_string;
   throw std::invalid_argument(std::string(name) + "[" + to_string(place) + "] is " +
                               to_string(value) + "; expected " + to_string(low) + " to " +
                               to_string(high));
+}
+
+void require_within(const char* name, int64_t place, int64_t value, int64_t low, int64_t high) {
+  if (value < low || value > high) refuse(name, place, value, low, high);
 }
 
 }  // namespace
@@ -34,24 +38,25 @@ void Selection::check() const {
   }
 }
 
-void Selection::list_by_rows(Entry* entries) const {
-  for (int32_t row = 0; row < rows; ++row) {
-    for (int32_t place = offsets[row], end = offsets[row + 1]; place < end; ++place) {
-      entries[place] = {row, indices[place], place};
-    }
-  }
-}
-
-void Selection::list_by_columns(Entry* entries, int32_t* starts) const {
+SortedSelection::SortedSelection(const Selection& selection)
+    : columns_(selection.columns),
+      starts_(columns_ + 2),
+      rows_(selection.count()),
+      places_(selection.count()) {
   // A counting sort. Each column's cursor starts at its own start, and ends at the next one's.
-  int32_t* cursors = starts + 1;
-  std::fill_n(starts, columns + 2, 0);
-  for (int64_t place = 0, end = count(); place < end; ++place) ++cursors[indices[place] + 1];
-  std::partial_sum(cursors, cursors + columns, cursors);
-  for (int32_t row = 0; row < rows; ++row) {
-    for (int32_t place = offsets[row], end = offsets[row + 1]; place < end; ++place) {
-      const int32_t column = indices[place];
-      entries[cursors[column]++] = {row, column, place};
+  int32_t* const cursors = starts_.data() + 1;
+  const int32_t* const indices = selection.indices;
+  std::fill_n(starts_.data(), columns_ + 2, 0);
+  for (int64_t place = 0, end = selection.count(); place < end; ++place) {
+    ++cursors[int64_t{indices[place]} + 1];
+  }
+  std::partial_sum(cursors, cursors + columns_, cursors);
+  for (int64_t row = 0; row < selection.rows; ++row) {
+    const auto [begin, end] = selection.row(row);
+    for (int64_t place = begin; place < end; ++place) {
+      const int32_t sorted = cursors[indices[place]]++;
+      rows_[sorted] = row;
+      places_[sorted] = place;
     }
   }
 }
@@ -59,7 +64,8 @@ void Selection::list_by_columns(Entry* entries, int32_t* starts) const {
 RowMatrix::RowMatrix(const Plan& plan)
     : type(data_type(plan["dtype"])),
       offset(plan["offset"].integer()),
-      stride(plan["stride"].integer()) {}
+      stride(plan["stride"].integer()),
+      is_worth_fetching(plan["is_worth_fetching"].flag()) {}
 
 DenseProduct::DenseProduct(const Plan& plan) {
   if (plan.is_none()) return;

@@ -19,9 +19,13 @@ struct SelectionSizes {
   int64_t rows, features, columns, capacity;
 };
 
-// `place` is the entry's index in the selection.
-struct Entry {
-  int32_t row, column, place;
+// Line i has the entries from starts[i] up to starts[i + 1], and each of them a partner: the lines
+// are rows and the partners columns, or the other way round.
+struct Lines {
+  int64_t count;
+  const int32_t *starts, *partners;
+
+  int64_t entries() const { return starts[count]; }
 };
 
 struct Selection : SelectionSizes {
@@ -37,12 +41,23 @@ struct Selection : SelectionSizes {
   int64_t count() const { return offsets[rows]; }
   Range row(int64_t index) const { return {offsets[index], offsets[index + 1]}; }
 
-  // Both fill `count()` entries. The second keeps the order within a column, and leaves in
-  // `starts`, which needs room for columns + 2 values, where each column starts and the last ends.
-  void list_by_rows(Entry* entries) const;
-  void list_by_columns(Entry* entries, int32_t* starts) const;
+  Lines by_rows() const { return {rows, offsets, indices}; }
 
   const int32_t *offsets, *indices;
+};
+
+// A selection sorted by column, in its own order within each.
+class SortedSelection {
+ public:
+  explicit SortedSelection(const Selection& selection);
+
+  Lines by_columns() const { return {columns_, starts_.data(), rows_.data()}; }
+  // Each entry's index in the selection.
+  const int32_t* places() const { return places_.data(); }
+
+ private:
+  int64_t columns_;
+  Scratch<int32_t> starts_, rows_, places_;
 };
 
 // A matrix with contiguous rows, in a buffer that comes later.
@@ -56,6 +71,7 @@ struct RowMatrix {
 
   DataType type;
   int64_t offset, stride;
+  bool is_worth_fetching;  // Whether its rows come from beyond the core's own caches.
 };
 
 // The ordinary product that serves a dense selection, `height` rows of the selection at a time.

@@ -15,9 +15,9 @@ struct Columns {
 
   // Adds x * y on kCount lines to the sums. Only a lone line can be the padded one.
   template <int kCount, bool kIsPadded = false>
-  PRIMLIB_INLINE void add(int64_t line) const {
+  PRIMLIB_INLINE void add(int64_t line, float* sums) const {
     const Floats x = operands.x.from_line(line), y = operands.y.from_line(line);
-    for_each_vector(strands.width, [=, this, sums = operands.sum](int64_t at, int lanes) {
+    for_each_vector(strands.width, [=, this](int64_t at, int lanes) {
       Vec terms{};
       unrolled<kCount>([&](int i) {
         terms = fma(load_lanes(x.from_line(i).data + at, lanes),
@@ -25,6 +25,11 @@ struct Columns {
       });
       store(sums + at, load(sums + at) + (kIsPadded ? without_padding(terms, at) : terms));
     });
+  }
+
+  void add_lines(int64_t line, int64_t end, float* sums) const {
+    for (; line + 2 <= end; line += 2) add<2>(line, sums);
+    if (line < end) add<1>(line, sums);
   }
 
   // Gives each lane the sum of its group.
@@ -58,14 +63,19 @@ void softmax_gradient_of_columns(const Strands& strands, const SoftmaxOperands& 
   const Columns columns{strands, operands};
   const int64_t plain_lines = strands.lines - (strands.padding > 0);
   std::fill_n(operands.sum, (strands.width + kBundleLanes - 1) & -kBundleLanes, 0.0f);
-  int64_t line = 0;
-  for (; line + 2 <= plain_lines; line += 2) columns.add<2>(line);
-  if (line < plain_lines) columns.add<1>(line);
-  if (strands.padding > 0) columns.add<1, true>(plain_lines);
+  columns.add_lines(0, std::min(plain_lines, kLongestRun), operands.sum);
+  for (int64_t first = kLongestRun; first < plain_lines; first += kLongestRun) {
+    float *const run = operands.shift, *const sums = operands.sum;
+    for_each_vector(strands.width, [&](int64_t at, int) { store(run + at, Vec{}); });
+    columns.add_lines(first, std::min(plain_lines, first + kLongestRun), run);
+    for_each_vector(strands.width,
+                    [&](int64_t at, int) { store(sums + at, load(sums + at) + load(run + at)); });
+  }
+  if (strands.padding > 0) columns.add<1, true>(plain_lines, operands.sum);
   if (strands.group > 1) columns.join_groups();
   // Backwards, since the last lines are the likeliest to be in cache.
   if (strands.padding > 0) columns.write<true>(plain_lines);
-  for (line = plain_lines - 1; line >= 0; --line) columns.write(line);
+  for (int64_t line = plain_lines - 1; line >= 0; --line) columns.write(line);
 }
 
 }  // namespace primlib

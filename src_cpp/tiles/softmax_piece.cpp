@@ -11,8 +11,7 @@ StrandShape strands_of(const SoftmaxLayout& layout, const SoftmaxPanel& panel, i
                        bool ends_axis) {
   const bool side_by_side = layout.side_by_side;
   const int64_t count = side_by_side ? (panel.columns + kLanes - 1) / kLanes : panel.rows;
-  return {
-      count, length, side_by_side, panel.columns, layout.block, ends_axis ? layout.padding : 0};
+  return {count, length, side_by_side, panel.columns, layout.block, ends_axis ? layout.padding : 0};
 }
 
 template <class Result, class Items, class Function>

@@ -88,17 +88,16 @@ template <class Formula, int kPasses>
   Vec peaks[RowBatch::kMostRows + kBundle], totals[RowBatch::kMostRows + kBundle];
   const auto for_each_row = [&](auto take) {
     for (int64_t row = 0; row < now.count; ++row) {
-      RowsInStep<Formula, kPasses> rows{
-          ahead.x.row(row),
-          now.x.row(row),
-          now.y.row(row),
-          (Formula::kLeavesTerms ? behind.terms : behind.x).row(row),
-          behind.y.row(row),
-          now.terms.row(row),
-          behind.out.row(row),
-          load_statistic(now.shift, group, row),
-          load_statistic(behind.shift, group, row),
-          load_statistic(behind.sum, group, row)};
+      RowsInStep<Formula, kPasses> rows{ahead.x.row(row),
+                                        now.x.row(row),
+                                        now.y.row(row),
+                                        (Formula::kLeavesTerms ? behind.terms : behind.x).row(row),
+                                        behind.y.row(row),
+                                        now.terms.row(row),
+                                        behind.out.row(row),
+                                        load_statistic(now.shift, group, row),
+                                        load_statistic(behind.shift, group, row),
+                                        load_statistic(behind.sum, group, row)};
       take(rows);
       if (kPasses & kShifts) peaks[row] = rows.peak;
       if (kPasses & kSums) totals[row] = rows.total;

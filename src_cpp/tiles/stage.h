@@ -22,6 +22,7 @@ struct StageBlock {
   float* out;  // May be exactly one of the inputs.
   int64_t out_stride;
   StageInput inputs[3];
+  bool streams = false;  // Whether aligned rows of `out` go past the caches.
 };
 
 using StageFunction = void (*)(const StageBlock&);
@@ -40,15 +41,17 @@ template <auto kFormula, int... kInput>
 PRIMLIB_INLINE void map_block(const StageBlock& block, std::integer_sequence<int, kInput...>) {
   constexpr int kUnroll = 4, kLineFloats = 16;
   // A long formula fills the core's window, so its own loads no longer run ahead of the memory.
+  // Vectors of a whole line do, and prefetches then cost 5 to 20 % (measured on Zen 3 and Zen 5).
   constexpr int kPrefetchDistance = 512;
   const Parameters parameters{block.alpha, block.beta};
   const int64_t steps[] = {(kInput == 0 ? kLanes : block.inputs[kInput].vector_stride)...};
   for (int64_t row = 0; row < block.rows; ++row) {
     const float* in[] = {block.inputs[kInput].data + row * block.inputs[kInput].row_stride...};
     float* out = block.out + row * block.out_stride;
+    const bool streams = block.streams && reinterpret_cast<uintptr_t>(out) % sizeof(Vec) == 0;
     int64_t left = block.columns;
     for (; left >= kUnroll * kLanes; left -= kUnroll * kLanes, out += kUnroll * kLanes) {
-      for (int i = 0; i < kUnroll * kLanes; i += kLineFloats) {
+      for (int i = 0; kLanes < kLineFloats && i < kUnroll * kLanes; i += kLineFloats) {
         (__builtin_prefetch(in[kInput] + kPrefetchDistance + i), ...);
       }
       Vec results[kUnroll];
@@ -57,8 +60,11 @@ PRIMLIB_INLINE void map_block(const StageBlock& block, std::integer_sequence<int
         result = kFormula(parameters, load(in[kInput])...);
         ((in[kInput] += steps[kInput]), ...);
       }
-#pragma GCC unroll 4
-      for (int i = 0; i < kUnroll; ++i) store(out + i * kLanes, results[i]);
+      if (streams) {
+        unrolled<kUnroll>([&](int i) { stream(out + i * kLanes, results[i]); });
+      } else {
+        unrolled<kUnroll>([&](int i) { store(out + i * kLanes, results[i]); });
+      }
     }
 #pragma GCC unroll 1
     for (; left > 0; left -= kLanes, out += kLanes) {

@@ -87,6 +87,18 @@ PRIMLIB_INLINE Vec reduce_in_groups(Vec v, int group) {
   return v;
 }
 
+// Lane i of the result is the reduction of all lanes of totals[i % kBundle].
+template <class Reduction>
+PRIMLIB_INLINE Vec reduce_each(const Vec (&totals)[kBundle]) {
+  const auto fold = [](Vec a, Vec b) {
+    return Reduction::combine(even_lanes(a, b), odd_lanes(a, b));
+  };
+  Vec v = fold(fold(totals[0], totals[1]), fold(totals[2], totals[3]));
+  if constexpr (kLanes > 8) v = Reduction::combine(v, swap_lanes<8>(v));
+  if constexpr (kLanes > 4) v = Reduction::combine(v, swap_lanes<4>(v));
+  return v;
+}
+
 // Reduces the totals of the bundle that starts at strand `first`.
 template <class Reduction>
 PRIMLIB_INLINE void store_statistics(const Vec (&totals)[kBundle], int group, float* statistics,
@@ -96,13 +108,7 @@ PRIMLIB_INLINE void store_statistics(const Vec (&totals)[kBundle], int group, fl
       store(statistics + (first + i) * kLanes, reduce_in_groups<Reduction>(totals[i], group));
     });
   }
-  const auto fold = [](Vec a, Vec b) {
-    return Reduction::combine(even_lanes(a, b), odd_lanes(a, b));
-  };
-  // Lane i then holds a part of strand i % 4.
-  Vec v = fold(fold(totals[0], totals[1]), fold(totals[2], totals[3]));
-  if constexpr (kLanes > 8) v = Reduction::combine(v, swap_lanes<8>(v));
-  if constexpr (kLanes > 4) v = Reduction::combine(v, swap_lanes<4>(v));
+  Vec v = reduce_each<Reduction>(totals);
   if (group > kLanes) v = Reduction::combine(v, swap_lanes<1>(v));
   if (group > 2 * kLanes) v = Reduction::combine(v, swap_lanes<2>(v));
   std::memcpy(statistics + first, &v, kBundle * sizeof(float));
