@@ -44,15 +44,18 @@ void FreeBlock::operator()(std::byte* data) const {
   if (bytes >= kHugePage) {
     munmap(data, bytes);
   } else {
-    operator delete(data, std::align_val_t{kAlignment});
+    operator delete(data - skipped);
   }
 }
 
 Block allocate_zeroed(size_t bytes) {
   if (bytes >= kBeyondAnyMachine) throw std::bad_alloc();
   if (bytes >= kHugePage) return map_huge_pages(round_up(bytes, kLargestPage));
-  void* data = operator new(bytes, std::align_val_t{kAlignment});
-  return Block(static_cast<std::byte*>(std::memset(data, 0, bytes)), {bytes});
+  // glibc's aligned allocation leaves slivers that keep freed blocks apart, so its heap only grows.
+  std::byte* data = static_cast<std::byte*>(operator new(bytes + kAlignment));
+  const size_t skipped = -reinterpret_cast<uintptr_t>(data) % kAlignment;
+  std::memset(data + skipped, 0, bytes);
+  return Block(data + skipped, {bytes, skipped});
 }
 
 Block borrow_scratch(size_t bytes) {

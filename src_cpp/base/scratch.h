@@ -14,7 +14,7 @@ inline constexpr size_t kAlignment = 128;
 inline constexpr size_t kRetainedScratchBytes = size_t{64} << 20;
 
 struct FreeBlock {
-  size_t bytes = 0;
+  size_t bytes = 0, skipped = 0;
   void operator()(std::byte* data) const;
 };
 using Block = std::unique_ptr<std::byte[], FreeBlock>;
