@@ -49,10 +49,8 @@ def direct_step(machine: Machine, conv: Convolution, filter: Filter) -> Step:
     result = image(written.desc)
     blocks = choose_blocks(machine, filter, axes, source)
 
-    stages = list(conv.stages)
     is_short = blocks.slices.total <= blocks.slices.in_float
-    bias = _bias(stages.pop(0)) if is_short and stages and _bias(stages[0]) else None
-    rectifies = is_short and stages[:1] == [_RELU] and bool(stages.pop(0))
+    bias, rectifies, stages = split_stages(conv.stages) if is_short else (None, False, conv.stages)
     sums_in_result = is_short and result.is_f32_channels_last and not _reads_result(stages)
 
     others = operands(stages)
@@ -75,6 +73,14 @@ def direct_step(machine: Machine, conv: Convolution, filter: Filter) -> Step:
     )
     views = [given, conv.weights, written, *([bias] if bias else []), *others]
     return Step(machine.kernel("Convolution", plan), tuple([view.buffer for view in views]))
+
+
+def split_stages(stages: Sequence[Stage]) -> tuple[View | None, bool, Sequence[Stage]]:
+    """The bias and the ReLU that can be applied in registers, and the stages after them."""
+    bias = _bias(stages[0]) if stages else None
+    rest = list(stages[bool(bias) :])
+    rectifies = rest[:1] == [_RELU]
+    return bias, rectifies, rest[rectifies:]
 
 
 def _bias(stage: Stage) -> View | None:
