@@ -36,30 +36,39 @@ def describe(engine, direction, src, weights, dst, post_ops=(), transposed=False
 
 def random_channels(rng):
     kind = rng.random()
-    if kind < 0.3:
-        each = rng.choice([1, 1, 2, 4, 8])
+    if kind < 0.4:
+        each = rng.choice([1, 1, 1, 1, 2, 4, 8])
         return rng.choice([2, 3, 8, 19, 40, 300 // each]), each, each
-    if kind < 0.5:
+    if kind < 0.6:
         return rng.integers(2, 6), *rng.choice(CHANNELS[:-2], 2)
     return 1, *rng.choice(CHANNELS, 2)
 
 
-def random_axis(rng, longest):
+def random_axis(rng, longest, shape=None):
     """(source, result, kernel, stride, dilation, before, after)."""
     kernel, stride = rng.choice([1, 1, 2, 3, 3, 5]), rng.choice([1, 1, 1, 2, 2, 3, 4])
     dilation = rng.choice([1, 1, 1, 2, 3])
+    kernel, stride, dilation = shape or (kernel, stride, dilation)
     before, after = rng.integers(-1, kernel + 2, 2) * (rng.random() < 0.7)
     result = rng.integers(1, longest + 1)
     source = (result - 1) * stride + (kernel - 1) * dilation + 1 - before - after
     if source < 1:
-        return random_axis(rng, longest)
+        return random_axis(rng, longest, shape)
     return tuple(map(int, (source, result, kernel, stride, dilation, before, after)))
+
+
+def square_axes(rng):
+    """A window that depthwise convolution has tiles for."""
+    shape = rng.choice([3, 3, 5, 7]), *[(1, 1), (1, 1), (2, 1), (1, 2), (1, 3)][rng.integers(5)]
+    return [random_axis(rng, 40, shape) for _ in range(2)]
 
 
 def random_problem(rng, engine, direction):
     groups, inputs, outputs = map(int, random_channels(rng))
-    rank, batch = rng.choice([1, 2, 2, 3]), int(rng.integers(1, 4))
+    rank, batch = rng.choice([1, 2, 2, 2, 3]), int(rng.integers(1, 4))
     axes = [random_axis(rng, (300, 24, 6)[rank - 1]) for _ in range(rank)]
+    if rank == 2 and inputs == outputs == 1:
+        axes = square_axes(rng)
     source, result, kernel, *window = zip(*axes, strict=True)
     products = math.prod(result) * math.prod(kernel) * max(inputs, 8) * max(outputs, 8)
     if batch * groups * products > 2e7 or batch * groups * 200 * math.prod(source) > 2e7:

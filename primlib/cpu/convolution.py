@@ -26,7 +26,7 @@ def direct(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     src, weights, dst = problem.op.parts
     is_gradient = sizes.direction == "backward_weights"
     filter = choose_filter(machine, sizes, "f32" if is_gradient else problem[weights].dtype)
-    layouts = {weights: weights_in(problem, filter_format(filter, sizes))}
+    layouts = {weights: weights_in(problem, filter_format(machine, filter, sizes))}
     if layouts[weights].dtype != filter.dtype:
         layouts[weights] = layouts[weights].with_dtype(filter.dtype)
     if Arg.DIFF_BIAS in problem:

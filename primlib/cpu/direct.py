@@ -7,6 +7,7 @@ from typing import NamedTuple
 from primlib.core.dtypes import size_of
 from primlib.core.program import Step
 from primlib.core.stages import Binary, Eltwise, Stage, Sum, View, operands
+from primlib.cpu.depthwise import DepthwisePlan, plan_depthwise
 from primlib.cpu.direct_blocks import Slices, choose_blocks
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.filter import Filter, Image, image, nanoseconds, sampled
@@ -21,6 +22,7 @@ _RELU = Eltwise("relu", 0.0, 0.0)
 
 class ConvolutionPlan(NamedTuple):
     filter: Filter
+    depthwise: DepthwisePlan | None
     axes: list[WindowAxis]
     images: list[Image]
     partition: list[GridAxis]
@@ -47,7 +49,8 @@ def direct_step(machine: Machine, conv: Convolution, filter: Filter) -> Step:
         given, written = conv.dst, conv.src
         source, axes = image(given.desc), list(map(backward_axis, slides))
     result = image(written.desc)
-    blocks = choose_blocks(machine, filter, axes, source)
+    depthwise = plan_depthwise(sizes, filter)
+    blocks = choose_blocks(machine, filter, axes, source, depthwise)
 
     is_short = blocks.slices.total <= blocks.slices.in_float
     bias, rectifies, stages = split_stages(conv.stages) if is_short else (None, False, conv.stages)
@@ -58,6 +61,7 @@ def direct_step(machine: Machine, conv: Convolution, filter: Filter) -> Step:
     products = math.prod([axis.products for axis in axes])
     plan = ConvolutionPlan(
         filter,
+        depthwise if blocks.slices.total == 1 else None,
         axes,
         [source, result, *[image(view.desc) for view in others]],
         blocks.partition,

@@ -1,9 +1,11 @@
 """Cuts a direct convolution into blocks for the caches, whatever the number of threads."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from primlib.cpu.boxes import largest_box
+from primlib.cpu.depthwise import MOST_CHANNELS, DepthwisePlan
 from primlib.cpu.filter import Filter, Image, padded_channels
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
@@ -14,6 +16,8 @@ from primlib.cpu.window_classes import WindowAxis
 FLOAT_CHAINS = 32
 # With as many pixels, fetching the weights again for the next box costs under 2 %.
 _ENOUGH_PIXELS = 192
+# Fetching the weights for a box takes about as long as computing so many pixels.
+_PIXEL_OVERHEAD = 12
 # A copy of the input takes at most 2 MB, and the sums, in f32 and f64 together, at most 3 MB.
 MOST_COPIED = 2**19
 _MOST_SUMS = 2**18
@@ -40,7 +44,11 @@ class Blocks(NamedTuple):
 
 
 def choose_blocks(
-    machine: Machine, filter: Filter, axes: Sequence[WindowAxis], source: Image
+    machine: Machine,
+    filter: Filter,
+    axes: Sequence[WindowAxis],
+    source: Image,
+    depthwise: DepthwisePlan | None,
 ) -> Blocks:
     held = min(machine.l2_bytes // 16, 2**17)  # f32 values in a quarter of the second-level cache
     panel = panel_columns(machine)
@@ -51,7 +59,8 @@ def choose_blocks(
     depth = max(math.prod(slices.taps) * slices.inputs, 1)
     groups, block = 1, min(filter.outputs, _whole(min(2 * held // depth, 1024), panel))
     if filter.span:
-        block = min(filter.outputs, 4 * panel)
+        in_l1 = _whole(machine.l1_bytes // 8 // depth, panel)
+        block = min(filter.outputs, panel if copies else MOST_CHANNELS if depthwise else in_l1)
     elif block < filter.outputs or slices.total > 1:
         block = min(filter.outputs, panel)
     else:
@@ -70,49 +79,41 @@ def choose_blocks(
             return False
         if copies and values > MOST_COPIED:
             return False
+        if (
+            depthwise
+            and not copies
+            and math.prod(box[:2]) == 1
+            and box[2] <= 4 * depthwise.dilation
+        ):
+            return True
         return pixels <= enough or values + pixels * groups * block <= 2 * held
 
     enough = _ENOUGH_PIXELS * math.prod([axis.result_step for axis in axes])
-    box = largest_box([axis.results for axis in axes], fits)
     units = [axis.result_step for axis in axes]
     units[-1] *= 2 * TILE_ROWS
+    if depthwise:
+        units[-2] = 4 * depthwise.dilation
+    lengths = [axis.results for axis in axes]
+    box = largest_box(lengths, fits)
     partition = [
-        *[
-            GridAxis(axis.results, min(unit, size), _whole(size, min(unit, size)), 12)
-            if size < axis.results
-            else GridAxis(size, unit, size, 12)
-            for axis, unit, size in zip(axes, units, box, strict=True)
-        ],
+        *map(_pixel_axis, lengths, units, box),
         GridAxis(filter.groups, 1, groups, 0),
         GridAxis(filter.outputs, panel, columns, 16 if copies else 2),
     ]
     return Blocks(slices, partition, block, input_values(box) if copies else 0)
 
 
-def largest_box(lengths: Sequence[int], fits: Callable[[Sequence[int]], bool]) -> list[int]:
-    """Whole inner axes, a part of the next, and 1 on the others. A single point always fits."""
-    box = list(lengths)
-    for axis, length in enumerate(lengths):
-        if length == 1:
-            continue
-        if fits(box):
-            break
-        box[axis] = 1
-        if not fits(box):
-            continue
-        low, high = 1, length
-        while high - low > 1 + low // 8:
-            box[axis] = max(math.isqrt(low * high), low + 1)
-            low, high = (box[axis], high) if fits(box) else (low, box[axis])
-        box[axis] = low
-        break
-    return box
+def _pixel_axis(length: int, unit: int, longest: int) -> GridAxis:
+    if longest < length:
+        unit = min(unit, longest)
+        longest = _whole(longest, unit)
+    return GridAxis(length, unit, longest, _PIXEL_OVERHEAD)
 
 
 def _slices(filter: Filter, axes: Sequence[WindowAxis], deepest: int, copies: bool) -> Slices:
     """Inputs are cut before taps, so that no value is copied twice."""
     least = filter.inputs if filter.span else min(filter.inputs, 16)
-    wide = 4 * filter.panel if filter.span else 1024 if filter.groups > 1 else deepest
+    wide = filter.panel if filter.span else 1024 if filter.groups > 1 else deepest
 
     def fits(taps: Sequence[int]) -> bool:
         # Dilation can spread the window of a single result over more than a copy may hold.

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from primlib.core.memory_desc import Dims
 from primlib.core.program import Step
 from primlib.core.stages import View
-from primlib.cpu.direct_blocks import FLOAT_CHAINS, MOST_COPIED, largest_box
+from primlib.cpu.depthwise import MOST_CHANNELS, DepthwisePlan, gradient_boxes, plan_depthwise
+from primlib.cpu.direct_blocks import FLOAT_CHAINS, MOST_COPIED
+from primlib.cpu.boxes import largest_box
 from primlib.cpu.filter import Filter, Image, image, nanoseconds, padded_channels, sampled
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
@@ -24,6 +26,7 @@ _MOST_PARTIAL_VALUES = 2**21
 
 class ConvolutionWeightsPlan(NamedTuple):
     filter: Filter
+    depthwise: DepthwisePlan | None
     src: Image
     dst: Image
     extents: Dims
@@ -47,10 +50,10 @@ def gradient_steps(machine: Machine, conv: Convolution, filter: Filter) -> list[
     if conv.weights.desc.size == 0:
         return bias_steps(machine, conv)
     slides = [Slide(source=sizes.batch, result=sizes.batch), *sizes.window]
-    views = [conv.src, conv.dst, conv.weights]
+    views, depthwise = [conv.src, conv.dst, conv.weights], plan_depthwise(sizes, filter)
     if bias and conv.diff_bias_terms is conv.dst:
-        return [_step(machine, filter, slides, [*views, bias])]
-    return [_step(machine, filter, slides, views), *bias_steps(machine, conv)]
+        return [_step(machine, filter, slides, [*views, bias], depthwise)]
+    return [_step(machine, filter, slides, views, depthwise), *bias_steps(machine, conv)]
 
 
 def bias_steps(machine: Machine, conv: Convolution) -> list[Step]:
@@ -60,29 +63,49 @@ def bias_steps(machine: Machine, conv: Convolution) -> list[Step]:
         return []
     batch, _, _, *space = terms.desc.dims
     slides = [Slide(source=size, result=size) for size in (batch, *space)]
-    empty = Filter("f32", 0, 1, 0, bias.desc.size, panel_columns(machine), (1,) * 4, False)
+    empty = Filter("f32", 0, 1, 0, bias.desc.size, panel_columns(machine), (1,) * 4)
     return [_step(machine, empty, slides, [terms, terms, bias, bias])]
 
 
-def _step(machine: Machine, filter: Filter, slides: list[Slide], views: list[View]) -> Step:
+def _step(
+    machine: Machine,
+    filter: Filter,
+    slides: list[Slide],
+    views: list[View],
+    depthwise: DepthwisePlan | None = None,
+) -> Step:
     src, slides = sampled(image(views[0].desc), slides)
     dst = image(views[1].desc)
     is_padded = any(slide.before > 0 or slide.overhang > 0 for slide in slides)
-    copies_src = filter.inputs > 0 and (is_padded or not _serves(src, filter, slides[-1].stride))
+    if depthwise:
+        copies_src = not src.is_f32_channels_last
+    else:
+        copies_src = filter.inputs > 0 and (
+            is_padded or not _serves(src, filter, slides[-1].stride)
+        )
     copies_dst = not dst.is_f32_channels_last or (not filter.span and _is_crowded(dst.strides[-1]))
 
     held = min(machine.l2_bytes // 12, 2**17)  # f32 values in a third of the second-level cache
     taps, inputs, groups, columns = _task_sizes(filter, slides, held, panel_columns(machine))
+    if depthwise:
+        taps = list(filter.kernel)
+        columns = min(filter.outputs, filter.panel if copies_src or copies_dst else MOST_CHANNELS)
     channels = padded_channels(columns if filter.span else groups * inputs)
 
     def src_values(box: Sequence[int]) -> int:
         return channels * math.prod(map(_reach, slides, box, taps))
 
     lengths = [slide.result for slide in slides]
-    box = largest_box(
-        [max(length, 1) for length in lengths],
-        lambda box: math.prod(box) <= _BOX_PIXELS and src_values(box) <= MOST_COPIED,
-    )
+    if depthwise:
+        boxes, float_boxes = gradient_boxes(lengths, depthwise.dilation)
+    else:
+        box = largest_box(
+            [max(length, 1) for length in lengths],
+            lambda box: math.prod(box) <= _BOX_PIXELS and src_values(box) <= MOST_COPIED,
+        )
+        boxes = [GridAxis(length, 1, size, 0) for length, size in zip(lengths, box, strict=True)]
+        float_boxes = FLOAT_CHAINS // divide_up(math.prod(box), LONGEST_CHAIN)
+    box = [axis.longest_part for axis in boxes]
     partition = [
         GridAxis(max(filter.inputs, 1), 16, inputs, 0),
         *[GridAxis(*each, each[1], 24) for each in zip(filter.kernel[1:], taps[1:], strict=True)],
@@ -90,13 +113,14 @@ def _step(machine: Machine, filter: Filter, slides: list[Slide], views: list[Vie
         GridAxis(filter.outputs, panel_columns(machine), columns, 16),
     ]
 
-    pixels, boxes = math.prod(lengths), math.prod(map(divide_up, lengths, box))
+    pixels, count = math.prod(lengths), math.prod(map(divide_up, lengths, box))
     values = views[2].desc.nbytes // 4 if filter.inputs else 0
     tasks = math.prod([divide_up(axis.length, axis.longest_part) for axis in partition])
     parts = min(_TASKS // tasks, pixels // _PART_PIXELS, _MOST_PARTIAL_VALUES // max(values, 1))
     _, strides, dilations, paddings, _, extents, _ = zip(*slides, strict=True)
     plan = ConvolutionWeightsPlan(
         filter,
+        depthwise,
         src,
         dst,
         extents,
@@ -104,9 +128,9 @@ def _step(machine: Machine, filter: Filter, slides: list[Slide], views: list[Vie
         dilations,
         paddings,
         partition,
-        [GridAxis(length, 1, size, 0) for length, size in zip(lengths, box, strict=True)],
-        1 << max(min(parts, boxes), 1).bit_length() - 1,
-        FLOAT_CHAINS // divide_up(math.prod(box), LONGEST_CHAIN),
+        boxes,
+        1 << max(min(parts, count), 1).bit_length() - 1,
+        float_boxes,
         values,
         views[3].desc.size if len(views) > 3 else 0,
         src_values(box) if copies_src else 0,

@@ -1,6 +1,5 @@
 """The layouts in which a direct convolution computes: its weights, and its data as images."""
 
-import functools
 from typing import NamedTuple
 
 from primlib.core.dtypes import DataType
@@ -14,6 +13,8 @@ from primlib.ops.window import Slide
 _GROUPS, _OUTPUTS, _INPUTS, *_TAPS = range(6)
 # Below this, the loop over one tap's inputs is too short to pay for itself.
 _FEW_INPUTS = 16
+# As in tiles/contraction_in_groups.h.
+_FEW_OUTPUTS = 4
 
 
 class Filter(NamedTuple):
@@ -26,7 +27,8 @@ class Filter(NamedTuple):
     outputs: int
     panel: int
     kernel: Dims
-    has_few_inputs: bool
+    has_few_inputs: bool = False
+    has_few_outputs: bool = False
 
 
 class Image(NamedTuple):
@@ -49,20 +51,23 @@ def choose_filter(machine: Machine, sizes: Geometry, dtype: DataType = "f32") ->
     panel = panel_columns(machine)
     kernel = (1, *[slide.kernel for slide in window])
     if groups > 1 and inputs == outputs < machine.lanes and inputs.bit_count() == 1:
-        return Filter("f32", inputs, 1, inputs, groups * outputs, panel, kernel, False)
+        return Filter("f32", inputs, 1, inputs, groups * outputs, panel, kernel)
+    fills_lanes = inputs >= _FEW_INPUTS and inputs % machine.lanes == 0
+    if outputs <= min(_FEW_OUTPUTS, machine.lanes // 2) and fills_lanes:
+        if sizes.direction != "backward_weights":
+            return Filter("f32", 0, groups, inputs, outputs, outputs, kernel, has_few_outputs=True)
     panel = min(panel, divide_up(max(outputs, 1), machine.lanes) * machine.lanes)
     is_few = inputs < _FEW_INPUTS
     return Filter("f32" if is_few else dtype, 0, groups, inputs, outputs, panel, kernel, is_few)
 
 
-def filter_format(filter: Filter, sizes: Geometry) -> Format:
+def filter_format(machine: Machine, filter: Filter, sizes: Geometry) -> Format:
     """Over the axes of `Convolution.weights`."""
-    return _format(filter.span, filter.panel, sizes.direction == "backward_data")
-
-
-@functools.cache
-def _format(span: int, panel: int, is_backward: bool) -> Format:
+    is_backward = sizes.direction == "backward_data"
     outputs, inputs = (_INPUTS, _OUTPUTS) if is_backward else (_OUTPUTS, _INPUTS)
+    span, panel = filter.span, filter.panel
+    if filter.has_few_outputs:
+        return Format((_GROUPS, *_TAPS, inputs, outputs), (Block(inputs, machine.lanes),))
     if not span:
         return Format((_GROUPS, outputs, *_TAPS, inputs), (Block(outputs, panel),))
     members = [Block(inputs, span)] if span > 1 else []

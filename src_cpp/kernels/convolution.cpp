@@ -15,6 +15,7 @@
 #include "base/kernel.h"
 #include "base/scratch.h"
 #include "tiles/contraction_in_groups.h"
+#include "tiles/depthwise.h"
 #include "tiles/epilogue.h"
 #include "tiles/filter.h"
 #include "tiles/image.h"
@@ -40,8 +41,9 @@ struct Step {
   Task task;
   Slice slice;
   Segments segments;
+  PixelBox reach;  // Of the input.
   Image input, sums;
-  const void* weights;
+  void* weights;
   const float* bias;
   bool accumulate, is_last;
 };
@@ -61,6 +63,7 @@ class Convolution : public Kernel {
         axes_(plan["axes"].items().begin(), plan["axes"].items().end()),
         partition_(plan["partition"]),
         epilogue_(plan["epilogue"]),
+        depthwise_(plan["depthwise"]),
         slice_taps_(pixel_from(plan["slices"]["taps"])),
         slice_inputs_(plan["slices"]["inputs"].integer()),
         float_slices_(plan["slices"]["in_float"].integer()),
@@ -111,7 +114,7 @@ class Convolution : public Kernel {
     return {Scratch<Segment>(segments_),
             Scratch<int64_t>(pixels),
             Scratch<int64_t>(pixels),
-            Scratch<Term>(volume(slice_at(0).taps) * (filter_.has_few_inputs ? slice_inputs_ : 1)),
+            Scratch<Term>(volume(slice_at(0).taps) * terms_per_tap(slice_inputs_)),
             Scratch<float>(copied_values_),
             Scratch<float>(sums_in_result_ ? 0 : sums),
             Scratch<double>(slices_ > float_slices_ ? sums : 0)};
@@ -155,7 +158,7 @@ class Convolution : public Kernel {
           const Slice slice = slice_at(step.is_last ? 0 : index + 1);
           upcoming = weights_of(step.weights, owner, slice, owner.columns.begin);
         }
-        multiply_classes(step, columns, upcoming, workspace);
+        depthwise_ ? slide(step, columns) : multiply_classes(step, columns, upcoming, workspace);
         if (step.is_last && slices_ <= float_slices_) finish(buffers, step, columns);
       }
       if (slices_ > float_slices_ && (step.is_last || (index + 1) % float_slices_ == 0)) {
@@ -172,18 +175,16 @@ class Convolution : public Kernel {
     for (int axis = 0; axis < kPixelAxes; ++axis) {
       step.segments[axis] = axes_[axis].clip(step.task.box[axis], step.slice.taps[axis], room);
       room += step.segments[axis].size();
+      step.reach[axis] = axes_[axis].reach(step.segments[axis]);
     }
     step.input = input;
     if (copied_values_ == 0) return;
-    PixelBox box;
-    for (int axis = 0; axis < kPixelAxes; ++axis)
-      box[axis] = axes_[axis].reach(step.segments[axis]);
     const Range wanted = filter_.span
                              ? step.task.columns
                              : channels(step.task.groups, filter_.inputs, step.slice.inputs);
     const bool planar = filter_.has_few_inputs && input.strides.back() == 1;
-    step.input = Image::scratch(workspace.input.data(), box, wanted, planar);
-    copy_box(input, step.input, box, wanted);
+    step.input = Image::scratch(workspace.input.data(), step.reach, wanted, planar);
+    copy_box(input, step.input, step.reach, wanted);
   }
 
   // One run for each tap of one panel.
@@ -194,6 +195,16 @@ class Convolution : public Kernel {
         filter_.index(task.groups.begin, column, corner(slice.taps), slice.inputs.begin);
     return {advance(weights, filter_.type, first), volume(slice.taps),
             slice.inputs.size() * row_bytes, filter_.inputs * row_bytes};
+  }
+
+  void slide(const Step& step, Range columns) const {
+    float* weights = static_cast<float*>(step.weights) + filter_.index(0, columns.begin, {}, 0);
+    const PixelBox& box = step.task.box;
+    for (int64_t n = box[0].begin; n < box[0].end; ++n) {
+      depthwise_({Plane::of(step.input, step.reach, n, columns.begin),
+                  Plane::of(step.sums, box, n, columns.begin), columns.size(), weights,
+                  step.bias ? step.bias + columns.begin : nullptr, rectifies_});
+    }
   }
 
   // Each class fetches a share of the upcoming weights that follows its share of the work.
@@ -244,7 +255,7 @@ class Convolution : public Kernel {
           .depth = filter_.has_few_inputs ? 1 : step.slice.inputs.size(),
           .a = {advance(input.data, DataType::f32, first_input * input.channel_stride), 0,
                 input.channel_stride},
-          .b = {{advance(const_cast<void*>(step.weights), filter_.type, weight), filter_.panel, 1},
+          .b = {{advance(step.weights, filter_.type, weight), filter_.panel, 1},
                 filter_.type,
                 filter_.panel_stride},
           .c = static_cast<float*>(sums.data) + output,
@@ -256,14 +267,22 @@ class Convolution : public Kernel {
           .bias = step.bias && step.is_last ? step.bias + output : nullptr,
           .rectifies = rectifies_ && step.is_last,
       };
-      filter_.span ? contract_in_groups(job, terms, filter_.span) : contract_batch(job, terms);
+      if (filter_.span) {
+        contract_in_groups(job, terms, filter_.span);
+      } else {
+        filter_.has_few_outputs ? contract_in_lanes(job, terms) : contract_batch(job, terms);
+      }
     }
   }
 
-  // One for each tap; with few inputs, for each of those too.
+  int64_t terms_per_tap(int64_t inputs) const {
+    return filter_.has_few_inputs ? inputs : filter_.has_few_outputs ? inputs / kLanes : 1;
+  }
+
   std::span<const Term> terms_of(const Step& step, const WindowClass& each, Term* terms) const {
-    const int64_t inputs = filter_.has_few_inputs ? step.slice.inputs.size() : 1;
-    const Term next_input{step.input.channel_stride, filter_.panel};
+    const int64_t inputs = terms_per_tap(step.slice.inputs.size());
+    const int64_t width = filter_.has_few_outputs ? kLanes : 1;
+    const Term next_input{width * step.input.channel_stride, width * filter_.panel};
     size_t count = 0;
     for_each_point(each.taps, 0, times(step.input.strides, inputs_per_tap_), 0, tap_steps_,
                    [&](int64_t a, int64_t b) {
@@ -292,6 +311,7 @@ class Convolution : public Kernel {
   std::vector<WindowAxis> axes_;
   Partition<kPixelAxes, 2> partition_;
   Epilogue epilogue_;
+  Depthwise depthwise_;
   std::vector<Image> images_;  // The input, the result, and the epilogue's operands.
   Pixel slice_taps_, result_steps_, input_steps_, tap_steps_, inputs_per_tap_;
   int64_t slice_inputs_, float_slices_, block_columns_, copied_values_, bias_offset_;

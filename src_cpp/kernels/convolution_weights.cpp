@@ -9,6 +9,7 @@
 #include "base/kernel.h"
 #include "base/scratch.h"
 #include "tiles/contraction_in_groups.h"
+#include "tiles/depthwise.h"
 #include "tiles/filter.h"
 #include "tiles/image.h"
 #include "tiles/partition.h"
@@ -24,6 +25,13 @@ struct Task {
   float *weights, *bias;  // The results of its part. No bias unless it is this task's to sum.
 };
 
+// One box of a task.
+struct Step {
+  const Task& task;
+  PixelBox box;
+  bool accumulate;
+};
+
 struct Workspace {
   Scratch<int64_t> src_rows, result_rows;
   Scratch<Term> terms;
@@ -37,6 +45,7 @@ class ConvolutionWeights : public Kernel {
       : filter_(plan["filter"]),
         partition_(plan["partition"]),
         boxes_(plan["boxes"]),
+        depthwise_(plan["depthwise"]),
         src_(Image::from(plan["src"])),
         dst_(Image::from(plan["dst"])),
         extents_(pixel_from(plan["extents"])),
@@ -114,12 +123,13 @@ class ConvolutionWeights : public Kernel {
     const int64_t rows = volume(largest.taps) * largest.inputs.size();
     const int64_t pixels = volume(boxes_.task(box_parts_, 0));
     const int64_t columns = largest.groups.size() * (largest.columns.size() + filter_.panel);
-    return {Scratch<int64_t>(rows),
-            Scratch<int64_t>(rows),
-            Scratch<Term>(pixels),
-            Scratch<float>(copied_values_),
-            Scratch<float>(copies_dst_ ? pixels * kPanel : 0),
-            Scratch<double>(largest.boxes.size() > float_boxes_ ? (rows + 1) * columns : 0)};
+    return {
+        Scratch<int64_t>(rows),
+        Scratch<int64_t>(rows),
+        Scratch<Term>(pixels),
+        Scratch<float>(copied_values_),
+        Scratch<float>(copies_dst_ ? pixels * padded_channels(depthwise_ ? columns : kPanel) : 0),
+        Scratch<double>(largest.boxes.size() > float_boxes_ ? (rows + 1) * columns : 0)};
   }
 
   // Calls `function(group, columns)` on each panel of a task.
@@ -142,21 +152,27 @@ class ConvolutionWeights : public Kernel {
   }
 
   void compute(void* const* buffers, const Task& task, const Workspace& workspace) const {
-    for_each_panel(task, [&](int64_t group, Range columns) {
-      if (columns.size() == filter_.panel) return;
-      for_each_tap(task, group, columns, [&](float* first, int64_t rows) {
-        std::fill_n(first, rows * filter_.panel, 0.0f);
-      });
-    });
     for (int64_t done = 0; done < task.boxes.size();) {
-      const PixelBox box = boxes_.task(box_parts_, task.boxes.begin + done);
-      add_box(buffers, task, box, done % float_boxes_ > 0, workspace);
+      const Step step{task, boxes_.task(box_parts_, task.boxes.begin + done),
+                      done % float_boxes_ > 0};
+      if (!step.accumulate) clear(task);
+      depthwise_ ? slide(buffers, step, workspace) : multiply(buffers, step, workspace);
       ++done;
       if (task.boxes.size() > float_boxes_ &&
           (done == task.boxes.size() || done % float_boxes_ == 0)) {
         carry_sums(task, workspace.totals.data(), done == float_boxes_);
       }
     }
+  }
+
+  // The depthwise tiles only add, and no tile writes a panel's padding.
+  void clear(const Task& task) const {
+    for_each_panel(task, [&](int64_t group, Range columns) {
+      if (columns.size() == filter_.panel && !depthwise_) return;
+      for_each_tap(task, group, columns, [&](float* first, int64_t rows) {
+        std::fill_n(first, rows * filter_.panel, 0.0f);
+      });
+    });
   }
 
   void carry_sums(const Task& task, double* totals, bool is_first) const {
@@ -171,28 +187,61 @@ class ConvolutionWeights : public Kernel {
     });
   }
 
-  // The src that a task's taps meet in a box of dst: as it lies, or a copy with its padding.
-  Image src_for(void* buffer, const Task& task, const PixelBox& box, float* room) const {
-    if (copied_values_ == 0) return src_.in(buffer);
-    PixelBox reach;
+  // The part of src, padding included, that a task's taps meet in a box of dst.
+  PixelBox reach(const Step& step) const {
+    PixelBox met;
     for (int axis = 0; axis < kPixelAxes; ++axis) {
+      const Range results = step.box[axis], taps = step.task.taps[axis];
       const auto at = [&](int64_t result, int64_t tap) {
         return result * strides_[axis] + tap * dilations_[axis] - paddings_[axis];
       };
-      reach[axis] = {at(box[axis].begin, task.taps[axis].begin),
-                     at(box[axis].end - 1, task.taps[axis].end - 1) + 1};
+      met[axis] = {at(results.begin, taps.begin), at(results.end - 1, taps.end - 1) + 1};
     }
+    return met;
+  }
+
+  Image src_for(void* const* buffers, const Step& step, const Workspace& workspace) const {
+    const Image src = src_.in(buffers[0]);
+    if (copied_values_ == 0) return src;
+    const Task& task = step.task;
     const Range wanted =
         filter_.span ? task.columns : channels(task.groups, filter_.inputs, task.inputs);
-    const Image copy =
-        Image::scratch(room, reach, wanted, filter_.has_few_inputs && src_.strides[3] == 1);
-    copy_padded_box(src_.in(buffer), extents_, copy, reach, wanted);
+    const bool planar = filter_.has_few_inputs && src.strides.back() == 1;
+    const PixelBox box = reach(step);
+    const Image copy = Image::scratch(workspace.src.data(), box, wanted, planar);
+    copy_padded_box(src, extents_, copy, box, wanted);
     return copy;
   }
 
-  void add_box(void* const* buffers, const Task& task, const PixelBox& box, bool accumulate,
-               const Workspace& workspace) const {
-    const Image src = src_for(buffers[0], task, box, workspace.src.data());
+  Image dst_for(void* const* buffers, const Step& step, Range outputs,
+                const Workspace& workspace) const {
+    if (!copies_dst_) return dst_.in(buffers[1]);
+    const Image copy = Image::scratch(workspace.dst.data(), step.box, outputs);
+    copy_box(dst_.in(buffers[1]), copy, step.box, outputs);
+    return copy;
+  }
+
+  void slide(void* const* buffers, const Step& step, const Workspace& workspace) const {
+    const Range columns = step.task.columns;
+    const Image src = src_for(buffers, step, workspace),
+                dst = dst_for(buffers, step, columns, workspace);
+    PixelBox met = reach(step);
+    for (const int axis : {2, 3}) {
+      met[axis].begin = std::max<int64_t>(met[axis].begin, 0);
+      met[axis].end =
+          std::clamp(extents_[axis], met[axis].begin, std::max(met[axis].begin, met[axis].end));
+    }
+    for (int64_t n = step.box[0].begin; n < step.box[0].end; ++n) {
+      depthwise_({Plane::of(src, met, n, columns.begin), Plane::of(dst, step.box, n, columns.begin),
+                  columns.size(), step.task.weights + filter_.index(0, columns.begin, {}, 0)});
+    }
+    add_to_bias(step, dst, columns, workspace);
+  }
+
+  void multiply(void* const* buffers, const Step& step, const Workspace& workspace) const {
+    const Task& task = step.task;
+    const PixelBox& box = step.box;
+    const Image src = src_for(buffers, step, workspace);
     const Pixel src_steps = times(src.strides, strides_), per_tap = times(src.strides, dilations_);
     const int64_t src_origin = src.offset + dot(corner(box), src_steps) +
                                dot(corner(task.taps), per_tap) - dot(paddings_, src.strides);
@@ -214,11 +263,7 @@ class ConvolutionWeights : public Kernel {
     const int64_t depth = filter_.span ? 1 : std::exchange(lines[3], 1);
     for_each_panel(task, [&](int64_t group, Range columns) {
       const Range outputs = channels({group, group + 1}, filter_.outputs, columns);
-      Image dst = dst_.in(buffers[1]);
-      if (copies_dst_) {
-        dst = Image::scratch(workspace.dst.data(), box, outputs);
-        copy_box(dst_.in(buffers[1]), dst, box, outputs);
-      }
+      const Image dst = dst_for(buffers, step, outputs, workspace);
       Term* end = workspace.terms.data();
       for_each_point(lines, 0, src_steps, dst.index(corner(box), outputs.begin), dst.strides,
                      [&](int64_t a, int64_t b) { *end++ = {a, b}; });
@@ -235,22 +280,40 @@ class ConvolutionWeights : public Kernel {
           .c = task.weights +
                filter_.index(group, columns.begin, corner(task.taps), task.inputs.begin),
           .c_row_stride = 0,
-          .accumulate = accumulate,
+          .accumulate = step.accumulate,
           .a_rows = a_rows,
           .c_rows = c_rows,
       };
       filter_.span ? correlate_in_groups(job, terms, filter_.span) : contract_batch(job, terms);
-      if (!task.bias) return;
-      for (Term& term : terms) term.a = 0;
-      const View ones{const_cast<float*>(&kOne), 0, 0};
-      contract_batch({1, job.columns, depth, ones, job.b, task.bias + outputs.begin, 0, accumulate},
-                     terms);
+      add_to_bias(step, dst, outputs, workspace);
     });
+  }
+
+  // A row of ones times dst.
+  void add_to_bias(const Step& step, const Image& dst, Range outputs,
+                   const Workspace& workspace) const {
+    if (!step.task.bias) return;
+    Pixel lines = sizes(step.box);
+    const int64_t depth = std::exchange(lines[3], 1);
+    Term* end = workspace.terms.data();
+    for_each_point(lines, 0, {}, dst.index(corner(step.box), outputs.begin), dst.strides,
+                   [&](int64_t a, int64_t b) { *end++ = {a, b}; });
+    const View ones{const_cast<float*>(&kOne), 0, 0};
+    contract_batch({1,
+                    outputs.size(),
+                    depth,
+                    ones,
+                    {{dst.data, dst.strides[3], 1}},
+                    step.task.bias + outputs.begin,
+                    0,
+                    step.accumulate},
+                   {workspace.terms.data(), end});
   }
 
   Filter filter_;
   Partition<4, 2> partition_;  // Inputs and three axes of taps; groups and outputs.
   Partition<kPixelAxes - 1, 1> boxes_;
+  Depthwise depthwise_;
   Image src_, dst_;
   Pixel extents_, strides_, dilations_, paddings_;
   int64_t parts_, float_boxes_, weight_values_, bias_values_, copied_values_;

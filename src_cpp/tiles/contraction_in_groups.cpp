@@ -7,6 +7,8 @@ namespace {
 
 constexpr int kSums = kRegisters * 3 / 4;
 
+enum Formula { kGroups, kGradient, kLanesOfDepth };
+
 // Lane j of the result is the sum of the lanes of j's group in `sums[j % kSpan]`.
 template <int kSpan, int kDistance = 1>
 PRIMLIB_INLINE Vec group_sums(Vec* sums) {
@@ -23,6 +25,17 @@ PRIMLIB_INLINE Vec group_sums(Vec* sums) {
   }
 }
 
+// Lane j of the result, for j < kCount, is the sum of all lanes of `sums[j]`.
+template <int kCount>
+PRIMLIB_INLINE Vec lane_sums(const Vec* sums) {
+  Vec four[kFewColumns] = {};
+  unrolled<kCount>([&](int j) { four[j] = sums[j]; });
+  Vec total = group_sums<kFewColumns>(four);
+  if constexpr (kLanes >= 8) total += swap_lanes<4>(total);
+  if constexpr (kLanes >= 16) total += swap_lanes<8>(total);
+  return total;
+}
+
 // Fills each group of `spread[k]` with the group's k-th lane of `v`.
 template <int kSpan, int kMember = 0>
 PRIMLIB_INLINE void spread_members(Vec v, Vec* spread) {
@@ -31,8 +44,10 @@ PRIMLIB_INLINE void spread_members(Vec v, Vec* spread) {
 }
 
 // kRows x kVectors x kSpan sums in registers. A ragged tile is one vector of fewer `lanes`.
-template <int kSpan, bool kCorrelates, int kRows, int kVectors, bool kRagged>
+template <int kSpan, Formula kFormula, int kRows, int kVectors, bool kRagged>
 struct Tile {
+  static constexpr int kRowStride = kFormula == kLanesOfDepth ? kLanes : kPanel;
+
   int lanes;
   Vec sums[kRows][kVectors][kSpan] = {};
 
@@ -40,13 +55,18 @@ struct Tile {
     return kRagged ? load_first(from, lanes) : load(from);
   }
 
+  PRIMLIB_INLINE Vec read_factor(const float* from) const {
+    return kFormula == kLanesOfDepth ? load(from) : read(from);
+  }
+
   PRIMLIB_INLINE void add_product(const float* a, const int64_t* a_rows, const float* b) {
     unrolled<kVectors>([&](int v) __attribute__((always_inline)) {
       Vec values[kRows], factors[kSpan];
-      if constexpr (kCorrelates) spread_members<kSpan>(read(b + v * kLanes), factors);
-      unrolled<kRows>([&](int row) { values[row] = read(a + a_rows[row] + v * kLanes); });
+      if constexpr (kFormula == kGradient) spread_members<kSpan>(read(b + v * kLanes), factors);
+      unrolled<kRows>([&](int row) { values[row] = read_factor(a + a_rows[row] + v * kLanes); });
       unrolled<kSpan>([&](int k) __attribute__((always_inline)) {
-        const Vec factor = kCorrelates ? factors[k] : read(b + k * kPanel + v * kLanes);
+        const Vec factor =
+            kFormula == kGradient ? factors[k] : read_factor(b + k * kRowStride + v * kLanes);
         unrolled<kRows>(
             [&](int row) { sums[row][v][k] = fma(values[row], factor, sums[row][v][k]); });
       });
@@ -63,8 +83,10 @@ struct Tile {
     unrolled<kRows>([&](int row) __attribute__((always_inline)) {
       unrolled<kVectors>([&](int v) __attribute__((always_inline)) {
         float* to = job.c + c_rows[row] + column + v * kLanes;
-        if constexpr (kCorrelates) {
+        if constexpr (kFormula == kGradient) {
           unrolled<kSpan>([&](int k) { finish(sums[row][v][k], to + k * kPanel, v); });
+        } else if constexpr (kFormula == kLanesOfDepth) {
+          finish(lane_sums<kSpan>(sums[row][v]), to, v);
         } else {
           finish(group_sums<kSpan>(sums[row][v]), to, v);
         }
@@ -74,7 +96,7 @@ struct Tile {
 };
 
 // Covers the columns of `count` strips from `first_row` on.
-template <int kSpan, bool kCorrelates, int kRows>
+template <int kSpan, Formula kFormula, int kRows>
 __attribute__((noinline, flatten)) void sweep(const Contraction job, std::span<const Term> terms,
                                               int64_t first_row, int64_t count) {
   constexpr int kWidest = kSpan == 1 ? 2 : 1;
@@ -95,31 +117,33 @@ __attribute__((noinline, flatten)) void sweep(const Contraction job, std::span<c
       column += tile.lanes;
     };
     const auto left = [&] { return job.columns - int64_t(column); };
-    while (left() >= kWidest * kLanes) {
-      compute(Tile<kSpan, kCorrelates, kRows, kWidest, false>{kWidest * kLanes});
+    while (kFormula != kLanesOfDepth && left() >= kWidest * kLanes) {
+      compute(Tile<kSpan, kFormula, kRows, kWidest, false>{kWidest * kLanes});
     }
     while (left() > 0) {
-      compute(Tile<kSpan, kCorrelates, kRows, 1, true>{int(std::min<int64_t>(left(), kLanes))});
+      compute(Tile<kSpan, kFormula, kRows, 1, true>{int(std::min<int64_t>(left(), kLanes))});
     }
   }
 }
 
-template <int kSpan, bool kCorrelates, int kRows = std::min(kTileRows, kSums / kSpan)>
+template <int kSpan, Formula kFormula, int kRows = std::min(kTileRows, kSums / kSpan)>
 void sweep_rows(const Contraction& job, std::span<const Term> terms, int64_t first_row = 0) {
   const int64_t count = (job.rows - first_row) / kRows;
-  if (count > 0) sweep<kSpan, kCorrelates, kRows>(job, terms, first_row, count);
+  if (count > 0) sweep<kSpan, kFormula, kRows>(job, terms, first_row, count);
   if constexpr (kRows > 1) {
-    sweep_rows<kSpan, kCorrelates, (kRows + 1) / 2>(job, terms, first_row + count * kRows);
+    sweep_rows<kSpan, kFormula, (kRows + 1) / 2>(job, terms, first_row + count * kRows);
   }
 }
 
-template <bool kCorrelates, int kSpan = kLanes / 2>
+template <Formula kFormula, int kSpan = (kFormula == kLanesOfDepth ? kFewColumns : kLanes / 2)>
 void in_chains(const Contraction& job, std::span<const Term> terms, int span) {
   if constexpr (kSpan > 1) {
-    if (span < kSpan) return in_chains<kCorrelates, kSpan / 2>(job, terms, span);
+    constexpr int kNext = kFormula == kLanesOfDepth ? kSpan - 1 : kSpan / 2;
+    if (span < kSpan) return in_chains<kFormula, kNext>(job, terms, span);
   }
   // With a span of 1 the two formulas are the same.
-  constexpr auto sweep_all = sweep_rows<kSpan, (kCorrelates && kSpan > 1)>;
+  constexpr auto sweep_all =
+      sweep_rows<kSpan, (kFormula == kGradient && kSpan == 1 ? kGroups : kFormula)>;
   Contraction chain = job;
   chain.bias = nullptr;
   chain.rectifies = false;
@@ -135,11 +159,15 @@ void in_chains(const Contraction& job, std::span<const Term> terms, int span) {
 }  // namespace
 
 void contract_in_groups(const Contraction& job, std::span<const Term> terms, int span) {
-  in_chains<false>(job, terms, span);
+  in_chains<kGroups>(job, terms, span);
 }
 
 void correlate_in_groups(const Contraction& job, std::span<const Term> terms, int span) {
-  in_chains<true>(job, terms, span);
+  in_chains<kGradient>(job, terms, span);
+}
+
+void contract_in_lanes(const Contraction& job, std::span<const Term> terms) {
+  in_chains<kLanesOfDepth>(job, terms, job.columns);
 }
 
 }  // namespace primlib

@@ -20,4 +20,9 @@ void contract_in_groups(const Contraction& job, std::span<const Term> terms, int
 // c(i, k, j) (+)= sum over the terms of a(i, j) * b(g(j) + k).
 void correlate_in_groups(const Contraction& job, std::span<const Term> terms, int span);
 
+// The same tile for at most kFewColumns columns, where a group is a whole vector of the depth.
+// c(i, j) (+)= sum over the terms, and over k < kLanes, of a(i, k) * b[j * kLanes + k].
+constexpr int kFewColumns = 4;
+void contract_in_lanes(const Contraction& job, std::span<const Term> terms);
+
 }  // namespace primlib

@@ -1,0 +1,63 @@
+// Depthwise convolution with the common square windows. Neighbouring results share their inputs in
+// registers, where contraction_in_groups.h loads one for each product. primlib/cpu/depthwise.py
+// makes the plan.
+#pragma once
+
+#include <cstdint>
+
+#include "base/plan.h"
+#include "base/thread_pool.h"
+#include "tiles/image.h"
+
+namespace primlib {
+
+// A rectangle of f32 pixels with contiguous channels. `data` is its first.
+struct Plane {
+  float* data;
+  Range lines, columns;
+  int64_t line_stride, column_stride;
+
+  // The height and width of a box, in one of its images.
+  static Plane of(const Image& image, const PixelBox& box, int64_t n, int64_t channel) {
+    const int64_t first = image.index({n, 0, box[2].begin, box[3].begin}, channel);
+    return {static_cast<float*>(image.data) + first, box[2], box[3], image.strides[2],
+            image.strides[3]};
+  }
+};
+
+struct DepthwiseJob {
+  static constexpr int64_t kMostChannels = 1024;
+
+  Plane input;  // Zero outside.
+  Plane result;
+  int64_t channels;
+  float* weights;  // As tiles/filter.h has them, with a span of 1.
+  const float* bias = nullptr;
+  bool rectifies = false;
+};
+
+// On each axis, tap k of result r meets the input at (r * stride + k * dilation - padding) /
+// spread, if that is whole. A backward pass has its stride as `spread`, and the taps in reverse. At
+// most one of the stride, the spread and the dilation is above 1.
+class Depthwise {
+ public:
+  struct Window {
+    int64_t top, left, dilation;
+    bool is_reversed;
+  };
+
+  // A plan of None gives one that is false.
+  explicit Depthwise(const Plan& plan);
+
+  explicit operator bool() const { return function_; }
+
+  // Computes the result. For a gradient it reads the result instead, and adds to each weight once
+  // for every 8 pixels; at the end of an odd side, for fewer.
+  void operator()(const DepthwiseJob& job) const { function_(job, window_); }
+
+ private:
+  void (*function_)(const DepthwiseJob&, const Window&) = nullptr;
+  Window window_{};
+};
+
+}  // namespace primlib
