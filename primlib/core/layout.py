@@ -46,6 +46,20 @@ def padded_size(axis: Axis) -> int:
     return math.prod([factor.size for factor in axis])
 
 
+def sizes_and_strides(axes: Sequence[Axis]) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
+    """Each axis's padded size; and its stride, if every one is a single run."""
+    sizes, strides = [], []
+    for axis in axes:
+        if len(axis) > 1:
+            axis = merged(axis) or axis[:1]
+        if len(axis) == 1:
+            sizes.append(axis[0].size)
+            strides.append(axis[0].stride)
+        else:
+            sizes.append(padded_size(axis))
+    return tuple(sizes), tuple(strides) if len(strides) == len(sizes) else None
+
+
 def merged(factors: Iterable[Factor]) -> Axis:
     """The fewest factors that visit the same places in the same order."""
     result: list[Factor] = []

@@ -10,6 +10,7 @@ from primlib.core import layout
 from primlib.core.dtypes import DataType, DataTypeLike, data_type, size_of
 from primlib.core.errors import InvalidArgumentsError, require_type
 from primlib.core.layout import Axis, Factor
+from primlib.core.lazy import lazy
 from primlib.core.tags import MAX_RANK, Format, parse_tag
 
 Dims: TypeAlias = tuple[int, ...]
@@ -34,8 +35,6 @@ class MemoryDesc:
 
     dims: Dims
     dtype: DataType
-    format: Format | None
-    """The axis order and blocks; None under "any"."""
     axes: tuple[Axis, ...]
     """The factors of each axis; empty until both the sizes and the layout are known."""
     offset: int
@@ -51,10 +50,6 @@ class MemoryDesc:
     """The size of the smallest buffer that holds it; 0 unless it is concrete."""
     first_byte: int
     """Where in the buffer the lowest element lies; past 0 only in a submemory."""
-    may_repeat: bool
-    """Whether two elements may lie at one address, as in a broadcast view."""
-    _identity: object
-    _hash: int
 
     def __new__(
         cls,
@@ -75,6 +70,27 @@ class MemoryDesc:
             raise InvalidArgumentsError(f"tag is {tag!r}; expected no tag where strides are given")
         return _strided(dims, data_type(dtype), integers("strides", strides))
 
+    @lazy
+    def format(self) -> Format | None:
+        """The axis order and blocks; None under "any". Only a view has to work them out."""
+        return layout.format_of(self.axes)
+
+    @lazy
+    def may_repeat(self) -> bool:
+        """Whether two elements may lie at one address, as in a broadcast view."""
+        return self.size > 0 and layout.may_repeat(self.axes)
+
+    @lazy
+    def _identity(self) -> object:
+        if not self.is_concrete:
+            return self.dims, self.dtype, self.format
+        placement = (self.offset, tuple(map(layout.merged, self.axes))) if self.size else ()
+        return self.dims, self.dtype, placement
+
+    @lazy
+    def _hash(self) -> int:
+        return hash(self._identity)
+
     @property
     def is_zero(self) -> bool:
         return self is _ZERO
@@ -88,7 +104,7 @@ class MemoryDesc:
         """Whether both the sizes and the layout are known, so that it can describe a buffer."""
         return self.format is not None and RUNTIME_DIM not in self.dims
 
-    @functools.cached_property
+    @lazy
     def is_dense(self) -> bool:
         """Whether a tag describes it: no gaps, repeats, reversals or offset."""
         return self.format is not None and self == self.with_format(self.format)
@@ -122,7 +138,7 @@ class MemoryDesc:
             raise InvalidArgumentsError(
                 f"offset is {offset}; expected no element before the buffer"
             )
-        return _checked_size(_make(self.dims, self.dtype, layout.format_of(axes), axes, start))
+        return _checked_size(_view(self.dims, self.dtype, axes, start))
 
     def reinterpreted(self, dtype: DataType) -> "MemoryDesc":
         """The same places, counted in elements of another type."""
@@ -130,7 +146,7 @@ class MemoryDesc:
 
     def with_axes(self, dims: Dims, axes: tuple[Axis, ...], moved: int = 0) -> "MemoryDesc":
         """The same buffer, from `moved` elements on, under factors that must stay inside it."""
-        return _make(dims, self.dtype, layout.format_of(axes), axes, self.offset + moved)
+        return _view(dims, self.dtype, axes, self.offset + moved)
 
     def reshape(self, dims: DimsLike) -> "MemoryDesc":
         """The same elements of the same buffer under other sizes. Blocked axes stay whole."""
@@ -145,7 +161,7 @@ class MemoryDesc:
         axes = layout.reshaped(self.axes, self.dims, row_major.dims)
         if axes is None:
             raise InvalidArgumentsError(f"{self} cannot take dims {row_major.dims} without a copy")
-        return _make(row_major.dims, self.dtype, layout.format_of(axes), axes, self.offset)
+        return _view(row_major.dims, self.dtype, axes, self.offset)
 
     def permute(self, axes: DimsLike) -> "MemoryDesc":
         """The same buffer with its axes renumbered, as by NumPy's `transpose`."""
@@ -184,7 +200,7 @@ class MemoryDesc:
         """The part of the same buffer at valid indices of the first axes, which it drops."""
         axes = self.axes[len(index) :]
         offset = self.offset + sum(map(layout.offset_along, self.axes, index))
-        return _make(self.dims[len(index) :], self.dtype, layout.format_of(axes), axes, offset)
+        return _view(self.dims[len(index) :], self.dtype, axes, offset)
 
     def broadcast_to(self, dims: Dims) -> "MemoryDesc":
         """A view that repeats each value to fill `dims`, whose sizes are multiples of these.
@@ -202,7 +218,7 @@ class MemoryDesc:
                 axes.append((Factor(wanted, 0),))
             else:
                 axes.append(axis if size == wanted else (*axis, Factor(wanted // size, 0)))
-        return _make(dims, self.dtype, layout.format_of(axes), tuple(axes), self.offset)
+        return _view(dims, self.dtype, tuple(axes), self.offset)
 
     def _require_concrete(self, action: str) -> None:
         if not self.is_concrete:
@@ -271,7 +287,7 @@ def _strided(dims: Dims, dtype: DataType, strides: Dims) -> MemoryDesc:
         raise InvalidArgumentsError(f"strides are {strides}; expected {len(dims)} below 2**59")
     axes = tuple((factor,) for factor in map(Factor, dims, strides))
     offset = -layout.reach(axes)[0]
-    return _checked_size(_make(dims, dtype, layout.format_of(axes), axes, offset))
+    return _checked_size(_view(dims, dtype, axes, offset))
 
 
 def _check_dims(dims: Dims) -> None:
@@ -294,38 +310,37 @@ def _checked_size(desc: MemoryDesc) -> MemoryDesc:
 def _make(
     dims: Dims, dtype: Any, format: Format | None, axes: tuple[Axis, ...], offset: int
 ) -> MemoryDesc:
+    desc = _view(dims, dtype, axes, offset, format is not None and RUNTIME_DIM not in dims)
+    desc.__dict__["format"] = format
+    return desc
+
+
+def _view(
+    dims: Dims, dtype: Any, axes: tuple[Axis, ...], offset: int, is_concrete: bool = True
+) -> MemoryDesc:
+    """Plans make many of these, so it leaves for later all that they seldom ask."""
     has_runtime_dims = RUNTIME_DIM in dims
     size = 0 if has_runtime_dims or dtype == "undef" else math.prod(dims)
-    padded_dims = tuple(map(layout.padded_size, axes)) or dims
-    placement: object = format
-    strides, first_byte, nbytes = None, 0, 0
-    if format is not None and not has_runtime_dims:
-        merged = tuple(map(layout.merged, axes))
-        if padded_dims == dims and max(map(len, merged), default=0) <= 1:
-            strides = tuple([(new or old)[0].stride for new, old in zip(merged, axes, strict=True)])
-        placement, offset = ((offset, merged), offset) if size else ((), 0)
+    padded_dims, strides, first_byte, nbytes = dims, None, 0, 0
+    if is_concrete:
+        padded_dims, strides = layout.sizes_and_strides(axes)
         if size:
-            lowest, highest = layout.reach(merged)
+            lowest, highest = layout.reach(axes)
             first_byte = (offset + lowest) * size_of(dtype)
             nbytes = (offset + highest + 1) * size_of(dtype)
-    identity = (dims, dtype, placement)
     desc = object.__new__(MemoryDesc)
-    vars(desc).update(
+    desc.__dict__.update(
         dims=dims,
         dtype=dtype,
-        format=format,
         axes=axes,
-        offset=offset,
+        offset=offset if size else 0,
         rank=len(dims),
         has_runtime_dims=has_runtime_dims,
         padded_dims=padded_dims,
-        strides=strides,
+        strides=strides if padded_dims == dims else None,
         size=size,
         nbytes=nbytes,
         first_byte=first_byte,
-        may_repeat=size > 0 and layout.may_repeat(axes),
-        _identity=identity,
-        _hash=hash(identity),
     )
     return desc
 

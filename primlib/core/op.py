@@ -85,7 +85,8 @@ class Op:
                 values[name] = None if desc.is_zero else desc
                 key += (name, desc._identity, desc.format)
         for name, annotation in self.parameters.items():
-            values[name] = checked(name, values[name], annotation)
+            if values[name] is not getattr(type(self), name, dataclasses.MISSING):  # the default
+                values[name] = checked(name, values[name], annotation)
             key.append(values[name])
         values["_key"] = tuple(key)
 

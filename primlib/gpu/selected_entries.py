@@ -1,10 +1,10 @@
 """The entries of the selective inner product: each alone, or picked from the dense product."""
 
-import functools
 from collections.abc import Sequence
 
 from primlib.core.args import Arg
 from primlib.core.dtypes import size_of
+from primlib.core.lazy import lazy
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import Op
 from primlib.core.problem import Problem
@@ -68,7 +68,7 @@ class _Entries:
             multiply(queue, (weights, src, room))
             pick(queue, (*others, room, weights))
 
-    @functools.cached_property
+    @lazy
     def _parts(self) -> tuple[int, list[tuple[Launch, Launch]]]:
         """The bytes of the largest part, and the product and the picking for each."""
         (rows, features, columns, _), problem = self._sizes, self._problem

@@ -1,6 +1,7 @@
 """The parameters and the shape rule that convolutions and deconvolutions share."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -35,7 +36,7 @@ class ConvolutionFamily(Op):
     is_transposed: ClassVar[bool] = False
     """Whether the weights have that convolution's two channel axes the other way round."""
 
-    def slides(self, kernel: Dims) -> list[Slide]:
+    def slides(self, kernel: Dims) -> Sequence[Slide]:
         return slides(kernel, self.strides, self.dilation, self.padding, self.padding_r)
 
     def shared_parameters(self) -> dict[str, Any]:

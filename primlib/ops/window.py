@@ -1,5 +1,6 @@
 """The geometry of a sliding window, which convolution and pooling share."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -83,9 +84,10 @@ def per_axis(name: str, value: PerAxis, count: int, least: int = -_LARGEST) -> D
     return values
 
 
+@functools.lru_cache(maxsize=256)
 def slides(
     kernel: Dims, strides: PerAxis, dilation: PerAxis, padding: PerAxis, padding_r: PerAxis | None
-) -> list[Slide]:
+) -> Sequence[Slide]:
     """Checks an op's parameters. The slides do not have their two sizes yet."""
     count = len(kernel)
     before = per_axis("padding", padding, count)
@@ -96,7 +98,7 @@ def slides(
         before,
         before if padding_r is None else per_axis("padding_r", padding_r, count),
     )
-    return list(map(Slide, *fields))
+    return tuple(map(Slide, *fields))
 
 
 def window(unsized: Sequence[Slide], source: Dims, result: Dims) -> Window:

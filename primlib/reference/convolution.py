@@ -56,6 +56,10 @@ def sample(problem: Problem[ConvolutionFamily], sampler: Sampler) -> Inputs:
     return {Arg.WEIGHTS: sample_factor(sampler, problem[Arg.WEIGHTS], depth)}
 
 
+def reached_share(problem: Problem[ConvolutionFamily]) -> float:
+    return passes.reached_share(geometry(problem))
+
+
 def _to_pass(op: ConvolutionFamily, sizes: Geometry, arg: Arg, values: Array) -> Array:
     src, weights, _ = op.parts
     if arg is weights:
@@ -94,7 +98,9 @@ def _diff_bias(problem: Problem[ConvolutionFamily], diff_dst: Array) -> Expected
     return product(problem, terms, np.ones(terms.shape[1]))
 
 
-DEFINITION = Definition(compute, sample, {"winograd": functools.partial(compute, winograd=True)})
+DEFINITION = Definition(
+    compute, sample, {"winograd": functools.partial(compute, winograd=True)}, reached_share
+)
 DEFINITIONS = dict.fromkeys(
     (ConvolutionForward, ConvolutionBackwardData, ConvolutionBackwardWeights), DEFINITION
 )

@@ -13,6 +13,7 @@ import numpy as np
 
 from primlib.core.dtypes import Array
 from primlib.ops.convolution_passes import Geometry
+from primlib.ops.window import Slide
 
 _Index: TypeAlias = tuple[Any, ...]
 
@@ -64,18 +65,33 @@ def local_magnitude(sizes: Geometry, data: Array, filters: Array) -> Array:
     return np.asarray(totals[..., None, None, None, None] * largest)
 
 
+def reached_share(sizes: Geometry) -> float:
+    """The share of a pass's results that any product goes to."""
+    share = 1.0
+    for slide in sizes.window:
+        place, size = {
+            "backward_weights": (0, slide.kernel),
+            "backward_data": (1, slide.source),
+            "forward": (2, slide.result),
+        }[sizes.direction]
+        is_reached = np.zeros(size, bool)
+        for indices in _axis_taps(slide):
+            is_reached[indices[place]] = True
+        share *= is_reached.sum() / max(size, 1)
+    return share
+
+
+def _axis_taps(slide: Slide) -> Iterator[tuple[int, slice, slice]]:
+    for tap in range(slide.kernel):
+        if results := slide.results_inside(tap):
+            first = results.start * slide.stride + tap * slide.dilation - slide.before
+            sources = slice(first, first + len(results) * slide.stride, slide.stride)
+            yield tap, sources, slice(results.start, results.stop)
+
+
 def _taps(sizes: Geometry) -> Iterator[tuple[_Index, _Index, _Index]]:
     """For each tap that meets more than padding, its parts of the weights, src and dst."""
-    per_axis = []
-    for slide in sizes.window:
-        parts = []
-        for tap in range(slide.kernel):
-            if results := slide.results_inside(tap):
-                first = results.start * slide.stride + tap * slide.dilation - slide.before
-                sources = slice(first, first + len(results) * slide.stride, slide.stride)
-                parts.append((tap, sources, slice(results.start, results.stop)))
-        per_axis.append(parts)
-    for depth, height, width in itertools.product(*per_axis):
+    for depth, height, width in itertools.product(*map(_axis_taps, sizes.window)):
         tap_index, in_src, in_dst = zip((...,) * 3, depth, height, width, strict=True)
         yield tap_index, in_src, in_dst
 

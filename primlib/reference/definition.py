@@ -44,3 +44,5 @@ class Definition(NamedTuple):
     """Draws the inputs for which standard normal values are invalid, or would test little."""
     variants: Mapping[str, Callable[[Problem[Any], Inputs], Outputs]] = {}
     """`compute` for algorithms with bounds of their own, by a word in the implementation's name."""
+    reached_share: Callable[[Problem[Any]], float] = lambda problem: 1.0
+    """The share of the results that have any term. The others are 0 whatever the inputs."""

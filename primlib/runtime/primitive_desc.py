@@ -10,6 +10,7 @@ from primlib import _native
 from primlib.core.args import Arg
 from primlib.core.attr import NO_ATTR, Attr
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError, require_type
+from primlib.core.lazy import lazy
 from primlib.core.memory_desc import RUNTIME_DIM, Dims, MemoryDesc, dense
 from primlib.core.op import Descs, Op
 from primlib.core.problem import Problem, describe, typical
@@ -129,7 +130,7 @@ class PrimitiveDesc:
             return self
         return _specialised(self, tuple([memory.desc.dims for memory in memories.values()]))
 
-    @functools.cached_property
+    @lazy
     def _executable(self) -> _native.Executable:
         return make_executable(self.problem, self._program.steps, self.engine._target)
 

@@ -9,7 +9,7 @@ from primlib.core.args import Arg
 from primlib.core.dtypes import INTEGER_TYPES, Array, DataType
 from primlib.core.op import Descs, Op
 from primlib.core.problem import Problem
-from primlib.reference import Expected, compute
+from primlib.reference import Expected, compute, definition_of
 from primlib.runtime.engine import Stream
 from primlib.runtime.executable import in_place_input
 from primlib.runtime.primitive import Primitive
@@ -113,7 +113,7 @@ def check_outputs(
     impl_name: str = "",
 ) -> Outcome:
     """Raises `AssertionError` unless the logical `outputs` are within the reference's bounds."""
-    is_mistrusted = False
+    is_mistrusted, reached = False, definition_of(problem.op).reached_share(problem)
     for arg, expected in compute(problem, inputs, impl_name).items():
         actual, dtype = outputs[arg], problem[arg].dtype
         wrong = ~expected.admits(actual, dtype)
@@ -124,15 +124,17 @@ def check_outputs(
                 f"being {float(actual[index]):.9g}; expected {expected.values[index]:.9g} "
                 f"within {np.asarray(expected.bound)[index]:.3g}"
             )
-        is_mistrusted |= arg is not Arg.WORKSPACE and _shows_little(expected, actual, dtype)
+        is_mistrusted |= arg is not Arg.WORKSPACE and _shows_little(
+            expected, actual, dtype, reached
+        )
     return Outcome(dict(outputs), is_mistrusted)
 
 
-def _shows_little(expected: Expected, right: Array, dtype: DataType) -> bool:
-    if right.size < _FEWEST_TO_MISTRUST:
+def _shows_little(expected: Expected, right: Array, dtype: DataType, reached: float) -> bool:
+    if reached * right.size < _FEWEST_TO_MISTRUST:
         return False
     with np.errstate(invalid="ignore"):
         blind = (right == 0) | ~np.isfinite(right) | np.isinf(expected.bound)
     if dtype in INTEGER_TYPES:
         blind |= (right == np.iinfo(right.dtype).min) | (right == np.iinfo(right.dtype).max)
-    return bool(np.count_nonzero(blind) > _MISTRUSTED_SHARE * right.size)
+    return bool(np.count_nonzero(~blind) < (1 - _MISTRUSTED_SHARE) * reached * right.size)

@@ -92,6 +92,9 @@ def test_attributes_take_their_masks_and_values():
         ("--reorder --ddt=bf16,s8 --attr-post-ops=,sum --runtime-dim-mask=0,63 --dtag=ba 9x7", 8),
         ("--matmul --wtag=ab,any --runtime_dims_masks=,1:0,3:3 --bia-dt=undef,f32 5x7:7x9", 12),
         ("--ip --dir=FWD_B,FWD_D,FWD_I,BWD_D,BWD_W,BWD_WB --stag=any,axb mb3ic5ih2oc7", 12),
+        ("--conv --dir=FWD_B,BWD_D,BWD_WB --alg=direct,wino --stag=any,abx g2ic6ih7oc4kh3ph1", 12),
+        ("--conv --dir=BWD_D ic8ih9oc8kh1sh3", 1),
+        ("--deconv --dir=FWD_I,BWD_D,BWD_W --dt=f32,bf16 ic5id2oc4kd3sd2", 6),
         ("--zeropad --dt=s8,f64 --tag=Abc4a,ABc8b16a 3x33x2", 4),
     ],
 )
@@ -116,6 +119,7 @@ def test_cases_pass_and_each_repro_runs_its_own_case(benchdnn, given, count):
         ("--eltwise --alg=exp --alpha=1 --beta=0 2x3", "SKIPPED", {"skipped"}),
         ("--eltwise --alg=clip --alpha=1 --beta=0 2x3", "SKIPPED", {"skipped"}),
         ("--eltwise --dir=BWD_D --alg=round --alpha=0 --beta=0 2x3", "SKIPPED", {"skipped"}),
+        ("--conv --alg=wino ic2ih8oc2kh5", "SKIPPED", {"skipped"}),
         ("--eltwise --alg=linear --alpha=0 --beta=0 8x8", "MISTRUSTED", {"mistrusted"}),
         ("--softmax --axis=2 2x3", "INVALID_ARGUMENTS", {"invalid_arguments", "failed"}),
         ("--softmax --stag=nchw 2x3", "INVALID_ARGUMENTS", {"invalid_arguments", "failed"}),

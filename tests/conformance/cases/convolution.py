@@ -70,7 +70,7 @@ def window_cases(op=ConvolutionForward):
     for parameters in WINDOWS:
         for weights in ((17, 6, 3, 3), (6, 1, 1, 3, 2)):
             layer = forward((2, 6, 9, 10), weights, parameters, ("axb", "any", "axb"), op=op)
-            yield from directions(layer, may_be_trivial=True)
+            yield from directions(layer)
 
 
 def layout_cases(op=ConvolutionForward):
@@ -84,7 +84,7 @@ def typed_cases():
     mixes = [("bf16",) * 3, ("f16",) * 3, ("bf16", "bf16", "f32"), ("f32", "f16", "f32")]
     for index, kind in enumerate(KINDS.values()):
         for types, tag in zip(mixes[index % 2 :: 2], ("any", "abx"), strict=True):
-            yield from directions(forward(*kind, (tag,) * 3, types), may_be_trivial=True)
+            yield from directions(forward(*kind, (tag,) * 3, types))
     yield Case(forward(*KINDS["3x3"], types=("f32", "f32", "s8")))
 
 
