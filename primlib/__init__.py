@@ -66,6 +66,8 @@ if typing.TYPE_CHECKING:
     from primlib.ops.rnn_stack import RnnStackBackwardData as RnnStackBackwardData
     from primlib.ops.rnn_stack import RnnStackBackwardWeights as RnnStackBackwardWeights
     from primlib.ops.rnn_stack import RnnStackForward as RnnStackForward
+    from primlib.ops.sdpa import SdpaBackward as SdpaBackward
+    from primlib.ops.sdpa import SdpaForward as SdpaForward
     from primlib.ops.selective_inner_product import (
         SelectiveInnerProductBackwardData as SelectiveInnerProductBackwardData,
     )

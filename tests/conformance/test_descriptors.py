@@ -121,4 +121,4 @@ def test_one_map_serves_a_training_step(case, engine):
         step = dataclasses.replace(case, values=values).trial(backward)
         step.execute()
         values |= {**step.inputs, **step.check().outputs}
-    assert any(arg.name.startswith("DIFF_SRC") for arg in descs)
+    assert any(arg.name.startswith(("DIFF_SRC", "DIFF_QUERY")) for arg in descs)

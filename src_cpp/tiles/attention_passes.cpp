@@ -1,0 +1,78 @@
+#include "tiles/attention_passes.h"
+
+#include <algorithm>
+
+namespace primlib {
+namespace {
+
+constexpr int kChains = 4;
+
+// Calls `function(place, chain)` for `count` places that are `stride` apart.
+template <class Function>
+PRIMLIB_INLINE void in_chains(float* place, int64_t stride, int64_t count, Function function) {
+  for (; count >= kChains; count -= kChains, place += kChains * stride) {
+    unrolled<kChains>([&](int chain) { function(place + chain * stride, chain); });
+  }
+  for (; count > 0; --count, place += stride) function(place, 0);
+}
+
+// Passes over NaN, which shows in the weights instead.
+PRIMLIB_INLINE Vec peak_of(float* scores, int64_t stride, int64_t count, Vec least) {
+  Vec peaks[kChains] = {least, least, least, least};
+  in_chains(scores, stride, count,
+            [&](float* at, int chain) { peaks[chain] = max(load(at), peaks[chain]); });
+  return max(max(peaks[0], peaks[1]), max(peaks[2], peaks[3]));
+}
+
+// Gives the sum of the weights.
+PRIMLIB_INLINE Vec weigh(float* scores, int64_t stride, int64_t count, Vec shift) {
+  Vec sums[kChains] = {};
+  in_chains(scores, stride, count, [&](float* at, int chain) {
+    const Vec weight = weight_of(load(at), shift);
+    store(at, weight);
+    sums[chain] += weight;
+  });
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+}  // namespace
+
+void weigh_online(const Patch& patch, float* scores, Statistics& statistics, float* results,
+                  int64_t lines) {
+  const auto [keys, lanes] = patch;
+  for (int64_t lane = lanes.begin; lane < lanes.end; lane += kLanes) {
+    const Vec old_peak = load(statistics.peaks + lane);
+    const Vec peak = peak_of(scores + lane, kPanelRows, size(keys), old_peak);
+    const Vec shift = shift_for(peak), decay = weight_of(old_peak, shift);
+    const Vec sum = weigh(scores + lane, kPanelRows, size(keys), shift);
+    store(statistics.peaks + lane, peak);
+    store(statistics.sums + lane, fma(load(statistics.sums + lane), decay, sum));
+    scale_lines(results + lane, lines, decay);
+  }
+}
+
+void weigh_backward(const Patch& patch, float* scores, float* gradients,
+                    const Statistics& statistics, const float* means) {
+  const auto [keys, lanes] = patch;
+  for (int64_t lane = lanes.begin; lane < lanes.end; lane += kLanes) {
+    const Vec shift = load(statistics.peaks + lane), mean = load(means + lane);
+    const Vec share = reciprocal_or_zero(load(statistics.sums + lane));
+    in_chains(scores + lane, kPanelRows, size(keys), [&](float* at, int) {
+      const Vec weight = weight_of(load(at), shift) * share;
+      float* gradient = gradients + (at - scores);
+      store(at, weight);
+      store(gradient, weight * (load(gradient) - mean));
+    });
+  }
+}
+
+RowStatistics weigh_row(float* scores, int64_t count) {
+  const int64_t vectors = divide_up(count, kLanes);
+  std::fill(scores + count, scores + vectors * kLanes, -kInfinity);
+  const Vec peaks = peak_of(scores, kLanes, vectors, splat(-kInfinity));
+  float peak = peaks[0];
+  for (int lane = 1; lane < kLanes; ++lane) peak = std::max(peak, peaks[lane]);
+  return {peak, sum_of_lanes(weigh(scores, kLanes, vectors, shift_for(splat(peak))))};
+}
+
+}  // namespace primlib
