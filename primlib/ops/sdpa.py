@@ -8,9 +8,11 @@ import math
 from dataclasses import KW_ONLY
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from primlib.core.args import Arg
 from primlib.core.attr import Attr
-from primlib.core.dtypes import FLOAT_TYPES, DataType
+from primlib.core.dtypes import FLOAT_TYPES, Array, DataType
 from primlib.core.errors import InvalidArgumentsError
 from primlib.core.memory_desc import RUNTIME_DIM, MemoryDesc
 from primlib.core.op import Descs, Op, PropKind, Role, Tensor, gradient_of, reads, writes
@@ -193,3 +195,8 @@ def with_strides(problem: Problem[Sdpa]) -> Problem[Sdpa]:
             if desc.strides is None or arg is Arg.KV_LENGTHS
         }
     )
+
+
+def check_lengths(lengths: Array, keys: int) -> None:
+    for n in np.flatnonzero((lengths < 0) | (lengths > keys)):
+        raise InvalidArgumentsError(f"kv_lengths[{n}] is {lengths[n]}; expected 0 to {keys}")

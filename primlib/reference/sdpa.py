@@ -9,9 +9,8 @@ import numpy as np
 
 from primlib.core.args import Arg
 from primlib.core.dtypes import Array
-from primlib.core.errors import InvalidArgumentsError
 from primlib.core.problem import Problem
-from primlib.ops.sdpa import Sdpa, SdpaBackward, SdpaForward, attention_of
+from primlib.ops.sdpa import Sdpa, SdpaBackward, SdpaForward, attention_of, check_lengths
 from primlib.reference.definition import Definition, Inputs, Outputs, Sampler
 from primlib.reference.expected import SMALLEST_NORMAL, SUM_ERROR, ULP, Expected, finite, parameter
 from primlib.reference.product import product
@@ -37,8 +36,7 @@ def _heads(problem: Problem[Sdpa], inputs: Inputs) -> Iterator[_Head]:
     mask = np.where(mask, 0.0, -np.inf) if mask.dtype == bool else mask
     mask = np.broadcast_to(mask, (batch, heads, queries, keys))
     lengths = inputs.get(Arg.KV_LENGTHS, np.full(batch, keys))
-    for b in np.flatnonzero((lengths < 0) | (lengths > keys)):
-        raise InvalidArgumentsError(f"kv_lengths[{b}] is {lengths[b]}; expected 0 to {keys}")
+    check_lengths(lengths, keys)
     scale, causal = _scale(problem), problem.op.causal
     for n, head in np.ndindex(batch, heads):
         length = int(lengths[n])

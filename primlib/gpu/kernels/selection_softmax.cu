@@ -2,8 +2,8 @@
 //
 // Forward, `values` become `results`, which are 0 past the last entry. If kIsBackward, `values` are
 // forward's results, and `results` the gradient before the softmax. The host defines their types.
-#include "group.cuh"
 #include "selection.cuh"
+#include "share.cuh"
 
 struct Arguments {
   Index rows, capacity;
@@ -14,31 +14,6 @@ struct Buffers {
   const Value* values;
   const Gradient* gradients;
   Result* results;
-};
-
-// One thread's share of a row. The whole block must call each merge.
-struct Share {
-  Index first, end;
-
-  template <class T, class Term, class Merge>
-  __device__ T merged(T empty, Term term, Merge merge) const {
-    T value[] = {empty};
-    for (Index entry = first; entry < end; entry += kGroup) value[0] = merge(value[0], term(entry));
-    merge_group(value, merge);
-    return value[0];
-  }
-
-  template <class Term>
-  __device__ real sum(Term term) const {
-    return merged(0.0, term, [](double a, double b) { return a + b; });
-  }
-
-  template <class Term>
-  __device__ void store(Result* results, Term term) const {
-    for (Index entry = first; entry < end; entry += kGroup) {
-      results[entry] = convert<Result>(term(entry));
-    }
-  }
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
