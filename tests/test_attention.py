@@ -35,7 +35,9 @@ def test_the_reference_gives_pytorchs_values(fields, cpu):
         mask = torch.ones(5, 9, dtype=torch.bool).tril(4)
     if op.kv_lengths:
         mask = torch.arange(9) < torch.tensor(inputs[Arg.KV_LENGTHS]).view(2, 1, 1, 1)
-    factors = [torch.tensor(inputs[Arg[name]]).requires_grad_() for name in ("QUERY", "KEY", "VALUE")]
+    factors = [
+        torch.tensor(inputs[Arg[name]]).requires_grad_() for name in ("QUERY", "KEY", "VALUE")
+    ]
     with torch.enable_grad():
         dst = torch.nn.functional.scaled_dot_product_attention(
             *factors, mask, is_causal=op.causal == "top_left", scale=op.scale, enable_gqa=True

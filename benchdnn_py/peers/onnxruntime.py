@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 import primlib as pl
 from benchdnn_py import timing
-from benchdnn_py.peers import convolutions, onnx_blocks
+from benchdnn_py.peers import convolutions, onnx_attention, onnx_blocks
 from benchdnn_py.peers.rnn_weights import layer_parameters, network_of
 from benchdnn_py.race.job import Entry, Job, lookup, require
 from primlib import Arg
@@ -166,6 +166,9 @@ _ON_IMAGES = convolutions.FORWARD_OPS
 
 
 def entries(job: Job) -> Iterator[Entry]:
+    if isinstance(job.op, pl.SdpaForward):
+        yield from onnx_attention.entries(job, _session)
+        return
     is_on_images = isinstance(job.op, _ON_IMAGES)
     job = job.with_free_tag("abx") if is_on_images else job
     nodes = list(lookup(OPS, type(job.op))(job))

@@ -10,7 +10,7 @@ import torch
 
 import primlib as pl
 from benchdnn_py import timing
-from benchdnn_py.peers import convolutions, torch_convolution, torch_rnn
+from benchdnn_py.peers import convolutions, torch_attention, torch_convolution, torch_rnn
 from benchdnn_py.race.job import Activated, Array, Calls, Entry, Job, lookup, require
 from primlib import Arg
 
@@ -211,6 +211,7 @@ OPS: dict[type, Callable[[Job, Tensors], Calls]] = {
     pl.InnerProductBackwardData: _inner_product_backward_data,
     pl.InnerProductBackwardWeights: _inner_product_backward_weights,
     **dict.fromkeys((pl.RnnForward, pl.RnnBackward, pl.RnnStackForward), torch_rnn.calls),
+    **dict.fromkeys((pl.SdpaForward, pl.SdpaBackward), torch_attention.calls),
     **dict.fromkeys(convolutions.OPS, torch_convolution.calls),
 }
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from primlib.core import post
 from primlib.core.args import Arg
 from primlib.core.attr import NO_ATTR, Attr, Quant
-from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, size_of
+from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, DataType, size_of
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.memory_desc import RUNTIME_DIM, MemoryDesc, dense
 from primlib.core.op import Descs, Op
@@ -43,6 +43,11 @@ class Problem(Generic[OpT]):
             for arg, role in zip(self.descs, map(self.op.role, self.descs), strict=True)
             if not role.is_output or role.is_updated or (sums and arg is Arg.DST)
         ]
+
+    @property
+    def real_type(self) -> DataType:
+        """The type of the arithmetic, and of values between two steps."""
+        return "f64" if any(desc.dtype == "f64" for desc in self.descs.values()) else "f32"
 
     def using(self, changes: Descs) -> "Problem[OpT]":
         return Problem(self.op, self.attr, {**self.descs, **changes}) if changes else self

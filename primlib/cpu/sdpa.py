@@ -67,7 +67,7 @@ def decoding(problem: Problem[Sdpa], machine: Machine) -> Program:
 def panels(problem: Problem[Sdpa], machine: Machine) -> Program:
     """Vectors run along the queries."""
     decline_types(problem, "f64")
-    return _program(with_strides(problem), machine, "Forward", _key_block(machine), 1)
+    return _program(with_strides(problem), machine, "Forward", LONGEST_CHAIN, 1)
 
 
 def backward(problem: Problem[Sdpa], machine: Machine) -> Program:
@@ -81,12 +81,7 @@ def backward(problem: Problem[Sdpa], machine: Machine) -> Program:
         sizes.group * sizes.queries // (4 * _PANEL_ROWS),
         _MOST_PARTIAL_BYTES // max(partial_bytes, 1),
     )
-    return _program(with_strides(problem), machine, "Backward", _key_block(machine), max(parts, 1))
-
-
-def _key_block(machine: Machine) -> int:
-    import os
-    return int(os.environ.get("KB", 128))
+    return _program(with_strides(problem), machine, "Backward", LONGEST_CHAIN, max(parts, 1))
 
 
 def _program(
@@ -94,7 +89,9 @@ def _program(
 ) -> Program:
     buffers = tuple(problem.descs)
     tensors = [
-        HeadTensor(arg.name.lower(), buffers.index(arg), desc.dtype, desc.offset, desc.strides or ())
+        HeadTensor(
+            arg.name.lower(), buffers.index(arg), desc.dtype, desc.offset, desc.strides or ()
+        )
         for arg, (_, desc) in views(problem).items()
     ]
     lengths = buffers.index(Arg.KV_LENGTHS) if Arg.KV_LENGTHS in problem else None

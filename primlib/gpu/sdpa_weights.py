@@ -57,7 +57,11 @@ class Scores(NamedTuple):
 
 
 def weights_step(
-    device: Device, problem: Problem[Sdpa], tensors: Mapping[Arg, View], chunk: Chunk, scores: Scores
+    device: Device,
+    problem: Problem[Sdpa],
+    tensors: Mapping[Arg, View],
+    chunk: Chunk,
+    scores: Scores,
 ) -> Step:
     """dst stands in for each buffer that the problem lacks."""
     sizes = attention_of(problem)
@@ -82,7 +86,8 @@ def weights_step(
         "kHasWorkspace": Arg.WORKSPACE in problem,
     }
     mask, _, dst, diff_dst = parts
-    typed = dict(real=scores.dots, Weight=scores.weights, Mask=mask, Dst=dst, DiffDst=diff_dst)
+    typed = {"real": scores.dots, "Weight": scores.weights, "Mask": mask}
+    typed |= {"Dst": dst, "DiffDst": diff_dst}
     types = {name: C_TYPES[view.desc.dtype] for name, view in typed.items()}
     geometry = Geometry(ceil_div(nest[0] * group, _THREADS), _THREADS, _THREADS // 32 * 8)
     prelude = type_definitions(types) + definitions(constants)

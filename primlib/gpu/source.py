@@ -36,6 +36,11 @@ def definitions(constants: Mapping[str, int]) -> str:
     return "".join(f"constexpr int {name} = {int(value)};\n" for name, value in constants.items())
 
 
+def type_definitions(types: Mapping[str, str]) -> str:
+    aliases = (f"using {name} = {meaning};\n" for name, meaning in types.items())
+    return f'#include "types.cuh"\n{"".join(aliases)}'
+
+
 def build(
     device: Device, file: str, prelude: str, geometry: Geometry, words: Sequence[int]
 ) -> Launch:

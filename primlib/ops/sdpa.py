@@ -176,7 +176,7 @@ def views(problem: Problem[Sdpa]) -> dict[Arg, View]:
 
     Those of keys have a group of 1. The columns of the mask are the keys.
     """
-    sizes, result = attention_of(problem), {}
+    sizes, result = attention_of(problem), dict[Arg, View]()
     for arg, desc in problem.descs.items():
         if arg is Arg.MASK:
             desc = desc.broadcast_to((*problem[Arg.QUERY].dims[:3], sizes.keys))

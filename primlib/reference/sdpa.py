@@ -70,7 +70,7 @@ def _weighted(
     if not (np.isfinite(rows).all() and np.isfinite(weights.values).all()):
         is_spoilt = ~is_visible @ ~np.isfinite(rows)
         is_lost = ~np.isfinite(weights.values)
-        is_spoilt |= (is_lost.any(1) & ~(is_lost & is_visible).any(1))[:, None]
+        is_spoilt |= is_lost.any(1, keepdims=True) & ~(is_lost & is_visible).any(1, keepdims=True)
         bound = np.where(is_spoilt, np.inf, bound)
     return Expected(values, bound)
 

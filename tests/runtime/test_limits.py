@@ -83,6 +83,12 @@ def test_scratch_on_plain_layouts(op):
     assert in_new_process(growth_in_execution, op) < THREADS * SCRATCH_A_THREAD
 
 
+def test_attention_forms_no_matrix_of_scores():
+    """That of this problem would take 1 GB."""
+    op = pl.SdpaForward(*[md((1, 1, 16384, 4))] * 3, causal=True)
+    assert in_new_process(growth_in_execution, op) < THREADS * SCRATCH_A_THREAD
+
+
 def test_memory_levels_off_over_many_widths():
     in_all, at_the_end = in_new_process(growth_over_many_widths)
     assert in_all < 32 * MB

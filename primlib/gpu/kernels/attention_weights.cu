@@ -75,7 +75,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
     }
   }
   const real share = sum == 0 ? 0 : 1 / sum;
-  all.store(buffers.weights + start, [&](Index key) { return key < seen ? power(key) * share : 0; });
+  all.store(buffers.weights + start,
+            [&](Index key) { return key < seen ? power(key) * share : 0; });
 
   if constexpr (kIsBackward) {
     const real mean = Share{member, a.value_features}.sum([&](Index column) {

@@ -4,7 +4,7 @@ import numpy as np
 
 from primlib import Arg, Attr, SdpaBackward, SdpaForward, post
 from primlib.core.problem import describe
-from tests.conformance.case import Case, invalid, unimplemented
+from tests.conformance.case import Case, invalid, on_hardware, unimplemented
 from tests.conformance.layouts import md, pick, random_layout
 
 LOWEST = np.finfo(np.float32).min
@@ -62,7 +62,7 @@ def known_cases():
 
 def shape_cases():
     for queries, keys in (1, 1), (1, 37), (3, 5), (13, 16), (17, 129), (65, 63), (130, 257):
-        yield from directions(forward(queries, keys, (17, 5)))
+        yield from directions(forward(queries, keys, (17, 5)), may_be_trivial=keys == 1)
         for causal in ("top_left", "bottom_right"):
             yield from directions(forward(queries, keys, causal=causal), may_be_trivial=True)
     for features in (1, 7, 33, 64, (80, 130)):
@@ -76,32 +76,34 @@ def shape_cases():
     yield from directions(forward(600, 600, heads=(1, 1), causal=True))
 
 
-def mask_cases():
-    for queries in (2, 35):
-        for dtype in ("f32", "bool"):
-            for dims in (2, 4, queries, 40), (queries, 40), (2, 1, 1, 40), (4, 1, 40), (queries, 1):
-                op = forward(queries, 40, 8, (4, 2), batch=2, mask=md(dims, dtype))
-                yield from directions(op, may_be_trivial=dims[-1] == 1)
-    for dims in (150, 150), (150,):
-        yield from directions(forward(150, 150, mask=md(dims, "bf16"), causal=True))
+def mask_cases(queries):
+    for dtype in ("f32", "bool"):
+        for dims in (2, 4, queries, 40), (queries, 40), (2, 1, 1, 40), (4, 1, 40), (queries, 1):
+            op = forward(queries, 40, 8, (4, 2), batch=2, mask=md(dims, dtype))
+            yield from directions(op, may_be_trivial=dims[-1] == 1)
 
 
-def layout_cases():
-    for queries in (2, 33):
-        for tag in ("acbd", "abdc", "abCd8c"):
-            yield from directions(forward(queries, 35, 20, (4, 2), batch=2, tag=tag))
-        for dtype in ("bf16", "f16", "f64"):
-            yield from directions(forward(queries, 35, 20, dtype=dtype))
-        op = forward(queries, 35, 20, dtype="bf16", tag="abdc")
-        cache = md((1, 2, 64, 20), "f16").submemory(op.value.dims, (0, 0, 3, 0))
-        yield from directions(dataclasses.replace(op, value=cache, dst=md(op.query.dims)))
+def layout_cases(queries):
+    for tag in ("acbd", "abdc", "abCd8c"):
+        yield from directions(forward(queries, 35, 20, (4, 2), batch=2, tag=tag))
+    for dtype in ("bf16", "f16", "f64"):
+        yield from directions(forward(queries, 35, 20, dtype=dtype))
+    op = forward(queries, 35, 20, dtype="bf16", tag="abdc")
+    cache = md((1, 2, 64, 20), "f16").submemory(op.value.dims, (0, 0, 3, 0))
+    yield from directions(dataclasses.replace(op, value=cache, dst=md(op.query.dims)))
 
 
 CASES = [
     *known_cases(),
-    *shape_cases(),
-    *mask_cases(),
-    *layout_cases(),
+    *on_hardware(shape_cases()),
+    *directions(forward(35, 300, (17, 5), (4, 2), causal="bottom_right")),
+    *directions(forward(1, 9, heads=(8, 2))),
+    *mask_cases(2),
+    *on_hardware(mask_cases(35)),
+    *on_hardware(directions(forward(150, 150, mask=md((150, 150), "bf16"), causal=True))),
+    *on_hardware(directions(forward(150, 150, mask=md((150,), "f16"), causal=True))),
+    *layout_cases(33),
+    *on_hardware(layout_cases(2)),
     invalid("causal is True", forward(1, 5, causal=True)),
     invalid("causal is True", forward(5, 5, causal=True, kv_lengths=md((1,), "s32"))),
     invalid("causal is 'lower'", lambda: forward(5, 5, causal="lower")),
