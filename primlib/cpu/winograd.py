@@ -6,13 +6,12 @@ The kernels transform the weights at each run, so those stay in an ordinary layo
 from primlib.core.args import Arg
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
-from primlib.core.program import Declined, Program, Step, decline_types
-from primlib.core.stages import operands
+from primlib.core.program import Declined, Program, decline_types
 from primlib.core.tags import Block, Format
 from primlib.cpu.direct_weights import bias_steps
 from primlib.cpu.machine import Machine
 from primlib.cpu.winograd_blocks import CHUNK, TAPS, direct_cycles, pass_cycles
-from primlib.cpu.winograd_plan import plan_convolution, plan_gradient
+from primlib.cpu.winograd_plan import convolution_step, gradient_step
 from primlib.ops.convolution_family import ConvolutionFamily
 from primlib.ops.convolution_passes import Geometry, channels_last, geometry, lowered, weights_in
 
@@ -32,13 +31,9 @@ def winograd(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
         layouts[Arg.DIFF_BIAS] = MemoryDesc(problem[Arg.DIFF_BIAS].dims, "f32")
     problem, conv = lowered(problem.using(layouts), sizes)
     if sizes.direction == "backward_weights":
-        kernel = machine.kernel("WinogradGradient", plan_gradient(machine, conv))
-        views = [conv.src, conv.dst, conv.weights]
+        steps = [gradient_step(machine, conv), *bias_steps(machine, conv)]
     else:
-        kernel = machine.kernel("Winograd", plan_convolution(machine, conv))
-        source = conv.src if sizes.direction == "forward" else conv.dst
-        views = [source, conv.weights, conv.result, *operands(conv.stages)]
-    steps = [Step(kernel, tuple([view.buffer for view in views])), *bias_steps(machine, conv)]
+        steps = [convolution_step(machine, conv)]
     return Program(f"{machine.isa}:winograd", problem.descs, steps)
 
 

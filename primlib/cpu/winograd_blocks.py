@@ -11,6 +11,7 @@ TAPS = 3
 TILE = 4
 POSITIONS = 36
 CHUNK = 64
+STRIP = 16
 
 _SPECTRUM_BYTES = POSITIONS * 4
 # With the sums and a piece of the filters, a thread's scratch stays under 8 MB.

@@ -5,12 +5,15 @@ from typing import NamedTuple
 from primlib.core.dtypes import DataType
 from primlib.core.layout import Axis
 from primlib.core.memory_desc import MemoryDesc
+from primlib.core.program import Step
 from primlib.core.stages import operands
 from primlib.cpu import winograd_blocks as blocks
+from primlib.cpu.direct import split_stages
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
+from primlib.cpu.filter import Image
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
-from primlib.cpu.winograd_blocks import CHUNK, TAPS
+from primlib.cpu.winograd_blocks import CHUNK, STRIP, TAPS
 from primlib.ops.convolution_passes import Convolution
 
 # What a core does in a nanosecond, roughly: it only decides how many threads are worth starting.
@@ -20,16 +23,11 @@ _CYCLES = 3
 _TILE_OVERHEAD, _FILTER_OVERHEAD = 8, 4
 
 
-class Image(NamedTuple):
-    """As in tiles/winograd_image.h. Offsets and strides count elements."""
+class Frame(NamedTuple):
+    """As in tiles/winograd_tiles.h."""
 
-    dtype: DataType
-    offset: int
-    image_stride: int
+    image: Image
     group_stride: int
-    channel_stride: int
-    row_stride: int
-    pixel_stride: int
     height: int
     width: int
     top: int = 0
@@ -56,22 +54,24 @@ class Filters(NamedTuple):
 
 
 class ConvolutionPlan(NamedTuple):
-    src: Image
-    dst: Image
-    operands: list[Image]
+    src: Frame
+    dst: Frame
+    operands: list[Frame]
     filters: Filters
     epilogue: EpiloguePlan
     tiles: GridAxis
     columns: GridAxis
     groups: int
     depth: int
+    bias_offset: int | None
+    rectifies: bool
     shares_filters: bool
     nanoseconds: float
 
 
 class GradientPlan(NamedTuple):
-    src: Image
-    diff_dst: Image
+    src: Frame
+    diff_dst: Frame
     filters: Filters
     rows: GridAxis
     columns: GridAxis
@@ -83,35 +83,41 @@ class GradientPlan(NamedTuple):
     nanoseconds: float
 
 
-def plan_convolution(machine: Machine, conv: Convolution) -> ConvolutionPlan:
+def convolution_step(machine: Machine, conv: Convolution) -> Step:
     """Backward-data is a forward pass over dst, with the taps in reverse."""
     sizes = conv.geometry
     tiles, rows, columns = blocks.products(sizes)
     block_tiles, shares_filters = blocks.forward_blocks(machine, sizes)
-    return ConvolutionPlan(
+    bias, rectifies, stages = split_stages(conv.stages)
+    plan = ConvolutionPlan(
         _source(conv),
-        _image(conv.result.desc),
-        [_image(view.desc) for view in operands(conv.stages)],
+        _frame(conv.result.desc),
+        [_frame(view.desc) for view in operands(stages)],
         _filters(conv),
-        plan_epilogue(conv.stages, "f32", conv.result.desc.dtype),
+        plan_epilogue(stages, "f32", conv.result.desc.dtype),
         GridAxis(tiles, 1, block_tiles, 1 if shares_filters else _FILTER_OVERHEAD),
         GridAxis(columns, CHUNK, columns, _TILE_OVERHEAD),
         sizes.groups,
         rows,
+        bias and bias.desc.offset,
+        rectifies,
         shares_filters,
         blocks.pass_cycles(machine, sizes) / _CYCLES,
     )
+    source = conv.src if sizes.direction == "forward" else conv.dst
+    views = [source, conv.weights, conv.result, *([bias] if bias else []), *operands(stages)]
+    return Step(machine.kernel("Winograd", plan), tuple([view.buffer for view in views]))
 
 
-def plan_gradient(machine: Machine, conv: Convolution) -> GradientPlan:
+def gradient_step(machine: Machine, conv: Convolution) -> Step:
     sizes = conv.geometry
     tiles, rows, columns = blocks.products(sizes)
     block_count, slices, task_rows = blocks.gradient_blocks(sizes)
-    return GradientPlan(
+    plan = GradientPlan(
         _source(conv),
-        _image(conv.dst.desc),
+        _frame(conv.dst.desc),
         _filters(conv),
-        GridAxis(rows, CHUNK, task_rows, _TILE_OVERHEAD),
+        GridAxis(rows, STRIP, task_rows, _TILE_OVERHEAD),
         GridAxis(columns, CHUNK, columns, _TILE_OVERHEAD),
         sizes.groups,
         sizes.batch,
@@ -120,27 +126,28 @@ def plan_gradient(machine: Machine, conv: Convolution) -> GradientPlan:
         slices,
         blocks.pass_cycles(machine, sizes) / _CYCLES,
     )
+    buffers = conv.src.buffer, conv.dst.buffer, conv.weights.buffer
+    return Step(machine.kernel("WinogradGradient", plan), buffers)
 
 
-def _image(desc: MemoryDesc) -> Image:
+def _frame(desc: MemoryDesc) -> Frame:
     assert desc.strides is not None
-    image, group, channel, _, row, pixel = desc.strides
-    height, width = desc.dims[4:]
-    return Image(desc.dtype, desc.offset, image, group, channel, row, pixel, height, width)
+    batch, group, channel, *space = desc.strides
+    return Frame(Image(desc.dtype, desc.offset, (batch, *space), channel), group, *desc.dims[4:])
 
 
-def _source(conv: Convolution) -> Image:
+def _source(conv: Convolution) -> Frame:
     """The image that the patches come from, without the pixels that no window meets."""
     _, rows, columns = conv.geometry.window
     if conv.geometry.direction == "backward_data":
-        image, top, left = _image(conv.dst.desc), TAPS - 1 - rows.before, TAPS - 1 - columns.before
+        frame, top, left = _frame(conv.dst.desc), TAPS - 1 - rows.before, TAPS - 1 - columns.before
         height, width = rows.source, columns.source
     else:
-        image, top, left = _image(conv.src.desc), rows.before, columns.before
+        frame, top, left = _frame(conv.src.desc), rows.before, columns.before
         height, width = rows.result, columns.result
-    return image._replace(
-        height=max(0, min(image.height, height + TAPS - 1 - top)),
-        width=max(0, min(image.width, width + TAPS - 1 - left)),
+    return frame._replace(
+        height=max(0, min(frame.height, height + TAPS - 1 - top)),
+        width=max(0, min(frame.width, width + TAPS - 1 - left)),
         top=top,
         left=left,
     )

@@ -17,9 +17,10 @@
 namespace primlib::winograd {
 namespace {
 
-// Rows that are multiplied and transformed back together: a whole number of tiles of the
-// contraction, but for the last strip of a chunk.
-constexpr int64_t kStrip = 3 * kTileRows;
+// Rows that are multiplied and transformed back together: a cache line of each patch.
+constexpr int64_t kStrip = 16;
+
+Range strip_from(int64_t first, int64_t end) { return {first, std::min(first + kStrip, end)}; }
 
 class WinogradGradient : public Kernel {
  public:
@@ -38,20 +39,23 @@ class WinogradGradient : public Kernel {
 
   void run(void* const* buffers) const override {
     const FlushDenormals guard;
-    const Scratch<bool> is_uneven(groups_ * rows_.length);
+    const int64_t chunks = divide_up(rows_.length, kChunk);
+    const Scratch<uint64_t> uneven(groups_ * chunks);
     const Scratch<float> partial(blocks_ > 1 ? slices_ * slice_size() : 0);
     const auto group_of = [&](int64_t group) {
-      return Group{src_.bound(buffers[0], group), diff_dst_.bound(buffers[1], group),
-                   filters_.bound(buffers[2], group), is_uneven.data() + group * rows_.length,
-                   partial.data() + group * columns_.units * rows_.length * kFilterRow};
+      return Group{src_.bound(buffers[0], group),
+                   diff_dst_.bound(buffers[1], group),
+                   filters_.bound(buffers[2], group),
+                   uneven.data() + group * chunks,
+                   partial.data(),
+                   group};
     };
     const double border = 20.0 * images_ * (src_.height + src_.width);
-    parallel_for(groups_ * rows_.units, border, [&](int64_t begin, int64_t end) {
+    parallel_for(groups_ * chunks, border, [&](int64_t begin, int64_t end) {
       for (int64_t unit = begin; unit < end; ++unit) {
-        const Group group = group_of(unit / rows_.units);
-        const Range rows = chunk_from(unit % rows_.units * kChunk, rows_.length);
-        find_uneven_channels(group.src, group.diff_dst, images_, rows,
-                             group.is_uneven + rows.begin);
+        const Group group = group_of(unit / chunks);
+        const Range rows = chunk_from(unit % chunks * kChunk, rows_.length);
+        uneven[unit] = uneven_channels(group.src, group.diff_dst, images_, rows);
       }
     });
 
@@ -68,12 +72,11 @@ class WinogradGradient : public Kernel {
     });
     if (slices_ == 1) return;
 
-    const int64_t strips = divide_up(rows_.length, kStrip), units = columns_.units * strips;
+    const int64_t strips = rows_.units, units = columns_.units * strips;
     parallel_for(
         groups_ * units, slices_ * kStrip * kFilterRow / 8.0, [&](int64_t begin, int64_t end) {
           for (int64_t task = begin; task < end; ++task) {
-            const int64_t first = task % strips * kStrip;
-            add_slices(group_of(task / units), {first, std::min(first + kStrip, rows_.length)},
+            add_slices(group_of(task / units), strip_from(task % strips * kStrip, rows_.length),
                        chunk_from(task % units / strips * kChunk, columns_.length));
           }
         });
@@ -81,10 +84,11 @@ class WinogradGradient : public Kernel {
 
  private:
   struct Group {
-    Image src, diff_dst;
+    Frame src, diff_dst;
     Filters filters;
-    bool* is_uneven;
-    float* partial;  // The first slice's sums, as [chunk of columns][row][tap][kChunk].
+    const uint64_t* uneven;  // A bit for each row.
+    float* partial;  // As [slice][group][chunk of columns][row][tap][kChunk]; none for one block.
+    int64_t index;
   };
 
   // A thread's scratch. Each position has a matrix of one row a tile, or for `sums` a channel.
@@ -106,37 +110,50 @@ class WinogradGradient : public Kernel {
   int64_t slice_size() const { return groups_ * columns_.units * rows_.length * kFilterRow; }
 
   float* partial_sums(const Group& group, int64_t slice, Range rows, Range columns) const {
-    const int64_t row = columns.begin / kChunk * rows_.length + rows.begin;
-    return group.partial + slice * slice_size() + row * kFilterRow;
+    if (!group.partial) return nullptr;
+    const int64_t unit = group.index * columns_.units + columns.begin / kChunk;
+    return group.partial + slice * slice_size() + (unit * rows_.length + rows.begin) * kFilterRow;
   }
 
   void sum_slice(const Group& group, int64_t slice, Range rows, Range all_columns,
                  const Room& room) const {
     const Range blocks = split_evenly(blocks_, slices_, slice);
     for (int64_t index = blocks.begin; index < blocks.end; ++index) {
-      const TileBlock block(diff_dst_.height, diff_dst_.width,
-                            split_evenly(tiles_, blocks_, index));
+      const Range tiles = split_evenly(tiles_, blocks_, index);
+      const TileBlock block(diff_dst_, tiles);
       transform_patches(group.src, block, rows, room);
+      // The products leave the memory idle, so they fetch the next block's pixels.
+      const Place next = place_of(diff_dst_, std::min(tiles.end + tiles.size(), tiles_) - 1);
+      const int64_t turns =
+          divide_up(rows.size(), kStrip) * divide_up(all_columns.size(), kChunk) * kPositions / 3;
+      Instalments upcoming[3] = {
+          {group.src.memory_between(block.last(), next, kPoints, rows), turns},
+          {group.diff_dst.memory_between(block.last(), next, kTile, all_columns), turns}};
+      const bool is_last = slices_ == 1 && index + 1 == blocks.end;
       for (int64_t column = all_columns.begin; column < all_columns.end; column += kChunk) {
         const Range columns = chunk_from(column, all_columns.end);
         transform_gradients(group.diff_dst, block, columns, room);
-        for (Range strip{0, rows.begin}; strip.end < rows.end;) {
-          const int64_t chunk = (strip.end - rows.begin) / kChunk, within = strip.end % kChunk;
-          strip = {strip.end, std::min(strip.end + std::min(kStrip, kChunk - within), rows.end)};
-          float* patches = room.patches + chunk * kPositions * room.stride + within;
-          float* filters = blocks_ > 1 ? partial_sums(group, slice, strip, columns) : room.filters;
-          multiply(block, patches, length(strip), length(columns), room,
-                   blocks_ > 1 ? Upcoming{filters, 1, length(strip) * kFilterRow * 4, 0}
-                               : group.filters.memory_of(strip, columns));
-          interpolate_filters({room.sums, matrix_stride(kStrip)}, length(strip), length(columns),
-                              index > blocks.begin, filters);
-          if (slices_ == 1 && index + 1 == blocks.end) finish(group, strip, columns, filters);
+        for (int64_t row = rows.begin; row < rows.end; row += kStrip) {
+          const Range strip = strip_from(row, rows.end);
+          float* partial = partial_sums(group, slice, strip, columns);
+          const float* earlier = index > blocks.begin ? partial : nullptr;
+          upcoming[2] = {is_last ? group.filters.memory_of(strip, columns)
+                                 : Upcoming{partial, 1, strip.size() * kFilterRow * 4, 0},
+                         kPositions / 3};
+          multiply(block, {strip.begin - rows.begin, strip.end - rows.begin}, columns.size(), room,
+                   upcoming);
+          const auto interpolate = [&](const FilterRows& to) {
+            return interpolate_filters({room.sums, matrix_stride(kStrip)}, strip.size(),
+                                       columns.size(), earlier, to);
+          };
+          is_last ? finish(group, strip, columns, room.filters, interpolate)
+                  : void(interpolate(filter_copy(partial)));
         }
       }
     }
   }
 
-  static void transform_patches(const Image& src, const TileBlock& block, Range rows,
+  static void transform_patches(const Frame& src, const TileBlock& block, Range rows,
                                 const Room& room) {
     block.for_each_run([&](std::span<const Tile> run) {
       Peaks unused;
@@ -145,7 +162,7 @@ class WinogradGradient : public Kernel {
         const Range channels = chunk_from(first, rows.end);
         Patches patches(src, run, kPoints, channels);
         for (size_t i = 0; i < run.size(); ++i) {
-          spread_patch(patches[i], length(channels), {to + run[i].slot * kChunk, room.stride},
+          spread_patch(patches[i], channels.size(), {to + run[i].slot * kChunk, room.stride},
                        unused);
         }
         to += kPositions * room.stride;
@@ -153,72 +170,81 @@ class WinogradGradient : public Kernel {
     });
   }
 
-  static void transform_gradients(const Image& diff_dst, const TileBlock& block, Range columns,
+  static void transform_gradients(const Frame& diff_dst, const TileBlock& block, Range columns,
                                   const Room& room) {
     block.for_each_run([&](std::span<const Tile> run) {
       Patches tiles(diff_dst, run, kTile, columns);
       for (size_t i = 0; i < run.size(); ++i) {
-        evaluate_tile(tiles[i], length(columns),
+        evaluate_tile(tiles[i], columns.size(),
                       {room.gradients + run[i].slot * kChunk, room.stride});
       }
     });
   }
 
-  static void multiply(const TileBlock& block, float* patches, int64_t rows, int64_t columns,
-                       const Room& room, const Upcoming& upcoming) {
+  // `rows` count from the task's first.
+  static void multiply(const TileBlock& block, Range rows, int64_t columns, const Room& room,
+                       Instalments (&upcoming)[3]) {
+    float* patches =
+        room.patches + rows.begin / kChunk * kPositions * room.stride + rows.begin % kChunk;
     for (int position = 0; position < kPositions; ++position) {
       const Range slots = block.slots(position / kPoints, position % kPoints);
       const int64_t offset = position * room.stride + slots.begin * kChunk;
-      contract({rows,
+      contract({rows.size(),
                 columns,
-                length(slots),
+                slots.size(),
                 {patches + offset, 1, kChunk},
                 {{room.gradients + offset, kChunk, 1}},
                 room.sums + position * matrix_stride(kStrip),
                 kChunk,
                 false,
-                part_of(upcoming, position, kPositions)});
+                upcoming[position % 3].next()});
     }
   }
 
   void add_slices(const Group& group, Range rows, Range columns) const {
-    // Slices that are added in f32 before they join the first.
+    // Slices whose sum is added to the total as one, so that it does not drift.
     constexpr int64_t kRun = 32;
-    float* sums = partial_sums(group, 0, rows, columns);
-    for (int64_t first = 1; first < slices_; first += kRun) {
-      for (int64_t tap = 0; tap < length(rows) * kFilterRow; tap += kChunk) {
-        for (int64_t i = tap; i < tap + length(columns); i += kLanes) {
-          Vec sum = {};
-          for (int64_t slice = first; slice < std::min(first + kRun, slices_); ++slice) {
-            sum += load(sums + slice * slice_size() + i);
-          }
-          store(sums + i, load(sums + i) + sum);
-        }
-      }
-    }
-    finish(group, rows, columns, sums);
-  }
-
-  void finish(const Group& group, Range rows, Range columns, float* sums) const {
-    int redone[kStrip];
-    size_t count = 0;
-    for (int row = 0; row < length(rows); ++row) {
+    float* first = partial_sums(group, 0, rows, columns);
+    const auto sum_at = [&, stride = slice_size()](const float* values) {
       Vec total = {};
-      for (int64_t c = 0; c < length(columns); c += kLanes) {
+      for (int64_t slice = 0; slice < slices_;) {
         Vec sum = {};
-        for (int64_t tap = 0; tap < kFilterRow; tap += kChunk)
-          sum += load(sums + row * kFilterRow + tap + c);
-        total += first_lanes(length(columns) - c) ? sum : Vec{};
+        for (const int64_t end = std::min(slice + kRun, slices_); slice < end; ++slice) {
+          sum += load(values + slice * stride);
+        }
+        total += sum;
       }
-      if (group.is_uneven[rows.begin + row] || !is_finite(total)) redone[count++] = row;
-    }
-    if (count) {
-      redo_filters(group.src, group.diff_dst, images_, rows.begin, {redone, count}, columns, sums);
-    }
-    group.filters.write(rows, columns, sums);
+      return total;
+    };
+    finish(group, rows, columns, first, [&](const FilterRows& to) {
+      uint64_t not_finite = 0;
+      for (int64_t row = 0; row < rows.size(); ++row) {
+        Vec total = {};
+        for (int tap = 0; tap < kTaps * kTaps; ++tap) {
+          for (int64_t c = 0; c < columns.size(); c += kLanes) {
+            const Vec sum = sum_at(first + row * kFilterRow + tap * kChunk + c);
+            store(to.first.at(tap / kTaps, tap % kTaps) + row * to.stride + c, sum);
+            total += first_lanes(columns.size() - c) ? sum : Vec{};
+          }
+        }
+        not_finite |= uint64_t{!is_finite(total)} << row;
+      }
+      return not_finite;
+    });
   }
 
-  Image src_, diff_dst_;
+  // `fill(to)` gives a strip its sums, and returns a bit for each row that is not finite.
+  template <class Fill>
+  void finish(const Group& group, Range rows, Range columns, float* copy, Fill fill) const {
+    const FilterRows to = group.filters.in_place(rows, columns).value_or(filter_copy(copy));
+    const uint64_t uneven = group.uneven[rows.begin / kChunk] >> rows.begin % kChunk;
+    if (const uint64_t redone = (fill(to) | uneven) & ((uint64_t{1} << rows.size()) - 1)) {
+      redo_filters(group.src, group.diff_dst, images_, rows.begin, redone, columns, to);
+    }
+    if (to.first.data == copy) group.filters.write(rows, columns, copy);
+  }
+
+  Frame src_, diff_dst_;
   Filters filters_;
   GridAxis rows_, columns_;
   int64_t groups_, images_, tiles_, blocks_, slices_;

@@ -49,6 +49,25 @@ void convert_squares(Tile<const From> from, Tile<To> to, int64_t rows, int64_t c
   }
 }
 
+// The same for f32 with a side shorter than a vector.
+void convert_parts_of_squares(Tile<const float> from, Tile<float> to, int64_t rows,
+                              int64_t columns) {
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    const int width = std::min<int64_t>(kLanes, columns - column);
+    for (int64_t row = 0; row < rows; row += kLanes) {
+      const int height = std::min<int64_t>(kLanes, rows - row);
+      Vec square[kLanes];
+      unrolled<kLanes>([&](int i) {
+        square[i] = i < width ? load_first(from.at(row, column + i), height) : Vec{};
+      });
+      transpose(square);
+      unrolled<kLanes>([&](int i) {
+        if (i < height) store_first(to.at(row + i, column), square[i], width);
+      });
+    }
+  }
+}
+
 // Gathers a row into a dense buffer, converts that, and scatters the result.
 template <class From, class To>
 void convert_strided(const From* from, int64_t from_stride, To* to, int64_t to_stride,
@@ -75,6 +94,17 @@ void convert(Tile<const From> from, Tile<To> to, int64_t rows, int64_t columns) 
   if (from.row_stride == columns * from.column_stride &&
       to.row_stride == columns * to.column_stride) {
     columns *= std::exchange(rows, 1);
+  }
+  if constexpr (std::is_same_v<From, To>) {
+    // A square takes as long as gathering a quarter of its values.
+    const int64_t used = std::min<int64_t>(rows, kLanes) * std::min<int64_t>(columns, kLanes);
+    if (used < kLanes * kLanes && 4 * used >= kLanes * kLanes) {
+      if (from.row_stride == 1 && to.column_stride == 1)
+        return convert_parts_of_squares(from, to, rows, columns);
+      if (from.column_stride == 1 && to.row_stride == 1) {
+        return convert_parts_of_squares(from.transposed(), to.transposed(), columns, rows);
+      }
+    }
   }
   // Work along whichever side is long enough for vectors and contiguous in the destination.
   if (columns < kLanes ? rows > columns

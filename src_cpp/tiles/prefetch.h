@@ -20,6 +20,34 @@ struct Upcoming {
   int64_t count = 0, bytes = 0, stride = 0;
 };
 
+// Cuts upcoming memory into equal parts, one for each of a series of blocks.
+class Instalments {
+ public:
+  Instalments() = default;
+  Instalments(const Upcoming& whole, int64_t parts) : next_(whole) {
+    if (whole.count == 1 || whole.stride == whole.bytes) {
+      const int64_t bytes = divide_up(whole.count * whole.bytes, parts);
+      next_ = {whole.data, 1, bytes, bytes};
+      runs_left_ = bytes ? parts : 0;
+    } else {
+      next_.count = divide_up(whole.count, parts);
+      runs_left_ = whole.count;
+    }
+  }
+
+  Upcoming next() {
+    Upcoming part = next_;
+    part.count = std::min(part.count, runs_left_);
+    runs_left_ -= part.count;
+    next_.data = static_cast<const char*>(part.data) + part.count * part.stride;
+    return part;
+  }
+
+ private:
+  Upcoming next_;
+  int64_t runs_left_ = 0;
+};
+
 // Hands each of a block's tiles its piece of the upcoming memory.
 class Prefetcher {
  public:

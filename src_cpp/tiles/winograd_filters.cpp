@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "tiles/winograd_image.h"
-
 namespace primlib::winograd {
 namespace {
 
@@ -61,14 +59,19 @@ void Filters::for_each_matrix(Range rows, Range columns, Function function) cons
   }
 }
 
+std::optional<FilterRows> Filters::in_place(Range rows, Range columns) const {
+  if (type_ != DataType::f32 || columns_.stride != 1 || columns.size() % kLanes ||
+      rows_.even_until(rows.begin, rows.end) < rows.end ||
+      columns_.even_until(columns.begin, columns.end) < columns.end) {
+    return {};
+  }
+  float* first = static_cast<float*>(at(rows.begin, columns.begin));
+  return FilterRows{{first, tap_row_stride_, tap_stride_}, rows_.stride};
+}
+
 FilterRows Filters::read(Range rows, Range columns, float* copy) const {
-  FilterRows piece{{copy, kTaps * kChunk, kChunk}, kFilterRow};
-  if (type_ == DataType::f32 && columns_.stride == 1 && length(columns) % kLanes == 0 &&
-      rows_.even_until(rows.begin, rows.end) == rows.end &&
-      columns_.even_until(columns.begin, columns.end) == columns.end) {
-    piece = {{static_cast<float*>(at(rows.begin, columns.begin)), tap_row_stride_, tap_stride_},
-             rows_.stride};
-  } else {
+  FilterRows piece = in_place(rows, columns).value_or(filter_copy(copy));
+  if (piece.first.data == copy) {
     for_each_matrix(rows, columns,
                     [&](View view, int64_t height, int64_t width, int64_t offset, int64_t stride) {
                       to_f32(type_, view, height, width, copy + offset, stride);
@@ -92,9 +95,9 @@ Upcoming Filters::memory_of(Range rows, Range columns) const {
   const int64_t bytes = size_of(type_);
   const void* first = at(rows.begin, columns.begin);
   if (columns_.stride > rows_.stride) {
-    return {first, length(columns), length(rows) * kAllTaps * bytes, columns_.stride * bytes};
+    return {first, columns.size(), rows.size() * kAllTaps * bytes, columns_.stride * bytes};
   }
-  return {first, length(rows), length(columns) * kAllTaps * bytes, rows_.stride * bytes};
+  return {first, rows.size(), columns.size() * kAllTaps * bytes, rows_.stride * bytes};
 }
 
 }  // namespace primlib::winograd

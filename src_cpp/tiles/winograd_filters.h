@@ -2,6 +2,8 @@
 // Forward, rows are input channels and columns output channels.
 #pragma once
 
+#include <optional>
+
 #include "base/plan.h"
 #include "base/thread_pool.h"
 #include "tiles/convert.h"
@@ -10,33 +12,15 @@
 
 namespace primlib::winograd {
 
-// A copy of a piece lies as [row][tap][kChunk].
-constexpr int64_t kFilterRow = kTaps * kTaps * kChunk;
-
-// Rows of f32 filters with contiguous columns.
-struct FilterRows {
-  Square first;
-  int64_t stride;
-};
-
-// The share of `whole` to fetch during one of the 36 products.
-inline Upcoming part_of(const Upcoming& whole, int part, int parts) {
-  const char* data = static_cast<const char*>(whole.data);
-  if (whole.count == 1 || whole.stride == whole.bytes) {
-    const int64_t bytes = divide_up(whole.count * whole.bytes, parts);
-    return {data + part * bytes, bytes > 0, bytes, 0};
-  }
-  const Range runs = split_evenly(whole.count, parts, part);
-  return {data + runs.begin * whole.stride, runs.end - runs.begin, whole.bytes, whole.stride};
-}
-
 class Filters {
  public:
   explicit Filters(const Plan& plan);
 
   Filters bound(void* buffer, int64_t group) const;
 
-  // The piece where it lies, if whole vectors can be read there; or else in `copy`.
+  // The piece where it lies, if it is whole vectors of f32 there.
+  std::optional<FilterRows> in_place(Range rows, Range columns) const;
+  // The piece in place, or else in `copy`.
   FilterRows read(Range rows, Range columns, float* copy) const;
   void write(Range rows, Range columns, const float* copy) const;
 

@@ -1,6 +1,7 @@
 #include "tiles/winograd_guard.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/scratch.h"
 #include "tiles/contraction.h"
@@ -20,22 +21,17 @@ PRIMLIB_INLINE float largest_lane(Vec v) {
   }
 }
 
-// The part of `range`, counted from `origin`, that lies in [0, count).
-Range within(Range range, int64_t origin, int64_t count) {
-  const int64_t begin = std::clamp<int64_t>(range.begin - origin, 0, count);
-  return {begin, std::clamp(range.end - origin, begin, count)};
-}
-
-bool is_even_by_windows(const Image& src, int64_t channels, const Tile& tile, float least) {
+bool is_even_by_windows(const Frame& src, int64_t channels, const Tile& tile, float least) {
   Vec peaks[kPoints][kPoints] = {};
   for (int64_t first = 0; first < channels; first += kChunk) {
     const Range chunk = chunk_from(first, channels);
     Patches patches(src, {&tile, 1}, kPoints, chunk);
-    const Square patch = patches[0];
+    const Patch patch = patches[0];
     for (int p = 0; p < kPositions; ++p) {
+      if (!patch.has(p / kPoints, p % kPoints)) continue;
       Vec& peak = peaks[p / kPoints][p % kPoints];
       const float* pixel = patch.at(p / kPoints, p % kPoints);
-      for (int64_t c = 0; c < length(chunk); c += kLanes)
+      for (int64_t c = 0; c < chunk.size(); c += kLanes)
         peak = max_magnitude(peak, load(pixel + c));
     }
   }
@@ -52,7 +48,7 @@ bool is_even_by_windows(const Image& src, int64_t channels, const Tile& tile, fl
 }
 
 // Taps that meet padding are left out, since zero times an infinite weight is NaN.
-void add_tile(const Image& src, const Tile& tile, const Square& patch, const FilterRows& filters,
+void add_tile(const Frame& src, const Tile& tile, const Square& patch, const FilterRows& filters,
               Contraction job, const Square& results) {
   const auto taps_at = [&](int x) { return within(src.columns(), tile.x + x, kTaps); };
   for (int y = 0; y < tile.rows; ++y) {
@@ -60,8 +56,8 @@ void add_tile(const Image& src, const Tile& tile, const Square& patch, const Fil
     for (int x = 0; x < tile.columns; x += job.rows) {
       const Range taps = taps_at(x);
       job.rows = 1;
-      while (x + job.rows < tile.columns && length(taps) == kTaps &&
-             length(taps_at(x + job.rows)) == kTaps) {
+      while (x + job.rows < tile.columns && taps.size() == kTaps &&
+             taps_at(x + job.rows).size() == kTaps) {
         ++job.rows;
       }
       Term terms[kTaps * kTaps];
@@ -91,13 +87,13 @@ struct ChannelPeaks {
     for (int v = 0; v < kChunk / kLanes; ++v) vectors[v] = max(vectors[v], other.vectors[v]);
   }
 
-  void raise(const Image& src, int64_t image, Range rows, Range columns, Range channels) {
+  void raise(const Frame& src, int64_t image, Range rows, Range columns, Range channels) {
     alignas(64) float pixels[kStretch * kChunk];
     for (int64_t y = rows.begin; y < rows.end; ++y) {
       for (int64_t x = columns.begin; x < columns.end; x += kStretch) {
         const int64_t count = std::min(kStretch, columns.end - x);
         src.read({image, y, x}, 1, count, channels, {pixels, 0, kChunk});
-        for (int64_t c = 0; c < length(channels); c += kLanes) {
+        for (int64_t c = 0; c < channels.size(); c += kLanes) {
           Vec peak = vectors[c / kLanes];
           for (int64_t i = 0; i < count; ++i)
             peak = max_magnitude(peak, load(pixels + i * kChunk + c));
@@ -130,7 +126,7 @@ struct Bands {
 
 }  // namespace
 
-bool is_even(const Image& src, int64_t channels, const Tile& tile, const Peaks& peaks) {
+bool is_even(const Frame& src, int64_t channels, const Tile& tile, const Peaks& peaks) {
   const float least = largest_lane(peaks.whole) / kContrast;
   bool is_settled = true;
   for (int y = 0; y <= (tile.rows == kTile); ++y) {
@@ -141,23 +137,25 @@ bool is_even(const Image& src, int64_t channels, const Tile& tile, const Peaks& 
   return is_settled || is_even_by_windows(src, channels, tile, least);
 }
 
-void redo_tiles(const Image& src, const Filters& filters, int64_t channels, Range columns,
-                std::span<const Tile> run, const bool* is_redone, const Square& results,
-                float* copy) {
+void redo_tiles(const Frame& src, const Filters& filters, int64_t channels, Range columns,
+                std::span<const Tile> run, const bool* is_redone, Finish finish,
+                const Square& results, float* copy) {
   for (int64_t first = 0; first < channels; first += kChunk) {
     const Range chunk = chunk_from(first, channels);
     const FilterRows piece = filters.read(chunk, columns, copy);
     Patches patches(src, run, kPoints, chunk);
-    const Contraction job{0, length(columns), length(chunk), {}, {}, nullptr, 0, first > 0};
+    Contraction job{0, columns.size(), chunk.size(), {}, {}, nullptr, 0, first > 0};
+    if (chunk.end == channels) {
+      job.bias = finish.bias;
+      job.rectifies = finish.rectifies;
+    }
     for (size_t i = 0; i < run.size(); ++i) {
-      const Square own{results.at(0, i * kTile), results.row_stride, results.pixel_stride};
-      if (is_redone[i]) add_tile(src, run[i], patches[i], piece, job, own);
+      if (is_redone[i]) add_tile(src, run[i], patches[i], piece, job, results.from(i * kTile));
     }
   }
 }
 
-void find_uneven_channels(const Image& src, const Image& diff_dst, int64_t images, Range channels,
-                          bool* is_uneven) {
+uint64_t uneven_channels(const Frame& src, const Frame& diff_dst, int64_t images, Range channels) {
   const Bands rows{src.rows(), diff_dst.height}, columns{src.columns(), diff_dst.width};
   ChannelPeaks cells[Bands::kCount][Bands::kCount], border;
   for (int cell = 0; cell < Bands::kCount * Bands::kCount; ++cell) {
@@ -176,23 +174,27 @@ void find_uneven_channels(const Image& src, const Image& diff_dst, int64_t image
       middle.raise(src, image, {y, y + 1}, columns[Bands::kMiddle], channels);
     }
   }
-  std::fill_n(is_uneven, length(channels), false);
-  if (middle.reaches(border)) return;
+  if (middle.reaches(border)) return 0;
+  uint64_t uneven = 0;
   for (int tap = 0; tap < kTaps * kTaps; ++tap) {
     ChannelPeaks window;
     for (int cell = 0; cell < kTaps * kTaps; ++cell) {
       window.raise(cells[tap / kTaps + cell / kTaps][tap % kTaps + cell % kTaps]);
     }
-    for (int64_t c = 0; c < length(channels); ++c)
-      is_uneven[c] |= border[c] > kContrast * window[c];
+    for (int64_t c = 0; c < channels.size(); ++c) {
+      uneven |= uint64_t{border[c] > kContrast * window[c]} << c;
+    }
   }
+  return uneven;
 }
 
-void redo_filters(const Image& src, const Image& diff_dst, int64_t images, int64_t first_row,
-                  std::span<const int> redone, Range columns, float* copy) {
+void redo_filters(const Frame& src, const Frame& diff_dst, int64_t images, int64_t first_row,
+                  uint64_t redone, Range columns, const FilterRows& to) {
   // Stretches whose sums are added in f32 before they join the f64 totals.
   constexpr int kAdditions = 32;
-  const int64_t count = redone.size(), size = count * kFilterRow;
+  int64_t rows[kChunk], count = 0;
+  for (; redone; redone &= redone - 1) rows[count++] = std::countr_zero(redone);
+  const int64_t size = count * kFilterRow;
   const Scratch<float> sums(size);
   const Scratch<double> totals(size);
   std::fill_n(sums.data(), size, 0.0f);
@@ -201,24 +203,23 @@ void redo_filters(const Image& src, const Image& diff_dst, int64_t images, int64
     for (int64_t i = 0; i < size; ++i) totals[i] += std::exchange(sums[i], 0.0f);
   };
   alignas(64) float gradients[kStretch * kChunk], pixels[(kStretch + kTaps - 1) * kChunk];
-  const std::vector<int64_t> rows(redone.begin(), redone.end());
-  const auto add_stretch = [&](Pixel first, int64_t width) {
+  const auto add_stretch = [&](Place first, int64_t width) {
     diff_dst.read(first, 1, width, columns, {gradients, 0, kChunk});
     const Range tap_rows = within(src.rows(), first.y, kTaps);
     for (int64_t i = tap_rows.begin; i < tap_rows.end; ++i) {
       src.read({first.image, first.y + i, first.x}, 1, width + kTaps - 1,
-               {first_row, first_row + redone.back() + 1}, {pixels, 0, kChunk});
+               {first_row, first_row + rows[count - 1] + 1}, {pixels, 0, kChunk});
       for (int j = 0; j < kTaps; ++j) {
         const Range met = within(src.columns(), first.x + j, width);
         contract({.rows = count,
-                  .columns = length(columns),
-                  .depth = length(met),
+                  .columns = columns.size(),
+                  .depth = met.size(),
                   .a = {pixels + (met.begin + j) * kChunk, 0, kChunk},
                   .b = {{gradients + met.begin * kChunk, kChunk, 1}},
                   .c = sums.data() + (i * kTaps + j) * kChunk,
                   .c_row_stride = kFilterRow,
                   .accumulate = true,
-                  .a_rows = rows.data()});
+                  .a_rows = rows});
       }
     }
   };
@@ -231,7 +232,10 @@ void redo_filters(const Image& src, const Image& diff_dst, int64_t images, int64
   }
   flush();
   for (int64_t i = 0; i < count; ++i) {
-    std::copy_n(totals.data() + i * kFilterRow, kFilterRow, copy + redone[i] * kFilterRow);
+    for (int tap = 0; tap < kTaps * kTaps; ++tap) {
+      std::copy_n(totals.data() + i * kFilterRow + tap * kChunk, columns.size(),
+                  to.first.at(tap / kTaps, tap % kTaps) + rows[i] * to.stride);
+    }
   }
 }
 

@@ -4,30 +4,28 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "tiles/winograd_filters.h"
-#include "tiles/winograd_image.h"
+#include "tiles/winograd_tiles.h"
 
 namespace primlib::winograd {
 
 // Whether each of the tile's windows reaches 1 / kContrast of the largest magnitude in its patch,
 // over all `channels`. The `peaks` of the patch nearly always settle it.
-bool is_even(const Image& src, int64_t channels, const Tile& tile, const Peaks& peaks);
+bool is_even(const Frame& src, int64_t channels, const Tile& tile, const Peaks& peaks);
 
 // Sums directly the results of those tiles of a run that `is_redone` marks. `copy` is room for a
 // piece of the filters.
-void redo_tiles(const Image& src, const Filters& filters, int64_t channels, Range columns,
-                std::span<const Tile> run, const bool* is_redone, const Square& results,
-                float* copy);
+void redo_tiles(const Frame& src, const Filters& filters, int64_t channels, Range columns,
+                std::span<const Tile> run, const bool* is_redone, Finish finish,
+                const Square& results, float* copy);
 
 // For the gradient of the weights, a tap's window is all that it meets of one channel of `src`.
-// Marks those of at most kChunk channels in which a window is too faint.
-void find_uneven_channels(const Image& src, const Image& diff_dst, int64_t images, Range channels,
-                          bool* is_uneven);
+// Returns a bit for each of at most kChunk channels in which a window is too faint.
+uint64_t uneven_channels(const Frame& src, const Frame& diff_dst, int64_t images, Range channels);
 
-// Sums directly the gradients of the `redone` rows, counted from `first_row`, of a piece's copy.
-void redo_filters(const Image& src, const Image& diff_dst, int64_t images, int64_t first_row,
-                  std::span<const int> redone, Range columns, float* copy);
+// Sums directly the gradients of those rows of a piece, from `first_row` on, that have a bit set.
+void redo_filters(const Frame& src, const Frame& diff_dst, int64_t images, int64_t first_row,
+                  uint64_t redone, Range columns, const FilterRows& to);
 
 }  // namespace primlib::winograd

@@ -14,6 +14,9 @@ constexpr int kPositions = kPoints * kPoints;
 // amplify the rounding of a chain, so it is half as long as the contraction's own.
 constexpr int64_t kChunk = 64;
 
+// A copy of filters lies as [row][tap][kChunk].
+constexpr int64_t kFilterRow = kTaps * kTaps * kChunk;
+
 // How far the largest magnitude in a tile may exceed that in a window which is computed from it.
 // At 32, data that is equal in all channels had errors of up to six times the bound.
 constexpr float kContrast = 8;
@@ -26,7 +29,24 @@ struct Square {
   PRIMLIB_INLINE float* at(int64_t y, int64_t x) const {
     return data + y * row_stride + x * pixel_stride;
   }
+  Square from(int64_t x) const { return {at(0, x), row_stride, pixel_stride}; }
 };
+
+// A square of which some pixels may be padding: those count as zeros, and are never read.
+struct Patch : Square {
+  unsigned rows, columns;  // A bit for each that is not padding.
+
+  PRIMLIB_INLINE bool has(int y, int x) const { return rows >> y & columns >> x & 1; }
+  bool is_whole(int size) const { return (rows & columns) + 1 == 1u << size; }
+};
+
+// Rows of 3 x 3 filters, whose channels are the columns of a matrix.
+struct FilterRows {
+  Square first;
+  int64_t stride;
+};
+
+inline FilterRows filter_copy(float* data) { return {{data, kTaps * kChunk, kChunk}, kFilterRow}; }
 
 // Channel c at position p of the 36 is data[p * position_stride + c].
 struct Spectrum {
@@ -45,24 +65,30 @@ struct Peaks {
 };
 
 // From a patch of 6 x 6 source pixels. Raises `peaks`.
-void spread_patch(const Square& patch, int64_t channels, const Spectrum& to, Peaks& peaks);
+void spread_patch(const Patch& patch, int64_t channels, const Spectrum& to, Peaks& peaks);
 
 // From a tile of 4 x 4 gradients.
-void evaluate_tile(const Square& tile, int64_t channels, const Spectrum& to);
+void evaluate_tile(const Patch& tile, int64_t channels, const Spectrum& to);
 
-// One row of six positions, from `count` filters of 3 x 3 that lie `stride` apart. Their spectra
-// lie kChunk apart.
-void evaluate_filters(int row, const Square& first, int64_t stride, int64_t count, int64_t channels,
+// From `count` rows of filters, to spectra kChunk apart.
+void evaluate_filters(const FilterRows& filters, int64_t count, int64_t channels,
                       const Spectrum& to);
+
+// What is done to results while they are in registers, as in the contraction.
+struct Finish {
+  const float* bias;
+  bool rectifies;
+};
 
 // To a tile of 4 x 4 results. Returns whether the first `rows` x `columns` are finite in exactly
 // `channels`; where either is below 4, what its point at infinity holds does not matter to them.
-bool interpolate_tile(const Spectrum& from, int64_t channels, int rows, int columns,
+bool interpolate_tile(const Spectrum& from, int64_t channels, int rows, int columns, Finish finish,
                       const Square& to);
 
-// To `count` filters of 3 x 3, which lie as [filter][tap][kChunk], from spectra kChunk apart.
-void interpolate_filters(const Spectrum& from, int64_t count, int64_t channels, bool accumulate,
-                         float* to);
+// From spectra kChunk apart to `count` rows of filters, adding a copy of `earlier` ones if given.
+// Returns a bit for each row that is not finite.
+uint64_t interpolate_filters(const Spectrum& from, int64_t count, int64_t channels,
+                             const float* earlier, const FilterRows& to);
 
 PRIMLIB_INLINE bool is_finite(Vec v) { return sum_of_lanes(v - v) == 0; }
 
