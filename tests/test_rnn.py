@@ -46,6 +46,42 @@ def test_a_bad_length_is_refused_before_anything_is_written(op, length, engine):
         trial.check_untouched()
 
 
+@pytest.mark.parametrize("position", range(3), ids=["forward", "data", "weights"])
+def test_a_missing_workspace_or_weights_of_another_size_are_refused(position, cpu):
+    forward = for_training(SINGA[0], cpu)
+    pd, args = (forward, *forward.backward())[position], step_arguments(forward)
+    flat = Arg.WEIGHTS if Arg.WEIGHTS in pd.args else Arg.DIFF_WEIGHTS
+    before = {arg: memory.read() for arg, memory in args.items()}
+    for name, wrong in (
+        ("workspace", {arg: memory for arg, memory in args.items() if arg is not Arg.WORKSPACE}),
+        ("weights", args | {flat: np.zeros(83, np.float32)}),
+    ):
+        with pytest.raises(pl.InvalidArgumentsError, match=f"(?i){name}"):
+            execute([pd], wrong)
+    for arg, values in before.items():
+        np.testing.assert_array_equal(args[arg].read(), values)
+
+
+@pytest.mark.parametrize("weights", ["f32", "bf16", "s8"])
+@pytest.mark.parametrize("cell", ["tanh", "lstm", "gru"])
+def test_bits_depend_on_neither_the_batch_nor_the_run(cell, weights, cpu_engine):
+    """One row has a tile of its own, and runs alternate in their order through the weights."""
+
+    def described(batch):
+        options = {"has": ("bias",), "types": ("f32", weights), "tags": (None, "any")}
+        op = rnn(cell, (3, batch, 140, 150), "concat", **options)
+        return pl.PrimitiveDesc(op, cpu_engine, INT8 if weights == "s8" else None)
+
+    args, alone = random_arguments(described(3)), described(1)
+    execute([described(3)], args)
+    primitive, expected = pl.Primitive(alone), args[Arg.DST_LAYER].read()[:, :1]
+    args[Arg.SRC_LAYER] = args[Arg.SRC_LAYER].read()[:, :1].copy()
+    for _ in range(2):
+        args |= alone.allocate()
+        primitive.execute(pl.Stream(cpu_engine), args)
+        np.testing.assert_array_equal(args[Arg.DST_LAYER].read(), expected)
+
+
 _WIDE = {"layers": 2, "types": ("f64", "f64"), "has": RAGGED}
 
 

@@ -14,8 +14,9 @@ from primlib.cpu.tiles import LONGEST_CHAIN, panel_columns
 from primlib.ops.rnn_network import Network
 from primlib.ops.rnn_passes import Pass
 
-# Packing costs about as much as this many rows lose on plain weights.
-_ROWS_WORTH_PACKING = 12
+# Measured on Zen 5: packing costs what depth / 4 rows, or at most 128, lose on plain weights, and
+# each further trip through plain weights loses as much as 8 rows.
+_DEPTH_FOR_A_ROW, _MOST_PLAIN_ROWS, _ROWS_FOR_A_TRIP = 4, 128, 8
 # A strip of rows this deep takes 12 KB, and stays in the first-level cache.
 _BLOCK_DEPTH = 4 * LONGEST_CHAIN
 
@@ -97,7 +98,7 @@ class Planner:
         network, plans = self.network, []
         buffers: list[Buffer] = []
         for place, (one, given) in enumerate(passes):
-            matrices = {name: self._readable(view, (place, name)) for name, view in given.items()}
+            matrices = {name: self._readable(name, view, place) for name, view in given.items()}
             bias_iter = one.views.get("bias_iter")
             plans.append(
                 PassPlan(
@@ -119,15 +120,18 @@ class Planner:
             )
         self.steps.append(Step(self.machine.kernel(kernel, plans), tuple(buffers)))
 
-    def _readable(self, view: View, slot: object) -> View:
+    def _readable(self, name: str, view: View, place: int) -> View:
         """The weights as they are, or a packed copy. Layers take turns with the room for one."""
         desc, (steps, batch) = view.desc, self.sizes
         if self._is_packed(desc) or not desc.strides or desc.size == 0:
             return view
-        if steps * batch < _ROWS_WORTH_PACKING and 1 in desc.strides[::2]:
+        rows = steps * batch + (0 if name == "weights_layer" else (steps - 1) * _ROWS_FOR_A_TRIP)
+        is_seldom_read = rows < min(desc.dims[0] // _DEPTH_FOR_A_ROW, _MOST_PLAIN_ROWS)
+        if is_seldom_read and 1 in desc.strides[::2]:
             return view
         copy = packed(self.machine, desc)
-        result = View(self._copies.setdefault((slot, copy.nbytes), Temporary(copy.nbytes)), copy)
+        room = self._copies.setdefault((place, name, copy.nbytes), Temporary(copy.nbytes))
+        result = View(room, copy)
         self.steps.append(elementwise_step(self.machine, view, (), result))
         return result
 

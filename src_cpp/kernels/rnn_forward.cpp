@@ -26,6 +26,10 @@ struct ForwardPass : RnnPass {
         layer(plan["layer"].integer()),
         dropout(plan["dropout"].real()) {}
 
+  int64_t room_for_row() const {
+    return std::max(input_weights.room_for_row(), state_weights.room_for_row());
+  }
+
   NamedView bias, bias_iter, seed;
   int64_t biased_gates;  // The last gates, for which bias_iter has a row.
   uint32_t layer;
@@ -60,10 +64,8 @@ class Walk {
         chunk_rows_(std::clamp(std::clamp(kChunkFloats / (input_stride_ + sums_stride_),
                                           kFewestChunkRows, kMostChunkRows),
                                rows_, rows_ * std::max<int64_t>(pass.steps, 1))),
-        scratch_(chunk_rows_ * (input_stride_ + sums_stride_) + rows_ * sums_stride_ +
-                 kParameterRows * gate_stride_ +
-                 chunk_rows_ * std::max(pass.input_weights.room_for_row(),
-                                        pass.state_weights.room_for_row())),
+        scratch_(chunk_rows_ * (input_stride_ + sums_stride_ + pass.room_for_row()) +
+                 rows_ * sums_stride_ + kParameterRows * gate_stride_),
         inputs_{scratch_.data(), input_stride_},
         input_sums_{inputs_.at(chunk_rows_), sums_stride_, gate_stride_},
         state_sums_(input_sums_.from(chunk_rows_)),
@@ -81,6 +83,7 @@ class Walk {
       for (; running(end) > 0 && rows + running(end) <= chunk_rows_; rows += running(end++)) {
         gather(end, inputs_.from(rows));
       }
+      // The last run ended on weights_iter; a backwards one starts there.
       const bool state_first = step == 0 && share_.backwards;
       if (state_first) multiply_state(0);
       multiply(pass_.input_weights, rows, inputs_, input_sums_, all_gates(), state_first);
@@ -226,8 +229,9 @@ class Walk {
   void prefetch_row(int64_t step, int64_t row) const {
     pass_.dst.prefetch(buffers_, time(row, step), index(row), outputs_);
     if (!pass_.tape.gates) return;
-    pass_.prefetch_values(buffers_, sequences_.first_row(step) + share_.rank(row), units_);
-    pass_.tape.h.prefetch(buffers_, 0, sequences_.first_row(step) + share_.rank(row), state_);
+    const int64_t tape_row = sequences_.first_row(step) + share_.rank(row);
+    pass_.prefetch_values(buffers_, tape_row, units_);
+    pass_.tape.h.prefetch(buffers_, 0, tape_row, state_);
   }
 
   PRIMLIB_INLINE void store_row(int64_t step, int64_t row, Rows sums) const {

@@ -11,24 +11,35 @@ namespace {
 // The most sequences that go through the steps together; it bounds the scratch memory.
 constexpr int64_t kMostRows = 128;
 
-// Rates of one Zen 3 core. Only their ratios decide anything.
-constexpr double kNearBytesPerNanosecond = 90, kFarBytesPerNanosecond = 55;
-constexpr double kCellNanoseconds = 16.0 / kLanes;
-constexpr double kMeetingNanoseconds = 250;
+// Rates of one Zen 5 core. Only their ratios decide anything.
+constexpr double kNearBytesPerNanosecond = 190, kFarBytesPerNanosecond = 115;
+constexpr double kCellNanoseconds = 10.0 / kLanes, kStepNanoseconds = 50;
+// What slices pay at each step, and for each hidden unit of each row, on cores that share no cache.
+constexpr double kMeetingNanoseconds = 400, kExchangeNanoseconds = 0.15;
+
+// Fetching weights and multiplying them overlap, but for a small part of the shorter.
+double overlapped(double one, double other) {
+  return std::max(one, other) + 0.15 * std::min(one, other);
+}
 
 // The time for one thread to take one of `groups` through one of `slices` of a pass.
 double nanoseconds(const Sequences& sequences, const PassCost& cost, int64_t groups,
                    int64_t slices) {
   const double part =
       double(slice_of(cost.hidden, slices, 0).end) / std::max<int64_t>(cost.hidden, 1);
-  const double steps = sequences.length(0), bytes = part * cost.step_values * cost.weight_bytes;
+  const double steps = sequences.length(0);
   const double rows =
-      double(sequences.rows()) / sequences.batch() * round_up(sequences.batch(), groups) / groups;
-  const double speed = bytes < cache_sizes().l2 ? kNearBytesPerNanosecond : kFarBytesPerNanosecond;
-  const double products = (cost.step_values + cost.input_values) / kProductsPerNanosecond;
-  const double inputs = part * cost.input_values * cost.weight_bytes / kFarBytesPerNanosecond;
-  return rows * part * (products + cost.hidden * kCellNanoseconds) + inputs +
-         steps * (bytes / speed + (slices > 1 ? kMeetingNanoseconds : 0));
+      double(sequences.rows()) / sequences.batch() * divide_up(sequences.batch(), groups);
+  const auto product = [&](int64_t values, double trips) {
+    const double bytes = part * values * cost.weight_bytes;
+    const bool is_near = bytes < cache_sizes().l2;
+    return overlapped(rows * part * values / kProductsPerNanosecond,
+                      trips * bytes / (is_near ? kNearBytesPerNanosecond : kFarBytesPerNanosecond));
+  };
+  const double cells = steps * kStepNanoseconds + rows * part * cost.hidden * kCellNanoseconds;
+  const double meetings = steps * kMeetingNanoseconds + rows * cost.hidden * kExchangeNanoseconds;
+  return product(cost.step_values, steps) + product(cost.input_values, 1) + cells +
+         (slices > 1 ? meetings : 0);
 }
 
 // Equal lengths go in runs, whose memory is apart. Others are dealt out, to even the work.

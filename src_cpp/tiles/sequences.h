@@ -89,7 +89,7 @@ struct Share : Group {
   }
 };
 
-constexpr double kProductsPerNanosecond = 6 * kLanes;
+constexpr double kProductsPerNanosecond = 7 * kLanes;
 
 // What sharing out needs to know of the passes that one kernel runs.
 struct PassCost {

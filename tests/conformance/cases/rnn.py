@@ -89,7 +89,11 @@ def shape_cases():
         for sizes in ((3, size, 5, 6), (2, 1, size, 6), (2, 2, 5, size)):
             yield from training(rnn(cell, sizes, has=RAGGED, tags=tags), may_be_trivial=True)
     for tag in (None, "ldgoi", "any"):
-        yield from training(rnn("gru", (1, 1, 70, 90), tags=(None, tag)))
+        yield from training(rnn("gru", (2, 1, 70, 90), tags=(None, tag)))
+    # One gate of many panels and a part of one, and a depth of more than one block.
+    for batch in (1, 8):
+        yield from training(rnn("tanh", (2, batch, 530, 340), tags=(None, "any")))[::2]
+    yield Case(rnn("lstm", (1, 8, 530, 70), tags=(None, "any")))
     yield from training(rnn("lstm", (450, 1, 4, 8), "concat"), may_be_trivial=True)
     yield from training(rnn("lbr_gru", (5, 300, 4, 8), "sum", has=RAGGED))
 
@@ -135,6 +139,8 @@ def int8_cases():
         tags = (None, (None, "any", "ldgoi")[index % 3])
         op = rnn(cell, (2, 6, 35, 35), "concat", has=RAGGED, types=("f32", "s8"), tags=tags)
         yield Case(op, INT8)
+    for cell, batch in itertools.product(("tanh", "lbr_gru"), (1, 9)):
+        yield Case(rnn(cell, (1, batch, 67, 340), types=("f32", "s8")), INT8)
     op = rnn("lstm", (2, 1, 5, 70), projected=9, types=("f32", "s8"))
     for mask in (0, 0b10000, 0b01010):
         yield Case(op, Attr(dynamic_quantization=True, scales=dict.fromkeys(INT8.scales, mask)))
