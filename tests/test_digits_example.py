@@ -1,6 +1,7 @@
 """docs/examples/digits_gru.py, run as a user runs it."""
 
 import importlib.util
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,9 @@ HAS_TORCH = importlib.util.find_spec("torch") is not None
 @pytest.fixture(scope="module")
 def report():
     command = [sys.executable, "-m", "docs.examples.digits_gru", *["--torch"] * HAS_TORCH]
-    lines = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    # OpenMP's threads crawl while other tests hold the cores.
+    variables = os.environ | {"OMP_NUM_THREADS": "1"}
+    lines = subprocess.check_output(command, cwd=ROOT, env=variables, text=True).splitlines()
     return dict(line.split(": ") for line in lines)
 
 
