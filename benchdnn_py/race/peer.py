@@ -1,5 +1,6 @@
 """A handle on a peer's process, which is paused except while it answers."""
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -95,10 +96,16 @@ class Peer:
             self.close()
             raise Unsupported("its process died") from None
         if self._pauses:
-            self._process.send_signal(signal.SIGSTOP)
+            self._pause()
         if isinstance(answer, Unsupported):
             raise answer
         return answer
+
+    def _pause(self) -> None:
+        """Waits for the stop: its threads spin until the one that takes the signal gets a core."""
+        self._process.send_signal(signal.SIGSTOP)
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(self._process.pid, os.WUNTRACED)
 
     def close(self) -> None:
         self._process.kill()
