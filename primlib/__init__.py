@@ -44,6 +44,13 @@ __version__ = "0.1.0"
 
 if typing.TYPE_CHECKING:
     from primlib import rnn as rnn
+    from primlib.ops.batch_normalization import (
+        BatchNormalizationBackward as BatchNormalizationBackward,
+    )
+    from primlib.ops.batch_normalization import (
+        BatchNormalizationForward as BatchNormalizationForward,
+    )
+    from primlib.ops.binary import Binary as Binary
     from primlib.ops.convolution import ConvolutionBackwardData as ConvolutionBackwardData
     from primlib.ops.convolution import ConvolutionBackwardWeights as ConvolutionBackwardWeights
     from primlib.ops.convolution import ConvolutionForward as ConvolutionForward
@@ -60,6 +67,8 @@ if typing.TYPE_CHECKING:
     from primlib.ops.matmul import Matmul as Matmul
     from primlib.ops.mse import MseBackward as MseBackward
     from primlib.ops.mse import MseForward as MseForward
+    from primlib.ops.pooling import PoolingBackward as PoolingBackward
+    from primlib.ops.pooling import PoolingForward as PoolingForward
     from primlib.ops.reorder import Reorder as Reorder
     from primlib.ops.rnn import RnnBackward as RnnBackward
     from primlib.ops.rnn import RnnForward as RnnForward

@@ -45,6 +45,12 @@ class Slide(NamedTuple):
         end = min(self.result, (self.source - 1 - start) // self.stride + 1)
         return range(max(0, -(start // self.stride)), end)
 
+    def taps_inside(self, result: int, before: int = 0, after: int = 0) -> range:
+        """The taps of one result that meet the source, or that much of its padding."""
+        start = result * self.stride - self.before
+        end = min(self.kernel, (self.source + after - 1 - start) // self.dilation + 1)
+        return range(max(0, -((start + before) // self.dilation)), end)
+
     def result_for(self, source: int, ceil_mode: bool = False) -> int:
         """How many windows fit. `ceil_mode` adds a partial one that starts before the end."""
         room = source + self.before + self.after - self.extent

@@ -1,5 +1,6 @@
 """Primitive descriptors: an op with its implementation and layouts chosen, and their cache."""
 
+import dataclasses
 import functools
 import types
 from collections.abc import Iterator, Mapping
@@ -63,6 +64,7 @@ class PrimitiveDesc:
         _check_types(op, engine, attr)
         if hint is not None:
             require_type("hint", hint, PrimitiveDesc)
+            op = _with_workspace(op, hint.workspace_desc)
         entry = _cache_entry(op._key, engine._target, attr)
         if not entry:
             entry.append(next(_candidates(op, engine, attr or NO_ATTR)))
@@ -147,6 +149,13 @@ def _check_types(op: Op, engine: Engine, attr: Attr | None) -> None:
     require_type("engine", engine, Engine)
     if attr is not None:
         require_type("attr", attr, Attr)
+
+
+def _with_workspace(op: Op, workspace: MemoryDesc) -> Op:
+    """A backward op whose workspace has a layout of its own takes that of forward."""
+    if workspace.is_zero or Arg.WORKSPACE not in op.roles or Arg.WORKSPACE in op.tensors():
+        return op
+    return dataclasses.replace(op, workspace=workspace)  # type: ignore[type-var]
 
 
 @functools.lru_cache(CACHE_ENTRIES)

@@ -1,0 +1,216 @@
+"""Batch normalisation: each channel is standardised over the batch and all spatial axes."""
+
+import math
+from dataclasses import KW_ONLY
+from typing import ClassVar, NamedTuple, get_args
+
+from primlib.core.args import Arg
+from primlib.core.attr import Attr
+from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, DataType
+from primlib.core.errors import InvalidArgumentsError
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.op import (
+    AttrSupport,
+    Descs,
+    Op,
+    PropKind,
+    Role,
+    Tensor,
+    gradient_of,
+    reads,
+    writes,
+)
+from primlib.core.post import PostOp
+from primlib.core.problem import Problem
+from primlib.core.program import Buffer, Temporary
+from primlib.core.shapes import Names, Shapes
+from primlib.core.stages import Eltwise, Stage, View, result_stages
+from primlib.core.tags import Format
+
+STATISTICS = (Arg.MEAN, Arg.VARIANCE)
+PER_CHANNEL = (*STATISTICS, Arg.SCALE, Arg.SHIFT, Arg.DIFF_SCALE, Arg.DIFF_SHIFT)
+_PER_ELEMENT = (Arg.SRC, Arg.SRC_1, Arg.DST, Arg.DIFF_DST, Arg.DIFF_SRC, Arg.DIFF_SRC_1)
+
+
+class _BatchNormalization(Op):
+    _: KW_ONLY
+    epsilon: float = 1e-5
+    fuse_relu: bool = False
+
+    def _axes(self, shapes: Shapes, has_statistics: bool) -> Names:
+        """Checks src and the tensors that have a value for each channel."""
+        if not 0 <= self.epsilon < math.inf:
+            raise InvalidArgumentsError(f"epsilon is {self.epsilon}; expected 0 or more")
+        shapes.require_rank(Arg.SRC, 2)
+        axes = shapes.all_axes(Arg.SRC)
+        dtype: DataType = "f64" if shapes[Arg.SRC].dtype == "f64" else "f32"
+        for arg in PER_CHANNEL:
+            if arg in shapes or (has_statistics and arg in STATISTICS):
+                shapes.implied(arg, [axes[1]], dtype, Format.row_major(1))
+        shapes.require_types(FLOAT_TYPES, PER_CHANNEL)
+        return axes
+
+
+class BatchNormalizationForward(_BatchNormalization):
+    """dst = scale * (src - mean) / sqrt(variance + epsilon) + shift + src_1, for src (N, C, ...).
+
+    With `use_global_stats` it reads mean and variance; that is the default in inference if they are
+    given. Otherwise it computes them, and writes them in training or if they are given. The
+    variance is the biased one. `fuse_relu` comes last, and in training fills a workspace.
+    """
+
+    src: Tensor = reads()
+    dst: Tensor = writes(in_place_of=Arg.SRC)
+    scale: Tensor = reads()
+    shift: Tensor = reads()
+    mean: Tensor = writes()
+    variance: Tensor = writes()
+    src_1: Tensor = reads()
+    _: KW_ONLY
+    use_global_stats: bool | None = None
+    prop_kind: PropKind = "forward_inference"
+
+    extra_roles: ClassVar[dict[Arg, Role]] = {Arg.WORKSPACE: Role(is_output=True)}
+
+    @property
+    def has_global_stats(self) -> bool:
+        if self.use_global_stats is None:
+            return self.prop_kind == "forward_inference" and bool(self.mean or self.variance)
+        return self.use_global_stats
+
+    def role(self, arg: Arg) -> Role:
+        is_read = arg in STATISTICS and self.has_global_stats
+        return Role(is_output=False) if is_read else super().role(arg)
+
+    def infer(self, shapes: Shapes, attr: Attr) -> None:
+        trains = self.prop_kind == "forward_training"
+        axes = self._axes(shapes, trains or bool(self.has_global_stats or self.mean or self.variance))
+        shapes.optional(Arg.SRC_1, axes)
+        shapes.output(Arg.DST, axes, like=Arg.SRC)
+        shapes.require_types(FLOAT_TYPES + INTEGER_TYPES)
+        if trains and self.fuse_relu:
+            shapes.output(Arg.WORKSPACE, axes, like=Arg.SRC, dtype="u8")
+
+    def attr_support(self, descs: Descs) -> AttrSupport:
+        return AttrSupport(get_args(PostOp))
+
+    def backward(self, descs: Descs) -> tuple[Op, ...]:
+        read = (Arg.SRC, Arg.SCALE, *STATISTICS, Arg.WORKSPACE)
+        tensors = {arg.name.lower(): descs[arg] for arg in read if arg in descs}
+        for arg in (Arg.SRC, Arg.SRC_1, Arg.DST, Arg.SCALE, Arg.SHIFT):
+            if arg in descs:
+                tensors[f"diff_{arg.name.lower()}"] = gradient_of(descs[arg])
+        op = BatchNormalizationBackward(
+            **tensors,
+            epsilon=self.epsilon,
+            fuse_relu=self.fuse_relu,
+            use_global_stats=self.has_global_stats,
+        )
+        return (op,)
+
+
+class BatchNormalizationBackward(_BatchNormalization):
+    """The gradients of `BatchNormalizationForward`, from the mean and variance that it used.
+
+    With `use_global_stats` those are constants. `fuse_relu` reads forward's workspace.
+    """
+
+    src: Tensor = reads()
+    diff_dst: Tensor = reads()
+    diff_src: Tensor = writes(in_place_of=Arg.DIFF_DST)
+    scale: Tensor = reads()
+    diff_scale: Tensor = writes()
+    diff_shift: Tensor = writes()
+    mean: Tensor = reads()
+    variance: Tensor = reads()
+    diff_src_1: Tensor = writes()
+    workspace: Tensor = reads()
+    _: KW_ONLY
+    use_global_stats: bool = False
+
+    @property
+    def has_global_stats(self) -> bool:
+        return self.use_global_stats
+
+    def infer(self, shapes: Shapes, attr: Attr) -> None:
+        axes = self._axes(shapes, has_statistics=True)
+        shapes.expect(Arg.DIFF_DST, axes)
+        shapes.output(Arg.DIFF_SRC, axes, like=Arg.DIFF_DST)
+        shapes.optional(Arg.DIFF_SRC_1, axes)
+        shapes.require_types(FLOAT_TYPES)
+        if self.fuse_relu:
+            shapes.output(Arg.WORKSPACE, axes, like=Arg.SRC, dtype="u8")
+            shapes.require_types(["u8"], [Arg.WORKSPACE])
+        elif Arg.WORKSPACE in shapes:
+            raise InvalidArgumentsError("fuse_relu is False; expected True, as there is a workspace")
+
+
+NormalizationProblem = Problem[BatchNormalizationForward | BatchNormalizationBackward]
+
+
+class Channels(NamedTuple):
+    """A dense layout as (outer, groups, rows, width). Channel c is group c // width, c % width."""
+
+    count: int
+    outer: int
+    groups: int
+    rows: int
+    width: int
+
+
+class Lowered(NamedTuple):
+    """What a kernel needs. Its tensors have one layout and type; the per-channel ones are dense."""
+
+    problem: NormalizationProblem
+    channels: Channels
+    result: View
+    """What the kernel writes for dst or diff_src."""
+    rectifies: bool
+    stages: list[Stage]
+    """What is left to do between `result` and dst."""
+
+    def buffers(self, args: tuple[Arg, ...]) -> tuple[Buffer, ...]:
+        """The result's, and one for each of `args`. src stands in for those that are absent."""
+        return self.result.buffer, *(arg if arg in self.problem else Arg.SRC for arg in args)
+
+    @property
+    def sums(self) -> bool:
+        """Whether it needs a pass that sums over each channel."""
+        gradients = Arg.DIFF_SCALE in self.problem or Arg.DIFF_SHIFT in self.problem
+        return gradients or not self.problem.op.has_global_stats
+
+
+def lowered(problem: NormalizationProblem) -> Lowered:
+    data = [arg for arg in _PER_ELEMENT if arg in problem]
+    src, real = problem[Arg.SRC], problem.real_type
+    formats = (problem[arg].format for arg in data)
+    format = next(filter(_suits, formats), Format((0, *range(2, src.rank), 1)))
+    stages, rectifies = result_stages(problem), problem.op.fuse_relu
+    if stages == [Eltwise("relu", 0, 0)]:
+        stages, rectifies = [], True
+    is_alike = all(problem[arg].dtype == src.dtype for arg in data) and not stages
+    dtype = src.dtype if is_alike and src.dtype in ("bf16", "f16") and real == "f32" else real
+    common = src.with_format(format, dtype)
+    descs = dict.fromkeys(data, common)
+    descs |= {arg: MemoryDesc(src.dims[1:2], real) for arg in PER_CHANNEL if arg in problem}
+    if Arg.WORKSPACE in problem:
+        descs[Arg.WORKSPACE] = src.with_format(format, "u8")
+    result = View(Arg.DST if Arg.DST in problem else Arg.DIFF_SRC, common)
+    if stages:
+        result = View(Temporary(common.nbytes), common)
+        descs[Arg.DST] = src.with_format(format, problem[Arg.DST].dtype)
+    problem = problem.using(descs).settled()
+    return Lowered(problem, _channels(common), result, rectifies, stages and result_stages(problem))
+
+
+def _suits(format: Format | None) -> bool:
+    return format is not None and [block.axis for block in format.blocks] in ([], [1])
+
+
+def _channels(desc: MemoryDesc) -> Channels:
+    count, ((groups, stride), *block) = desc.dims[1], desc.axes[1]
+    width, others = block[0].size if block else 1, desc.size // count
+    rows = stride // width if groups > 1 and others else others
+    if rows <= 1:
+        return Channels(count, 1, 1, others, groups * width)
+    return Channels(count, others // rows, groups, rows, width)

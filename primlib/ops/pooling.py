@@ -1,0 +1,178 @@
+"""Pooling: the maximum or the average of each window, over one to three spatial axes."""
+
+import math
+from dataclasses import KW_ONLY
+from typing import ClassVar, Literal, NamedTuple, get_args
+
+from primlib.core.args import Arg
+from primlib.core.attr import Attr
+from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, DataType
+from primlib.core.errors import InvalidArgumentsError, UnimplementedError
+from primlib.core.memory_desc import RUNTIME_DIM, MemoryDesc
+from primlib.core.op import (
+    AttrSupport,
+    Descs,
+    Op,
+    PropKind,
+    Role,
+    Tensor,
+    gradient_of,
+    reads,
+    writes,
+)
+from primlib.core.post import PostOp
+from primlib.core.problem import Problem
+from primlib.core.shapes import Names, Shapes
+from primlib.core.tags import Format
+from primlib.ops.window import (
+    PerAxis,
+    Slide,
+    Window,
+    derive_result,
+    per_axis,
+    slides,
+    spatial_axes,
+    window,
+)
+
+# Kernels number the taps of a window in f32.
+_MOST_NUMBERED_TAPS = 2**24
+
+
+class _Pooling(Op):
+    _: KW_ONLY
+    algorithm: Literal["max", "avg_include_padding", "avg_exclude_padding"]
+    kernel: PerAxis
+    strides: PerAxis | None = None
+    padding: PerAxis = 0
+    padding_r: PerAxis | None = None
+    dilation: PerAxis = 1
+    ceil_mode: bool = False
+
+    def slides(self, count: int) -> list[Slide]:
+        kernel = per_axis("kernel", self.kernel, count, least=1)
+        strides = kernel if self.strides is None else self.strides
+        return slides(kernel, strides, self.dilation, self.padding, self.padding_r)
+
+    def divisor(self, slide: Slide, result: int) -> int:
+        """One axis's factor of the count by which an average divides."""
+        counts_padding = self.algorithm == "avg_include_padding"
+        margins = (max(slide.before, 0), max(slide.after, 0)) if counts_padding else ()
+        return max(len(slide.taps_inside(result, *margins)), 1)
+
+    def _result_axes(self, shapes: Shapes, source: Arg) -> Names:
+        axes = spatial_axes(shapes, source)
+        shapes.expect(source, ["N", "C", *axes])
+        for axis, slide in zip(axes, self.slides(len(axes)), strict=True):
+            derive_result(shapes, slide, axis, f"result {axis}", self.ceil_mode)
+            sized = slide._replace(source=shapes.size(axis), result=shapes.size(f"result {axis}"))
+            if self.algorithm == "avg_exclude_padding" and sized.source not in (0, RUNTIME_DIM):
+                _require_taps(axis, sized)
+        return ["N", "C", *(f"result {axis}" for axis in axes)]
+
+    def _add_workspace(self, shapes: Shapes, axes: Names, like: Arg) -> None:
+        taps = math.prod(slide.kernel for slide in self.slides(len(axes) - 2))
+        if taps > _MOST_NUMBERED_TAPS:
+            raise UnimplementedError(f"the window has {taps} taps; training takes up to 2**24")
+        dtype: DataType = "u8" if taps <= 256 else "s32"
+        shapes.output(Arg.WORKSPACE, axes, like, dtype)
+        shapes.require_types([dtype], [Arg.WORKSPACE])
+
+
+class PoolingForward(_Pooling):
+    """dst = the maximum or the average of each window of src (N, C, ...).
+
+    `strides` default to `kernel`, and `padding_r` to `padding`. `ceil_mode` adds a partial last
+    window, as in PyTorch. In training, `max` notes in the workspace which tap each maximum was.
+    """
+
+    src: Tensor = reads()
+    dst: Tensor = writes()
+    _: KW_ONLY
+    prop_kind: PropKind = "forward_inference"
+
+    extra_roles: ClassVar[dict[Arg, Role]] = {Arg.WORKSPACE: Role(is_output=True)}
+
+    def infer(self, shapes: Shapes, attr: Attr) -> None:
+        axes = self._result_axes(shapes, Arg.SRC)
+        shapes.output(Arg.DST, axes, like=Arg.SRC)
+        shapes.require_types(FLOAT_TYPES + INTEGER_TYPES)
+        if self.algorithm == "max" and self.prop_kind == "forward_training":
+            self._add_workspace(shapes, axes, like=Arg.DST)
+
+    def attr_support(self, descs: Descs) -> AttrSupport:
+        return AttrSupport(get_args(PostOp))
+
+    def backward(self, descs: Descs) -> tuple[Op, ...]:
+        parameters = {name: getattr(self, name) for name in _Pooling.parameters}
+        tensors = descs[Arg.DST], gradient_of(descs[Arg.SRC]), descs.get(Arg.WORKSPACE)
+        return (PoolingBackward(*tensors, **parameters),)
+
+
+class PoolingBackward(_Pooling):
+    """diff_src = diff_dst, shared among the taps of each window or sent to its maximum.
+
+    `max` reads forward's workspace, whose descriptor comes from the hint if it is left out.
+    """
+
+    diff_dst: Tensor = reads()
+    diff_src: Tensor = writes()
+    workspace: Tensor = reads()
+
+    def infer(self, shapes: Shapes, attr: Attr) -> None:
+        axes = self._result_axes(shapes, Arg.DIFF_SRC)
+        shapes.expect(Arg.DIFF_DST, axes)
+        shapes.require_types(FLOAT_TYPES)
+        if self.algorithm == "max":
+            self._add_workspace(shapes, axes, like=Arg.DIFF_DST)
+
+
+def _require_taps(axis: str, slide: Slide) -> None:
+    suspects = [0, slide.result - 1]
+    if slide.dilation > slide.source:  # The source may fall between two taps.
+        suspects += [slide.results_inside(tap).stop for tap in range(slide.kernel)]
+    for result in suspects:
+        if 0 <= result < slide.result and not slide.taps_inside(result):
+            raise InvalidArgumentsError(
+                f"window {result} along the {axis} holds only padding; "
+                "avg_exclude_padding expects a value in each"
+            )
+
+
+PoolingProblem = Problem[PoolingForward | PoolingBackward]
+
+
+def parts(problem: PoolingProblem) -> tuple[Arg, Arg]:
+    """The tensor that the windows lie on, and the one that has a value for each."""
+    return (Arg.SRC, Arg.DST) if Arg.SRC in problem else (Arg.DIFF_SRC, Arg.DIFF_DST)
+
+
+def window_of(problem: PoolingProblem) -> Window:
+    source, result = (problem[arg].dims for arg in parts(problem))
+    return window(problem.op.slides(len(source) - 2), source, result)
+
+
+class Planes(NamedTuple):
+    """The tensors as dense (count, depth, height, width, inner), which covers the usual layouts."""
+
+    count: int
+    inner: int
+    window: Window
+
+
+def as_planes(problem: PoolingProblem) -> tuple[PoolingProblem, Planes]:
+    """Gives src, dst and the workspace one dense layout, in which the spatial axes lie together."""
+    args = [arg for arg in (*parts(problem), Arg.WORKSPACE) if arg in problem]
+    source = problem[args[0]]
+    spatial = tuple(range(2, source.rank))
+
+    def suits(format: Format | None) -> bool:
+        if format is None or any(block.axis in spatial for block in format.blocks):
+            return False
+        return format.order[format.order.index(2) :][: len(spatial)] == spatial
+
+    format = next(filter(suits, (problem[arg].format for arg in args)), Format((0, *spatial, 1)))
+    point = MemoryDesc((*source.dims[:2], *[1] * len(spatial)), "f32").with_format(format)
+    inner = point.axes[-1][0].stride
+    planes = Planes(math.prod(point.padded_dims) // inner, inner, window_of(problem))
+    return problem.using({arg: problem[arg].with_format(format) for arg in args}), planes
