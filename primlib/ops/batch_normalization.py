@@ -30,6 +30,11 @@ from primlib.core.tags import Format
 STATISTICS = (Arg.MEAN, Arg.VARIANCE)
 PER_CHANNEL = (*STATISTICS, Arg.SCALE, Arg.SHIFT, Arg.DIFF_SCALE, Arg.DIFF_SHIFT)
 _PER_ELEMENT = (Arg.SRC, Arg.SRC_1, Arg.DST, Arg.DIFF_DST, Arg.DIFF_SRC, Arg.DIFF_SRC_1)
+_FORWARD_ORDER = (Arg.SRC, Arg.SRC_1, Arg.WORKSPACE, Arg.SCALE, Arg.SHIFT, *STATISTICS)
+_BACKWARD_ORDER = (
+    *(Arg.SRC, Arg.DIFF_DST, Arg.DIFF_SRC_1, Arg.WORKSPACE),
+    *(Arg.SCALE, *STATISTICS, Arg.DIFF_SCALE, Arg.DIFF_SHIFT),
+)
 
 
 class _BatchNormalization(Op):
@@ -169,8 +174,14 @@ class Lowered(NamedTuple):
     stages: list[Stage]
     """What is left to do between `result` and dst."""
 
-    def buffers(self, args: tuple[Arg, ...]) -> tuple[Buffer, ...]:
-        """The result's, and one for each of `args`. src stands in for those that are absent."""
+    @property
+    def is_forward(self) -> bool:
+        return Arg.DST in self.problem
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """In the order that kernels take them. src stands in for those that are absent."""
+        args = _FORWARD_ORDER if self.is_forward else _BACKWARD_ORDER
         return self.result.buffer, *(arg if arg in self.problem else Arg.SRC for arg in args)
 
     @property

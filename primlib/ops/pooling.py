@@ -8,7 +8,7 @@ from primlib.core.args import Arg
 from primlib.core.attr import Attr
 from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, DataType
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError
-from primlib.core.memory_desc import RUNTIME_DIM, MemoryDesc
+from primlib.core.memory_desc import RUNTIME_DIM, dense
 from primlib.core.op import (
     AttrSupport,
     Descs,
@@ -22,7 +22,9 @@ from primlib.core.op import (
 )
 from primlib.core.post import PostOp
 from primlib.core.problem import Problem
+from primlib.core.program import Buffer, Temporary
 from primlib.core.shapes import Names, Shapes
+from primlib.core.stages import Stage, View, result_stages, view
 from primlib.core.tags import Format
 from primlib.ops.window import (
     PerAxis,
@@ -54,11 +56,14 @@ class _Pooling(Op):
         strides = kernel if self.strides is None else self.strides
         return slides(kernel, strides, self.dilation, self.padding, self.padding_r)
 
+    def counted_padding(self, slide: Slide) -> tuple[int, int]:
+        """The places before and after the source that an average counts."""
+        is_counted = self.algorithm == "avg_include_padding"
+        return max(slide.before, 0) * is_counted, max(slide.after, 0) * is_counted
+
     def divisor(self, slide: Slide, result: int) -> int:
         """One axis's factor of the count by which an average divides."""
-        counts_padding = self.algorithm == "avg_include_padding"
-        margins = (max(slide.before, 0), max(slide.after, 0)) if counts_padding else ()
-        return max(len(slide.taps_inside(result, *margins)), 1)
+        return max(len(slide.taps_inside(result, *self.counted_padding(slide))), 1)
 
     def _result_axes(self, shapes: Shapes, source: Arg) -> Names:
         axes = spatial_axes(shapes, source)
@@ -152,16 +157,35 @@ def window_of(problem: PoolingProblem) -> Window:
     return window(problem.op.slides(len(source) - 2), source, result)
 
 
-class Planes(NamedTuple):
-    """The tensors as dense (count, depth, height, width, inner), which covers the usual layouts."""
+class Lowered(NamedTuple):
+    """What a kernel needs. Its tensors are dense, as (planes, depth, height, width, inner)."""
 
-    count: int
+    problem: PoolingProblem
+    planes: int
     inner: int
     window: Window
+    read: View
+    written: View
+    stages: list[Stage]
+    """What is left to do between `written` and dst."""
+
+    @property
+    def is_forward(self) -> bool:
+        return Arg.SRC in self.problem
+
+    @property
+    def number_type(self) -> DataType:
+        return self.problem[Arg.WORKSPACE].dtype if Arg.WORKSPACE in self.problem else "u8"
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """The one that is read stands in for an absent workspace."""
+        workspace = Arg.WORKSPACE if Arg.WORKSPACE in self.problem else self.read.buffer
+        return self.written.buffer, self.read.buffer, workspace
 
 
-def as_planes(problem: PoolingProblem) -> tuple[PoolingProblem, Planes]:
-    """Gives src, dst and the workspace one dense layout, in which the spatial axes lie together."""
+def lowered(problem: PoolingProblem) -> Lowered:
+    """Keeps a layout in which the spatial axes lie together, such as nchw, nhwc or nChw8c."""
     args = [arg for arg in (*parts(problem), Arg.WORKSPACE) if arg in problem]
     source = problem[args[0]]
     spatial = tuple(range(2, source.rank))
@@ -172,7 +196,14 @@ def as_planes(problem: PoolingProblem) -> tuple[PoolingProblem, Planes]:
         return format.order[format.order.index(2) :][: len(spatial)] == spatial
 
     format = next(filter(suits, (problem[arg].format for arg in args)), Format((0, *spatial, 1)))
-    point = MemoryDesc((*source.dims[:2], *[1] * len(spatial)), "f32").with_format(format)
+    problem = problem.using({arg: problem[arg].with_format(format) for arg in args}).settled()
+    point = dense((*source.dims[:2], *[1] * len(spatial)), "f32", format)
     inner = point.axes[-1][0].stride
-    planes = Planes(math.prod(point.padded_dims) // inner, inner, window_of(problem))
-    return problem.using({arg: problem[arg].with_format(format) for arg in args}), planes
+    read, written = (view(problem, arg) for arg in args[:2])
+    if Arg.SRC not in problem:
+        read, written = written, read
+    if stages := result_stages(problem):
+        unrounded = written.desc.with_dtype(problem.real_type)
+        written = View(Temporary(unrounded.nbytes), unrounded)
+    planes = math.prod(point.padded_dims) // inner
+    return Lowered(problem, planes, inner, window_of(problem), read, written, stages)

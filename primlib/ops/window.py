@@ -39,6 +39,11 @@ class Slide(NamedTuple):
         """How far the last window reaches past the source; negative if it stops short."""
         return (self.result - 1) * self.stride + self.extent - self.before - self.source
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether there is one window, and its taps are the source."""
+        return self.result == 1 and self.before == 0 and self.kernel == self.extent == self.source
+
     def results_inside(self, tap: int) -> range:
         """The results whose tap at `tap` meets the source and not its padding."""
         start = tap * self.dilation - self.before

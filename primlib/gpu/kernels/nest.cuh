@@ -10,6 +10,20 @@ struct Divisor {
   __device__ Index quotient(Index dividend) const {
     return (__umul64hi(dividend, multiplier) + dividend) >> shift;
   }
+
+  // Several times faster, where both numbers are below 2^31.
+  __device__ int quotient(int dividend) const {
+    const unsigned long long product = 1ULL * unsigned(dividend) * (unsigned(multiplier >> 32) + 1);
+    return (unsigned(product >> 32) + dividend) >> int(shift);
+  }
+
+  // Divides `number`, and returns the remainder.
+  template <class Count>
+  __device__ Count take_digit(Count& number) const {
+    const Count whole = number;
+    number = quotient(whole);
+    return whole - number * Count(value);
+  }
 };
 
 // A number for each tensor, in elements.
