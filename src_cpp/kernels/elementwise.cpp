@@ -29,11 +29,6 @@ std::vector<int64_t> select(const std::vector<int64_t>& values,
   return selected;
 }
 
-Move::Axis move_axis(const Plan& loop) {
-  const std::vector<int64_t> strides = loop["strides"].integers();
-  return {.size = loop["size"].integer(), .from = strides.back(), .to = strides.front()};
-}
-
 struct Arithmetic {
   explicit Arithmetic(const Plan& plan) : quantiser(plan), epilogue(plan) {}
 
@@ -51,8 +46,7 @@ class Pass {
         row_strides_(plan["rows"]["strides"].integers()),
         column_strides_(plan["columns"]["strides"].integers()),
         item_bytes_(item_bytes[tensors_[0]]),
-        tile_{move_axis(plan["layers"]), move_axis(plan["rows"]), move_axis(plan["columns"]),
-              plan["width"].integer()},
+        tile_(move_of(plan)),
         mover_(tile_, item_bytes_) {}
 
   void run(char* const* block, const std::optional<Arithmetic>& arithmetic,

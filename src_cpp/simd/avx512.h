@@ -39,6 +39,22 @@ PRIMLIB_INLINE void store_first(float* to, Vec v, int count) {
   _mm512_mask_storeu_ps(to, __mmask16((1u << count) - 1), v);
 }
 
+// The first `count` of kLanes values of any type, between memory and an array in registers.
+template <class T>
+PRIMLIB_INLINE void read_first(T (&values)[kLanes], const T* from, int count) {
+  const __mmask16 mask = (1u << count) - 1;
+  if constexpr (sizeof(T) == 1) store_as(values, _mm_maskz_loadu_epi8(mask, from));
+  if constexpr (sizeof(T) == 2) store_as(values, _mm256_maskz_loadu_epi16(mask, from));
+  if constexpr (sizeof(T) == 4) store_as(values, _mm512_maskz_loadu_epi32(mask, from));
+}
+template <class T>
+PRIMLIB_INLINE void write_first(T* to, const T (&values)[kLanes], int count) {
+  const __mmask16 mask = (1u << count) - 1;
+  if constexpr (sizeof(T) == 1) _mm_mask_storeu_epi8(to, mask, load_as<__m128i>(values));
+  if constexpr (sizeof(T) == 2) _mm256_mask_storeu_epi16(to, mask, load_as<__m256i>(values));
+  if constexpr (sizeof(T) == 4) _mm512_mask_storeu_epi32(to, mask, load_as<__m512i>(values));
+}
+
 PRIMLIB_INLINE void stream(float* to, Vec v) { _mm512_stream_ps(to, v); }
 PRIMLIB_INLINE void stream_fence() { _mm_sfence(); }
 

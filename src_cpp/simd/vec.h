@@ -33,6 +33,15 @@ PRIMLIB_INLINE Vec max_magnitude(Vec a, Vec b) {
 #endif
 }
 
+// NaN if either is.
+PRIMLIB_INLINE Vec max_or_nan(Vec a, Vec b) {
+#if defined(PRIMLIB_AVX512)
+  return _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+#else
+  return Vec(Ints(max(a, b)) | (a != a));
+#endif
+}
+
 // NaN stays NaN.
 PRIMLIB_INLINE Vec clamp(Vec v, float low, float high) {
   return min(splat(high), max(splat(low), v));
@@ -95,7 +104,11 @@ PRIMLIB_INLINE void store_four(T* to, const std::array<Vec, 4>& values) {
 template <class T>
 PRIMLIB_INLINE Vec load_first(const T* from, int count) {
   T values[kLanes] = {};
+#if defined(PRIMLIB_AVX512)
+  read_first(values, from, count);
+#else
   std::memcpy(values, from, count * sizeof(T));
+#endif
   return load(values);
 }
 
@@ -103,7 +116,11 @@ template <class T>
 PRIMLIB_INLINE void store_first(T* to, Vec v, int count) {
   T values[kLanes];
   store(values, v);
+#if defined(PRIMLIB_AVX512)
+  write_first(to, values, count);
+#else
   std::memcpy(to, values, count * sizeof(T));
+#endif
 }
 
 // Lane i is lane `source(i)` of a and b laid end to end; `source` is a lambda without captures.

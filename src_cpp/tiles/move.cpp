@@ -139,6 +139,14 @@ void add_move(Pieces& pieces, const Move& move) {
 
 }  // namespace
 
+Move move_of(const Plan& pass) {
+  const auto axis = [&](const char* name) {
+    const std::vector<int64_t> strides = pass[name]["strides"].integers();
+    return Move::Axis{pass[name]["size"].integer(), strides.back(), strides.front()};
+  };
+  return {axis("layers"), axis("rows"), axis("columns"), pass["width"].integer()};
+}
+
 Mover::Mover(const Move& move, int64_t element_bytes) {
   if (element_bytes == 1) add_move<uint8_t>(pieces_, move);
   if (element_bytes == 2) add_move<uint16_t>(pieces_, move);

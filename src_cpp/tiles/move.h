@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/plan.h"
+
 namespace primlib {
 
 // For each layer, row and column c < width: to(...) = c < columns.size ? from(...) : 0.
@@ -17,6 +19,9 @@ struct Move {
   int64_t width;
   int64_t from_offset = 0, to_offset = 0;
 };
+
+// From a `Pass` of primlib/cpu/passes.py.
+Move move_of(const Plan& pass);
 
 // Cuts a move, once, into pieces that each suit one tight loop. They are vectorised where `to` is
 // contiguous along the columns, and `from` along the columns (a copy) or the rows (a transpose).

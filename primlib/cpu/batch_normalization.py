@@ -1,0 +1,82 @@
+"""Batch normalisation on the CPU."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from primlib.core.args import Arg
+from primlib.core.dtypes import DataType, size_of
+from primlib.core.program import Implementations, Program, Step, decline_types
+from primlib.core.stages import view
+from primlib.cpu.channel_groups import ChannelLayout, channel_layout
+from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
+from primlib.cpu.epilogue import nanoseconds
+from primlib.cpu.machine import Machine
+from primlib.ops.batch_normalization import (
+    BatchNormalizationBackward,
+    BatchNormalizationForward,
+    Channels,
+    NormalizationProblem,
+    lowered,
+)
+
+# Where a channel's pivot is sampled: at no simple fraction, which could be each image's edge.
+_SAMPLES = (0.137, 0.382, 0.618, 0.871)
+# Shorter planes would each end in a part of a line, which cannot be streamed.
+_STREAMED_ROWS = 256
+
+
+class NormalizationPlan(NamedTuple):
+    """See src_cpp/kernels/batch_normalization.cpp."""
+
+    layout: ChannelLayout
+    dtype: DataType
+    present: Sequence[bool]
+    samples: Sequence[int]
+    channel_stride: int
+    share: float
+    epsilon: float
+    is_forward: bool
+    has_global_stats: bool
+    rectifies: bool
+    streams: bool
+
+
+def batch_normalization(problem: NormalizationProblem, machine: Machine) -> Program:
+    decline_types(problem, "f64")
+    norm = lowered(problem)
+    problem, channels, result = norm.problem, norm.channels, norm.result.desc
+    tensors = 2 if norm.is_forward else 3
+    layout = channel_layout(channels, machine, tensors * size_of(result.dtype), norm.sums)
+    has_whole_lines = layout.span % 16 == 0 or layout.span >= _STREAMED_ROWS
+    plan = NormalizationPlan(
+        layout,
+        result.dtype,
+        [index == 1 or buffer is not Arg.SRC for index, buffer in enumerate(norm.buffers)],
+        _samples(channels),
+        channels.rows if layout.is_planar else 1,
+        1 / max(channels.outer * channels.rows, 1),
+        problem.op.epsilon,
+        norm.is_forward,
+        problem.op.has_global_stats,
+        norm.rectifies,
+        streams=has_whole_lines and tensors * result.nbytes >= machine.l3_bytes,
+    )
+    steps = [Step(machine.kernel("BatchNormalization", plan), norm.buffers)]
+    for arg in problem.outputs:
+        steps += zero_padding_steps(machine, arg, problem[arg])
+    if norm.stages:
+        dst, cost = view(problem, Arg.DST), nanoseconds(norm.stages, machine)
+        steps.append(elementwise_step(machine, norm.result, norm.stages, dst, cost))
+    return Program(f"{machine.isa}:batch_normalization", problem.descs, steps)
+
+
+def _samples(channels: Channels) -> list[int]:
+    _, outer, groups, rows, width = channels
+    places = [divmod(int(share * outer * rows), rows) for share in _SAMPLES if outer * rows]
+    return [(run * groups * rows + row) * width for run, row in places]
+
+
+IMPLEMENTATIONS: Implementations = {
+    BatchNormalizationForward: (batch_normalization,),
+    BatchNormalizationBackward: (batch_normalization,),
+}

@@ -1,0 +1,68 @@
+"""Cuts a tensor into groups of channels, and those into blocks: src_cpp/tiles/channel_groups.h."""
+
+import math
+from typing import NamedTuple
+
+from primlib.cpu.machine import Machine
+from primlib.ops.batch_normalization import Channels
+
+_MOST_COLUMNS = 1024
+# Values that are worth a visit: a segment, a piece of a run, and a block.
+_SEGMENT, _PIECE, _BLOCK = 128, 2048, 8192
+# The segments of a block pay for folding its columns, and bound the length of its sums in f32.
+_FEWEST_SEGMENTS = 32
+# A part has this many values of each channel at least, so that merging the parts costs little.
+_PART, _MOST_PARTS = 256, 64
+_BYTES_PER_NANOSECOND = 60
+
+
+class ChannelLayout(NamedTuple):
+    channels: int
+    group_channels: int
+    runs: int
+    run_length: int
+    piece_length: int
+    span: int
+    block_runs: int
+    block_length: int
+    parts: int
+    is_planar: bool
+    maps_backwards: bool
+    group_nanoseconds: float
+
+
+def channel_layout(channels: Channels, machine: Machine, item_bytes: int, sums: bool) -> ChannelLayout:
+    """`item_bytes` is what is read and written for one element."""
+    count, runs, groups, rows, width = channels
+    run_length, values = groups * rows * width, runs * rows
+    if width == 1:
+        fitting = machine.l2_bytes // max(values * item_bytes, 1) if sums else count
+        wanted = _BLOCK // max(rows, 1) if rows < _PIECE else 1
+        group = max(min(wanted, fitting, count, _MOST_COLUMNS), 1)
+        piece, span = group * rows, min(max(rows, 1), _BLOCK)
+        block_length = group * span
+    else:
+        if width > _MOST_COLUMNS:  # Each row becomes a run.
+            runs, run_length, group = values, width, _MOST_COLUMNS // 2
+            piece = span = group
+        else:
+            group, piece, span = width, rows * width, _span(width, rows, machine.lanes)
+        block_length = span * max(_BLOCK // span, _FEWEST_SEGMENTS)
+    block_runs = max((_BLOCK if width == 1 else block_length) // max(piece, 1), 1)
+    blocks = -(-runs // block_runs) * -(-piece // block_length)
+    parts = max(min(blocks, values // _PART if sums else blocks, _MOST_PARTS), 1)
+    group_bytes = runs * piece * item_bytes
+    return ChannelLayout(
+        *(count, group, runs, run_length, piece, span, block_runs, block_length, parts),
+        is_planar=width == 1,
+        maps_backwards=sums and group_bytes > machine.l3_bytes,
+        group_nanoseconds=group_bytes * (1 + sums) / _BYTES_PER_NANOSECOND,
+    )
+
+
+def _span(width: int, rows: int, lanes: int) -> int:
+    """A multiple of the width, in whole vectors if one that is short enough has them."""
+    unit = math.lcm(width, lanes)
+    if unit > _MOST_COLUMNS:
+        unit = width
+    return min(unit * -(-_SEGMENT // unit), max(rows, 1) * width)

@@ -1,0 +1,234 @@
+// Batch normalisation, forward and backward. A group of channels is summed and then written while
+// it is still in cache. Buffers come in the orders of primlib/ops/batch_normalization.py.
+#include "base/float_mode.h"
+#include "base/kernel.h"
+#include "tiles/channel_groups.h"
+#include "tiles/convert.h"
+
+namespace primlib {
+namespace {
+
+// The tensor that a formula writes. If it outgrows the caches, whole lines go straight to memory.
+template <class T>
+struct Output {
+  T* data;
+  bool streams;
+
+  // Writes `value(i, lanes)` from `first + i` on.
+  template <class Value>
+  PRIMLIB_INLINE void fill(int64_t first, int64_t count, Value value) const {
+    T* const to = data + first;
+    int64_t at = 0;
+    if constexpr (std::is_same_v<T, float>) {
+      if (streams) {
+        const int lanes = std::min<int64_t>(-(uintptr_t(to) / sizeof(T)) % kLanes, count);
+        if (lanes) store_first(to, value(0, lanes), lanes);
+        for (at = lanes; at + kLanes <= count; at += kLanes) stream(to + at, value(at, kLanes));
+      }
+    }
+#pragma GCC unroll 2
+    for (; at + kLanes <= count; at += kLanes) store(to + at, value(at, kLanes));
+    if (const int lanes = count - at) store_first(to + at, value(at, lanes), lanes);
+  }
+
+  void finish() const {
+    if (streams) stream_fence();
+  }
+};
+
+template <class T>
+struct Normalise : Output<T> {
+  enum { kMean, kFactor, kShift, kNumbers };
+
+  const T *src, *addend;
+  uint8_t* mask;
+  float floor;
+
+  template <class Numbers>
+  PRIMLIB_INLINE void segment(int64_t first, int64_t count, Numbers numbers_at) const {
+    const auto affine = [&](int64_t at, int lanes) {
+      const auto numbers = numbers_at(at);
+      return fma(load_lanes(src + first + at, lanes) - numbers[kMean], numbers[kFactor], numbers[kShift]);
+    };
+    if (!addend && !mask) {
+      return this->fill(first, count, [&](int64_t at, int lanes) { return max(splat(floor), affine(at, lanes)); });
+    }
+    this->fill(first, count, [&](int64_t at, int lanes) {
+      Vec y = affine(at, lanes);
+      if (addend) y += load_lanes(addend + first + at, lanes);
+      if (mask) store_lanes(mask + first + at, y <= 0.0f ? Vec{} : splat(1), lanes);
+      return max(splat(floor), y);
+    });
+  }
+};
+
+// The terms of the backward sums: diff_dst where the ReLU let the value by, and src - mean.
+template <class T>
+struct Gradients {
+  const T *src, *diff_dst;
+  const uint8_t* mask;
+
+  PRIMLIB_INLINE Terms operator()(int64_t at, int lanes, Vec mean) const {
+    Vec gradient = load_lanes(diff_dst + at, lanes);
+    if (mask) gradient = load_lanes(mask + at, lanes) != 0.0f ? gradient : Vec{};
+    return {gradient, load_lanes(src + at, lanes) - mean};
+  }
+};
+
+template <class T>
+struct Differentiate : Output<T> {
+  enum { kMean, kFactor, kSlope, kDrift, kNumbers };
+
+  Gradients<T> gradients;
+  T* diff_addend;
+  bool has_global_stats;
+
+  template <class Numbers>
+  PRIMLIB_INLINE void segment(int64_t first, int64_t count, Numbers numbers_at) const {
+    this->fill(first, count, [&](int64_t at, int lanes) {
+      const auto numbers = numbers_at(at);
+      const auto [gradient, distance] = gradients(first + at, lanes, numbers[kMean]);
+      if (diff_addend) store_lanes(diff_addend + first + at, gradient, lanes);
+      if (has_global_stats) return gradient * numbers[kFactor];
+      return (gradient - fma(distance, numbers[kSlope], numbers[kDrift])) * numbers[kFactor];
+    });
+  }
+};
+
+class BatchNormalization : public Kernel {
+ public:
+  explicit BatchNormalization(const Plan& plan)
+      : layout_(plan["layout"]),
+        type_(data_type(plan["dtype"])),
+        present_(plan["present"].integers()),
+        samples_(plan["samples"].integers()),
+        channel_stride_(plan["channel_stride"].integer()),
+        share_(plan["share"].real()),
+        epsilon_(plan["epsilon"].real()),
+        is_forward_(plan["is_forward"].flag()),
+        has_global_stats_(plan["has_global_stats"].flag()),
+        rectifies_(plan["rectifies"].flag()),
+        streams_(plan["streams"].flag()) {}
+
+  void run(void* const* buffers) const override {
+    const FlushDenormals guard;
+    Buffers given;
+    for (size_t i = 0; i < present_.size(); ++i) given.all[i] = present_[i] ? buffers[i] : nullptr;
+    with_float_type(type_, [&]<class T>(T) {
+      ChannelGroup::for_each(layout_, [&](const ChannelGroup& group) {
+        is_forward_ ? forward<T>(group, given) : backward<T>(group, given);
+      });
+    });
+  }
+
+ private:
+  struct Buffers {
+    void* all[10];
+
+    template <class T>
+    T* get(int index, int64_t offset = 0) const {
+      return all[index] ? static_cast<T*>(all[index]) + offset : nullptr;
+    }
+  };
+
+  template <class T>
+  void forward(const ChannelGroup& group, const Buffers& buffers) const {
+    enum { kDst, kSrc, kAddend, kMask, kScale, kShift, kMean, kVariance };
+    const auto own = [&](int index) { return buffers.get<float>(index, group.first_channel); };
+    Columns<float> numbers[Normalise<T>::kNumbers];
+    auto& [means, factors, shifts] = numbers;
+    const float *mean = own(kMean), *variance = own(kVariance);
+    if (!has_global_stats_) {
+      measure(group, buffers.get<T>(kSrc), means, factors);
+      if (mean) std::copy_n(means.data(), group.channels, own(kMean));
+      if (variance) std::copy_n(factors.data(), group.channels, own(kVariance));
+      mean = means.data(), variance = factors.data();
+    }
+    for_each_vector(group.channels, [&](int64_t c, int lanes) {
+      const Vec scale = own(kScale) ? load_lanes(own(kScale) + c, lanes) : splat(1);
+      store(&means[c], load_lanes(mean + c, lanes));
+      store(&factors[c], scale / sqrt(load_lanes(variance + c, lanes) + epsilon_));
+      store(&shifts[c], own(kShift) ? load_lanes(own(kShift) + c, lanes) : Vec{});
+    });
+    const Normalise<T> formula{{buffers.get<T>(kDst), streams_},
+                               buffers.get<T>(kSrc),
+                               buffers.get<T>(kAddend),
+                               buffers.get<uint8_t>(kMask),
+                               rectifies_ ? 0 : -kInfinity};
+    group.map(formula, numbers);
+  }
+
+  template <class T>
+  void measure(const ChannelGroup& group, T* src, Columns<float>& means,
+               Columns<float>& variances) const {
+    Columns<float> pivots, samples[kPivotSamples];
+    for (int i = 0; i < kPivotSamples; ++i) {
+      if (samples_.empty()) std::fill_n(samples[i].data(), group.channels, 0.0f);
+      if (samples_.empty()) continue;
+      const View view{src + group.first_element + samples_[i], 0, channel_stride_};
+      to_f32(type_, view, 1, group.channels, samples[i].data(), 0);
+    }
+    for_each_vector(group.channels, [&](int64_t c, int) {
+      const auto& [first, second, third, fourth] = samples;
+      store(&pivots[c], pivot_of(load(&first[c]), load(&second[c]), load(&third[c]), load(&fourth[c])));
+    });
+    const auto terms = [src](int64_t at, int lanes, Vec pivot) {
+      const Vec distance = load_lanes(src + at, lanes) - pivot;
+      return Terms{distance, distance};
+    };
+    Columns<double> sums[2];
+    for (int64_t attempt = 0, cancelled = 1; attempt < 2 && cancelled; ++attempt) {
+      group.sum(terms, pivots, sums);
+      cancelled = 0;
+      for (int64_t c = 0; c < group.channels; ++c) {
+        const Moments moments(sums[0][c], sums[1][c], share_);
+        means[c] = pivots[c] + moments.shift;
+        variances[c] = moments.variance;
+        cancelled += moments.has_cancelled();
+      }
+      std::copy_n(means.data(), group.channels, pivots.data());
+    }
+  }
+
+  template <class T>
+  void backward(const ChannelGroup& group, const Buffers& buffers) const {
+    enum { kDiffSrc, kSrc, kDiffDst, kDiffAddend, kMask, kScale, kMean, kVariance, kDiffScale, kDiffShift };
+    const auto own = [&](int index) { return buffers.get<float>(index, group.first_channel); };
+    const Gradients<T> gradients{buffers.get<T>(kSrc), buffers.get<T>(kDiffDst), buffers.get<uint8_t>(kMask)};
+    Columns<float> numbers[Differentiate<T>::kNumbers];
+    auto& [means, factors, slopes, drifts] = numbers;
+    std::copy_n(own(kMean), group.channels, means.data());
+    if (!has_global_stats_ || own(kDiffScale) || own(kDiffShift)) {
+      Columns<double> sums[2];
+      group.sum(gradients, means, sums);
+      std::copy_n(sums[0].data(), group.channels, drifts.data());
+      std::copy_n(sums[1].data(), group.channels, slopes.data());
+    }
+    for_each_vector(group.channels, [&](int64_t c, int lanes) {
+      const Vec reciprocal = 1.0f / sqrt(load_lanes(own(kVariance) + c, lanes) + epsilon_);
+      const Vec diff_shift = load(&drifts[c]), diff_scale = load(&slopes[c]) * reciprocal;
+      if (own(kDiffScale)) store_lanes(own(kDiffScale) + c, diff_scale, lanes);
+      if (own(kDiffShift)) store_lanes(own(kDiffShift) + c, diff_shift, lanes);
+      store(&factors[c], own(kScale) ? load_lanes(own(kScale) + c, lanes) * reciprocal : reciprocal);
+      store(&slopes[c], diff_scale * float(share_) * reciprocal);
+      store(&drifts[c], diff_shift * float(share_));
+    });
+    const Differentiate<T> formula{
+        {buffers.get<T>(kDiffSrc), streams_}, gradients, buffers.get<T>(kDiffAddend), has_global_stats_};
+    group.map(formula, numbers);
+  }
+
+  ChannelLayout layout_;
+  DataType type_;
+  std::vector<int64_t> present_;
+  std::vector<int64_t> samples_;  // The offsets of a few elements of a group's first channel.
+  int64_t channel_stride_;
+  double share_;  // Of one element in its channel.
+  float epsilon_;
+  bool is_forward_, has_global_stats_, rectifies_, streams_;
+};
+
+PRIMLIB_KERNEL(BatchNormalization);
+
+}  // namespace
+}  // namespace primlib

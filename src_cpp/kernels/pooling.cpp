@@ -1,0 +1,102 @@
+// Pooling, forward and backward. Its buffers are the tensor that it writes, the one that it reads,
+// and the workspace.
+//
+// The written tensor is cut into tiles. Each goes through the list of passes of its kind, by way of
+// scratch buffers that stay in cache. primlib/cpu/pooling.py chooses all of that.
+#include <array>
+#include <optional>
+
+#include "base/kernel.h"
+#include "base/scratch.h"
+#include "base/thread_pool.h"
+#include "tiles/move.h"
+#include "tiles/nest.h"
+#include "tiles/window_sweep.h"
+
+namespace primlib {
+namespace {
+
+constexpr int kBuffers = 3, kScratches = 4;
+using Tensors = std::array<char*, kBuffers + kScratches>;
+
+class Pass {
+ public:
+  explicit Pass(const Plan& plan)
+      : tensors_(plan["tensors"].integers()), nest_(plan["nest"], plan["item_bytes"].integers()) {
+    if (plan["sweep"].is_none()) {
+      mover_.emplace(move_of(plan["move"]), plan["item_bytes"].integers()[0]);
+    } else {
+      sweep_.emplace(plan["sweep"]);
+    }
+  }
+
+  void run(const Tensors& tile) const {
+    char* at[4];
+    for (size_t i = 0; i < tensors_.size(); ++i) at[i] = tile[tensors_[i]];
+    nest_.for_each(at, [&] { sweep_ ? sweep_->run(at) : mover_->run(at[1], at[0]); });
+  }
+
+ private:
+  std::vector<int64_t> tensors_;
+  Nest nest_;
+  std::optional<WindowSweep> sweep_;
+  std::optional<Mover> mover_;
+};
+
+struct Axis {
+  explicit Axis(const Plan& plan)
+      : tiles(plan["tiles"].integer()),
+        kind_starts(plan["kind_starts"].integers()),
+        step_bytes(plan["step_bytes"].integers()) {}
+
+  int64_t tiles;
+  std::vector<int64_t> kind_starts;  // The passes of a kind are planned for its first tile.
+  std::vector<int64_t> step_bytes;   // From a tile to the next of its kind, in each buffer.
+};
+
+class Pooling : public Kernel {
+ public:
+  explicit Pooling(const Plan& plan)
+      : scratch_bytes_(plan["scratch_bytes"].integer()), nanoseconds_(plan["nanoseconds"].real()) {
+    for (const Plan& axis : plan["axes"].items()) tiles_ *= axes_.emplace_back(axis).tiles;
+    for (const Plan& passes : plan["kinds"].items()) {
+      kinds_.emplace_back(passes.items().begin(), passes.items().end());
+    }
+  }
+
+  void run(void* const* buffers) const override {
+    parallel_for(tiles_, nanoseconds_ / tiles_, [&](int64_t begin, int64_t end) {
+      const Scratch<char> scratch(kScratches * scratch_bytes_);
+      Tensors tile;
+      for (int i = 0; i < kScratches; ++i) tile[kBuffers + i] = scratch.data() + i * scratch_bytes_;
+      for (int64_t index = begin; index < end; ++index) {
+        for (int i = 0; i < kBuffers; ++i) tile[i] = static_cast<char*>(buffers[i]);
+        for (const Pass& pass : kinds_[seek(index, tile)]) pass.run(tile);
+      }
+    });
+  }
+
+ private:
+  // Moves the buffers to a tile, and tells its kind. Both are numbered in row-major order.
+  int64_t seek(int64_t index, Tensors& tile) const {
+    int64_t kind = 0, kinds = 1;
+    for (auto axis = axes_.rbegin(); axis != axes_.rend(); index /= axis++->tiles) {
+      const int64_t place = index % axis->tiles;
+      const auto start = std::ranges::upper_bound(axis->kind_starts, place) - 1;
+      for (int i = 0; i < kBuffers; ++i) tile[i] += (place - *start) * axis->step_bytes[i];
+      kind += (start - axis->kind_starts.begin()) * kinds;
+      kinds *= axis->kind_starts.size();
+    }
+    return kind;
+  }
+
+  int64_t scratch_bytes_, tiles_ = 1;
+  double nanoseconds_;
+  std::vector<Axis> axes_;
+  std::vector<std::vector<Pass>> kinds_;
+};
+
+PRIMLIB_KERNEL(Pooling);
+
+}  // namespace
+}  // namespace primlib

@@ -1,0 +1,217 @@
+#include "tiles/window_sweep.h"
+
+#include <span>
+
+#include "base/arithmetic.h"
+#include "tiles/long_sum.h"
+
+namespace primlib {
+namespace {
+
+using Sweep = WindowSweep;
+
+// Vectors of results in flight: enough to hide the latency of a maximum.
+constexpr int kSlots = 4;
+
+struct Reduction {
+  static constexpr bool kReadsNumbers = false, kWritesNumbers = false, kIsLong = false;
+};
+
+struct Sum : Reduction {
+  Vec total{};
+
+  explicit Sum(const Sweep&) {}
+  PRIMLIB_INLINE void take(Vec value, Vec, float) { total += value; }
+  PRIMLIB_INLINE Vec result(float scale) const { return total * scale; }
+};
+
+struct LongSum : Sum {
+  static constexpr bool kIsLong = true;
+  Lanes<double>::type earlier{};
+
+  using Sum::Sum;
+  PRIMLIB_INLINE void set_aside() {
+    earlier += __builtin_convertvector(std::exchange(total, Vec{}), Lanes<double>::type);
+  }
+  PRIMLIB_INLINE Vec result(float scale) const {
+    return (__builtin_convertvector(earlier, Vec) + total) * scale;
+  }
+};
+
+// The gradients of the windows whose maximum was this tap.
+struct Routed : Sum {
+  static constexpr bool kReadsNumbers = true;
+
+  using Sum::Sum;
+  PRIMLIB_INLINE void take(Vec value, Vec chosen, float tap) {
+    total = chosen == tap ? total + value : total;
+  }
+};
+
+struct Max : Reduction {
+  Vec best = splat(-kInfinity);
+
+  explicit Max(const Sweep&) {}
+  PRIMLIB_INLINE void take(Vec value, Vec, float) { best = max_or_nan(best, value); }
+  PRIMLIB_INLINE Vec result(float) const { return best; }
+};
+
+// Of equal maxima the first wins, and of NaNs the last.
+struct NumberedMax : Max {
+  static constexpr bool kWritesNumbers = true;
+  Vec number;
+
+  explicit NumberedMax(const Sweep& sweep)
+      : Max(sweep), number(splat(sweep.taps.empty() ? 0 : sweep.taps[0].number)) {}
+  PRIMLIB_INLINE void take(Vec value, Vec, float tap) {
+    const Ints wins = (value > best) | (value != value);
+    best = wins ? value : best;
+    number = wins ? splat(tap) : number;
+  }
+};
+
+// The same, where each value is a numbered maximum along other axes, so that they come in no order.
+struct MergedMax : Max {
+  static constexpr bool kReadsNumbers = true, kWritesNumbers = true;
+  Vec number = splat(kInfinity);
+
+  using Max::Max;
+  PRIMLIB_INLINE void take(Vec value, Vec own, float tap) {
+    const Vec other = own + tap;
+    const Ints stays = (value < best) | ((value == best) & (number < other)) |
+                       ((best != best) & ((value == value) | (other < number)));
+    best = stays ? best : value;
+    number = stays ? number : other;
+  }
+};
+
+// Hands out the vectors of each row in turn. A row's last overlaps the one before, and the very
+// last is handed out again and again.
+struct Cursor {
+  int64_t rows_left, last_column, from_row = 0, to_row = 0, column = 0;
+
+  PRIMLIB_INLINE void advance(int64_t from_stride, int64_t to_stride) {
+    if (column < last_column) {
+      column = std::min(column + kLanes, last_column);
+    } else if (--rows_left > 0) {
+      column = 0;
+      from_row += from_stride;
+      to_row += to_stride;
+    }
+  }
+};
+
+template <class Reduction, class T, bool kIsNarrow>
+__attribute__((flatten)) void reduce(const Sweep& plan, char* const* tensors) {
+  const int lanes = kIsNarrow ? plan.columns : kLanes;
+  const auto read = [&](const auto* from) { return kIsNarrow ? load_first(from, lanes) : load(from); };
+  const auto write = [&](auto* to, Vec v) { kIsNarrow ? store_first(to, v, lanes) : store(to, v); };
+  const T* const source = reinterpret_cast<const T*>(tensors[Sweep::kFrom]);
+  char *const results = tensors[Sweep::kTo], *const numbers = tensors[Sweep::kToNumbers];
+  const char* const chosen = tensors[Sweep::kFromNumbers];
+  const std::span<const Sweep::Tap> taps = plan.taps;
+  const int64_t from_stride = plan.from_stride, to_stride = plan.to_stride;
+  const bool has_byte_numbers = plan.number_type == DataType::u8;
+  const Reduction start(plan);
+
+  for (Cursor cursor{plan.rows, plan.columns - lanes}; cursor.rows_left > 0;) {
+    Reduction slots[kSlots] = {start, start, start, start};
+    const T* from[kSlots];
+    int64_t to[kSlots];
+    unrolled<kSlots>([&](int i) {
+      from[i] = source + cursor.from_row + cursor.column;
+      to[i] = cursor.to_row + cursor.column;
+      cursor.advance(from_stride, to_stride);
+    });
+    const auto take = [&](Sweep::Tap tap) {
+      unrolled<kSlots>([&](int i) {
+        Vec own{};
+        if constexpr (Reduction::kReadsNumbers) {
+          const int64_t at = from[i] - source + tap.offset;
+          own = has_byte_numbers ? read(reinterpret_cast<const uint8_t*>(chosen) + at)
+                                 : read(reinterpret_cast<const int32_t*>(chosen) + at);
+        }
+        slots[i].take(read(from[i] + tap.offset), own, tap.number);
+      });
+    };
+    for (const Sweep::Tap tap : taps) take(tap);
+    for (int64_t more = 1; more < plan.repeats; ++more) {
+      take({taps[0].offset + more * plan.step.offset, taps[0].number + more * plan.step.number});
+      if constexpr (Reduction::kIsLong) {
+        if (more % (kLongestRun / 2) == 0) unrolled<kSlots>([&](int i) { slots[i].set_aside(); });
+      }
+    }
+    Vec values[kSlots];
+    unrolled<kSlots>([&](int i) { values[i] = slots[i].result(plan.scale); });
+    const auto write_all = [&]<class To>(To* first) {
+      unrolled<kSlots>([&](int i) { write(first + to[i], values[i]); });
+    };
+    plan.to_type == DataType::f32 ? write_all(reinterpret_cast<float*>(results))
+                                  : with_type(plan.to_type, [&]<class To>(To) {
+                                      write_all(reinterpret_cast<To*>(results));
+                                    });
+    if constexpr (Reduction::kWritesNumbers) {
+      unrolled<kSlots>([&](int i) { values[i] = slots[i].number; });
+      has_byte_numbers ? write_all(reinterpret_cast<uint8_t*>(numbers))
+                       : write_all(reinterpret_cast<int32_t*>(numbers));
+    }
+  }
+}
+
+// Adds each gradient to the tap that its number names, in f32. Here `to` has the windows and its
+// own stride along the columns, `step.offset`. A number past the last tap counts as the last.
+template <class T, class Number>
+void scatter(const Sweep& plan, char* const* tensors) {
+  const Sweep::Tap* const taps = plan.taps.data();
+  const uint32_t last_tap = plan.taps.size() - 1;
+  const int64_t step = plan.step.offset;
+  for (int64_t row = 0; row < plan.rows; ++row) {
+    const int64_t first = row * plan.from_stride;
+    const T* from = reinterpret_cast<const T*>(tensors[Sweep::kFrom]) + first;
+    const Number* numbers = reinterpret_cast<const Number*>(tensors[Sweep::kFromNumbers]) + first;
+    float* to = reinterpret_cast<float*>(tensors[Sweep::kTo]) + row * plan.to_stride;
+    for_each_vector(plan.columns, [&](int64_t at, int lanes) {
+      float values[kLanes];
+      store(values, load_lanes(from + at, lanes));
+      for (int i = 0; i < lanes; ++i, to += step) {
+        to[taps[std::min<uint32_t>(numbers[at + i], last_tap)].offset] += values[i];
+      }
+    });
+  }
+}
+
+template <class Reduction, class T>
+auto loop_for(const Sweep& plan) {
+  return plan.columns < kLanes ? reduce<Reduction, T, true> : reduce<Reduction, T, false>;
+}
+
+}  // namespace
+
+WindowSweep::WindowSweep(const Plan& plan)
+    : rows(plan["rows"]["size"].integer()),
+      columns(plan["columns"].integer()),
+      to_stride(plan["rows"]["strides"].integers()[kTo]),
+      from_stride(plan["rows"]["strides"].integers()[kFrom]),
+      repeats(plan["repeats"].integer()),
+      scale(plan["scale"].real()),
+      to_type(data_type(plan["to_dtype"])),
+      number_type(data_type(plan["number_dtype"])) {
+  const auto tap_of = [](const Plan& tap) {
+    return Tap{tap.items()[0].integer(), static_cast<float>(tap.items()[1].integer())};
+  };
+  for (const Plan& tap : plan["taps"].items()) taps.push_back(tap_of(tap));
+  step = tap_of(plan["step"]);
+
+  const std::string& name = plan["reduction"].text();
+  const DataType from_type = data_type(plan["from_dtype"]);
+  with_float_type(from_type, [&]<class T>(T) {
+    if (name == "sum") loop = repeats > kLongestRun ? loop_for<LongSum, T>(*this) : loop_for<Sum, T>(*this);
+    if (name == "max") loop = loop_for<Max, T>(*this);
+    if (name == "numbered_max") loop = loop_for<NumberedMax, T>(*this);
+    if (name == "merged_max") loop = loop_for<MergedMax, float>(*this);
+    if (name == "routed") loop = loop_for<Routed, T>(*this);
+    if (name == "scatter") loop = number_type == DataType::u8 ? scatter<T, uint8_t> : scatter<T, int32_t>;
+  });
+}
+
+}  // namespace primlib
