@@ -11,6 +11,7 @@ class Reason(Enum):
     IN_PLACE_MISMATCH = "one buffer cannot have two types or layouts"
     UNUSED_PARAMETER = "the algorithm does not take this alpha or beta"
     NO_DERIVATIVE = "the function has no gradient"
+    NOTHING_TO_AVERAGE = "a window holds only padding, which this average leaves out"
     NOT_OF_THIS_CELL = "the cell has no such activation, peephole or projection"
     WIDTHS_DO_NOT_CHAIN = "a step or layer cannot read what the one before gives"
     NOT_FOR_WINOGRAD = "Winograd is for a dense 3x3 kernel with stride 1"

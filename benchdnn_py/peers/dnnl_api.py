@@ -163,6 +163,7 @@ _FORWARD_ARGUMENTS = {
 ARGUMENTS = {
     **_FORWARD_ARGUMENTS,
     **{f"DIFF_{name}": 128 + number for name, number in _FORWARD_ARGUMENTS.items()},
+    **{"MEAN": 49, "VARIANCE": 50, "SCALE": 51, "SHIFT": 52, "DIFF_SCALE": 255, "DIFF_SHIFT": 256},
     "WORKSPACE": 64,
     "ATTR_SCALES": 4096,
     "ATTR_ZERO_POINTS": 8192,

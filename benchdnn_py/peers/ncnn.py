@@ -15,6 +15,8 @@ from benchdnn_py.peers import convolutions
 from benchdnn_py.peers.rnn_weights import layer_parameters, network_of
 from benchdnn_py.race.job import Array, Entry, Job, lookup, require
 from primlib import Arg
+from primlib.core.problem import Problem
+from primlib.ops.pooling import window_of
 
 _MAGIC = 7767517
 _F32_TAG, _S8_TAG = bytes(4), (0x000D4B38).to_bytes(4, "little")
@@ -64,6 +66,46 @@ def _eltwise(job: Job) -> Iterator[Layer]:
     channels = src.reshape(math.gcd(src.size // 16, 64), 1, -1)  # Threads share out channels.
     parameters = parameters.format(alpha=job.op.alpha, beta=job.op.beta)
     yield Layer(kind, parameters, [channels], _stored(job, Arg.DST))
+
+
+def _binary(job: Job) -> Iterator[Layer]:
+    number = lookup({"add": 0, "sub": 1, "mul": 2, "div": 3, "max": 4, "min": 5}, job.op.algorithm)
+    require(job.descs[Arg.SRC] == job.descs[Arg.SRC_1], "broadcast")
+    sources = [_stored(job, arg) for arg in (Arg.SRC, Arg.SRC_1)]
+    channels = [each.reshape(math.gcd(each.size // 16, 64), 1, -1) for each in sources]
+    yield Layer("BinaryOp", f"0={number}", channels, _stored(job, Arg.DST))
+
+
+def _on_images(job: Job, kind: str, parameters: str, model: bytes = b"") -> Iterator[Layer]:
+    """With packed channels where the layout is free. It has no form with channels last."""
+    src, is_free = job.inputs[Arg.SRC], Arg.SRC in job.free
+    require(is_free or job.array(Arg.SRC).flags.c_contiguous, "such layout")
+    packings = [size for size in (16, 8, 4) if is_free and src.shape[1] % size == 0]
+    for packing in packings[:2] or [1]:
+        yield Layer(kind, parameters, list(src), job.array(Arg.DST), model, True, packing)
+
+
+def _pooling(job: Job) -> Iterator[Layer]:
+    require(job.descs[Arg.SRC].rank == 4 and Arg.WORKSPACE not in job.descs, "such pooling")
+    _, height, width = window_of(Problem(job.op, job.attr, job.descs))
+    require(height.dilation == width.dilation == 1, "dilation")
+    numbered = {0: job.op.algorithm != "max", 4: height.is_whole and width.is_whole, 5: 1}
+    numbered |= {6: job.op.algorithm == "avg_include_padding"}
+    for numbers, slide in ((1, 2, 3, 14), width), ((11, 12, 13, 15), height):
+        numbered |= zip(
+            numbers, (slide.kernel, slide.stride, slide.before, slide.after), strict=True
+        )
+    return _on_images(
+        job, "Pooling", " ".join(f"{n}={int(value)}" for n, value in numbered.items())
+    )
+
+
+def _batch_normalization(job: Job) -> Iterator[Layer]:
+    args = Arg.SCALE, Arg.MEAN, Arg.VARIANCE, Arg.SHIFT
+    require(set(job.inputs) == {Arg.SRC, *args} and not job.op.fuse_relu, "such normalisation")
+    parameters = f"0={job.inputs[Arg.MEAN].size} 1={job.op.epsilon:e}"
+    model = b"".join(job.inputs[arg].tobytes() for arg in args)
+    return _on_images(job, "BatchNorm", parameters, model)
 
 
 def _softmax(job: Job) -> Iterator[Layer]:
@@ -157,6 +199,9 @@ def _rnn(job: Job) -> Iterator[Layer]:
 
 OPS: dict[type, Callable[[Job], Iterator[Layer]]] = {
     pl.EltwiseForward: _eltwise,
+    pl.Binary: _binary,
+    pl.PoolingForward: _pooling,
+    pl.BatchNormalizationForward: _batch_normalization,
     pl.SoftmaxForward: _softmax,
     pl.Matmul: _matmul,
     pl.InnerProductForward: _inner_product,

@@ -20,6 +20,11 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
     "square": np.square,
     "tanh": np.tanh,
 }
+_OPERATORS: dict[str, Callable[..., object]] = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide},
+    **{"min": np.minimum, "max": np.maximum, "eq": np.equal, "ne": np.not_equal},
+    **{"ge": np.greater_equal, "gt": np.greater, "le": np.less_equal, "lt": np.less},
+}
 
 
 def _reorder(job: Job) -> Calls:
@@ -31,6 +36,11 @@ def _eltwise(job: Job) -> Calls:
     require(job.op.algorithm != "relu" or job.op.alpha == 0, "leaky relu")
     function = lookup(_FUNCTIONS, job.op.algorithm)
     yield partial(function, job.array(Arg.SRC), out=job.array(Arg.DST))
+
+
+def _binary(job: Job) -> Calls:
+    sources = job.array(Arg.SRC), job.array(Arg.SRC_1)
+    yield partial(lookup(_OPERATORS, job.op.algorithm), *sources, out=job.array(Arg.DST))
 
 
 def _softmax(job: Job) -> Calls:
@@ -93,6 +103,7 @@ def _mse_backward(job: Job) -> Calls:
 OPS: dict[type, Callable[[Job], Calls]] = {
     pl.Reorder: _reorder,
     pl.EltwiseForward: _eltwise,
+    pl.Binary: _binary,
     pl.SoftmaxForward: _softmax,
     pl.MseForward: _mse,
     pl.MseBackward: _mse_backward,

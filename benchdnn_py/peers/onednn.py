@@ -42,6 +42,41 @@ def _eltwise_backward(op: Any, descs: Descs, attr: Handle) -> Handle:
     return primitive_desc("eltwise_backward", ENGINE, *backward, hint, attr)
 
 
+def _binary(op: Any, descs: Descs, attr: Handle) -> Handle:
+    arguments = ENGINE, ALGORITHMS[f"binary_{op.algorithm}"], *descs("src src_1 src_2 dst"), attr
+    return dnnl.create("primitive_desc", "binary_primitive_desc_create_v2", *arguments)
+
+
+def _pooling(op: Any, descs: Descs, attr: Handle) -> Handle:
+    """Its workspace numbers the taps as primlib's does."""
+    slides = op.slides(next(iter(op.tensors().values())).rank - 2)
+    axes = [(s.stride, s.kernel, s.dilation - 1, s.before, s.after) for s in slides]
+    window = [dnnl.sizes(each) for each in zip(*axes, strict=True)]
+    algorithm = ALGORITHMS[f"pooling_{op.algorithm}"]
+    if Arg.DST in op.roles:
+        forward = _propagation(op), algorithm, *descs("src dst"), *window
+        return primitive_desc("pooling_forward", ENGINE, *forward, attr)
+    backward = algorithm, *descs("diff_src diff_dst"), *window
+    hint = primitive_desc("pooling_forward", ENGINE, _TRAINING, *backward, None)
+    return primitive_desc("pooling_backward", ENGINE, *backward, hint, attr)
+
+
+def _batch_normalization(op: Any, descs: Descs, attr: Handle) -> Handle:
+    scale, shift, diff_scale, diff_shift = descs("scale shift diff_scale diff_shift")
+    require(not any(descs("src_1 diff_src_1")), "fused addition")
+    bits = op.has_global_stats, scale, shift or diff_shift, op.fuse_relu
+    last = op.epsilon, sum(bool(bit) << place for place, bit in enumerate(bits))
+    if Arg.DST in op.roles:
+        forward = _propagation(op), *descs("src dst"), *last
+        return primitive_desc("batch_normalization_forward", ENGINE, *forward, attr)
+    require(not op.fuse_relu, "way to read primlib's workspace")
+    forward = _TRAINING, *descs("src diff_dst"), *last
+    hint = primitive_desc("batch_normalization_forward", ENGINE, *forward, None)
+    kind = dnnl.PROPAGATIONS["backward" if diff_scale or diff_shift else "backward_data"]
+    backward = kind, *descs("diff_src diff_dst src"), *last
+    return primitive_desc("batch_normalization_backward", ENGINE, *backward, hint, attr)
+
+
 def _softmax(op: Any, descs: Descs, attr: Handle) -> Handle:
     algorithm, axis = ALGORITHMS[lookup(_SOFTMAX, op.algorithm)], op.axis % op.src.rank
     forward = _propagation(op), algorithm, *descs("src dst"), axis
@@ -108,6 +143,11 @@ OPS: dict[type, Callable[[Any, Descs, Handle], Handle]] = {
     pl.Reorder: _reorder,
     pl.EltwiseForward: _eltwise,
     pl.EltwiseBackward: _eltwise_backward,
+    pl.Binary: _binary,
+    pl.PoolingForward: _pooling,
+    pl.PoolingBackward: _pooling,
+    pl.BatchNormalizationForward: _batch_normalization,
+    pl.BatchNormalizationBackward: _batch_normalization,
     pl.SoftmaxForward: _softmax,
     pl.SoftmaxBackward: _softmax_backward,
     pl.Matmul: _matmul,
@@ -124,6 +164,11 @@ def entries(job: Job) -> Iterator[Entry]:
         return
     if isinstance(job.op, convolutions.OPS):
         yield from _convolution_entries(job)
+        return
+    if job.free and lookup(OPS, type(job.op)) in (_pooling, _batch_normalization):
+        # These cannot choose a layout for their source.
+        for tag in ("axb", "aBx16b", "aBx8b"):
+            yield _entry(job, {arg: job.descs[arg].with_tag(tag) for arg in job.free})
         return
     lookup(OPS, type(job.op))
     # Its own choice of layout is not always its fastest, so plain weights get a turn too.

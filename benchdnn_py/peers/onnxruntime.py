@@ -15,6 +15,9 @@ from benchdnn_py.peers import convolutions, onnx_attention, onnx_blocks
 from benchdnn_py.peers.rnn_weights import layer_parameters, network_of
 from benchdnn_py.race.job import Entry, Job, lookup, require
 from primlib import Arg
+from primlib.core.problem import Problem
+from primlib.ops.batch_normalization import PER_CHANNEL
+from primlib.ops.pooling import window_of
 from primlib.ops.rnn import MATRICES
 
 Node = Any
@@ -54,6 +57,45 @@ def _reorder(job: Job) -> Iterator[Node]:
 
 def _eltwise(job: Job) -> Iterator[Node]:
     yield _function(job.op, "SRC", "DST")
+
+
+def _binary(job: Job) -> Iterator[Node]:
+    require(job.op.algorithm in ("add", "sub", "mul", "div", "min", "max"), "results of this type")
+    yield helper.make_node(job.op.algorithm.title(), ["SRC", "SRC_1"], ["DST"])
+
+
+def _pooling(job: Job) -> Iterator[Node]:
+    require(Arg.WORKSPACE not in job.descs, "training")
+    slides = window_of(Problem(job.op, job.attr, job.descs))[2 - job.descs[Arg.SRC].rank :]
+    operator = "MaxPool" if job.op.algorithm == "max" else "AveragePool"
+    if all(slide.is_whole for slide in slides):
+        yield helper.make_node(f"Global{operator}", ["SRC"], ["DST"])
+        return
+    kernel, strides, dilation, before, after, *_ = zip(*slides, strict=True)
+    window: dict[str, Any] = {"kernel_shape": kernel, "strides": strides, "pads": before + after}
+    window |= {"dilations": dilation} if max(dilation) > 1 else {}
+    window |= {"count_include_pad": 1} if job.op.algorithm == "avg_include_padding" else {}
+    yield helper.make_node(operator, ["SRC"], ["DST"], ceil_mode=job.op.ceil_mode, **window)
+
+
+def _batch_normalization(job: Job) -> Iterator[Node]:
+    require(job.op.has_global_stats and Arg.WORKSPACE not in job.descs, "training")
+    defaults = {Arg.SCALE: 1, Arg.SHIFT: 0, Arg.MEAN: 0, Arg.VARIANCE: 1}
+    for arg, default in defaults.items():
+        values = job.inputs.get(arg, np.full_like(job.inputs[Arg.MEAN], default))
+        yield helper.make_node(
+            "Constant", [], [arg.name.lower()], value=numpy_helper.from_array(values)
+        )
+    inputs = ["SRC", *(arg.name.lower() for arg in defaults)]
+    chain = [("BatchNormalization", inputs[1:], {"epsilon": job.op.epsilon})]
+    chain += [("Add", ["SRC_1"], {})] * (Arg.SRC_1 in job.descs) + [
+        ("Relu", [], {})
+    ] * job.op.fuse_relu
+    names = ["SRC", *(f"step_{index}" for index in range(1, len(chain))), "DST"]
+    for (operator, others, attributes), source, result in zip(
+        chain, names, names[1:], strict=False
+    ):
+        yield helper.make_node(operator, [source, *others], [result], **attributes)
 
 
 def _softmax(job: Job) -> Iterator[Node]:
@@ -151,6 +193,9 @@ def _mse(job: Job) -> Iterator[Node]:
 OPS: dict[type, Callable[[Job], Iterator[Node]]] = {
     pl.Reorder: _reorder,
     pl.EltwiseForward: _eltwise,
+    pl.Binary: _binary,
+    pl.PoolingForward: _pooling,
+    pl.BatchNormalizationForward: _batch_normalization,
     pl.SoftmaxForward: _softmax,
     pl.MseForward: _mse,
     pl.Matmul: _matmul,
@@ -161,7 +206,7 @@ OPS: dict[type, Callable[[Job], Iterator[Node]]] = {
 }
 
 
-_ON_IMAGES = convolutions.FORWARD_OPS
+_ON_IMAGES = (*convolutions.FORWARD_OPS, pl.PoolingForward)
 """The ops that it runs on channels-first data, or on a blocked form of that."""
 
 
@@ -177,7 +222,7 @@ def entries(job: Job) -> Iterator[Entry]:
         nodes.append(_function(post_op, nodes[-1].output[0], "DST"))
     is_recurrent = Arg.SRC_LAYER in job.descs
     may_pack = {Arg.WEIGHTS, *MATRICES} if is_recurrent else job.free & {Arg.WEIGHTS}
-    constants = job.descs.keys() & ({Arg.BIAS} | may_pack)
+    constants = job.descs.keys() & ({Arg.BIAS, *PER_CHANNEL} | may_pack)
     stored = {
         arg: job.array(arg).transpose(job.axis_order(arg)) for arg in job.descs.keys() - constants
     }

@@ -10,7 +10,14 @@ import torch
 
 import primlib as pl
 from benchdnn_py import timing
-from benchdnn_py.peers import convolutions, torch_attention, torch_convolution, torch_rnn
+from benchdnn_py.peers import (
+    convolutions,
+    torch_attention,
+    torch_convolution,
+    torch_normalization,
+    torch_pooling,
+    torch_rnn,
+)
 from benchdnn_py.race.job import Activated, Array, Calls, Entry, Job, lookup, require
 from primlib import Arg
 
@@ -77,6 +84,15 @@ def _eltwise_backward(job: Job, tensors: Tensors) -> Calls:
     data = tensors[job.op.data_arg]
     function = lookup(_BACKWARD, job.op.algorithm)
     yield partial(function, tensors[Arg.DIFF_DST], data, job.op.alpha, tensors[Arg.DIFF_SRC])
+
+
+def _binary(job: Job, tensors: Tensors) -> Calls:
+    name, sources = job.op.algorithm, (tensors[Arg.SRC], tensors[Arg.SRC_1])
+    if name == "select":
+        yield partial(torch.where, tensors[Arg.SRC_2].bool(), *sources, out=tensors[Arg.DST])
+    else:
+        function = getattr(torch, {"min": "minimum", "max": "maximum"}.get(name, name))
+        yield partial(function, *sources, out=tensors[Arg.DST])
 
 
 def _softmax(job: Job, tensors: Tensors) -> Calls:
@@ -199,6 +215,11 @@ OPS: dict[type, Callable[[Job, Tensors], Calls]] = {
     pl.Reorder: _reorder,
     pl.EltwiseForward: _eltwise,
     pl.EltwiseBackward: _eltwise_backward,
+    pl.Binary: _binary,
+    pl.PoolingForward: torch_pooling.forward,
+    pl.PoolingBackward: torch_pooling.backward,
+    pl.BatchNormalizationForward: torch_normalization.forward,
+    pl.BatchNormalizationBackward: torch_normalization.backward,
     pl.SoftmaxForward: _softmax,
     pl.SoftmaxBackward: _softmax_backward,
     pl.MseForward: _mse,

@@ -31,7 +31,9 @@ class ChannelLayout(NamedTuple):
     group_nanoseconds: float
 
 
-def channel_layout(channels: Channels, machine: Machine, item_bytes: int, sums: bool) -> ChannelLayout:
+def channel_layout(
+    channels: Channels, machine: Machine, item_bytes: int, sums: bool
+) -> ChannelLayout:
     """`item_bytes` is what is read and written for one element."""
     count, runs, groups, rows, width = channels
     run_length, values = groups * rows * width, runs * rows

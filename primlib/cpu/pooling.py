@@ -12,7 +12,6 @@ from primlib.core.stages import view
 from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
 from primlib.cpu.epilogue import nanoseconds
 from primlib.cpu.machine import Machine
-from primlib.cpu.pooling_axes import Axis
 from primlib.cpu.pooling_passes import MOST_LISTED_TAPS, Pass
 from primlib.cpu.pooling_routes import AXES, DEPTH, HEIGHT, INNER, PLANES, WIDTH, Route, Tiles
 from primlib.ops.pooling import Lowered, PoolingBackward, PoolingForward, PoolingProblem, lowered
@@ -74,7 +73,7 @@ def _routes(pool: Lowered, machine: Machine) -> Iterator[Route]:
 def _plan(pool: Lowered, route: Route, machine: Machine) -> PoolingPlan:
     tiles = Tiles(pool, machine.lanes)
     extents = _extents(pool, tiles, route, machine)
-    all_kinds = list(map(_kinds, tiles.axes, extents))
+    all_kinds = [_kinds(tiles, axis, extents[axis]) for axis in AXES]
     kinds, cycles = [], 0.0
     for ranges in itertools.product(*all_kinds):
         places = [
@@ -82,9 +81,11 @@ def _plan(pool: Lowered, route: Route, machine: Machine) -> PoolingPlan:
             for same, extent, axis in zip(ranges, extents, tiles.axes, strict=True)
         ]
         kinds.append(list(tiles.passes(route, places)))
-        cycles += math.prod(map(len, ranges)) * sum(each.cycles(machine.lanes) for each in kinds[-1])
+        cycles += math.prod(map(len, ranges)) * sum(
+            each.cycles(machine.lanes) for each in kinds[-1]
+        )
     axes = []
-    for index, (axis, extent, ranges) in enumerate(zip(tiles.axes, extents, all_kinds, strict=True)):
+    for index, (axis, extent, alike) in enumerate(zip(tiles.axes, extents, all_kinds, strict=True)):
         written = extent * tiles.written.axes[index][0].stride
         read = extent // axis.period * axis.advance * tiles.read.axes[index][0].stride
         steps = (
@@ -92,17 +93,17 @@ def _plan(pool: Lowered, route: Route, machine: Machine) -> PoolingPlan:
             read * size_of(tiles.read.dtype),
             (written if pool.is_forward else read) * size_of(pool.number_type),
         )
-        axes.append(TiledAxis(ranges[-1].stop, [same.start for same in ranges], steps))
+        axes.append(TiledAxis(alike[-1].stop, [same.start for same in alike], steps))
     # The odd line keeps the buffers from sharing cache sets.
     scratch_bytes = tiles.largest_scratch and -(-tiles.largest_scratch // 32) * 128 + 64
     return PoolingPlan(axes, kinds, scratch_bytes, cycles / _CYCLES_A_NANOSECOND)
 
 
-def _kinds(axis: Axis, extent: int) -> list[range]:
+def _kinds(tiles: Tiles, axis: int, extent: int) -> list[range]:
     """The tiles along an axis: those with only regular places are one kind, the rest one each."""
-    count = -(-axis.size // extent)
-    first = min(-(-axis.regular.start // extent), count)
-    stop = max(axis.regular.stop // extent, first)
+    count, regular = -(-tiles.axes[axis].size // extent), tiles.regular(axis)
+    first = min(-(-regular.start // extent), count)
+    stop = max(regular.stop // extent, first)
     starts = [*range(min(first + 1, stop)), *range(stop, count), count]
     return list(itertools.starmap(range, itertools.pairwise(starts)))
 
@@ -143,7 +144,10 @@ def _extents(pool: Lowered, tiles: Tiles, route: Route, machine: Machine) -> lis
     if route.transposes:
         rows = extents.__getitem__ if pool.is_forward else read
         for axis in (HEIGHT, DEPTH, PLANES):
-            while math.prod(map(rows, (PLANES, DEPTH, HEIGHT))) < machine.lanes and extents[axis] < sizes[axis]:
+            while (
+                math.prod(map(rows, (PLANES, DEPTH, HEIGHT))) < machine.lanes
+                and extents[axis] < sizes[axis]
+            ):
                 grow(axis)
     for axis in reversed(AXES):
         while extents[axis] < sizes[axis] and 3 * values() <= 2 * room:

@@ -12,7 +12,7 @@ from primlib.ops.window import Slide
 class Run(NamedTuple):
     """Place `written + i * period + j` reads `read + i * advance + t * spacing`.
 
-    There i is below `count`, j below `width` and t below `taps`.
+    There i is below `periods`, j below `width` and t below `taps`.
     """
 
     written: int
@@ -21,7 +21,7 @@ class Run(NamedTuple):
     number: int = 0
     """Of the first tap, within its window."""
     scale: float = 1.0
-    count: int = 1
+    periods: int = 1
     width: int = 1
 
 
@@ -41,7 +41,7 @@ class Axis(NamedTuple):
         start = min(max(self.regular.start, places.start), places.stop)
         stop = max(min(self.regular.stop, places.stop), start)
         regular = (
-            self.run_at(place)._replace(count=len(range(place, stop, self.period)))
+            self.run_at(place)._replace(periods=len(range(place, stop, self.period)))
             for place in range(start, stop)[: self.period]
         )
         edges = map(self.run_at, (*range(places.start, start), *range(stop, places.stop)))
@@ -50,7 +50,7 @@ class Axis(NamedTuple):
     def span(self, runs: list[Run]) -> range:
         """The places that are read, and those between."""
         ends = [
-            (run.read, run.read + (run.count - 1) * self.advance + (run.taps - 1) * self.spacing)
+            (run.read, run.read + (run.periods - 1) * self.advance + (run.taps - 1) * self.spacing)
             for run in runs
             if run.taps
         ] or [(0, 0)]
@@ -84,7 +84,9 @@ def forward(slide: Slide, share: Callable[[int], float]) -> Axis:
     def run_at(result: int) -> Run:
         taps = slide.taps_inside(result)
         first = result * slide.stride - slide.before + taps.start * slide.dilation
-        return Run(result, first, len(taps), taps.start, share(result)) if taps else Run(result, 0, 0)
+        return (
+            Run(result, first, len(taps), taps.start, share(result)) if taps else Run(result, 0, 0)
+        )
 
     return Axis(slide.result, run_at, whole_windows(slide), 1, slide.stride, slide.dilation)
 
@@ -105,14 +107,19 @@ def backward(slide: Slide, scale: float, numbers_taps: bool) -> Axis:
                 return Run(place, result, taps, tap * numbers_taps, scale)
         return Run(place, 0, 0)
 
-    first = slide.extent - slide.stride - slide.before
-    regular = range(max(first, 0), min(slide.result * slide.stride - slide.before, slide.source))
+    regular = spanned_only_by(slide, range(slide.result))
     return Axis(slide.source, run_at, regular, slide.stride, 1, spacing, number_step)
 
 
 def shares(slide: Slide, share: Callable[[int], float]) -> Axis:
     """A result reads itself, to be scaled."""
     return Axis(slide.result, lambda at: Run(at, at, scale=share(at)), whole_windows(slide))
+
+
+def spanned_only_by(slide: Slide, results: range) -> range:
+    """The places of the source that no other window would span, if there were more."""
+    first = (results.start - 1) * slide.stride + slide.extent - slide.before
+    return range(max(first, 0), min(results.stop * slide.stride - slide.before, slide.source))
 
 
 def spanning(slide: Slide, first: int, last: int) -> range:

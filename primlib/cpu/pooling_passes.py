@@ -92,10 +92,16 @@ class Passes(list[Pass]):
             for axis, stride, unit in zip(axes, source.strides, units, strict=True)
         ]
         for runs in itertools.product(*map(Axis.runs, axes, to.places)):
-            loops = []
+            loops: list[Loop] = []
             for run, axis, out, stride in zip(runs, axes, to.strides, source.strides, strict=True):
-                loops += Loop(run.count, (axis.period * out, axis.advance * stride)), Loop(run.width, (out, 0))
-            offsets = to.offset([run.written for run in runs]), source.offset([run.read for run in runs])
+                loops += (
+                    Loop(run.periods, (axis.period * out, axis.advance * stride)),
+                    Loop(run.width, (out, 0)),
+                )
+            offsets = (
+                to.offset([run.written for run in runs]),
+                source.offset([run.read for run in runs]),
+            )
             first = sum(run.number * unit for run, unit in zip(runs, units, strict=True))
             taps, repeats, step = _taps(runs, steps, first)
             name = "numbered_max" if reduction == "merged_max" and not taps else reduction
@@ -108,10 +114,19 @@ class Passes(list[Pass]):
 
     def zero(self, to: Part) -> None:
         sweep = Sweep("sum", *self._types(to, to), Loop(1, (0, 0)), 1, [])
-        outer = list(fused(Loop(len(held), (out, 0)) for held, out in zip(to.places, to.strides, strict=True)))
+        outer = list(
+            fused(
+                Loop(len(held), (out, 0)) for held, out in zip(to.places, to.strides, strict=True)
+            )
+        )
         columns = outer.pop().size if outer and outer[-1].strides[0] == 1 else 1
         rows = self._take_rows(outer, columns)
-        self._add(to, to, Box((to.desc.offset, 0), tuple(outer)), sweep._replace(rows=rows, columns=columns))
+        self._add(
+            to,
+            to,
+            Box((to.desc.offset, 0), tuple(outer)),
+            sweep._replace(rows=rows, columns=columns),
+        )
 
     def scatter(self, to: Part, source: Part) -> None:
         """Adds each gradient to the maximum of its window. `to` holds the windows' padding too."""
@@ -121,7 +136,9 @@ class Passes(list[Pass]):
         ):
             loops.append(Loop(len(held), (stride, slide.stride * out)))
             origin.append(held.start * slide.stride - slide.before)
-            offsets = [at + tap * slide.dilation * out for at in offsets for tap in range(slide.kernel)]
+            offsets = [
+                at + tap * slide.dilation * out for at in offsets for tap in range(slide.kernel)
+            ]
         outer = [Loop(size, strides[::-1]) for size, strides in fused(loops)]
         columns = outer.pop() if outer and outer[-1].strides[1] == 1 else Loop(1, (0, 0))
         rows = outer.pop() if outer else Loop(1, (0, 0))
@@ -133,7 +150,9 @@ class Passes(list[Pass]):
         pairs = [((to.tensor, source.tensor), size_of(to.desc.dtype))]
         pairs += [((to.numbers, source.numbers), size_of(self._number_type))] * with_numbers
         for move in passes.move(passes.Part(0, to.desc), passes.Part(1, source.desc)):
-            self.extend(Pass(tensors, (size, size), move.tiles, move=move) for tensors, size in pairs)
+            self.extend(
+                Pass(tensors, (size, size), move.tiles, move=move) for tensors, size in pairs
+            )
 
     def _types(self, to: Part, source: Part) -> tuple[DataType, DataType, DataType]:
         return to.desc.dtype, source.desc.dtype, self._number_type

@@ -50,6 +50,13 @@ class Tiles:
         self.written = MemoryDesc([axis.size for axis in self.axes], pool.written.desc.dtype)
         self.largest_scratch = 0
 
+    def regular(self, axis: int) -> range:
+        """The places along an axis on which tiles a period apart have the same passes."""
+        slide = self.slides[axis]
+        if self._pool.is_forward or self._is_even:
+            return self.axes[axis].regular
+        return pooling_axes.spanned_only_by(slide, pooling_axes.whole_windows(slide))
+
     def reach(self, route: Route, axis: int, places: range) -> range:
         """What `places` read along an axis."""
         if not route.stages:
@@ -66,10 +73,15 @@ class Tiles:
             return passes
         if not self._pool.is_forward and not self._is_even:
             scaled = self._scratch(source, source.places)
-            passes.reduce("sum", scaled, source, list(map(pooling_axes.shares, self.slides, self._shares)))
+            passes.reduce(
+                "sum", scaled, source, list(map(pooling_axes.shares, self.slides, self._shares))
+            )
             source = scaled
         for index, stage in enumerate(route.stages):
-            is_last, transposes = index + 1 == len(route.stages), route.transposes and WIDTH in stage
+            is_last, transposes = (
+                index + 1 == len(route.stages),
+                route.transposes and WIDTH in stage,
+            )
             held = [places[axis] if axis in stage else source.places[axis] for axis in AXES]
             axes = [self.axes[a] if a in stage else unchanged(held[a].stop) for a in AXES]
             reduction = self._reduction(index)
@@ -92,7 +104,9 @@ class Tiles:
         for axis, results in enumerate(source.places if source else ()):
             slide = self.slides[axis]
             first, last = (at * slide.stride - slide.before for at in (results[0], results[-1]))
-            held[axis] = range(min(first, held[axis].start), max(last + slide.extent, held[axis].stop))
+            held[axis] = range(
+                min(first, held[axis].start), max(last + slide.extent, held[axis].stop)
+            )
         sums = written
         if written.desc.dtype != "f32" or held != list(written.places):
             sums = self._scratch(written, held)

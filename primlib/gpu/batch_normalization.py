@@ -13,7 +13,7 @@ from primlib.core.stages import View, view
 from primlib.gpu.device import Device, Geometry, Launch
 from primlib.gpu.elementwise import elementwise_steps, zero_padding_steps
 from primlib.gpu.formula import FRAGMENT_BYTES, by_alignment, copy_of
-from primlib.gpu.rows import column_sum_steps
+from primlib.gpu.rows import total_steps
 from primlib.gpu.source import (
     C_TYPES,
     build,
@@ -106,12 +106,13 @@ def _steps(device: Device, norm: Lowered) -> list[Step]:
     if split.batches <= (_MOST_BATCHES if split.tiles >= device.multiprocessors else 4):
         return [step(_Phase(1, sums=True, writes=True))]
     parts = split.parts(device, _MOST_BATCHES)
-    totals, origins = Temporary(parts * padded_channels * _TOTALS_BYTES), Temporary(8 * padded_channels)
+    totals: Buffer = Temporary(parts * padded_channels * _TOTALS_BYTES)
+    origins = Temporary(8 * padded_channels)
     steps = [step(_Phase(parts, sums=True, writes=False), totals, origins)]
     if parts > split.group:
         matrix = MemoryDesc((parts, 2 * padded_channels), "f64")
         merged = View(Temporary(matrix.nbytes // parts), MemoryDesc((1, matrix.dims[1]), "f64"))
-        steps += column_sum_steps(device, View(totals, matrix), merged)
+        steps += total_steps(device, View(totals, matrix), merged)
         totals, parts = merged.buffer, 1
     return [*steps, step(writing._replace(summed_parts=parts), totals, origins)]
 

@@ -89,7 +89,9 @@ class BatchNormalizationForward(_BatchNormalization):
 
     def infer(self, shapes: Shapes, attr: Attr) -> None:
         trains = self.prop_kind == "forward_training"
-        axes = self._axes(shapes, trains or bool(self.has_global_stats or self.mean or self.variance))
+        axes = self._axes(
+            shapes, trains or bool(self.has_global_stats or self.mean or self.variance)
+        )
         shapes.optional(Arg.SRC_1, axes)
         shapes.output(Arg.DST, axes, like=Arg.SRC)
         shapes.require_types(FLOAT_TYPES + INTEGER_TYPES)
@@ -147,7 +149,9 @@ class BatchNormalizationBackward(_BatchNormalization):
             shapes.output(Arg.WORKSPACE, axes, like=Arg.SRC, dtype="u8")
             shapes.require_types(["u8"], [Arg.WORKSPACE])
         elif Arg.WORKSPACE in shapes:
-            raise InvalidArgumentsError("fuse_relu is False; expected True, as there is a workspace")
+            raise InvalidArgumentsError(
+                "fuse_relu is False; expected True, as there is a workspace"
+            )
 
 
 NormalizationProblem = Problem[BatchNormalizationForward | BatchNormalizationBackward]
@@ -156,7 +160,7 @@ NormalizationProblem = Problem[BatchNormalizationForward | BatchNormalizationBac
 class Channels(NamedTuple):
     """A dense layout as (outer, groups, rows, width). Channel c is group c // width, c % width."""
 
-    count: int
+    channels: int
     outer: int
     groups: int
     rows: int

@@ -1,6 +1,7 @@
 """Pooling: the maximum or the average of each window, over one to three spatial axes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import ClassVar, Literal, NamedTuple, get_args
 
@@ -51,7 +52,7 @@ class _Pooling(Op):
     dilation: PerAxis = 1
     ceil_mode: bool = False
 
-    def slides(self, count: int) -> list[Slide]:
+    def slides(self, count: int) -> Sequence[Slide]:
         kernel = per_axis("kernel", self.kernel, count, least=1)
         strides = kernel if self.strides is None else self.strides
         return slides(kernel, strides, self.dilation, self.padding, self.padding_r)

@@ -84,7 +84,9 @@ def _reciprocal_deviation(problem: NormalizationProblem, variance: Array) -> Arr
 
 def sample(problem: NormalizationProblem, sampler: Sampler) -> Inputs:
     src = problem[Arg.SRC]
-    inputs = {Arg.SRC: sampler.normal(src, 20 if src.dtype in INTEGER_TYPES else 2, lambda x: x + 1)}
+    inputs = {
+        Arg.SRC: sampler.normal(src, 20 if src.dtype in INTEGER_TYPES else 2, lambda x: x + 1)
+    }
     if Arg.VARIANCE in problem.inputs:
         inputs[Arg.VARIANCE] = sampler.normal(problem[Arg.VARIANCE], then=lambda x: 0.5 + x * x)
     if Arg.WORKSPACE in problem.inputs:

@@ -25,7 +25,7 @@ def sample(problem: Problem[Binary], sampler: Sampler) -> Inputs:
     """Comparisons get two values, so that many are equal. No divisor is near 0."""
     sources = [arg for arg in (Arg.SRC, Arg.SRC_1, Arg.SRC_2) if arg in problem]
     if problem.op.algorithm in ("ge", "gt", "le", "lt", "eq", "ne"):
-        return {arg: sampler.normal(problem[arg], then=lambda x: 1 + (x > 0.6)) for arg in sources}
+        return {arg: sampler.normal(problem[arg], then=lambda x: 1 + (x > 0)) for arg in sources}
     inputs = {}
     for arg in sources:
         spread = 5 if problem[arg].dtype in INTEGER_TYPES else 1

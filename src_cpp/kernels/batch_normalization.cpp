@@ -48,10 +48,13 @@ struct Normalise : Output<T> {
   PRIMLIB_INLINE void segment(int64_t first, int64_t count, Numbers numbers_at) const {
     const auto affine = [&](int64_t at, int lanes) {
       const auto numbers = numbers_at(at);
-      return fma(load_lanes(src + first + at, lanes) - numbers[kMean], numbers[kFactor], numbers[kShift]);
+      return fma(load_lanes(src + first + at, lanes) - numbers[kMean], numbers[kFactor],
+                 numbers[kShift]);
     };
     if (!addend && !mask) {
-      return this->fill(first, count, [&](int64_t at, int lanes) { return max(splat(floor), affine(at, lanes)); });
+      return this->fill(first, count, [&](int64_t at, int lanes) {
+        return max(splat(floor), affine(at, lanes));
+      });
     }
     this->fill(first, count, [&](int64_t at, int lanes) {
       Vec y = affine(at, lanes);
@@ -170,7 +173,8 @@ class BatchNormalization : public Kernel {
     }
     for_each_vector(group.channels, [&](int64_t c, int) {
       const auto& [first, second, third, fourth] = samples;
-      store(&pivots[c], pivot_of(load(&first[c]), load(&second[c]), load(&third[c]), load(&fourth[c])));
+      store(&pivots[c],
+            pivot_of(load(&first[c]), load(&second[c]), load(&third[c]), load(&fourth[c])));
     });
     const auto terms = [src](int64_t at, int lanes, Vec pivot) {
       const Vec distance = load_lanes(src + at, lanes) - pivot;
@@ -192,9 +196,21 @@ class BatchNormalization : public Kernel {
 
   template <class T>
   void backward(const ChannelGroup& group, const Buffers& buffers) const {
-    enum { kDiffSrc, kSrc, kDiffDst, kDiffAddend, kMask, kScale, kMean, kVariance, kDiffScale, kDiffShift };
+    enum {
+      kDiffSrc,
+      kSrc,
+      kDiffDst,
+      kDiffAddend,
+      kMask,
+      kScale,
+      kMean,
+      kVariance,
+      kDiffScale,
+      kDiffShift
+    };
     const auto own = [&](int index) { return buffers.get<float>(index, group.first_channel); };
-    const Gradients<T> gradients{buffers.get<T>(kSrc), buffers.get<T>(kDiffDst), buffers.get<uint8_t>(kMask)};
+    const Gradients<T> gradients{buffers.get<T>(kSrc), buffers.get<T>(kDiffDst),
+                                 buffers.get<uint8_t>(kMask)};
     Columns<float> numbers[Differentiate<T>::kNumbers];
     auto& [means, factors, slopes, drifts] = numbers;
     std::copy_n(own(kMean), group.channels, means.data());
@@ -209,12 +225,15 @@ class BatchNormalization : public Kernel {
       const Vec diff_shift = load(&drifts[c]), diff_scale = load(&slopes[c]) * reciprocal;
       if (own(kDiffScale)) store_lanes(own(kDiffScale) + c, diff_scale, lanes);
       if (own(kDiffShift)) store_lanes(own(kDiffShift) + c, diff_shift, lanes);
-      store(&factors[c], own(kScale) ? load_lanes(own(kScale) + c, lanes) * reciprocal : reciprocal);
+      store(&factors[c],
+            own(kScale) ? load_lanes(own(kScale) + c, lanes) * reciprocal : reciprocal);
       store(&slopes[c], diff_scale * float(share_) * reciprocal);
       store(&drifts[c], diff_shift * float(share_));
     });
-    const Differentiate<T> formula{
-        {buffers.get<T>(kDiffSrc), streams_}, gradients, buffers.get<T>(kDiffAddend), has_global_stats_};
+    const Differentiate<T> formula{{buffers.get<T>(kDiffSrc), streams_},
+                                   gradients,
+                                   buffers.get<T>(kDiffAddend),
+                                   has_global_stats_};
     group.map(formula, numbers);
   }
 

@@ -55,11 +55,12 @@ class ChannelGroup {
     const int64_t groups = divide_up(layout.channels, layout.group_channels);
     const int threads = num_threads();
     const auto turns = [&](int64_t tasks) { return double(divide_up(tasks, threads)) / tasks; };
-    const bool is_shared = threads_for(layout.group_nanoseconds / 4) > 1 &&
-                           turns(groups) > 1.2 * turns(layout.parts);
+    const bool is_shared =
+        threads_for(layout.group_nanoseconds / 4) > 1 && turns(groups) > 1.2 * turns(layout.parts);
     const double cost = is_shared ? 0 : layout.group_nanoseconds;
     parallel_for(groups, cost, [&](int64_t begin, int64_t end) {
-      for (int64_t index = begin; index < end; ++index) work(ChannelGroup(layout, index, is_shared));
+      for (int64_t index = begin; index < end; ++index)
+        work(ChannelGroup(layout, index, is_shared));
     });
   }
 
@@ -78,7 +79,8 @@ class ChannelGroup {
                  {own ? own : sums[0].data(), own ? own + channels : sums[1].data()});
       }
     });
-    for (const double* own = partial.data(); own < partial.data() + (parts - 1) * pitch; own += pitch) {
+    for (const double* own = partial.data(); own < partial.data() + (parts - 1) * pitch;
+         own += pitch) {
       for (int64_t c = 0; c < channels; ++c) sums[0][c] += own[c];
       for (int64_t c = 0; c < channels; ++c) sums[1][c] += own[channels + c];
     }
@@ -153,7 +155,8 @@ class ChannelGroup {
 
   template <class Read>
   __attribute__((flatten, noinline)) void sum_part(const Read terms, const Columns<float>& pivots,
-                                                   Range blocks, std::array<double*, 2> sums) const {
+                                                   Range blocks,
+                                                   std::array<double*, 2> sums) const {
     const int64_t span = layout_.span, stride = layout_.run_length;
     for (double* each : sums) std::fill_n(each, channels, 0.0);
     for (int64_t index = blocks.begin; index < blocks.end; ++index) {
@@ -187,7 +190,8 @@ class ChannelGroup {
       for_each_vector(count, [&](int64_t column, int lanes) {
         const Vec pivot = load(&pivots[column]);
         SumPair pair;
-        unrolled<kSegments>([&](int i) { pair.add(terms(first + i * stride + column, lanes, pivot)); });
+        unrolled<kSegments>(
+            [&](int i) { pair.add(terms(first + i * stride + column, lanes, pivot)); });
         store_lanes(&columns[0][column], load(&columns[0][column]) + pair.first, lanes);
         store_lanes(&columns[1][column], load(&columns[1][column]) + pair.second, lanes);
       });

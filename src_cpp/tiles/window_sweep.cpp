@@ -104,7 +104,9 @@ struct Cursor {
 template <class Reduction, class T, bool kIsNarrow>
 __attribute__((flatten)) void reduce(const Sweep& plan, char* const* tensors) {
   const int lanes = kIsNarrow ? plan.columns : kLanes;
-  const auto read = [&](const auto* from) { return kIsNarrow ? load_first(from, lanes) : load(from); };
+  const auto read = [&](const auto* from) {
+    return kIsNarrow ? load_first(from, lanes) : load(from);
+  };
   const auto write = [&](auto* to, Vec v) { kIsNarrow ? store_first(to, v, lanes) : store(to, v); };
   const T* const source = reinterpret_cast<const T*>(tensors[Sweep::kFrom]);
   char *const results = tensors[Sweep::kTo], *const numbers = tensors[Sweep::kToNumbers];
@@ -146,10 +148,9 @@ __attribute__((flatten)) void reduce(const Sweep& plan, char* const* tensors) {
     const auto write_all = [&]<class To>(To* first) {
       unrolled<kSlots>([&](int i) { write(first + to[i], values[i]); });
     };
-    plan.to_type == DataType::f32 ? write_all(reinterpret_cast<float*>(results))
-                                  : with_type(plan.to_type, [&]<class To>(To) {
-                                      write_all(reinterpret_cast<To*>(results));
-                                    });
+    plan.to_type == DataType::f32
+        ? write_all(reinterpret_cast<float*>(results))
+        : with_type(plan.to_type, [&]<class To>(To) { write_all(reinterpret_cast<To*>(results)); });
     if constexpr (Reduction::kWritesNumbers) {
       unrolled<kSlots>([&](int i) { values[i] = slots[i].number; });
       has_byte_numbers ? write_all(reinterpret_cast<uint8_t*>(numbers))
@@ -205,12 +206,14 @@ WindowSweep::WindowSweep(const Plan& plan)
   const std::string& name = plan["reduction"].text();
   const DataType from_type = data_type(plan["from_dtype"]);
   with_float_type(from_type, [&]<class T>(T) {
-    if (name == "sum") loop = repeats > kLongestRun ? loop_for<LongSum, T>(*this) : loop_for<Sum, T>(*this);
+    if (name == "sum")
+      loop = repeats > kLongestRun ? loop_for<LongSum, T>(*this) : loop_for<Sum, T>(*this);
     if (name == "max") loop = loop_for<Max, T>(*this);
     if (name == "numbered_max") loop = loop_for<NumberedMax, T>(*this);
     if (name == "merged_max") loop = loop_for<MergedMax, float>(*this);
     if (name == "routed") loop = loop_for<Routed, T>(*this);
-    if (name == "scatter") loop = number_type == DataType::u8 ? scatter<T, uint8_t> : scatter<T, int32_t>;
+    if (name == "scatter")
+      loop = number_type == DataType::u8 ? scatter<T, uint8_t> : scatter<T, int32_t>;
   });
 }
 

@@ -60,6 +60,17 @@ COVERAGE = {
 }
 for name in ("onednn", "torch", "onnxruntime", "ncnn"):
     COVERAGE[name] += CONVOLUTIONS + CONVOLUTIONS_BACKWARD * (name in ("onednn", "torch"))
+    COVERAGE[name] += [
+        "--binary --alg=ADD,MAX --stag=abx:abx 2x16x5:2x16x5",
+        "--pool --dir=FWD_I --alg=max,avg_np,avg_p --tag=abx,any ic16ih8kh3sh2ph1 ic16ih4kh4",
+        "--bnorm --dir=FWD_I --flags=GCH --tag=abx,any ic16ih5",
+    ]
+for name in ("onednn", "torch"):
+    COVERAGE[name] += [
+        "--binary --alg=GE,SELECT 2x16x5:1x16",
+        "--pool --dir=FWD_D,BWD_D --alg=max,avg_np --tag=abx,axb ic16ih8kh3sh2ph1 ic3iw9kw2sw2",
+        "--bnorm --dir=FWD_D,BWD_DW --flags=CH --tag=abx,axb ic16ih5",
+    ]
 
 
 def is_installed(name):

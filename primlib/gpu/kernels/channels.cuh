@@ -99,7 +99,9 @@ struct Batch {
     }
   }
 
-  __device__ real operator()(int i, int lane) const { return convert<real>(fragments[i].get(lane)); }
+  __device__ real operator()(int i, int lane) const {
+    return convert<real>(fragments[i].get(lane));
+  }
 };
 
 template <class T, class Value>

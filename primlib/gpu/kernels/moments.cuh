@@ -1,7 +1,8 @@
 // The mean and variance of many values, from one reading of them, with no cancellation.
 //
 // A thread sums a few dozen values, and their squares, as distances from a pivot that lies among
-// them. It then restates the sums in f64 about an origin that all threads share, so they simply add.
+// them. It then restates the sums in f64 about an origin that all threads share, so they simply
+// add.
 #include "types.cuh"
 
 struct Totals {

@@ -31,8 +31,8 @@ struct Summary {
 extern "C" __global__ void __launch_bounds__(kThreads)
     pooling_forward(const Arguments arguments, const Buffers buffers) {
   const int member = threadIdx.x / kColumns % kGroup;
-  const Count index =
-      Count(blockIdx.x) * (kThreads / kGroup) + threadIdx.x / kTeam * kColumns + threadIdx.x % kColumns;
+  const Count index = Count(blockIdx.x) * (kThreads / kGroup) + threadIdx.x / kTeam * kColumns +
+                      threadIdx.x % kColumns;
   const bool has_window = index < Count(arguments.fragments);
 
   Count plane = has_window ? index : 0, starts[kAxes], strides[kAxes];

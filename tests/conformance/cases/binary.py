@@ -33,7 +33,7 @@ def known_cases():
 
 def broadcast_cases():
     for algorithm in ALGORITHMS:
-        yield Case(Binary(md((1, 70)), md((301, 70)), algorithm=algorithm))
+        yield Case(Binary(md((1, 70)), md((301, 70)), algorithm=algorithm), may_be_trivial=True)
     for tag in ("nchw", "nhwc", "nChw8c"):
         for batch in (2, 40):
             full = md((batch, 19, 5, 7), "f32", tag)
@@ -61,7 +61,9 @@ CASES = [
     invalid("src_2 is missing", Binary(md((3,)), md((3,)), algorithm="select")),
     invalid("src_2 is given", Binary(md((3,)), md((3,)), src_2=md((3,)), algorithm="add")),
     invalid("algorithm is 'pow'", lambda: Binary(md((3,)), md((3,)), algorithm="pow")),
-    unimplemented("zero points", Binary(md((3,)), md((3,)), algorithm="add"), Attr(zero_points={Arg.SRC: 0})),
+    unimplemented(
+        "zero points", Binary(md((3,)), md((3,)), algorithm="add"), Attr(zero_points={Arg.SRC: 0})
+    ),
 ]
 
 CONTRACT = [Case(Binary(*[md((7, 3, 19))] * 3, algorithm="sub"))]

@@ -43,7 +43,9 @@ def known_cases():
     yield known("ceil mode", row, [3, 6], **counted, ceil_mode=True)
     yield known("only padding, average", row, [0, 3, 3], **counted, padding=2, padding_r=1)
     yield known("only padding, max", row, [-INF, 4, 6], **window, padding=2, padding_r=1)
-    ties = np.random.default_rng(0).choice([-INF, 0, 0, 1, NAN], (4, 19, 23, 21), p=[0.5, 0.2, 0.2, 0.07, 0.03])
+    ties = np.random.default_rng(0).choice(
+        [-INF, 0, 0, 1, NAN], (4, 19, 23, 21), p=[0.5, 0.2, 0.2, 0.07, 0.03]
+    )
     for tag in ("abx", "axb"):
         for kernel, strides in (3, 2), (9, 1):
             window = {"kernel": kernel, "strides": strides, "padding": 1, **TRAINING}
@@ -103,8 +105,12 @@ def refusals():
     yield invalid("expected at least 9", forward((1, 2, 8), kernel=9))
     yield invalid("src has 2 axes", forward((1, 2), kernel=1))
     excluding = {"algorithm": "avg_exclude_padding", "kernel": 2, "strides": 1}
-    yield invalid("window 0 .* only padding", forward((1, 1, 2), **excluding, dilation=3, padding=1))
-    yield invalid("window 2 .* only padding", forward((1, 1, 2), **excluding, dilation=3, padding=3))
+    yield invalid(
+        "window 0 .* only padding", forward((1, 1, 2), **excluding, dilation=3, padding=1)
+    )
+    yield invalid(
+        "window 2 .* only padding", forward((1, 1, 2), **excluding, dilation=3, padding=3)
+    )
     yield invalid("diff_src is missing", PoolingBackward(md((1, 2, 4)), algorithm="max", kernel=2))
     integers = md((1, 2, 4), "s8"), md((1, 2, 8), "s8")
     yield unimplemented("is s8", PoolingBackward(*integers, algorithm="max", kernel=2))
@@ -127,7 +133,11 @@ THREADED = [
 def random_case(rng):
     rank = pick(rng, (1, 2, 2, 3))
     while True:
-        dims = (pick(rng, (1, 3)), pick(rng, (1, 3, 17)), *rng.integers(1, (40, 14, 7)[rank - 1], rank))
+        dims = (
+            pick(rng, (1, 3)),
+            pick(rng, (1, 3, 17)),
+            *rng.integers(1, (40, 14, 7)[rank - 1], rank),
+        )
         limits = {"kernel": (1, 5), "strides": (1, 4), "dilation": (1, 3), "padding": (-1, 4)}
         window = {name: tuple(rng.integers(*ends, rank)) for name, ends in limits.items()}
         window |= {"padding_r": pick(rng, (None, 0, 2)), "ceil_mode": pick(rng, (False, True))}
