@@ -103,6 +103,47 @@ def test_same_bits_at_any_thread_count(cpu_engine, set_threads, layout, m, k, n)
     assert len(results) == 1
 
 
+@pytest.mark.parametrize("layout", ["columns", "packed"])
+@pytest.mark.parametrize(
+    ("m", "k", "n"),
+    [
+        (1, 2, 1),
+        (3, 2, 70),
+        (1, 9000, 130),
+        (5, 131, 17),
+        (7, 4100, 65),
+        (100, 258, 200),
+        (70, 30, 1),
+    ],
+)
+def test_bf16_by_bf16(cpu_engine, layout, m, k, n):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-3, 4, shape).astype(ml_dtypes.bfloat16) for shape in ((2, m, k), (n, k)))
+    expected = a.astype(np.float32) @ b.T.astype(np.float32)
+    assert np.array_equal(matmul(cpu_engine, a, b.T, packed=layout == "packed"), expected)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(("m", "k", "n"), [(2, 100_000, 64), (14, 4096, 64)])
+def test_long_sums_of_bf16_do_not_drift(cpu_engine, packed, m, k, n):
+    a = np.full((m, k), 0.99, ml_dtypes.bfloat16)
+    a[:, 0] = 2**24  # Each of the others alone is lost beside it.
+    b = np.ones((k, n), ml_dtypes.bfloat16, order="F")
+    exact = a[0].astype(np.float64).sum()
+    assert np.abs(matmul(cpu_engine, a, b, packed=packed) - exact).max() <= 1e-5 * exact
+
+
+@pytest.mark.parametrize("bias_rows", [1, 30])
+@pytest.mark.parametrize("k", [3, 1500, 4500])
+def test_bias_and_relu_follow_the_whole_sum(cpu_engine, k, bias_rows):
+    rng = np.random.default_rng(0)
+    shapes = (30, k), (k, 150), (bias_rows, 150), (30, 150)
+    a, b, bias, factor = (rng.integers(-3, 4, shape).astype(np.float32) for shape in shapes)
+    post_ops = [pl.post.eltwise("relu"), pl.post.binary("mul", pl.Memory.from_array(factor).desc)]
+    dst = matmul(cpu_engine, a, b, None, bias, True, post_ops, [(Arg.post_op(1), factor)])
+    assert np.array_equal(dst, np.maximum(a @ b + bias, 0) * factor)
+
+
 def test_denormals_are_flushed_and_the_mode_restored(cpu_engine):
     tiny = np.full((20, 20), 1e-41, np.float32)
     assert not matmul(cpu_engine, np.ones_like(tiny), tiny).any()

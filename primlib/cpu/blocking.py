@@ -69,7 +69,7 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
         return blocks(deep, held // deep, panel, depth_outermost=True)
     if rows <= TILE_ROWS and not method.packs_b:
         # b is read once, and panels side by side are as many streams from memory.
-        deep = _even_block(depth, _DEEPEST)
+        deep = _even_block(depth, _DEEPEST // 2 if method.in_pairs else _DEEPEST)
         return blocks(deep, area // deep, 4 * panel)
     # With few rows, a small block leaves room for the next one and is fetched sooner.
     held = min(area, area * rows // _FEW_ROWS) if prefetches else area
@@ -93,6 +93,7 @@ def _prefetches(machine: Machine, sizes: Sizes, method: Method, b: Tensor, items
 def float_depth(machine: Machine, method: Method, blocks: Blocks) -> int:
     """The depth, in whole blocks, that can be summed in f32 within the error bound."""
     products = divide_up(blocks.depth, machine.lanes) if method.tile == "dots" else blocks.depth
+    products *= 2 if method.in_pairs else 1
     additions = _ROUNDINGS - min(products, LONGEST_CHAIN)
     return additions // divide_up(products, LONGEST_CHAIN) * blocks.depth
 

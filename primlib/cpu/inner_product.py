@@ -25,7 +25,9 @@ def forward(problem: Problem[InnerProductForward], machine: Machine) -> Program:
     decline_types(problem, "f64")
     weights = problem[Arg.WEIGHTS]
     # Training shares the layout with both backward products, and only a plain one suits all three.
-    if weights.is_any and problem.op.prop_kind == "forward_inference":
+    # A plain one also keeps pairs of bf16 side by side, which is worth more than packing.
+    in_pairs = machine.multiplies_pairs and weights.dtype == problem[Arg.SRC].dtype == "bf16"
+    if weights.is_any and problem.op.prop_kind == "forward_inference" and not in_pairs:
         outputs, *features = weights.dims
         for _, panel in packed_format(machine, 2, math.prod(features), outputs).blocks:
             packed = Format((0, *feature_order(problem)), (Block(0, panel),))

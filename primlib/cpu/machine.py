@@ -20,6 +20,8 @@ class Machine:
     l1_bytes: int
     l2_bytes: int
     l3_bytes: int
+    multiplies_pairs: bool = False
+    """Whether one instruction multiplies and adds two bf16 values in each lane."""
 
     location = HOST
 
@@ -52,7 +54,8 @@ def open_machine(isa: str | None) -> Machine:
 
 @functools.cache
 def _machine(isa: str) -> Machine:
-    return Machine(isa, *_VECTORS[isa], *_native.cache_sizes())
+    multiplies_pairs = isa == "avx512" and _native.multiplies_pairs()
+    return Machine(isa, *_VECTORS[isa], *_native.cache_sizes(), multiplies_pairs)
 
 
 def _require_known(name: str, isa: str) -> None:

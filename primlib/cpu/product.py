@@ -7,6 +7,7 @@ from primlib.core.tags import Block, Format
 from primlib.cpu import tiles
 from primlib.cpu.epilogue import EpiloguePlan, StagePlan, plan_epilogue
 from primlib.cpu.machine import Machine
+from primlib.cpu.pairs import in_pairs
 from primlib.cpu.product_plan import MatmulPlan, Matrices, plan_matmul
 from primlib.cpu.tiles import Method, Sizes, Tensor
 from primlib.ops.product import Product
@@ -38,13 +39,22 @@ def is_packed(machine: Machine, desc: MemoryDesc) -> bool:
     )
 
 
+def is_packed_in_pairs(machine: Machine, left: MemoryDesc, right: MemoryDesc) -> bool:
+    """Whether `right` is in panels with each two rows interleaved, and `left` can meet it so."""
+    pairs = in_pairs(machine, left, right)
+    return pairs is not None and is_packed(machine, pairs[1])
+
+
 def product_steps(machine: Machine, product: Product, cut: Buffer | None = None) -> list[Step]:
-    """The kernels for `product`. Its views are strided, but that `right` may be `is_packed`.
+    """The kernels for `product`. Its views are strided, but that `right` may be packed.
 
     At execution `cut` holds an int64: how much of the depth to sum.
     """
     buffers, descs = map(list, zip(*product.views, strict=True))
-    matrices, method, is_swapped = _oriented(machine, descs)
+    pairs = None if cut else in_pairs(machine, *descs[:2])
+    matrices, method, is_swapped = _oriented(machine, pairs + descs[2:] if pairs else descs)
+    if pairs:
+        method = method._replace(in_pairs=True)
     if is_swapped:
         buffers[:2] = buffers[1], buffers[0]
     epilogue = plan_epilogue(product.stages, "f32", product.result.desc.dtype)

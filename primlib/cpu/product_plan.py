@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from primlib.cpu import blocking, tiles
 from primlib.cpu.blocking import Blocks
-from primlib.cpu.epilogue import EpiloguePlan
+from primlib.cpu.epilogue import EpiloguePlan, StagePlan
 from primlib.cpu.machine import Machine
 from primlib.cpu.tiles import Method, Sizes, Tensor
 
@@ -21,6 +21,8 @@ _ROW_OVERHEAD, _COLUMN_OVERHEAD = 8, 48
 _CYCLES = 3
 _VALUES_READ = 16
 _ITEM_NANOSECONDS = 60
+
+_ADDITION, _RELU = StagePlan("add", operand_dtypes=("f32",)), StagePlan("relu")
 
 
 class Matrices(NamedTuple):
@@ -49,6 +51,9 @@ class MatmulPlan(NamedTuple):
     blocks: Blocks
     float_depth: int
     sums_in_dst: bool
+    adds_bias: bool
+    rectifies: bool
+    """These two stand for the first stages, which the main tile applies in its registers."""
     epilogue: EpiloguePlan
     nanoseconds: float
     reads_depth: bool = False
@@ -82,6 +87,12 @@ def plan_matmul(
         task_blocks = min(task_blocks, _SUMS // task_rows // blocks.columns)
     column_unit = tiles.DOT_COLUMNS if method.tile == "dots" else tiles.panel_columns(machine)
 
+    adds_bias = rectifies = False
+    if epilogue.stages and method.tile == "main" and depth <= float_depth:
+        adds_bias = epilogue.stages[0] == _ADDITION and _is_one_row(tensors[3], rows)
+        rectifies = epilogue.stages[adds_bias : adds_bias + 1] == (_RELU,)
+        epilogue = epilogue._replace(stages=epilogue.stages[adds_bias + rectifies :])
+
     traffic = (rows + columns) * depth + rows * columns * (1 + len(epilogue.stages))
     return MatmulPlan(
         batch,
@@ -93,6 +104,12 @@ def plan_matmul(
         blocks,
         float_depth,
         sums_in_dst,
+        adds_bias,
+        rectifies,
         epilogue,
         items * (method.cycles / _CYCLES + traffic / _VALUES_READ + _ITEM_NANOSECONDS),
     )
+
+
+def _is_one_row(operand: Tensor, rows: int) -> bool:
+    return operand.column_stride == 1 and (operand.row_stride == 0 or rows == 1)

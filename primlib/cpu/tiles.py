@@ -53,6 +53,8 @@ class Method(NamedTuple):
     tile: Tile
     packs_a: bool
     packs_b: bool
+    in_pairs: bool = False
+    """Whether each f32 of a and b stands for two bf16 values, as in cpu/pairs.py."""
 
 
 def panel_columns(machine: Machine) -> int:

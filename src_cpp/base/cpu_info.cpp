@@ -46,6 +46,14 @@ std::vector<std::string> supported_isas() {
   return isas;
 }
 
+bool multiplies_pairs() {
+#if defined(__x86_64__)
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 const CacheSizes& cache_sizes() {
   static const CacheSizes sizes{.l1 = data_cache_bytes(1, 32 << 10),
                                 .l2 = data_cache_bytes(2, 512 << 10),

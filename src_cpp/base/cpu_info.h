@@ -11,6 +11,9 @@ namespace primlib {
 // is always "portable".
 std::vector<std::string> supported_isas();
 
+// Whether the AVX-512 kernels may use its extension for bf16.
+bool multiplies_pairs();
+
 // Bytes of data cache that one core can reach at each level. Typical sizes stand in for any that
 // the system does not report.
 struct CacheSizes {

@@ -24,6 +24,7 @@ void bind_machine(py::module_& module) {
   module.def("set_num_threads", set_num_threads);
   module.def("get_num_threads", num_threads);
   module.def("supported_isas", supported_isas);
+  module.def("multiplies_pairs", multiplies_pairs);
   module.def("cache_sizes", [] {
     const auto [l1, l2, l3] = cache_sizes();
     return std::tuple(l1, l2, l3);

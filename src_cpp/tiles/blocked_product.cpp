@@ -39,6 +39,9 @@ BlockedProduct::BlockedProduct(const Plan& plan)
       tile_(tile_named(plan["method"]["tile"].text())),
       packs_a_(plan["method"]["packs_a"].flag()),
       packs_b_(plan["method"]["packs_b"].flag()),
+      in_pairs_(plan["method"]["in_pairs"].flag()),
+      adds_bias_(plan["adds_bias"].flag()),
+      rectifies_(plan["rectifies"].flag()),
       prefetches_(plan["blocks"]["prefetches"].flag()),
       block_depth_(plan["blocks"]["depth"].integer()),
       block_columns_(plan["blocks"]["columns"].integer()),
@@ -71,6 +74,9 @@ void BlockedProduct::compute(const Part& part, const Part* next, const Workspace
       const Block block = block_at(part, k, column);
       Weights b = right(part, block);
       if (packs_b_) b = packed(b, block, workspace.b.data());
+      b.in_pairs = in_pairs_;
+      const bool is_last = block.depth.end == part.depth;
+      const float* bias = is_last && adds_bias_ ? part.bias() + column : nullptr;
       for (int64_t row = part.rows.begin; row < part.rows.end; row += group_rows_) {
         const Range rows{row, std::min(part.rows.end, row + group_rows_)};
         const View group = a.from(DataType::f32, row - part.rows.begin, 0);
@@ -83,8 +89,18 @@ void BlockedProduct::compute(const Part& part, const Part* next, const Workspace
                                      next_rows, depth)
                          : after(part, block, next);
         }
-        tile_({length(rows), length(block.columns), depth, group, b, static_cast<float*>(sums.data),
-               sums.row_stride, accumulate, upcoming, prefetches_});
+        tile_({.rows = length(rows),
+               .columns = length(block.columns),
+               .depth = depth,
+               .a = group,
+               .b = b,
+               .c = static_cast<float*>(sums.data),
+               .c_row_stride = sums.row_stride,
+               .accumulate = accumulate,
+               .upcoming = upcoming,
+               .prefetches = prefetches_,
+               .bias = bias,
+               .rectifies = is_last && rectifies_});
         finish(part, rows, block, sums, workspace);
       }
     }
@@ -169,7 +185,8 @@ PRIMLIB_INLINE void BlockedProduct::finish(const Part& part, Range rows, const B
   const auto& types = epilogue_.operand_types();
   View operands[Epilogue::kMaxOperands];
   for (size_t i = 0; i < types.size(); ++i) {
-    operands[i] = part.views[Part::kFirstOperand + i].from(types[i], rows.begin, column);
+    operands[i] =
+        part.views[Part::kFirstOperand + adds_bias_ + i].from(types[i], rows.begin, column);
   }
   epilogue_.apply(sums, part.dst().from(epilogue_.dst_type(), rows.begin, column), operands,
                   length(rows), columns);

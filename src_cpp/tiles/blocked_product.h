@@ -19,13 +19,14 @@ namespace primlib {
 // dst = epilogue(a * b) on the given rows and columns. Each view starts at row 0 and column 0.
 struct Part {
   Range rows, columns;
-  int64_t depth;  // At most that of the plan.
-  const View* views;  // a, b, dst, and the epilogue's operands.
+  int64_t depth;      // At most that of the plan.
+  const View* views;  // a, b, dst, any bias that the tile adds, and the epilogue's operands.
 
   static constexpr int kFirstOperand = 3;
   const View& a() const { return views[0]; }
   const View& b() const { return views[1]; }
   const View& dst() const { return views[2]; }
+  const float* bias() const { return static_cast<const float*>(views[kFirstOperand].data); }
 };
 
 class BlockedProduct {
@@ -61,7 +62,7 @@ class BlockedProduct {
   int64_t depth_, b_panel_stride_;
   bool sums_in_dst_;
   void (*tile_)(const Contraction&);
-  bool packs_a_, packs_b_, prefetches_;
+  bool packs_a_, packs_b_, in_pairs_, adds_bias_, rectifies_, prefetches_;
   int64_t block_depth_, block_columns_, group_rows_, float_depth_;
 };
 

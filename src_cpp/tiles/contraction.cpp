@@ -71,7 +71,7 @@ struct Tile {
 
   // Of a row of b and a column of a, the shorter stays in registers.
   PRIMLIB_INLINE void add_product(const float* a, const T* b, int64_t panel_stride) {
-    const auto a_at = [&](int row) { return splat(a[a_rows[row]]); };
+    const auto a_at = [&](int row) { return splat_bits(a + a_rows[row]); };
     const auto b_at = [&](int v) {
       return read(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
     };
@@ -86,7 +86,7 @@ struct Tile {
 #pragma GCC unroll 8
       for (int i = 0; i < kHeld; ++i) {
         Vec& sum = kHoldsA ? sums[i][j] : sums[j][i];
-        sum = fma(held[i], passing, sum);
+        sum = multiply_add<T>(held[i], passing, sum);
       }
     }
   }
@@ -158,7 +158,7 @@ struct Tile {
                                const T* b) {
     Prefetcher::Piece upcoming = strips.prefetcher.next_piece();
     bool accumulate = job.accumulate;
-    int64_t room = kLongestChain;
+    int64_t room = kChainSteps<T>;
     for (const Term& term : strips.terms) {
       const float* a_next = a + term.a;
       const T* b_next = b + term.b;
@@ -170,7 +170,7 @@ struct Tile {
         if (depth == 0) break;
         flush(accumulate);
         accumulate = true;
-        room = kLongestChain;
+        room = kChainSteps<T>;
         upcoming = strips.prefetcher.next_piece();
       }
     }
@@ -245,9 +245,10 @@ PRIMLIB_INLINE void contract_strips(Strips& strips, int64_t height) {
 
 void contract_batch(const Contraction& job, std::span<const Term> terms) {
   const int64_t depth = job.depth * terms.size();
-  const int64_t chains = divide_up(job.rows, kTileRows) * divide_up(job.columns, kPanel) *
-                         divide_up(depth, kLongestChain);
-  Prefetcher prefetcher(job.upcoming, chains, std::min(depth, kLongestChain));
+  const int64_t steps = job.b.in_pairs ? kChainSteps<Pair> : kLongestChain;
+  const int64_t chains =
+      divide_up(job.rows, kTileRows) * divide_up(job.columns, kPanel) * divide_up(depth, steps);
+  Prefetcher prefetcher(job.upcoming, chains, std::min(depth, steps));
   const bool is_shallow = depth <= kShallow && !job.accumulate && terms.data() == kItself;
   for (int64_t row = 0; row < job.rows;) {
     const int64_t left = job.rows - row;

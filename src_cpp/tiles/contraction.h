@@ -9,7 +9,9 @@
 
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
+#include "simd/pairs.h"
 #include "tiles/convert.h"
 #include "tiles/prefetch.h"
 
@@ -24,12 +26,17 @@ constexpr int kPanel = kPanelVectors * kLanes;
 // 1e-5 of the sum of magnitudes as long as c takes no more than 32 such additions.
 constexpr int64_t kLongestChain = 128;
 
+// The steps of the depth in such a chain, for weights of type T.
+template <class T>
+constexpr int64_t kChainSteps = std::is_same_v<T, Pair> ? kLongestChain / 2 : kLongestChain;
+
 // The right factor, in f32, or in bf16 or f16, which are widened in registers.
 struct Weights {
   View view;
   DataType type = DataType::f32;
   // Unless it is 0, column j lies j / kPanel * panel_stride + j % kPanel from the start of its row.
   int64_t panel_stride = 0;
+  bool in_pairs = false;  // Each f32, here and in the left factor, stands for a `Pair`.
 };
 
 struct Contraction {
@@ -74,6 +81,9 @@ void contract_by_rows(const Contraction& job);
 // Calls `function(T{})` with the storage type T of `weights`.
 template <class Function>
 PRIMLIB_INLINE void with_type(const Weights& weights, Function function) {
+  if constexpr (kMayMultiplyPairs) {
+    if (weights.in_pairs) return function(Pair{});
+  }
   with_float_type(weights.type, function);
 }
 

@@ -42,7 +42,7 @@ PRIMLIB_INLINE void add_products(Vec (&sums)[kRows][kDotColumns], const float* a
     const Vec factor = read(b[column] + k);
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
-      sums[row][column] = fma(a_column[row], factor, sums[row][column]);
+      sums[row][column] = multiply_add<T>(a_column[row], factor, sums[row][column]);
     }
   }
 }
@@ -95,7 +95,7 @@ PRIMLIB_INLINE void sweep(const Contraction& job, const Strip<T>& strip, int64_t
 
 template <class T>
 void contract_as(const Contraction job) {
-  constexpr int64_t kChain = kLongestChain * kLanes;
+  constexpr int64_t kChain = kChainSteps<T> * kLanes;
   for (int64_t column = 0; column < job.columns; column += kDotColumns) {
     for (int64_t k = 0; k == 0 || k < job.depth; k += kChain) {
       Strip<T> strip{.a = static_cast<const float*>(job.a.data) + k,

@@ -23,12 +23,12 @@ PRIMLIB_INLINE void update(const float* a, int64_t a_stride, int64_t a_step, con
   for (; rows > 0; --rows, a += a_stride, sums += kPanel) {
     Vec factors[kDepth];
 #pragma GCC unroll 8
-    for (int k = 0; k < kDepth; ++k) factors[k] = splat(a[k * a_step]);
+    for (int k = 0; k < kDepth; ++k) factors[k] = splat_bits(a + k * a_step);
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       Vec sum = load(sums + v * kLanes);
 #pragma GCC unroll 8
-      for (int k = 0; k < kDepth; ++k) sum = fma(factors[k], held[k][v], sum);
+      for (int k = 0; k < kDepth; ++k) sum = multiply_add<T>(factors[k], held[k][v], sum);
       store(sums + v * kLanes, sum);
     }
   }
@@ -84,15 +84,15 @@ void flush(const Contraction& job, const float* sums, bool accumulate) {
 void contract_by_rows(const Contraction& job) {
   const int64_t count = job.rows * (job.columns + kPanel);
   const Scratch<float> sums(count);
-  for (int64_t first = 0; first == 0 || first < job.depth; first += kLongestChain) {
-    std::fill_n(sums.data(), count, 0.0f);
-    with_type(job.b, [&]<class T>(T) {
-      const int64_t depth = std::min(job.depth - first, kLongestChain), length = depth / kStreams;
+  with_type(job.b, [&]<class T>(T) {
+    for (int64_t first = 0; first == 0 || first < job.depth; first += kChainSteps<T>) {
+      std::fill_n(sums.data(), count, 0.0f);
+      const int64_t depth = std::min(job.depth - first, kChainSteps<T>), length = depth / kStreams;
       (job.rows == 1 ? sweep<T, kStreams, 1> : sweep<T, kStreams>)(job, first, length, sums.data());
       sweep<T, 1>(job, first + length * kStreams, depth % kStreams, sums.data());
-    });
-    flush(job, sums.data(), job.accumulate || first > 0);
-  }
+      flush(job, sums.data(), job.accumulate || first > 0);
+    }
+  });
 }
 
 }  // namespace primlib
