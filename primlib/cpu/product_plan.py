@@ -21,6 +21,7 @@ _ROW_OVERHEAD, _COLUMN_OVERHEAD = 8, 48
 _CYCLES = 3
 _VALUES_READ = 16
 _ITEM_NANOSECONDS = 60
+_LINE_VALUES = 16
 
 _ADDITION, _RELU = StagePlan("add", operand_dtypes=("f32",)), StagePlan("relu")
 
@@ -68,14 +69,7 @@ def plan_matmul(
     blocks = blocking.choose_blocks(machine, sizes, method, tensors[1], items)
     float_depth = blocking.float_depth(machine, method, blocks)
     reads_dst = any(stage.old_dst_dtype for stage in epilogue.stages)
-    # Threads that keep adding to neighbouring pieces of few rows take each other's cache lines.
-    contended = (
-        items == 1
-        and blocks.rows == rows
-        and blocks.depth_outermost
-        and method.tile != "dots"
-        and depth > tiles.LONGEST_CHAIN
-    )
+    contended = items == 1 and blocks.rows == rows and _contends(sizes, method, blocks, dst)
     sums_in_dst = dst.dtype == "f32" and dst.column_stride == 1 and not (reads_dst or contended)
 
     task_rows = min(rows, _TASK_ROWS)
@@ -109,6 +103,16 @@ def plan_matmul(
         epilogue,
         items * (method.cycles / _CYCLES + traffic / _VALUES_READ + _ITEM_NANOSECONDS),
     )
+
+
+def _contends(sizes: Sizes, method: Method, blocks: Blocks, dst: Tensor) -> bool:
+    """Whether threads that keep adding to pieces of the same rows would take each other's lines.
+
+    Sums of their own are then 5 to 25 % faster (Zen 5).
+    """
+    if blocks.depth_outermost and method.tile != "dots":
+        return sizes.depth > tiles.LONGEST_CHAIN
+    return dst.row_stride % _LINE_VALUES != 0 and sizes.depth > 4 * sizes.columns
 
 
 def _is_one_row(operand: Tensor, rows: int) -> bool:
