@@ -9,7 +9,7 @@ import pytest
 
 import primlib as pl
 from primlib import Arg
-from primlib.testing import Trial
+from primlib.testing import Trial, verify
 from tests.conformance.cases.selective_inner_product import directions, layer, selection
 from tests.conformance.layouts import md
 
@@ -60,6 +60,34 @@ def test_weights_that_outgrow_the_caches(case, cpu_engine):
     small = copy.copy(cpu_engine)
     small._target = dataclasses.replace(cpu_engine._target, l2_bytes=4096, l3_bytes=4096)
     case.verify(pl.PrimitiveDesc.candidates(case.op, small)[0])
+
+
+def test_selecting_everything_is_the_inner_product(cpu_engine):
+    src, weights, bias, entries = layer(6, 40, 1024, 6 * 1024)
+    dst, rng = md((6, 1024)), np.random.default_rng(0)
+    values = {
+        arg: rng.integers(-4, 5, desc.dims)
+        for arg, desc in {
+            Arg.SRC: src,
+            Arg.WEIGHTS: weights,
+            Arg.BIAS: bias,
+            Arg.DIFF_DST: dst,
+        }.items()
+    }
+    selected = {
+        **values,
+        **selection([range(1024)] * 6),
+        Arg.DIFF_DST: values[Arg.DIFF_DST].ravel(),
+    }
+    dense_ops = (
+        pl.InnerProductForward(src, weights, bias, dst),
+        pl.InnerProductBackwardData(dst, weights, src),
+        pl.InnerProductBackwardWeights(src, dst, weights, bias),
+    )
+    for case, op in zip(directions(src, weights, bias, entries), dense_ops, strict=True):
+        ours = verify(case.pd(cpu_engine), values=selected).outputs
+        for arg, dense in verify(pl.PrimitiveDesc(op, cpu_engine), values=values).outputs.items():
+            np.testing.assert_array_equal(ours[arg].ravel(), dense.ravel())
 
 
 def test_f64_is_checked_too(cpu):

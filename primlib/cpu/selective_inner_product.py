@@ -27,7 +27,7 @@ from primlib.ops.selective_inner_product import (
     sizes_of,
 )
 
-# The share of all outputs from which the dense product is faster, measured on Zen 3.
+# The share of all outputs from which the dense product is faster, measured on Zen 3 and Zen 5.
 _DENSE_SHARE = 0.25
 # The dense product is made in blocks of rows, of at most this size.
 _BLOCK_BYTES = 32 << 20

@@ -7,10 +7,12 @@ import sys
 import weakref
 from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
 import pytest
 
 import primlib as pl
 from primlib.runtime.primitive_desc import CACHE_ENTRIES
+from tests.conformance.cases.selective_inner_product import directions, layer
 from tests.conformance.layouts import md
 
 MB = 2**20
@@ -31,6 +33,7 @@ PLAIN_PROBLEMS = [
     pl.SoftmaxForward(md((2048, 4096)), md((2048, 4096), "f32", "ba"), axis=1),
     pl.SoftmaxBackward(md((2, ROWS), "bf16"), md((2, ROWS), "bf16"), axis=1),
     pl.SoftmaxBackward(md((2048, 4096)), md((2048, 4096), "f32", "ba"), axis=1),
+    pl.MseForward(md((ROWS // 64, 64)), md((ROWS // 64, 64)), batch_axis=1),
     pl.Matmul(md((ROWS // 32, 64), "bf16", "ba"), md((64, 32), "bf16")),
     pl.Matmul(md((4096, 2), "f16"), md((2, 4096), "f16")),
     pl.InnerProductForward(md((ROWS // 64, 8, 8), "f32", "acb"), md((4, 8, 8))),
@@ -39,6 +42,11 @@ PLAIN_PROBLEMS = [
     ),
     pl.InnerProductBackwardWeights(md((ROWS // 64, 64)), md((ROWS // 64, 4)), None, md((4,))),
 ]
+
+# The whole product would take 400 MB.
+SAMPLES, OUTPUTS, SELECTED = 2000, 50_000, 64
+SELECTIVE = directions(*layer(SAMPLES, 8, OUTPUTS, SAMPLES * SELECTED), softmax=True)
+PLAIN_PROBLEMS += [case.op for case in SELECTIVE]
 
 
 def peak_bytes():
@@ -51,6 +59,10 @@ def prepared(op):
     args = {arg: pl.Memory(desc, engine) for arg, desc in pd.args.items()}
     for memory in args.values():
         memory.raw.fill(0)
+    if pl.Arg.SELECTION_OFFSETS in args:
+        offsets, indices = args[pl.Arg.SELECTION_OFFSETS], args[pl.Arg.SELECTION_INDICES]
+        offsets.write(np.arange(offsets.desc.size) * SELECTED)
+        indices.write(np.arange(indices.desc.size) % OUTPUTS)
     return lambda: pl.Primitive(pd).execute(pl.Stream(engine), args)
 
 

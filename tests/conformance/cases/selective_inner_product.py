@@ -10,7 +10,7 @@ from primlib import (
     SelectiveInnerProductForward,
     post,
 )
-from tests.conformance.case import Case, invalid, unimplemented
+from tests.conformance.case import Case, invalid, on_hardware, unimplemented
 from tests.conformance.layouts import EDGES, md, pick, random_layout
 
 
@@ -89,6 +89,8 @@ def paddle_cases():
     yield from directions(*descs, values=selection(rows))
     for softmax in (False, True):
         yield from directions(*layer(9, 21, 35, 9 * 35), softmax, values=selection([range(35)] * 9))
+    everything = selection([range(1024)] * 10)
+    yield from on_hardware(directions(*layer(10, 512, 1024, 10 * 1024), values=everything))
 
 
 def shape_cases():
