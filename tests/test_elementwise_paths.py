@@ -67,6 +67,9 @@ def test_any_two_layouts_with_types_and_attributes(stores, cpu_engine):
         ((2, 3, 301), ("acb", "aBc8b")),
         ((32, 40, 9), ("abc", "ABc4b16a4b")),
         ((1, 37, 4096), ("abc", "acb")),
+        ((2, 35, 512), ("abc", "aBc16b")),
+        ((2, 48, 80), ("abc", "acb")),
+        ((1, 512, 21), ("abc", "acb")),
     ],
 )
 def test_a_round_trip_keeps_every_bit(dims, tags, dtype, cpu_engine):

@@ -23,6 +23,8 @@ PANELS = {
     "lines-a-page-apart": ((9, 1024), "ab", 0),
     "small-blocks": ((5, 7, 37), "aBc4b", 1),
     "blocks-of-several-vectors": ((2, 21, 9), "aBc16b", 1),
+    "wide-columns-of-few-blocks": ((2, 19, 41), "aBc8b", 1),
+    "wide-columns-of-few-lines": ((4, 131), "ab", 0),
     "blocks-in-pieces": ((1, 2403, 5), "aBc8b", 1),
 }
 

@@ -12,8 +12,8 @@ from primlib.core.memory_desc import Dims, MemoryDesc
 
 # A cut axis is cut at multiples of this, where it can be, so that vectors and lines stay whole.
 _ROUND_EXTENT = 16
-# Memory gives its full speed from runs of this length (measured on Zen 3).
-_LONG_RUN_BYTES = 1024
+# Memory gives its full speed from runs of this length (measured on Zen 5).
+_LONG_RUN_BYTES = 4096
 # Blocks do not grow for the sake of their runs where that would leave threads fewer than this.
 _FEW_BLOCKS = 16
 _SMALL_BYTES = 32 << 10

@@ -21,9 +21,10 @@ from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.machine import Machine
 from primlib.cpu.passes import Part, Pass
 
-# The least and the most bytes of a block, measured on Zen 3. Reads and streaming writes overlap
-# best where they alternate often. The epilogue is slow to start a run, so it wants the longest.
-_DIRECT_BYTES = (32 << 10, 64 << 10)
+# The least and the most bytes of a block, measured on Zen 3 and Zen 5. Reads and streaming writes
+# overlap best where they alternate often. The epilogue is slow to start a run, so it wants the
+# longest.
+_DIRECT_BYTES = (32 << 10, 256 << 10)
 _STREAMED_BYTES = (8 << 10, 64 << 10)
 _STAGED_BYTES = (16 << 10, 256 << 10)
 # Where the layouts agree, blocks only share out the work, and each start costs about 40 ns.

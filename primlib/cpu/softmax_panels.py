@@ -18,8 +18,9 @@ _PIECE_STATISTICS = 1024
 _MOST_LINES = 256
 # The gradient of columns adds up runs of 128 lines, and then their sums.
 _MOST_GRADIENT_LINES = 128 * 128
-# Its panels get narrower rather than leave the threads fewer than this.
-_FEW_PANELS = 8
+# Its panels get narrower rather than leave the threads fewer than this; but under the width at
+# which memory slows down (measured on Zen 5), only to make two.
+_FEW_PANELS, _FAST_WIDTH = 8, 512
 # Rows up to this long are faster gathered into columns, where they fill whole vectors.
 GATHERED_ROW = 3
 
@@ -80,7 +81,8 @@ def whole_columns(box: Box, axis: Loop, machine: Machine) -> tuple[Box, PanelSha
     *outer, rows, columns = (unit, unit, *box.loops)
     if set(columns.strides) != {1} or columns.size < bundle or axis.size > _MOST_GRADIENT_LINES:
         return None
-    share = math.prod(loop.size for loop in box.loops) // _FEW_PANELS
+    in_all = math.prod(loop.size for loop in box.loops)
+    share = max(in_all // _FEW_PANELS, min(in_all // 2, _FAST_WIDTH))
     pieces = even_cut(columns, min(share, _PIECE_STATISTICS), bundle)
     return _panels(
         box, outer, PanelShape(Cut(*rows, 1), Cut(*axis, axis.size), pieces, False, True)

@@ -46,9 +46,8 @@ struct LongRow {
     advance_softmax(pass, nullptr, &now, nullptr);
   }
 
-  // Backwards, since the last pieces are the likeliest to be in cache.
   void finish(SoftmaxPass pass, int64_t begin, int64_t end) const {
-    for (int64_t index = end - 1; index >= begin; --index) {
+    for (int64_t index = begin; index < end; ++index) {
       const RowBatch behind = piece(index);
       advance_softmax(pass, nullptr, nullptr, &behind);
     }

@@ -110,9 +110,21 @@ bool add_weave(Pieces& pieces, const Move& move) {
   return true;
 }
 
+// Squares pay where lines crowd into a few sets of L1, and wherever a vector is exactly a line.
+bool suits_squares(const Move& move) {
+  const auto crowds = [](int64_t stride) { return aliases<float>(2 * stride); };
+  const bool is_by_lines = move.columns.from % kSquare == 0 && move.rows.to % kSquare == 0;
+  return std::min(move.rows.size, move.columns.size) >= kSquare &&
+         (crowds(move.columns.from) || crowds(move.rows.to) || (kLanes == kSquare && is_by_lines));
+}
+
 template <class T>
 void add_transpose(Pieces& pieces, Move move) {
   if (add_weave<T>(pieces, move)) return;
+  if (sizeof(T) == sizeof(float) && suits_squares(move)) {
+    add(pieces, transpose_squares, take(move, &Move::columns, move.columns.size & -kSquare));
+    if (move.width == 0) return;
+  }
   if (const int64_t surplus = kQuad<T> - move.rows.size; surplus > 0) {
     add_columns<T>(pieces, take_safe_to_overread(move, &Move::layers, surplus));
     add_columns<T>(pieces, take_safe_to_overread(move, &Move::columns, surplus));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstdlib>
 
 #include "simd/transpose.h"
 #include "tiles/move.h"
@@ -142,6 +143,57 @@ void transpose_strips(const Move& given, const void* source, void* target) {
                                      columns - i);
         }
         to += kQuad<T> * pitch;
+      }
+    }
+  }
+}
+
+// The side of a square of 4-byte elements whose rows and columns are cache lines.
+constexpr int kSquare = 16;
+
+// Reads each line at one go and writes each at one go, so it does not matter if they alias.
+PRIMLIB_INLINE void transpose_square(const float* from, int64_t stride, float* to, int64_t pitch) {
+  Vec square[kSquare][kSquare / kLanes];
+  if constexpr (kLanes == kSquare) {
+    Vec rows[kLanes];
+    unrolled<kLanes>([&](int i) { rows[i] = load(std::exchange(from, opaque(from + stride))); });
+    transpose(rows);
+    unrolled<kLanes>([&](int i) { square[i][0] = rows[i]; });
+  } else {
+    for (int column = 0; column < kSquare; column += kLanes) {
+      for (int row = 0; row < kSquare; row += kQuad<float>) {
+        float* const corner = reinterpret_cast<float*>(square[row]) + column;
+        transpose_block<float, kLanes>(opaque(from + column * stride + row), stride, corner,
+                                       kSquare, kQuad<float>, kLanes);
+      }
+    }
+  }
+  unrolled<kSquare>([&](int row) {
+    unrolled<kSquare / kLanes>([&](int i) { store(to + i * kLanes, square[row][i]); });
+    to = opaque(to + pitch);
+  });
+}
+
+// The width is a multiple of a square. The last square of rows may overlap the one before.
+[[gnu::flatten]] inline void transpose_squares(const Move& given, const void* source,
+                                               void* target) {
+  const Move move = given;
+  // Writes in the order of their addresses are fastest, unless the rows lie close together anyway.
+  const int64_t strip =
+      std::abs(move.rows.to) <= 8 * kSquare && std::abs(move.columns.from) > 8 * kSquare
+          ? kSquare
+          : move.width;
+  for (int64_t layer = 0; layer < move.layers.size; ++layer) {
+    const float* from =
+        static_cast<const float*>(source) + move.from_offset + layer * move.layers.from;
+    float* to = static_cast<float*>(target) + move.to_offset + layer * move.layers.to;
+    for (int64_t first = 0; first < move.width; first += strip) {
+      for (int64_t next = 0; next < move.rows.size; next += kSquare) {
+        const int64_t row = std::min(next, move.rows.size - kSquare);
+        for (int64_t column = first; column < first + strip; column += kSquare) {
+          transpose_square(from + column * move.columns.from + row, move.columns.from,
+                           to + row * move.rows.to + column, move.rows.to);
+        }
       }
     }
   }

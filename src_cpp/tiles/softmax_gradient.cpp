@@ -32,6 +32,31 @@ struct Columns {
     if (line < end) add<1>(line, sums);
   }
 
+  // All of it in one pass, for an axis of so few lines that it fits the registers.
+  template <int kLines>
+  [[gnu::flatten]] void run_in_registers() const {
+    const Floats x = operands.x, y = operands.y, out = operands.out;
+    const int group = strands.group;
+    const Ints unpadded = strands.unpadded[0];
+    for_each_vector(strands.width, [&](int64_t at, int lanes) {
+      SoftmaxValues values[kLines] = {};
+      Vec sum{};
+      unrolled<kLines>([&](int i) {
+        values[i].x = load_lanes(x.from_line(i).data + at, lanes);
+        values[i].y = load_lanes(y.from_line(i).data + at, lanes);
+        const Vec term = GradientFormula::term(values[i]);
+        sum += i == kLines - 1 ? Vec(Ints(term) & unpadded) : term;
+      });
+      sum = reduce_in_groups<SumReduction>(sum, group);
+      if (group == kLanes) sum += swap_lanes<kLanes / 2>(sum);
+      unrolled<kLines>([&](int i) {
+        const Vec result = GradientFormula::result({values[i].x, values[i].y, Vec{}, sum});
+        store_lanes(out.from_line(i).data + at,
+                    i == kLines - 1 ? Vec(Ints(result) & unpadded) : result, lanes);
+      });
+    });
+  }
+
   // Gives each lane the sum of its group.
   void join_groups() const {
     for (int64_t at = 0; at < strands.width; at += kBundleLanes) {
@@ -61,6 +86,11 @@ struct Columns {
 
 void softmax_gradient_of_columns(const Strands& strands, const SoftmaxOperands& operands) {
   const Columns columns{strands, operands};
+  if (strands.group <= kLanes) {
+    if (strands.lines == 2) return columns.run_in_registers<2>();
+    if (strands.lines == 3) return columns.run_in_registers<3>();
+    if (strands.lines == 4) return columns.run_in_registers<4>();
+  }
   const int64_t plain_lines = strands.lines - (strands.padding > 0);
   std::fill_n(operands.sum, (strands.width + kBundleLanes - 1) & -kBundleLanes, 0.0f);
   columns.add_lines(0, std::min(plain_lines, kLongestRun), operands.sum);
