@@ -44,14 +44,22 @@ def test_in_place_and_without_the_adapter(cpu_engine, panel, algorithm, dtype):
         verify(pd, in_place=True)
 
 
+@pytest.mark.parametrize("algorithm", ["softmax", "logsoftmax"])
+@pytest.mark.parametrize("dims", [(403, 21), (2, 4097)])
+def test_rows_of_mixed_types(cpu_engine, dims, algorithm):
+    narrow, wide = pl.MemoryDesc(dims, "f16"), pl.MemoryDesc(dims, "f32")
+    for op in (pl.SoftmaxForward, pl.SoftmaxBackward):
+        verify(pl.PrimitiveDesc(op(narrow, wide, axis=1, algorithm=algorithm), cpu_engine))
+
+
 def test_post_ops_leave_the_last_block_of_the_axis_clean(cpu_engine):
     md = pl.MemoryDesc((3, 19, 5), "s8", "aBc8b")
     attr = pl.Attr([pl.post.eltwise("linear", 90, 7)])
     verify(pl.PrimitiveDesc(pl.SoftmaxForward(md, axis=1), cpu_engine, attr))
 
 
-@pytest.mark.parametrize(("dtype", "length"), [("bf16", 40_000), ("f32", 600_000)])
+@pytest.mark.parametrize(("dtype", "length"), [("bf16", 220_000), ("f32", 530_000)])
 def test_an_axis_too_long_to_keep_its_terms(cpu, dtype, length):
-    op = pl.SoftmaxForward(pl.MemoryDesc((length, 4), dtype), axis=0)
+    op = pl.SoftmaxForward(pl.MemoryDesc((length, 5), dtype), axis=0)
     rising = np.linspace(-30, 30, length)[:, None]
     verify(pl.PrimitiveDesc(op, cpu), values={Arg.SRC: rising}, in_place=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from primlib.core.args import Arg
 from primlib.core.attr import NO_ATTR
-from primlib.core.dtypes import DataType
+from primlib.core.dtypes import FLOAT_TYPES, DataType
 from primlib.core.layout import Axis, merged
 from primlib.core.loops import Box, Loop, boxes
 from primlib.core.memory_desc import MemoryDesc
@@ -81,11 +81,13 @@ def _program(
     lines, padding = Loop(-(-dims[axis] // block), strides), -dims[axis] % block
     first_line = _with_padded_lanes(descs, machine)
     first_line[axis] = range(block)
+    is_one_float = len(set(dtypes)) == 1 and dtypes[0] in FLOAT_TYPES
+    may_be_rows = is_one_float and block == 1 and not before and not after
     is_f32_gradient = formula in _GRADIENTS and all(as_they_lie)
 
     steps, buffers = [], tuple([view.buffer for view in views])
     for box in boxes(descs, first_line):
-        if all(as_they_lie) and block == 1 and (rows := plan_rows(formula, box, lines, machine)):
+        if may_be_rows and (rows := plan_rows(formula, dtypes[0], box, lines, machine)):
             steps.append(Step(machine.kernel("RowSoftmax", rows), buffers))
             continue
         wide = whole_columns(box, lines, machine) if is_f32_gradient else None

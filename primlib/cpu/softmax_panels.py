@@ -103,10 +103,12 @@ def _along_axis(rows: Loop, axis: Loop, columns: Cut, lanes: int) -> PanelShape:
 def _along_columns(
     rows: Loop, axis: Loop, columns: Loop, block: int, floats: int, lanes: int
 ) -> PanelShape:
-    pieces = even_cut(axis, min(_MOST_LINES, _PIECE_FLOATS // (BUNDLE * lanes)), 1)
+    has_rows = columns.size <= lanes and block <= lanes and rows.size >= BUNDLE
+    width = BUNDLE * min(columns.size, lanes) if has_rows else min(columns.size, BUNDLE * lanes)
+    pieces = even_cut(axis, min(_MOST_LINES, _PIECE_FLOATS // width), 1)
     # An axis in several pieces has room for the statistics of one bundle.
     most = min(floats // axis.size, _PIECE_STATISTICS) if pieces.step == axis.size else 0
-    if columns.size <= 2 * lanes and block <= lanes and rows.size >= BUNDLE:
+    if has_rows:
         several_rows = even_cut(rows, min(most, _PIECE_FLOATS // axis.size) // lanes, BUNDLE)
         return PanelShape(several_rows, pieces, Cut(*columns, lanes), False, False)
     return PanelShape(Cut(*rows, 1), pieces, even_cut(columns, most, BUNDLE * lanes), False, True)

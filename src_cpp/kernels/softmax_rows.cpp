@@ -1,5 +1,5 @@
-// Softmax, forward and backward, along contiguous rows of f32. Its buffers are the output, x, and y
-// if there is one. primlib/cpu/softmax_rows.py makes the plan.
+// Softmax, forward and backward, along contiguous rows of one type. Its buffers are the output, x,
+// and y if there is one. primlib/cpu/softmax_rows.py makes the plan.
 //
 // A long row is measured in pieces, whose statistics are merged in f64 and in a fixed order, so
 // sums do not drift and threads do not change them.
@@ -25,14 +25,17 @@ struct LongRow {
   SoftmaxRows row;
   int64_t step, pieces;
   PieceStatistics* statistics;
+  float* terms;  // Or null, if they can wait in the output.
 
-  // Terms wait in the output.
   RowBatch piece(int64_t index) const {
     const int64_t first = index * step;
-    const RowOperand x{row.x.data + first, 0}, y{row.y.data + first, 0};
-    const RowOperand out{row.out.data + first, 0};
-    const SoftmaxRows part{1, std::min(step, row.length - first), kLanes, x, y, out};
-    return {part, out, statistics[index].shift, statistics[index].sum};
+    const auto part = [&](const RowOperand& of) {
+      return RowOperand{advance(of.data, row.type, first), 0};
+    };
+    const int64_t length = std::min(step, row.length - first);
+    const SoftmaxRows rows{1, length, kLanes, row.type, part(row.x), part(row.y), part(row.out)};
+    const RowOperand own_terms = terms ? RowOperand{terms + first, 0} : rows.out;
+    return {rows, own_terms, statistics[index].shift, statistics[index].sum};
   }
 
   void measure(SoftmaxPass pass, int64_t begin, int64_t end) const {
@@ -78,8 +81,9 @@ class RowSoftmax : public Kernel {
  public:
   explicit RowSoftmax(const Plan& plan)
       : pass_(softmax_pass(plan["formula"].text())),
+        type_(data_type(plan["dtype"])),
         strides_(plan["rows"]["strides"].integers()),
-        sheets_(plan["sheets"], std::vector<int64_t>(strides_.size(), sizeof(float))),
+        sheets_(plan["sheets"], std::vector<int64_t>(strides_.size(), size_of(type_))),
         height_(plan["rows"]["size"].integer()),
         length_(plan["length"].integer()),
         step_(plan["step"].integer()),
@@ -112,16 +116,19 @@ class RowSoftmax : public Kernel {
     for (size_t i = 0; i < count; ++i) data[i] = static_cast<char*>(buffers[i]);
     sheets_.seek(data, first / height_);
     const auto operand = [&](size_t i) {
-      return RowOperand{reinterpret_cast<float*>(data[i]), strides_[i]};
+      return RowOperand{data[i], strides_[i] * size_of(type_)};
     };
-    const SoftmaxRows sheet{height_, length_, ways_, operand(1), operand(count - 1), operand(0)};
+    const SoftmaxRows sheet{height_,   length_, ways_, type_, operand(1), operand(count - 1),
+                            operand(0)};
     return sheet.slice(first % height_, most);
   }
 
   void run_long_rows(void* const* buffers, Range rows, double piece_nanoseconds) const {
     const Scratch<PieceStatistics> statistics(pieces_);
+    const Scratch<float> terms(leaves_terms(pass_) && type_ != DataType::f32 ? length_ : 0);
     for (int64_t index = rows.begin; index < rows.end; ++index) {
-      const LongRow row{rows_from(buffers, index, 1), step_, pieces_, statistics.data()};
+      const LongRow row{rows_from(buffers, index, 1), step_, pieces_, statistics.data(),
+                        terms.data()};
       parallel_for(pieces_, piece_nanoseconds,
                    [&](int64_t begin, int64_t end) { row.measure(pass_, begin, end); });
       row.merge(pass_);
@@ -131,6 +138,7 @@ class RowSoftmax : public Kernel {
   }
 
   SoftmaxPass pass_;
+  DataType type_;
   std::vector<int64_t> strides_;  // From row to row.
   Nest sheets_;
   int64_t height_, length_, step_, pieces_;

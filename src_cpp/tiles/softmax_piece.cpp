@@ -71,9 +71,14 @@ Floats SoftmaxPiece::floats(float* data, int64_t row_stride, int64_t axis_stride
 }
 
 RowBatch SoftmaxPiece::as_rows() {
-  const auto rows = [](const Floats& of) { return RowOperand{of.data, of.strand_stride}; };
+  const auto rows = [](const Floats& of) {
+    return RowOperand{of.data, of.strand_stride * int64_t{sizeof(float)}};
+  };
   const RowOperand out = rows(operands_.out);
-  return {{panel_.rows, length_, 1, rows(operands_.x), rows(operands_.y), out}, out, shift, sum};
+  return {{panel_.rows, length_, 1, DataType::f32, rows(operands_.x), rows(operands_.y), out},
+          out,
+          shift,
+          sum};
 }
 
 Floats SoftmaxPiece::staged(float* buffer) const {

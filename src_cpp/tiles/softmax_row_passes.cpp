@@ -32,10 +32,15 @@ template <class Reduction>
 }
 
 // One row of each of three batches, on its way through their passes.
-template <class Formula, int kPasses>
+template <class T, class Formula, int kPasses>
 struct RowsInStep {
-  const float *ahead_x, *x, *y, *behind_x, *behind_y;
-  float *terms, *out;
+  using Behind = std::conditional_t<Formula::kLeavesTerms, float, T>;
+
+  const T *ahead_x, *x, *y;
+  const Behind* behind_x;
+  const T* behind_y;
+  float* terms;
+  T* out;
   Vec shift, behind_shift, factor;
   Vec peak = splat(MaxReduction::kIdentity), total{};
 
@@ -50,7 +55,7 @@ struct RowsInStep {
     Outputs<kCount> outputs;
     Vec values[kCount];
     unrolled<kCount>([&](int i) {
-      const auto of = [&](const float* row) { return load_lanes(row + at + i * kLanes, lanes); };
+      const auto of = [&](const auto* row) { return load_lanes(row + at + i * kLanes, lanes); };
       values[i] = lanes == kLanes ? of(ahead_x) : fresh ? of(ahead_x) : peak;
       outputs.terms[i] = Formula::term({of(x), of(y), shift, Vec{}});
       outputs.results[i] = Formula::result({of(behind_x), of(behind_y), behind_shift, factor});
@@ -79,25 +84,27 @@ struct RowsInStep {
 };
 
 // The batches have one shape, and are copies that no store can alias.
-template <class Formula, int kPasses>
+template <class T, class Formula, int kPasses>
 [[gnu::flatten, gnu::noinline]] void run_passes(const RowBatch& given_ahead,
                                                 const RowBatch& given_now,
                                                 const RowBatch& given_behind) {
   const RowBatch ahead = given_ahead, now = given_now, behind = given_behind;
+  using Rows = RowsInStep<T, Formula, kPasses>;
   const int group = now.ways == 1 ? kLanes : 1;
   Vec peaks[RowBatch::kMostRows + kBundle], totals[RowBatch::kMostRows + kBundle];
   const auto for_each_row = [&](auto take) {
     for (int64_t row = 0; row < now.count; ++row) {
-      RowsInStep<Formula, kPasses> rows{ahead.x.row(row),
-                                        now.x.row(row),
-                                        now.y.row(row),
-                                        (Formula::kLeavesTerms ? behind.terms : behind.x).row(row),
-                                        behind.y.row(row),
-                                        now.terms.row(row),
-                                        behind.out.row(row),
-                                        load_statistic(now.shift, group, row),
-                                        load_statistic(behind.shift, group, row),
-                                        load_statistic(behind.sum, group, row)};
+      Rows rows{ahead.x.row<T>(row),
+                now.x.row<T>(row),
+                now.y.row<T>(row),
+                (Formula::kLeavesTerms ? behind.terms : behind.x)
+                    .template row<typename Rows::Behind>(row),
+                behind.y.row<T>(row),
+                now.terms.row<float>(row),
+                behind.out.row<T>(row),
+                load_statistic(now.shift, group, row),
+                load_statistic(behind.shift, group, row),
+                load_statistic(behind.sum, group, row)};
       take(rows);
       if (kPasses & kShifts) peaks[row] = rows.peak;
       if (kPasses & kSums) totals[row] = rows.total;
@@ -124,7 +131,7 @@ template <class Formula, int kPasses>
   if (kPasses & kSums) reduce_rows<SumReduction>(totals, now.count, now.ways, now.sum);
 }
 
-template <class Formula>
+template <class T, class Formula>
 void advance(const RowBatch* ahead, const RowBatch* now, const RowBatch* behind) {
   constexpr int kAhead = Formula::kShifts ? kShifts : 0;
   const auto keeps_step = [&](const RowBatch* batch) {
@@ -133,21 +140,24 @@ void advance(const RowBatch* ahead, const RowBatch* now, const RowBatch* behind)
   if constexpr (!Formula::kShifts) {
     if (ahead) std::fill_n(ahead->shift, std::max<int64_t>(statistics_of(*ahead), kBundle), 0.0f);
   } else if (ahead && !keeps_step(ahead)) {
-    run_passes<Formula, kShifts>(*ahead, *ahead, *ahead);
+    run_passes<T, Formula, kShifts>(*ahead, *ahead, *ahead);
   }
-  if (behind && !keeps_step(behind)) run_passes<Formula, kResults>(*behind, *behind, *behind);
+  if (behind && !keeps_step(behind)) run_passes<T, Formula, kResults>(*behind, *behind, *behind);
   if (!now) return;
   // With nothing ahead, finding the same shifts again is cheaper than one more loop in the build.
   const RowBatch& next = keeps_step(ahead) ? *ahead : *now;
-  keeps_step(behind) ? run_passes<Formula, kAhead | kSums | kResults>(next, *now, *behind)
-                     : run_passes<Formula, kAhead | kSums>(next, *now, *now);
+  keeps_step(behind) ? run_passes<T, Formula, kAhead | kSums | kResults>(next, *now, *behind)
+                     : run_passes<T, Formula, kAhead | kSums>(next, *now, *now);
 }
 
 }  // namespace
 
 void advance_softmax(SoftmaxPass pass, const RowBatch* ahead, const RowBatch* now,
                      const RowBatch* behind) {
-  with_formula(pass, [&]<class Formula>(Formula) { advance<Formula>(ahead, now, behind); });
+  const RowBatch* const any = now ? now : ahead ? ahead : behind;
+  with_float_type(any->type, [&]<class T>(T) {
+    with_formula(pass, [&]<class Formula>(Formula) { advance<T, Formula>(ahead, now, behind); });
+  });
 }
 
 void softmax_of_rows(SoftmaxPass pass, const SoftmaxRows& rows) {
@@ -156,11 +166,12 @@ void softmax_of_rows(SoftmaxPass pass, const SoftmaxRows& rows) {
   alignas(64) float terms[kLongestRow], statistics[3][2][RowBatch::kMostRows * kLanes];
   RowBatch batches[3];
   const RowBatch *ahead = nullptr, *now = nullptr, *behind = nullptr;
-  for (int64_t turn = 0; turn == 0 || ahead || now; ++turn) {
+  for (int64_t turn = 0; turn * height < rows.count || ahead || now; ++turn) {
     behind = std::exchange(now, std::exchange(ahead, nullptr));
     if (turn * height < rows.count) {
       auto& [shift, sum] = statistics[turn % 3];
-      batches[turn % 3] = {rows.slice(turn * height, height), {terms, pitch}, shift, sum};
+      batches[turn % 3] = {
+          rows.slice(turn * height, height), {terms, pitch * int64_t{sizeof(float)}}, shift, sum};
       ahead = &batches[turn % 3];
     }
     advance_softmax(pass, ahead, now, behind);

@@ -1,10 +1,11 @@
-// Softmax on contiguous rows of f32, as a pipeline.
+// Softmax on contiguous rows of one float type, as a pipeline.
 //
 // A batch of rows goes through three passes: its maxima, its sums and its results. The first and
 // the last only move data, so one loop runs them on the batches before and after the one whose
 // exponentials it computes. The memory and the arithmetic are then busy at the same time.
 #pragma once
 
+#include "tiles/convert.h"
 #include "tiles/softmax_formulas.h"
 #include "tiles/strands.h"
 
@@ -14,22 +15,26 @@ namespace primlib {
 constexpr int64_t kLongestRow = 4096;
 
 struct RowOperand {
-  float* data;
-  int64_t stride;
+  void* data;
+  int64_t stride_bytes;
 
-  PRIMLIB_INLINE float* row(int64_t index) const { return data + index * stride; }
-  RowOperand from(int64_t index) const { return {row(index), stride}; }
+  template <class T = void>
+  PRIMLIB_INLINE T* row(int64_t index) const {
+    return reinterpret_cast<T*>(static_cast<char*>(data) + index * stride_bytes);
+  }
+  RowOperand from(int64_t index) const { return {row(index), stride_bytes}; }
 };
 
 // A row interleaves `ways` independent axes: a power of two, up to kLanes. `out` may be x or y.
 struct SoftmaxRows {
   int64_t count, length;
   int ways;
+  DataType type;
   RowOperand x, y, out;
 
   SoftmaxRows slice(int64_t first, int64_t most) const {
     const int64_t taken = std::min(most, count - first);
-    return {taken, length, ways, x.from(first), y.from(first), out.from(first)};
+    return {taken, length, ways, type, x.from(first), y.from(first), out.from(first)};
   }
 };
 
@@ -37,12 +42,12 @@ struct SoftmaxRows {
 struct RowBatch : SoftmaxRows {
   static constexpr int64_t kMostRows = 64;
 
-  RowOperand terms;
+  RowOperand terms;  // In f32.
   float *shift, *sum;
 };
 
 // Finds the shifts of `ahead`, then the sums of `now`, and the results of `behind`, whose sums must
-// have become factors. Any may be null. The last two may keep their terms in the same place.
+// have become factors. Any two may be null. The last two may keep their terms in the same place.
 void advance_softmax(SoftmaxPass pass, const RowBatch* ahead, const RowBatch* now,
                      const RowBatch* behind);
 

@@ -108,30 +108,38 @@ __attribute__((flatten, noinline)) void sweep_whole(const Strands& strands,
   }
 }
 
-// The strands that `sweep_whole` leaves, with partial loads and stores.
+// The strands that `sweep_whole` leaves, with partial loads and stores. The unused lanes of a store
+// may lie over the next line, and would hold up its loads; so that line is read first.
 template <class Reduction, int kActions, class Formula>
-__attribute__((flatten, noinline)) void sweep_ragged(const Strands& strands,
+__attribute__((flatten, noinline)) void sweep_ragged(const Strands& given,
                                                      const SweepOperands& operands,
                                                      Formula formula) {
+  const Strands strands = given;  // In registers, where the stores cannot alias it.
   for (int64_t first = strands.whole; first < strands.count; first += kBundle) {
     Bundle<Reduction, kActions> bundle(operands, strands.group, first);
-    const int64_t present = strands.count - first;
-    for (int64_t left = strands.lines; left > 0; --left, bundle.advance()) {
-      const int* lanes = strands.lanes;
-      Vec results[kBundle] = {};
-      bundle.prefetch();
+    const auto for_each_present = [&](auto function) {
       unrolled<kBundle>([&](int i) {
-        if (i >= present) return;
-        results[i] = formula(bundle.values(i, lanes[i]));
-        if (left > 1) return bundle.reduce(i, results[i]);
-        bundle.reduce(i, results[i], first_lanes(lanes[i]) & strands.unpadded[i]);
-        results[i] = Vec(Ints(results[i]) & strands.unpadded[i]);
+        if (i < strands.count - first) function(i);
       });
-      unrolled<kBundle>([&](int i) {
-        if ((kActions & kStore) && i < present)
-          store_first(bundle.out.strand(i), results[i], lanes[i]);
+    };
+    Vec results[kBundle] = {}, waiting[kBundle] = {};
+    const auto write = [&](const Floats& line, const Vec* values) {
+      if (!(kActions & kStore)) return;
+      for_each_present([&](int i) { store_first(line.strand(i), values[i], strands.lanes[i]); });
+    };
+    for (int64_t line = 0;; ++line, bundle.advance()) {
+      for_each_present([&](int i) {
+        waiting[i] = std::exchange(results[i], formula(bundle.values(i, strands.lanes[i])));
       });
+      if (line > 0) write(bundle.out.from_line(-1), waiting);
+      if (line + 1 == strands.lines) break;
+      for_each_present([&](int i) { bundle.reduce(i, results[i]); });
     }
+    for_each_present([&](int i) {
+      bundle.reduce(i, results[i], first_lanes(strands.lanes[i]) & strands.unpadded[i]);
+      results[i] = Vec(Ints(results[i]) & strands.unpadded[i]);
+    });
+    write(bundle.out, results);
     bundle.finish(operands, strands.group, first);
   }
 }
