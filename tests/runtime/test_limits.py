@@ -41,6 +41,18 @@ PLAIN_PROBLEMS = [
         md((ROWS // 64, 4)), md((4, 8, 8)), md((ROWS // 64, 8, 8), tag="acb")
     ),
     pl.InnerProductBackwardWeights(md((ROWS // 64, 64)), md((ROWS // 64, 4)), None, md((4,))),
+    *(
+        pl.ConvolutionForward(
+            md(src, dtype, tag), md(weights, dtype), padding=1, algorithm=algorithm
+        )
+        for src, weights, dtype, tag, algorithm in (
+            ((1, 16, 1024, 512), (16, 16, 3, 3), "f32", "nchw", "winograd"),
+            ((1, 16, 2, ROWS // 16), (16, 16, 3, 3), "bf16", "nhwc", "winograd"),
+            ((1, 16, 2, ROWS // 32), (4, 16, 3, 3), "f32", "nchw", "direct"),
+            ((1, 8, 128, 128, 128), (8, 1, 1, 3, 3, 3), "f16", "ncdhw", "direct"),
+        )
+    ),
+    pl.DeconvolutionForward(md((1, 8, 512, 512)), md((8, 8, 4, 4)), strides=2),
 ]
 
 # The whole product would take 400 MB.
