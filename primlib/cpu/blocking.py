@@ -86,7 +86,9 @@ def _prefetches(machine: Machine, sizes: Sizes, method: Method, b: Tensor, items
     nbytes = items * depth * (columns * size_of(b.dtype) + rows * 4)
     if nbytes > machine.l3_bytes // 2:
         return rows > (TILE_ROWS if method.tile == "main" else 1)
-    is_busy = method.tile == "main" and min(rows, columns) > 2 * TILE_ROWS
+    # Each strip fetches one line of 16 values a step, and together they must outrun a panel.
+    strips = max(2, tiles.panel_columns(machine) // 16)
+    is_busy = method.tile == "main" and min(rows, columns) > strips * TILE_ROWS
     return is_busy and nbytes > machine.l2_bytes
 
 
