@@ -5,35 +5,41 @@ namespace {
 
 // The six passes over a vector of filters fetch the nine lines of a later one.
 constexpr int kFetchesAStep = 2;
+// Enough that each of the kChunk runs of plain weights gets a piece of the prefetcher.
+constexpr int kPiecesAPass = 3;
 
 // One vector of columns at row kY of the positions.
 template <int kY>
 __attribute__((noinline)) void multiply_row(Spectrum patches, Square taps, int64_t stride,
                                             int64_t depth, Spectrum to, bool accumulate,
-                                            Prefetcher::Piece upcoming) {
+                                            Prefetcher& prefetcher) {
   const float* a = patches.data + kY * kPoints * patches.position_stride;
   float* c = to.data + kY * kPoints * to.position_stride;
   Vec sums[kPoints][kFewTiles] = {};
-  for (; depth > 0; --depth, ++a, taps.data += stride) {
+  const int64_t stretch = divide_up(depth, kPiecesAPass);
+  for (; depth > 0; depth -= stretch) {
+ Prefetcher::Piece upcoming = prefetcher.next_piece();
+ for (int64_t k = std::min(depth, stretch); k > 0; --k, ++a, taps.data += stride) {
     Line<kTaps> row;
-    unrolled<kTaps>([&](int x) {
-      row[x] =
-          evaluate(Line<kTaps>{load(taps.at(0, x)), load(taps.at(1, x)), load(taps.at(2, x))})[kY];
-    });
-    const Line<kPoints> b = evaluate(row);
+#pragma GCC unroll 3
+    for (int x = 0; x < kTaps; ++x) {
+      row[x] = evaluate({load(taps.at(0, x)), load(taps.at(1, x)), load(taps.at(2, x))}, kY);
+    }
 #pragma GCC unroll 6
     for (int x = 0; x < kPoints; ++x) {
+      const Vec b = evaluate(row, x);
       const float* position = a + x * patches.position_stride;
-      unrolled<kFewTiles>(
-          [&](int i) { sums[x][i] = fma(b[x], splat(position[i * kChunk]), sums[x][i]); });
+#pragma GCC unroll 4
+      for (int i = 0; i < kFewTiles; ++i) sums[x][i] = fma(b, splat(position[i * kChunk]), sums[x][i]);
     }
-    unrolled<kFetchesAStep>([&](int) { upcoming.fetch(); });
-  }
+    for (int i = 0; i < kFetchesAStep; ++i) upcoming.fetch();
+}}
 #pragma GCC unroll 6
   for (int x = 0; x < kPoints; ++x, c += to.position_stride) {
-    unrolled<kFewTiles>([&](int i) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kFewTiles; ++i) {
       store(c + i * kChunk, accumulate ? sums[x][i] + load(c + i * kChunk) : sums[x][i]);
-    });
+    }
   }
 }
 
@@ -44,13 +50,13 @@ void multiply_few_tiles(const Spectrum& patches, const FilterRows& filters, int6
                         const Upcoming& upcoming) {
   static constexpr std::array kRows = {multiply_row<0>, multiply_row<1>, multiply_row<2>,
                                        multiply_row<3>, multiply_row<4>, multiply_row<5>};
-  Prefetcher prefetcher(upcoming, divide_up(columns, kLanes) * kPoints, depth * kFetchesAStep);
+  Prefetcher prefetcher(upcoming, divide_up(columns, kLanes) * kPoints * kPiecesAPass, divide_up(depth, kPiecesAPass) * kFetchesAStep);
   for (int64_t column = 0; column < columns; column += kLanes) {
     Square taps = filters.first;
     taps.data += column;
     for (const auto multiply : kRows) {
       multiply(patches, taps, filters.stride, depth, {sums.data + column, sums.position_stride},
-               accumulate, prefetcher.next_piece());
+               accumulate, prefetcher);
     }
   }
 }

@@ -37,11 +37,18 @@ PRIMLIB_INLINE Line<kPoints> spread(const Line<kPoints>& d) {
           (d[5] - odd_a) - 1 / kA2 * d[3]};
 }
 
-// The polynomial with these coefficients, at each point.
+// The polynomial with these coefficients, at one point.
+PRIMLIB_INLINE Vec evaluate(const Line<kTaps>& g, int point) {
+  if (point == 0) return g[0];
+  if (point == kPoints - 1) return g[2];
+  const Vec even = point <= 2 ? g[0] + kA2 * g[2] : kA2 * g[0] + g[2];
+  return point % 2 ? even + kA * g[1] : even - kA * g[1];
+}
+
 PRIMLIB_INLINE Line<kPoints> evaluate(const Line<kTaps>& g) {
-  const Vec even_a = g[0] + kA2 * g[2], even_b = kA2 * g[0] + g[2];
-  return {g[0], even_a + kA * g[1], even_a - kA * g[1], even_b + kA * g[1], even_b - kA * g[1],
-          g[2]};
+  Line<kPoints> values;
+  unrolled<kPoints>([&](int point) { values[point] = evaluate(g, point); });
+  return values;
 }
 
 PRIMLIB_INLINE Line<kPoints> evaluate(const Line<kTile>& g) {
