@@ -35,6 +35,8 @@ class Task(NamedTuple):
     in_place: bool = False
     runtime_dims: Mapping[pl.Arg, tuple[int, ...]] = MappingProxyType({})
     """The sizes of the arguments that `op` leaves to run time."""
+    unread_bytes: int = 0
+    """The part of the inputs that `values` keeps the op from reading."""
 
 
 def _types_in_options(case: "Case") -> Iterable[str | None]:

@@ -27,6 +27,7 @@ class Workload:
 
     def __init__(self, task: Task, pd: pl.PrimitiveDesc) -> None:
         self.pd, self.op = pd, task.op
+        self._unread_bytes = task.unread_bytes
         descs = sized_descs(task, pd)
         self.inputs = random_inputs(pd, task.values, descs=descs)
         self.descs = dict(sized_problem(pd, descs).descs)
@@ -59,7 +60,7 @@ class Workload:
         return Measurement(
             self.pd.impl_name,
             self.op.operations(self.descs),
-            sum(self.descs[arg].nbytes for arg in problem.inputs),
+            sum(self.descs[arg].nbytes for arg in problem.inputs) - self._unread_bytes,
             sum(self.descs[arg].nbytes for arg in problem.outputs),
             descriptor_seconds,
             self._primitive_seconds,

@@ -47,7 +47,10 @@ def _task(case: Case) -> Task:
     data, of_weights = forward.backward(forward.tensors())
     backward = {"BWD_D": data, "BWD_W": of_weights, "BWD_WB": of_weights}
     task = task_for(case, backward.get(direction, forward))
-    return task._replace(values={**task.values, **selection})
+    unread = columns - len(np.unique(selection[Arg.SELECTION_INDICES]))
+    row_bytes = pl.MemoryDesc((sizes["ic"],), weights.dtype).nbytes
+    unread_bytes = 0 if task.op is of_weights else unread * row_bytes
+    return task._replace(values={**task.values, **selection}, unread_bytes=unread_bytes)
 
 
 DRIVER = Driver(

@@ -1,5 +1,6 @@
 """PyTorch, on the CPU or on CUDA, through its `out=` forms where it has them."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -164,7 +165,8 @@ def _selection(job: Job, tensors: Tensors, values: Tensor) -> Tensor:
     require(not job.op.softmax and Arg.BIAS not in tensors, "softmax or bias on a selection")
     pattern = tensors[Arg.SELECTION_OFFSETS], tensors[Arg.SELECTION_INDICES]
     weights = tensors[Arg.WEIGHTS if Arg.WEIGHTS in tensors else Arg.DIFF_WEIGHTS]
-    return torch.sparse_csr_tensor(*pattern, values, (len(pattern[0]) - 1, len(weights)))
+    with warnings.catch_warnings(action="ignore"):  # It says that CSR is in beta.
+        return torch.sparse_csr_tensor(*pattern, values, (len(pattern[0]) - 1, len(weights)))
 
 
 def _selective(job: Job, tensors: Tensors) -> Calls:
