@@ -14,9 +14,12 @@ CHUNK = 64
 STRIP = 16
 
 _SPECTRUM_BYTES = POSITIONS * 4
-# With the sums and a piece of the filters, a thread's scratch stays under 8 MB.
-_PATCH_BYTES = 6 << 20
-_BLOCK_TILES = 96
+# For patches and sums. With a piece of the filters, a thread's scratch stays under 8 MB.
+_TILE_BYTES = 7_000_000
+# On Zen 5, longer blocks kept gaining until here, even once they had left the second-level cache.
+_MOST_TILES = 128
+# Below this, the products are too short to pay for starting them.
+_FEWEST_TILES = 36
 # Slices are for threads to share while their sums take no more than this. One adds up no more
 # blocks than keep its sums from drifting.
 _SLICES_BYTES = 4 << 20
@@ -43,22 +46,25 @@ def products(sizes: Geometry) -> Products:
     return Products(tiles, sizes.inputs, sizes.outputs)
 
 
-def forward_blocks(machine: Machine, sizes: Geometry) -> tuple[int, bool]:
-    """The most tiles of a task, and whether the filters are transformed once for all tasks."""
-    tiles, rows, columns = products(sizes)
-    most = min(_BLOCK_TILES, max(1, _PATCH_BYTES // (_SPECTRUM_BYTES * _whole_chunks(rows))))
-    filter_bytes = _SPECTRUM_BYTES * sizes.groups * rows * _whole_chunks(columns)
-    return most, tiles > 2 * most and filter_bytes <= machine.l3_bytes // 8
+def block_tiles(machine: Machine, sizes: Geometry) -> int:
+    """The most tiles of a task, forward or backward to the data."""
+    _, rows, columns = products(sizes)
+    if max(rows, columns) <= CHUNK:
+        # All blocks use one piece of filters, which can stay in cache beside their patches.
+        room = machine.l2_bytes // (_SPECTRUM_BYTES * CHUNK) - rows
+        return min(max(room, _FEWEST_TILES), _MOST_TILES)
+    fitting = _TILE_BYTES // (_SPECTRUM_BYTES * (_whole_chunks(rows) + CHUNK))
+    return min(max(fitting, 1), _MOST_TILES)
 
 
 def gradient_blocks(sizes: Geometry) -> tuple[int, int, int]:
     """The counts of blocks and of slices, and the most rows of a task."""
     tiles, rows, columns = products(sizes)
-    blocks = divide_up(tiles, _BLOCK_TILES)
+    blocks = divide_up(tiles, _MOST_TILES if min(rows, columns) > CHUNK else _MOST_TILES // 2)
     slice_bytes = TAPS * TAPS * 4 * sizes.groups * rows * _whole_chunks(columns)
     slices = max(min(blocks, _SLICES_BYTES // slice_bytes), divide_up(blocks, _SLICE_BLOCKS))
-    task_rows = _PATCH_BYTES // (_SPECTRUM_BYTES * divide_up(tiles, blocks))
-    return blocks, slices, task_rows // CHUNK * CHUNK
+    task_chunks = _TILE_BYTES // (_SPECTRUM_BYTES * CHUNK * divide_up(tiles, blocks)) - 1
+    return blocks, slices, task_chunks * CHUNK
 
 
 def pass_cycles(machine: Machine, sizes: Geometry) -> float:
@@ -67,7 +73,7 @@ def pass_cycles(machine: Machine, sizes: Geometry) -> float:
     row_vectors, vectors = divide_up(rows, machine.lanes), divide_up(columns, machine.lanes)
     multiplying = POSITIONS * tiles * (rows + 3) * max(vectors, 1.4) * _PRODUCT_CYCLES
     transforms = tiles * (row_vectors + vectors + 2) * _TILE_CYCLES
-    filters = divide_up(tiles, _BLOCK_TILES) * rows * vectors * _FILTER_CYCLES
+    filters = divide_up(tiles, _MOST_TILES) * rows * vectors * _FILTER_CYCLES
     return sizes.groups * (multiplying + transforms + filters)
 
 

@@ -65,7 +65,6 @@ class ConvolutionPlan(NamedTuple):
     depth: int
     bias_offset: int | None
     rectifies: bool
-    shares_filters: bool
     nanoseconds: float
 
 
@@ -87,7 +86,7 @@ def convolution_step(machine: Machine, conv: Convolution) -> Step:
     """Backward-data is a forward pass over dst, with the taps in reverse."""
     sizes = conv.geometry
     tiles, rows, columns = blocks.products(sizes)
-    block_tiles, shares_filters = blocks.forward_blocks(machine, sizes)
+    block_tiles = blocks.block_tiles(machine, sizes)
     bias, rectifies, stages = split_stages(conv.stages)
     plan = ConvolutionPlan(
         _source(conv),
@@ -95,13 +94,12 @@ def convolution_step(machine: Machine, conv: Convolution) -> Step:
         [_frame(view.desc) for view in operands(stages)],
         _filters(conv),
         plan_epilogue(stages, "f32", conv.result.desc.dtype),
-        GridAxis(tiles, 1, block_tiles, 1 if shares_filters else _FILTER_OVERHEAD),
+        GridAxis(tiles, 1, block_tiles, _FILTER_OVERHEAD),
         GridAxis(columns, CHUNK, columns, _TILE_OVERHEAD),
         sizes.groups,
         rows,
         bias and bias.desc.offset,
         rectifies,
-        shares_filters,
         blocks.pass_cycles(machine, sizes) / _CYCLES,
     )
     source = conv.src if sizes.direction == "forward" else conv.dst

@@ -1,12 +1,13 @@
 // A 3 x 3 convolution by Winograd's F(4x4, 3x3). Its buffers are src, the weights, dst, any bias
 // and then the epilogue's operands.
 //
-// A task takes a block of tiles and a range of dst's channels, all within its own caches. It
-// transforms the tiles' patches; then, for kChunk columns at a time, it multiplies them by the
-// transformed filters at each of the 36 positions, and transforms the sums back. The filters are
-// transformed at every run: once for all tasks or, where that would not stay in cache, by each task
-// just before it needs them.
+// A task takes a block of tiles and a range of dst's channels, and shares nothing with the others.
+// It transforms the tiles' patches; then, for kChunk columns at a time, it multiplies them by the
+// transformed filters at each of the 36 positions, and transforms the sums back. Each piece of the
+// filters is transformed just before its products: that takes as long as five more tiles would,
+// and reads a quarter of the bytes of filters transformed beforehand.
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/float_mode.h"
@@ -21,6 +22,45 @@
 namespace primlib::winograd {
 namespace {
 
+// A thread's scratch. At each position, `sums` and each chunk of `patches` have a row a tile.
+struct Room {
+  int64_t stride, filter_stride;
+  Scratch<float> memory;
+  float *filter_copy, *filters, *sums, *patches;
+  int64_t held_piece = -1;  // Which piece `filters` was made from.
+
+  Room(int64_t tiles, int64_t depth)
+      : stride(matrix_stride(std::max<int64_t>(tiles, kFewTiles))),
+        filter_stride(matrix_stride(std::min(depth, kChunk))),
+        memory(kChunk * kFilterRow +
+               kPositions * (filter_stride + (1 + divide_up(depth, kChunk)) * stride)),
+        filter_copy(memory.data()),
+        filters(filter_copy + kChunk * kFilterRow),
+        sums(filters + kPositions * filter_stride),
+        patches(sums + kPositions * stride) {}
+};
+
+struct Task {
+  void* const* buffers;
+  int64_t group;
+  Frame src, dst;
+  Filters filters;
+  Range columns;
+  TileBlock block;
+  Room& room;
+  // The products leave the memory idle, so they take turns to fetch the next piece of the filters,
+  // this block's dst and the next block's src.
+  Instalments upcoming[3] = {};
+  bool is_uneven[TileBlock::kMostTiles] = {};
+
+  bool has_few_tiles() const { return kHasFewTiles && block.size() <= kFewTiles; }
+
+  // The last sums take the place of patches that have been used, whose lines are still in cache.
+  float* sums_for(Range chunk) const {
+    return chunk.end == columns.end && !has_few_tiles() ? room.patches - room.stride : room.sums;
+  }
+};
+
 class Winograd : public Kernel {
  public:
   explicit Winograd(const Plan& plan)
@@ -34,103 +74,54 @@ class Winograd : public Kernel {
         groups_(plan["groups"].integer()),
         depth_(plan["depth"].integer()),
         chunks_(divide_up(depth_, kChunk)),
-        bias_offset_(plan["bias_offset"].is_none() ? std::nullopt
-                                                   : std::optional(plan["bias_offset"].integer())),
         rectifies_(plan["rectifies"].flag()),
-        shares_filters_(plan["shares_filters"].flag()),
-        nanoseconds_(plan["nanoseconds"].real()) {}
+        nanoseconds_(plan["nanoseconds"].real()) {
+    if (!plan["bias_offset"].is_none()) bias_offset_ = plan["bias_offset"].integer();
+  }
 
   void run(void* const* buffers) const override {
     const FlushDenormals guard;
-    const int64_t pieces = shares_filters_ ? groups_ * columns_.units * chunks_ : 0;
-    const Scratch<float> shared(pieces * piece_size());
-    share_filters(buffers[1], pieces, shared.data());
-
     const Grid grid = choose_grid(groups_, tiles_, columns_, threads_for(nanoseconds_));
     const int64_t tasks = groups_ * grid.column_parts * grid.row_parts;
     parallel_for(tasks, nanoseconds_ / tasks, [&](int64_t begin, int64_t end) {
-      const Room room(*this, tiles_.longest_part(grid.row_parts));
+      Room room(tiles_.longest_part(grid.row_parts), depth_);
       for (int64_t index = begin; index < end; ++index) {
-        const int64_t part = index / grid.row_parts, group = part / grid.column_parts;
-        const Range tiles = tiles_.part(grid.row_parts, index % grid.row_parts);
-        Task task{buffers,
-                  group,
-                  src_.bound(buffers[0], group),
-                  dst_.bound(buffers[2], group),
-                  filters_.bound(buffers[1], group),
-                  columns_.part(grid.column_parts, part % grid.column_parts),
-                  {dst_, tiles},
-                  shared.data(),
-                  room};
-        if (shares_filters_) fetch_images(task, tiles);
-        transform_patches(task);
-        for (int64_t first = task.columns.begin; first < task.columns.end; first += kChunk) {
-          const Range columns = chunk_from(first, task.columns.end);
-          for (int64_t chunk = 0; chunk < chunks_; ++chunk) multiply(task, chunk, columns);
-          task.block.for_each_run([&](std::span<const Tile> run) { finish(task, columns, run); });
-        }
+        const int64_t part = index / grid.row_parts;
+        compute(buffers, part / grid.column_parts,
+                tiles_.part(grid.row_parts, index % grid.row_parts),
+                columns_.part(grid.column_parts, part % grid.column_parts), room);
       }
     });
   }
 
  private:
-  // A thread's scratch. Each position has a matrix of one row a tile.
-  struct Room {
-    int64_t stride;
-    Scratch<float> memory;
-    float *sums, *patches, *filters, *filter_copy;
-
-    Room(const Winograd& kernel, int64_t tiles)
-        : stride(matrix_stride(std::max<int64_t>(tiles, kFewTiles))),
-          memory((1 + kernel.chunks_) * kPositions * stride + kernel.piece_size() +
-                 kChunk * kFilterRow),
-          sums(memory.data()),
-          patches(sums + kPositions * stride),
-          filters(patches + kernel.chunks_ * kPositions * stride),
-          filter_copy(filters + kernel.piece_size()) {}
-  };
-
-  struct Task {
-    void* const* buffers;
-    int64_t group;
-    Frame src, dst;
-    Filters filters;
-    Range columns;
-    TileBlock block;
-    float* shared_filters;
-    const Room& room;
-    Instalments images[2] = {};  // To fetch during alternate products.
-    bool is_uneven[TileBlock::kMostTiles] = {};
-  };
-
-  int64_t filter_stride() const { return matrix_stride(std::min(depth_, kChunk)); }
-  int64_t piece_size() const { return kPositions * filter_stride(); }
-
-  void share_filters(void* weights, int64_t pieces, float* shared) const {
-    constexpr double kPieceNanoseconds = 100.0 * kChunk * kChunk / kLanes / 3;
-    parallel_for(pieces, kPieceNanoseconds, [&](int64_t begin, int64_t end) {
-      const Scratch<float> copy(kChunk * kFilterRow);
-      for (int64_t piece = begin; piece < end; ++piece) {
-        const int64_t unit = piece / chunks_;
-        const Range rows = chunk_from(piece % chunks_ * kChunk, depth_);
-        const Range columns = chunk_from(unit % columns_.units * kChunk, columns_.length);
-        const FilterRows taps =
-            filters_.bound(weights, unit / columns_.units).read(rows, columns, copy.data());
-        evaluate_filters(taps, rows.size(), columns.size(),
-                         {shared + piece * piece_size(), filter_stride()});
-      }
-    });
+  void compute(void* const* buffers, int64_t group, Range tiles, Range all_columns,
+               Room& room) const {
+    Task task{buffers,
+              group,
+              src_.bound(buffers[0], group),
+              dst_.bound(buffers[2], group),
+              filters_.bound(buffers[1], group),
+              all_columns,
+              {dst_, tiles},
+              room};
+    fetch_images(task, tiles);
+    transform_patches(task);
+    for (int64_t first = all_columns.begin; first < all_columns.end; first += kChunk) {
+      const Range columns = chunk_from(first, all_columns.end);
+      for (int64_t chunk = 0; chunk < chunks_; ++chunk) multiply(task, chunk, columns);
+      task.block.for_each_run([&](std::span<const Tile> run) { finish(task, columns, run); });
+    }
   }
 
-  // The products leave the memory idle, so they fetch this block's dst and the next one's src.
   void fetch_images(Task& task, Range tiles) const {
-    const int64_t turns = divide_up(task.columns.size(), kChunk) * chunks_ * kPositions / 2;
+    const int64_t turns = divide_up(task.columns.size(), kChunk) * chunks_ * kPositions / 3;
     const Place last = task.block.last();
     const Place next = place_of(dst_, std::min(tiles.end + tiles.size(), tiles_.length) - 1);
     Place before = place_of(dst_, tiles.begin);
     before.y -= before.x == 0 ? kTile : 0;
-    task.images[0] = {task.dst.memory_between(before, last, kTile, task.columns), turns};
-    task.images[1] = {task.src.memory_between(last, next, kPoints, {0, depth_}), turns};
+    task.upcoming[1] = {task.dst.memory_between(before, last, kTile, task.columns), turns};
+    task.upcoming[2] = {task.src.memory_between(last, next, kPoints, {0, depth_}), turns};
   }
 
   void transform_patches(Task& task) const {
@@ -159,36 +150,34 @@ class Winograd : public Kernel {
   }
 
   void multiply(Task& task, int64_t chunk, Range columns) const {
-    const Room& room = task.room;
+    Room& room = task.room;
     const Range rows = chunk_from(chunk * kChunk, depth_);
     float* patches = room.patches + chunk * kPositions * room.stride;
-    float* filters = room.filters;
-    Instalments next_filters;
-    if (shares_filters_) {
-      const int64_t unit = task.group * columns_.units + columns.begin / kChunk;
-      filters = task.shared_filters + (unit * chunks_ + chunk) * piece_size();
-    } else {
-      const FilterRows taps = task.filters.read(rows, columns, room.filter_copy);
-      const Upcoming next = filters_after(task, rows, columns);
-      if (kHasFewTiles && task.block.size() <= kFewTiles) {
-        return multiply_few_tiles({patches, room.stride}, taps, rows.size(), columns.size(),
-                                  {room.sums, room.stride}, chunk > 0, next);
-      }
-      evaluate_filters(taps, rows.size(), columns.size(), {filters, filter_stride()});
-      next_filters = {next, kPositions};
+    float* sums = task.sums_for(columns);
+    const Upcoming next = filters_after(task, rows, columns);
+    if (task.has_few_tiles()) {
+      return multiply_few_tiles({patches, room.stride},
+                                task.filters.read(rows, columns, room.filter_copy), rows.size(),
+                                columns.size(), {sums, room.stride}, chunk > 0, next);
     }
+    const int64_t piece = (task.group * columns_.length + columns.begin) * chunks_ + chunk;
+    if (std::exchange(room.held_piece, piece) != piece) {
+      evaluate_filters(task.filters.read(rows, columns, room.filter_copy), rows.size(),
+                       columns.size(), {room.filters, room.filter_stride});
+    }
+    task.upcoming[0] = {next, kPositions / 3};
     for (int position = 0; position < kPositions; ++position) {
       const Range slots = task.block.slots(position / kPoints, position % kPoints);
       const int64_t offset = position * room.stride + slots.begin * kChunk;
-      contract({slots.size(),
-                columns.size(),
-                rows.size(),
-                {patches + offset, kChunk, 1},
-                {{filters + position * filter_stride(), kChunk, 1}},
-                room.sums + offset,
-                kChunk,
-                chunk > 0,
-                (shares_filters_ ? task.images[position % 2] : next_filters).next()});
+      contract({.rows = slots.size(),
+                .columns = columns.size(),
+                .depth = rows.size(),
+                .a = {patches + offset, kChunk, 1},
+                .b = {{room.filters + position * room.filter_stride, kChunk, 1}},
+                .c = sums + offset,
+                .c_row_stride = kChunk,
+                .accumulate = chunk > 0,
+                .upcoming = task.upcoming[position % 3].next()});
     }
   }
 
@@ -207,10 +196,10 @@ class Winograd : public Kernel {
     bool is_redone[TileBlock::kLongestRun] = {};
     for (size_t i = 0; i < run.size(); ++i) {
       const Tile& tile = run[i];
-      is_redone[i] =
-          task.is_uneven[tile.slot] ||
-          !interpolate_tile({task.room.sums + tile.slot * kChunk, task.room.stride}, columns.size(),
-                            tile.rows, tile.columns, finish, results.from(i * kTile));
+      is_redone[i] = task.is_uneven[tile.slot] ||
+                     !interpolate_tile(
+                         {task.sums_for(columns) + tile.slot * kChunk, task.room.stride},
+                         columns.size(), tile.rows, tile.columns, finish, results.from(i * kTile));
     }
     if (std::ranges::count(is_redone, true)) {
       redo_tiles(task.src, task.filters, depth_, columns, run, is_redone, finish, results,
@@ -241,7 +230,7 @@ class Winograd : public Kernel {
   GridAxis tiles_, columns_;
   int64_t groups_, depth_, chunks_;
   std::optional<int64_t> bias_offset_;
-  bool rectifies_, shares_filters_;
+  bool rectifies_;
   double nanoseconds_;
 };
 

@@ -18,22 +18,24 @@ __attribute__((noinline)) void multiply_row(Spectrum patches, Square taps, int64
   Vec sums[kPoints][kFewTiles] = {};
   const int64_t stretch = divide_up(depth, kPiecesAPass);
   for (; depth > 0; depth -= stretch) {
- Prefetcher::Piece upcoming = prefetcher.next_piece();
- for (int64_t k = std::min(depth, stretch); k > 0; --k, ++a, taps.data += stride) {
-    Line<kTaps> row;
+    Prefetcher::Piece upcoming = prefetcher.next_piece();
+    for (int64_t k = std::min(depth, stretch); k > 0; --k, ++a, taps.data += stride) {
+      Line<kTaps> row;
 #pragma GCC unroll 3
-    for (int x = 0; x < kTaps; ++x) {
-      row[x] = evaluate({load(taps.at(0, x)), load(taps.at(1, x)), load(taps.at(2, x))}, kY);
-    }
+      for (int x = 0; x < kTaps; ++x) {
+        row[x] = evaluate({load(taps.at(0, x)), load(taps.at(1, x)), load(taps.at(2, x))}, kY);
+      }
 #pragma GCC unroll 6
-    for (int x = 0; x < kPoints; ++x) {
-      const Vec b = evaluate(row, x);
-      const float* position = a + x * patches.position_stride;
+      for (int x = 0; x < kPoints; ++x) {
+        const Vec b = evaluate(row, x);
+        const float* position = a + x * patches.position_stride;
 #pragma GCC unroll 4
-      for (int i = 0; i < kFewTiles; ++i) sums[x][i] = fma(b, splat(position[i * kChunk]), sums[x][i]);
+        for (int i = 0; i < kFewTiles; ++i)
+          sums[x][i] = fma(b, splat(position[i * kChunk]), sums[x][i]);
+      }
+      for (int i = 0; i < kFetchesAStep; ++i) upcoming.fetch();
     }
-    for (int i = 0; i < kFetchesAStep; ++i) upcoming.fetch();
-}}
+  }
 #pragma GCC unroll 6
   for (int x = 0; x < kPoints; ++x, c += to.position_stride) {
 #pragma GCC unroll 4
@@ -50,7 +52,8 @@ void multiply_few_tiles(const Spectrum& patches, const FilterRows& filters, int6
                         const Upcoming& upcoming) {
   static constexpr std::array kRows = {multiply_row<0>, multiply_row<1>, multiply_row<2>,
                                        multiply_row<3>, multiply_row<4>, multiply_row<5>};
-  Prefetcher prefetcher(upcoming, divide_up(columns, kLanes) * kPoints * kPiecesAPass, divide_up(depth, kPiecesAPass) * kFetchesAStep);
+  Prefetcher prefetcher(upcoming, divide_up(columns, kLanes) * kPoints * kPiecesAPass,
+                        divide_up(depth, kPiecesAPass) * kFetchesAStep);
   for (int64_t column = 0; column < columns; column += kLanes) {
     Square taps = filters.first;
     taps.data += column;
