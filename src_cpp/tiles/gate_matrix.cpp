@@ -60,6 +60,7 @@ PRIMLIB_INLINE void GateMatrix::for_each_panel(Buffers buffers, const GateProduc
   }
 }
 
+// The two others stay out of line, so that a single row does not pay for their frames.
 void GateMatrix::multiply(Buffers buffers, const GateProduct& job) const {
   if (weights_.type() == DataType::s8) return multiply_integers(buffers, job);
   if (job.rows != 1 || panel_stride_ == 0) return multiply_blocks(buffers, job);
@@ -83,8 +84,8 @@ __attribute__((noinline)) void GateMatrix::multiply_blocks(Buffers buffers,
     // Even backwards the depth goes forwards, as the order of a sum is fixed.
     const int64_t place = job.backwards ? gates * across - 1 - index / down : index / down;
     const int64_t gate = job.gates.begin + place / across, first = place % across * block_columns_;
-    const int64_t k = index % down * block_depth_,
-                  columns = std::min(block_columns_, width - first);
+    const int64_t k = index % down * block_depth_;
+    const int64_t columns = std::min(block_columns_, width - first);
     const View b{corner(buffers, gate, job.columns.begin + first), weights_.stride(0),
                  weights_.stride(2)};
     return Contraction{.rows = job.rows,
@@ -96,9 +97,8 @@ __attribute__((noinline)) void GateMatrix::multiply_blocks(Buffers buffers,
                        .c_row_stride = job.c.row_stride,
                        .accumulate = job.accumulate || k > 0};
   };
-  const auto tile = panel_stride_             ? contract
-                    : weights_.stride(2) == 1 ? contract_by_rows
-                                              : contract_by_dots;
+  const auto plain_tile = weights_.stride(2) == 1 ? contract_by_rows : contract_by_dots;
+  const auto tile = panel_stride_ ? contract : plain_tile;
   for (int64_t index = 0; index < blocks; ++index) {
     Contraction block = block_at(index);
     if (prefetches_ && job.rows > kTileRows && index + 1 < blocks) {
