@@ -12,7 +12,7 @@ from primlib.cpu.elementwise import elementwise_step
 from primlib.cpu.machine import Machine
 from primlib.cpu.tiles import LONGEST_CHAIN, panel_columns
 from primlib.ops.rnn_network import Network
-from primlib.ops.rnn_passes import Pass
+from primlib.ops.rnn_passes import Pass, part
 
 # Measured on Zen 5: packing costs what depth / 4 rows, or at most 128, lose on plain weights, and
 # each further trip through plain weights loses as much as 8 rows.
@@ -132,7 +132,12 @@ class Planner:
         copy = packed(self.machine, desc)
         room = self._copies.setdefault((place, name, copy.nbytes), Temporary(copy.nbytes))
         result = View(room, copy)
-        self.steps.append(elementwise_step(self.machine, view, (), result))
+        # Gate by gate, each thread packs the slice of a large matrix that it goes on to multiply.
+        gates = desc.dims[1]
+        at_once = 1 if copy.nbytes > self.machine.l2_bytes else gates
+        for gate in range(0, gates, at_once):
+            source, target = (part(each, 1, gate, at_once) for each in (view, result))
+            self.steps.append(elementwise_step(self.machine, source, (), target))
         return result
 
     def _is_packed(self, desc: MemoryDesc) -> bool:
