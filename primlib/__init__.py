@@ -61,9 +61,21 @@ if typing.TYPE_CHECKING:
     from primlib.ops.deconvolution import DeconvolutionForward as DeconvolutionForward
     from primlib.ops.eltwise import EltwiseBackward as EltwiseBackward
     from primlib.ops.eltwise import EltwiseForward as EltwiseForward
+    from primlib.ops.group_normalization import (
+        GroupNormalizationBackward as GroupNormalizationBackward,
+    )
+    from primlib.ops.group_normalization import (
+        GroupNormalizationForward as GroupNormalizationForward,
+    )
     from primlib.ops.inner_product import InnerProductBackwardData as InnerProductBackwardData
     from primlib.ops.inner_product import InnerProductBackwardWeights as InnerProductBackwardWeights
     from primlib.ops.inner_product import InnerProductForward as InnerProductForward
+    from primlib.ops.layer_normalization import (
+        LayerNormalizationBackward as LayerNormalizationBackward,
+    )
+    from primlib.ops.layer_normalization import (
+        LayerNormalizationForward as LayerNormalizationForward,
+    )
     from primlib.ops.matmul import Matmul as Matmul
     from primlib.ops.mse import MseBackward as MseBackward
     from primlib.ops.mse import MseForward as MseForward

@@ -9,7 +9,7 @@ from primlib.core.layout import Factor
 from primlib.core.loops import Box, Loop, boxes
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import OpT, Problem
-from primlib.core.program import Step, Temporary
+from primlib.core.program import Buffer, Step, Temporary
 from primlib.core.stages import View
 from primlib.gpu.device import Device, Geometry, Launch
 from primlib.gpu.elementwise import (
@@ -46,6 +46,11 @@ class RowKernel(NamedTuple):
     flags: dict[str, bool]
     reduces: bool = False
     """Whether the output has one element for each row, and is broadcast along the axis."""
+    second_term: str = "0"
+    reports: tuple[Buffer, ...] = ()
+    """More outputs, each dense with a real for each row, in the order of the first input's rows."""
+    summary_bytes: int = 0
+    """Where a summary is larger than two reals."""
 
 
 class _Rows(NamedTuple):
@@ -149,7 +154,7 @@ def _rows(box: Box, descs: Sequence[MemoryDesc], axis: int) -> _Rows:
 
 
 def _steps(device: Device, kernel: RowKernel, operands: Operands, rows: _Rows) -> list[Step]:
-    buffers = tuple(view.buffer for view in operands.views)
+    buffers = (*(view.buffer for view in operands.views), *kernel.reports)
     splits = {aligned: _split(device, kernel, operands, rows, aligned) for aligned in (True, False)}
 
     def phase(number: int) -> Launch:
@@ -161,8 +166,12 @@ def _steps(device: Device, kernel: RowKernel, operands: Operands, rows: _Rows) -
         return [Step(phase(0), buffers)]
     chunks = max(min(split.tiles, _MOST_CHUNKS) for split in splits.values())
     count = math.prod(loop.size for loop in rows.loops)
-    partials = Temporary(count * chunks * 2 * operands.real_bytes)
+    partials = Temporary(count * chunks * _summary_bytes(kernel, operands))
     return [Step(phase(number), (*buffers, partials)) for number in (1, 2)]
+
+
+def _summary_bytes(kernel: RowKernel, operands: Operands) -> int:
+    return kernel.summary_bytes or 2 * operands.real_bytes
 
 
 def _packed(rows: _Rows, width: int, across: bool, shifted: bool = False) -> list[bool]:
@@ -265,10 +274,11 @@ def _launch(
     }
     packed = _packed(rows, split.width, split.across, split.shifted)
     prelude = (
-        operands.prelude(split.width, packed, extra_buffers=phase > 0)
+        operands.prelude(split.width, packed, extra_buffers=len(kernel.reports) + (phase > 0))
         + definitions(constants | kernel.flags)
         + f"#define CLUSTER {split.tiles if phase == 0 else 1}\n"
         + f"__device__ inline real term(const real* in) {{ return {kernel.term}; }}\n"
+        + f"__device__ inline real second_term(const real* in) {{ return {kernel.second_term}; }}\n"
     )
     steps = (rows.loops[0] if split.across else rows.along).strides
     words = (
@@ -276,5 +286,5 @@ def _launch(
         *(*divisor_words(chunks), tiles_per_chunk, partials, *operands.constant_words()),
     )
     slots = threads // _WARP * split.columns * (split.width if split.across else 1)
-    geometry = Geometry(row_blocks * chunks, threads, slots * 2 * operands.real_bytes)
+    geometry = Geometry(row_blocks * chunks, threads, slots * _summary_bytes(kernel, operands))
     return build(device, kernel.file, prelude, geometry, words)

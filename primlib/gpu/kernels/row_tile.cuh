@@ -15,6 +15,13 @@ constexpr int kTileLength = kGroup * kFragments * kAlong;
 
 #include "group.cuh"
 
+// Two sums that are merged together.
+struct Pair {
+  real first = 0, second = 0;
+
+  __device__ static Pair merge(Pair a, Pair b) { return {a.first + b.first, a.second + b.second}; }
+};
+
 struct RowLayout {
   Nest<kLoops, kOperands> rows;
   Index length;
@@ -40,6 +47,11 @@ struct RowTile {
 
   __device__ bool has_row() const { return index < layout.rows.count; }
   __device__ static int row_of(int lane) { return kAcross ? lane : 0; }
+
+  // A row's place in one of the outputs that follow the operands.
+  __device__ real& report(int output, int row) const {
+    return static_cast<real*>(buffers.start[kOperands + output])[index * kRows + row];
+  }
 
   // The lanes of a fragment that lie within the row.
   __device__ int from(int fragment) const {

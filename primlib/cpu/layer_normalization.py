@@ -1,0 +1,44 @@
+"""Layer and RMS normalisation on the CPU."""
+
+from typing import NamedTuple
+
+from primlib.core.problem import Problem
+from primlib.core.program import Implementations, Program, decline_types
+from primlib.cpu.machine import Machine
+from primlib.cpu.sample_normalization import bytes_an_element, normalization_program
+from primlib.ops.layer_normalization import (
+    LayerNormalization,
+    LayerNormalizationBackward,
+    LayerNormalizationForward,
+    lowered,
+)
+
+# Clearing and merging the gradients of a part costs as much as three rows.
+_ROWS_A_PART, _MOST_PARTS = 64, 32
+# Shorter rows would each end in a part of a line, which cannot be streamed.
+_STREAMED_LENGTH = 256
+
+
+class RowsPlan(NamedTuple):
+    """See src_cpp/kernels/layer_normalization.cpp."""
+
+    block_rows: int
+    parts: int
+
+
+def by_rows(problem: Problem[LayerNormalization], machine: Machine) -> Program:
+    decline_types(problem, "f64")
+    norm = lowered(problem)
+    rows, length = norm.sets.samples, norm.sets.length
+    fitting = machine.l1_bytes // 2 // max(length * bytes_an_element(norm), 1)
+    # A power of two shares out evenly among the usual numbers of threads.
+    parts = min(1 << max(rows // _ROWS_A_PART, 1).bit_length() - 1, _MOST_PARTS)
+    plan = RowsPlan(min(max(fitting, 1), machine.lanes), parts)
+    may_stream = length % 16 == 0 or length >= _STREAMED_LENGTH
+    return normalization_program(machine, norm, "layer", plan, may_stream)
+
+
+IMPLEMENTATIONS: Implementations = {
+    LayerNormalizationForward: (by_rows,),
+    LayerNormalizationBackward: (by_rows,),
+}
