@@ -1,33 +1,15 @@
 """Batch normalisation. Problems look like mb2ic64ih56eps0.001."""
 
-import re
 from typing import Any
 
 import primlib as pl
-from benchdnn_py import options
-from benchdnn_py.driver import Case, Driver, Option, Task
-from benchdnn_py.parsing import problems, values
+from benchdnn_py import normalizations, options
+from benchdnn_py.driver import Case, Driver, Task
 from benchdnn_py.tasks import task_for
-
-_EPSILON = re.compile(r"eps([0-9.]+(?:e[-+]?[0-9]+)?)")
-
-
-def _problem(text: str) -> tuple[options.Dims, float]:
-    epsilon = _EPSILON.search(text)
-    rest = _EPSILON.sub("", text, count=1).replace("__", "_")
-    found = problems.entries(rest, required=("ic",), optional=("mb", "id", "ih", "iw"))
-    dims = found.get("mb", 2), found["ic"], *problems.spatial(found, "i")
-    return dims, values.real(epsilon[1]) if epsilon else 1 / 16
-
-
-def _flags(text: str) -> str:
-    if not re.fullmatch("[GCHRA]*", text):
-        raise ValueError(f"{text!r} has letters other than G, C, H, R and A")
-    return text
 
 
 def _task(case: Case) -> Task:
-    (dims, epsilon), flags, direction = case.problem, case["flags"], case["dir"]
+    (dims, epsilon, _), flags, direction = case.problem, case["flags"], case["dir"]
     dims = options.with_minibatch(case, dims)
     src, dst = (options.tensor(dims, case["dt"], case["tag"], each) for each in case["strides"])
     vector = pl.MemoryDesc(dims[1:2], "f32")
@@ -53,13 +35,11 @@ DRIVER = Driver(
         "dt": options.DATA_TYPE,
         "tag": options.tag("abx"),
         "strides": options.strides(2),
-        "flags": Option(
-            _flags, "", "G global statistics, C scale, H shift, R ReLU, A add and ReLU"
-        ),
+        "flags": normalizations.flags("GCHRA", ", R ReLU, A add and ReLU"),
         "mb": options.MINIBATCH,
         "inplace": options.IN_PLACE,
         **options.COMMON,
     },
-    _problem,
+    normalizations.problem,
     _task,
 )

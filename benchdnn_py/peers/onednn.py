@@ -1,5 +1,6 @@
 """oneDNN, in the layouts of the case, and in its own where the case says `any`."""
 
+import ctypes
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -77,6 +78,26 @@ def _batch_normalization(op: Any, descs: Descs, attr: Handle) -> Handle:
     return primitive_desc("batch_normalization_backward", ENGINE, *backward, hint, attr)
 
 
+def _sample_normalization(op: Any, descs: Descs, attr: Handle) -> Handle:
+    scale, shift, diff_scale, diff_shift = descs("scale shift diff_scale diff_shift")
+    is_layer = "rms" in op.parameters
+    bits = {0: op.has_global_stats, 1: scale, 2: shift or diff_shift, 5: is_layer and op.rms}
+    last = op.epsilon, sum(bool(bit) << place for place, bit in bits.items())
+    own = descs("variance")[0] if is_layer else ctypes.c_int64(op.groups)
+    name = "layer_normalization" if is_layer else "group_normalization"
+    if Arg.DST in op.roles:
+        forward = _propagation(op), *descs("src dst"), own, *last
+        descriptor = primitive_desc(f"{name}_forward", ENGINE, *forward, attr)
+    else:
+        forward = _TRAINING, *descs("src diff_dst"), own, *last
+        hint = primitive_desc(f"{name}_forward", ENGINE, *forward, None)
+        kind = dnnl.PROPAGATIONS["backward" if diff_scale or diff_shift else "backward_data"]
+        backward = kind, *descs("diff_src diff_dst src"), own, *last
+        descriptor = primitive_desc(f"{name}_backward", ENGINE, *backward, hint, attr)
+    require(not dnnl.impl_name(descriptor).startswith("ref"), "kernel but the reference")
+    return descriptor
+
+
 def _softmax(op: Any, descs: Descs, attr: Handle) -> Handle:
     algorithm, axis = ALGORITHMS[lookup(_SOFTMAX, op.algorithm)], op.axis % op.src.rank
     forward = _propagation(op), algorithm, *descs("src dst"), axis
@@ -146,6 +167,10 @@ OPS: dict[type, Callable[[Any, Descs, Handle], Handle]] = {
     pl.Binary: _binary,
     pl.PoolingForward: _pooling,
     pl.PoolingBackward: _pooling,
+    pl.LayerNormalizationForward: _sample_normalization,
+    pl.LayerNormalizationBackward: _sample_normalization,
+    pl.GroupNormalizationForward: _sample_normalization,
+    pl.GroupNormalizationBackward: _sample_normalization,
     pl.BatchNormalizationForward: _batch_normalization,
     pl.BatchNormalizationBackward: _batch_normalization,
     pl.SoftmaxForward: _softmax,

@@ -98,6 +98,16 @@ def _batch_normalization(job: Job) -> Iterator[Node]:
         yield helper.make_node(operator, [source, *others], [result], **attributes)
 
 
+def _sample_normalization(job: Job) -> Iterator[Node]:
+    require(Arg.VARIANCE not in job.descs and Arg.SCALE in job.descs, "such normalisation")
+    inputs = ["SRC", *(arg.name for arg in (Arg.SCALE, Arg.SHIFT) if arg in job.descs)]
+    node = partial(helper.make_node, inputs=inputs, outputs=["DST"], epsilon=job.op.epsilon)
+    if isinstance(job.op, pl.GroupNormalizationForward):
+        yield node("GroupNormalization", num_groups=job.op.groups)
+    else:
+        yield node("SimplifiedLayerNormalization" if job.op.rms else "LayerNormalization")
+
+
 def _softmax(job: Job) -> Iterator[Node]:
     operator = "LogSoftmax" if job.op.algorithm == "logsoftmax" else "Softmax"
     yield helper.make_node(operator, ["SRC"], ["DST"], axis=job.op.axis)
@@ -195,6 +205,8 @@ OPS: dict[type, Callable[[Job], Iterator[Node]]] = {
     pl.EltwiseForward: _eltwise,
     pl.Binary: _binary,
     pl.PoolingForward: _pooling,
+    pl.LayerNormalizationForward: _sample_normalization,
+    pl.GroupNormalizationForward: _sample_normalization,
     pl.BatchNormalizationForward: _batch_normalization,
     pl.SoftmaxForward: _softmax,
     pl.MseForward: _mse,

@@ -18,6 +18,7 @@ from benchdnn_py.peers import (
     torch_normalization,
     torch_pooling,
     torch_rnn,
+    torch_sample_normalization,
 )
 from benchdnn_py.race.job import Activated, Array, Calls, Entry, Job, lookup, require
 from primlib import Arg
@@ -220,6 +221,10 @@ OPS: dict[type, Callable[[Job, Tensors], Calls]] = {
     pl.Binary: _binary,
     pl.PoolingForward: torch_pooling.forward,
     pl.PoolingBackward: torch_pooling.backward,
+    pl.LayerNormalizationForward: torch_sample_normalization.layer_forward,
+    pl.LayerNormalizationBackward: torch_sample_normalization.layer_backward,
+    pl.GroupNormalizationForward: torch_sample_normalization.group_forward,
+    pl.GroupNormalizationBackward: torch_sample_normalization.group_backward,
     pl.BatchNormalizationForward: torch_normalization.forward,
     pl.BatchNormalizationBackward: torch_normalization.backward,
     pl.SoftmaxForward: _softmax,

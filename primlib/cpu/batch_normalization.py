@@ -7,7 +7,7 @@ from primlib.core.args import Arg
 from primlib.core.dtypes import DataType, size_of
 from primlib.core.program import Implementations, Program, Step, decline_types
 from primlib.core.stages import view
-from primlib.cpu.channel_groups import ChannelLayout, channel_layout
+from primlib.cpu.channel_groups import PIVOT_PLACES, ChannelLayout, channel_layout, may_stream
 from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
 from primlib.cpu.epilogue import nanoseconds
 from primlib.cpu.machine import Machine
@@ -18,11 +18,6 @@ from primlib.ops.batch_normalization import (
     NormalizationProblem,
     lowered,
 )
-
-# Where a channel's pivot is sampled: at no simple fraction, which could be each image's edge.
-_SAMPLES = (0.137, 0.382, 0.618, 0.871)
-# Shorter planes would each end in a part of a line, which cannot be streamed.
-_STREAMED_ROWS = 256
 
 
 class NormalizationPlan(NamedTuple):
@@ -47,7 +42,6 @@ def batch_normalization(problem: NormalizationProblem, machine: Machine) -> Prog
     problem, channels, result = norm.problem, norm.channels, norm.result.desc
     tensors = 2 if norm.is_forward else 3
     layout = channel_layout(channels, machine, tensors * size_of(result.dtype), norm.sums)
-    has_whole_lines = layout.span % 16 == 0 or layout.span >= _STREAMED_ROWS
     plan = NormalizationPlan(
         layout,
         result.dtype,
@@ -59,7 +53,7 @@ def batch_normalization(problem: NormalizationProblem, machine: Machine) -> Prog
         norm.is_forward,
         problem.op.has_global_stats,
         norm.rectifies,
-        streams=has_whole_lines and tensors * result.nbytes >= machine.l3_bytes,
+        streams=may_stream(layout.span) and tensors * result.nbytes >= machine.l3_bytes,
     )
     steps = [Step(machine.kernel("BatchNormalization", plan), norm.buffers)]
     for arg in problem.outputs:
@@ -72,7 +66,7 @@ def batch_normalization(problem: NormalizationProblem, machine: Machine) -> Prog
 
 def _samples(channels: Channels) -> list[int]:
     _, outer, groups, rows, width = channels
-    places = [divmod(int(share * outer * rows), rows) for share in _SAMPLES if outer * rows]
+    places = [divmod(int(share * outer * rows), rows) for share in PIVOT_PLACES if outer * rows]
     return [(run * groups * rows + row) * width for run, row in places]
 
 

@@ -14,6 +14,11 @@ _FEWEST_SEGMENTS = 32
 # A part has this many values of each channel at least, so that merging the parts costs little.
 _PART, _MOST_PARTS = 256, 64
 _BYTES_PER_NANOSECOND = 60
+# Shorter segments would each end in a part of a line, which cannot be streamed.
+_STREAMED_SEGMENT = 256
+
+PIVOT_PLACES = (0.137, 0.382, 0.618, 0.871)
+"""Where a pivot is sampled: at no simple fraction, which could be each image's edge."""
 
 
 class ChannelLayout(NamedTuple):
@@ -60,6 +65,10 @@ def channel_layout(
         maps_backwards=sums and group_bytes > machine.l3_bytes,
         group_nanoseconds=group_bytes * (1 + sums) / _BYTES_PER_NANOSECOND,
     )
+
+
+def may_stream(segment: int) -> bool:
+    return segment % 16 == 0 or segment >= _STREAMED_SEGMENT
 
 
 def _span(width: int, rows: int, lanes: int) -> int:

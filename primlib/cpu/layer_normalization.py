@@ -15,8 +15,6 @@ from primlib.ops.layer_normalization import (
 
 # Clearing and merging the gradients of a part costs as much as three rows.
 _ROWS_A_PART, _MOST_PARTS = 64, 32
-# Shorter rows would each end in a part of a line, which cannot be streamed.
-_STREAMED_LENGTH = 256
 
 
 class RowsPlan(NamedTuple):
@@ -34,8 +32,7 @@ def by_rows(problem: Problem[LayerNormalization], machine: Machine) -> Program:
     # A power of two shares out evenly among the usual numbers of threads.
     parts = min(1 << max(rows // _ROWS_A_PART, 1).bit_length() - 1, _MOST_PARTS)
     plan = RowsPlan(min(max(fitting, 1), machine.lanes), parts)
-    may_stream = length % 16 == 0 or length >= _STREAMED_LENGTH
-    return normalization_program(machine, norm, "layer", plan, may_stream)
+    return normalization_program(machine, norm, "layer", plan, length)
 
 
 IMPLEMENTATIONS: Implementations = {

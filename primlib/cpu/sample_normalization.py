@@ -5,6 +5,7 @@ from typing import NamedTuple
 from primlib.core.args import Arg
 from primlib.core.dtypes import DataType, size_of
 from primlib.core.program import Program, Step
+from primlib.cpu.channel_groups import may_stream
 from primlib.cpu.elementwise import elementwise_step
 from primlib.cpu.epilogue import nanoseconds
 from primlib.cpu.machine import Machine
@@ -31,20 +32,24 @@ def bytes_an_element(norm: Lowered) -> int:
 
 
 def normalization_program(
-    machine: Machine, norm: Lowered, kind: str, own: object, may_stream: bool
+    machine: Machine, norm: Lowered, kind: str, own: object, segment: int
 ) -> Program:
+    """The kernel writes `segment` elements at a time."""
     op, result = norm.problem.op, norm.result.desc
     is_large = result.size * bytes_an_element(norm) >= machine.l3_bytes
     present = [buffer is not None for buffer in norm.buffers]
     plan = NormalizationPlan(
         *(norm.sets, result.dtype, present, op.epsilon, norm.centres, op.has_global_stats),
-        streams=may_stream and is_large and not norm.after,
+        streams=may_stream(segment) and is_large and not norm.after,
         own=own,
     )
     kernel = machine.kernel(f"{kind.title()}Normalization", plan)
 
     def converting(conversions: list[Conversion]) -> list[Step]:
-        return [elementwise_step(machine, *each, nanoseconds(each.stages, machine)) for each in conversions]
+        return [
+            elementwise_step(machine, *each, nanoseconds(each.stages, machine))
+            for each in conversions
+        ]
 
     step = Step(kernel, tuple(buffer or Arg.SRC for buffer in norm.buffers))
     steps = [*converting(norm.before), step, *converting(norm.after)]

@@ -48,7 +48,9 @@ class _Inputs:
         factors = list(map(Factor, sizes, _strides(norm, arg)))
         axes = [[factors[axis] for axis in joined] for joined in self._arrangement]
         joined_axes = tuple(layout.merged(axis) or (Factor(1, 0),) for axis in axes)
-        return View(own.buffer, own.desc.with_axes(tuple(map(layout.padded_size, joined_axes)), joined_axes))
+        return View(
+            own.buffer, own.desc.with_axes(tuple(map(layout.padded_size, joined_axes)), joined_axes)
+        )
 
 
 def _strides(norm: Lowered, arg: Arg) -> tuple[int, ...]:
@@ -57,7 +59,9 @@ def _strides(norm: Lowered, arg: Arg) -> tuple[int, ...]:
         return groups, 1, 0, 0
     if arg in PARAMETERS:
         return 0, channels, 1, 0
-    within = (channels, 1, groups * channels) if is_channels_last else (norm.sets.length, positions, 1)
+    within = (
+        (channels, 1, groups * channels) if is_channels_last else (norm.sets.length, positions, 1)
+    )
     return groups * norm.sets.length, *within
 
 
@@ -103,7 +107,9 @@ def _backward_steps(device: Device, norm: Lowered) -> list[Step]:
     if norm.problem.op.has_global_stats:
         return elementwise_steps(device, inputs.formula(f"{gradient} * {reciprocal}"), diff_src)
     standard = f"{inputs.distance()} * {reciprocal}"
-    kernel = RowKernel("standardise_gradient.cu", gradient, {"kCentres": norm.centres}, second_term=standard)
+    kernel = RowKernel(
+        "standardise_gradient.cu", gradient, {"kCentres": norm.centres}, second_term=standard
+    )
     return row_steps(device, kernel, inputs.formula(f"value * {reciprocal}"), diff_src, axis=2)
 
 

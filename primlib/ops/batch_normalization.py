@@ -1,34 +1,35 @@
 """Batch normalisation: each channel is standardised over the batch and all spatial axes."""
 
-import math
 from dataclasses import KW_ONLY
-from typing import ClassVar, NamedTuple, get_args
+from typing import ClassVar, NamedTuple
 
 from primlib.core.args import Arg
 from primlib.core.attr import Attr
-from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, DataType
+from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES
 from primlib.core.errors import InvalidArgumentsError
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import (
-    AttrSupport,
     Descs,
     Op,
-    PropKind,
     Role,
     Tensor,
-    gradient_of,
     reads,
     writes,
 )
-from primlib.core.post import PostOp
 from primlib.core.problem import Problem
 from primlib.core.program import Buffer, Temporary
 from primlib.core.shapes import Names, Shapes
 from primlib.core.stages import Eltwise, Stage, View, result_stages
 from primlib.core.tags import Format
+from primlib.ops.normalization import (
+    PARAMETERS,
+    STATISTICS,
+    Normalization,
+    NormalizationBackward,
+    NormalizationForward,
+)
 
-STATISTICS = (Arg.MEAN, Arg.VARIANCE)
-PER_CHANNEL = (*STATISTICS, Arg.SCALE, Arg.SHIFT, Arg.DIFF_SCALE, Arg.DIFF_SHIFT)
+PER_CHANNEL = (*STATISTICS, *PARAMETERS)
 _PER_ELEMENT = (Arg.SRC, Arg.SRC_1, Arg.DST, Arg.DIFF_DST, Arg.DIFF_SRC, Arg.DIFF_SRC_1)
 _FORWARD_ORDER = (Arg.SRC, Arg.SRC_1, Arg.WORKSPACE, Arg.SCALE, Arg.SHIFT, *STATISTICS)
 _BACKWARD_ORDER = (
@@ -37,26 +38,7 @@ _BACKWARD_ORDER = (
 )
 
 
-class _BatchNormalization(Op):
-    _: KW_ONLY
-    epsilon: float = 1e-5
-    fuse_relu: bool = False
-
-    def _axes(self, shapes: Shapes, has_statistics: bool) -> Names:
-        """Checks src and the tensors that have a value for each channel."""
-        if not 0 <= self.epsilon < math.inf:
-            raise InvalidArgumentsError(f"epsilon is {self.epsilon}; expected 0 or more")
-        shapes.require_rank(Arg.SRC, 2)
-        axes = shapes.all_axes(Arg.SRC)
-        dtype: DataType = "f64" if shapes[Arg.SRC].dtype == "f64" else "f32"
-        for arg in PER_CHANNEL:
-            if arg in shapes or (has_statistics and arg in STATISTICS):
-                shapes.implied(arg, [axes[1]], dtype, Format.row_major(1))
-        shapes.require_types(FLOAT_TYPES, PER_CHANNEL)
-        return axes
-
-
-class BatchNormalizationForward(_BatchNormalization):
+class BatchNormalizationForward(NormalizationForward):
     """dst = scale * (src - mean) / sqrt(variance + epsilon) + shift + src_1, for src (N, C, ...).
 
     With `use_global_stats` it reads mean and variance; that is the default in inference if they are
@@ -64,51 +46,23 @@ class BatchNormalizationForward(_BatchNormalization):
     variance is the biased one. `fuse_relu` comes last, and in training fills a workspace.
     """
 
-    src: Tensor = reads()
-    dst: Tensor = writes(in_place_of=Arg.SRC)
-    scale: Tensor = reads()
-    shift: Tensor = reads()
-    mean: Tensor = writes()
-    variance: Tensor = writes()
     src_1: Tensor = reads()
     _: KW_ONLY
-    use_global_stats: bool | None = None
-    prop_kind: PropKind = "forward_inference"
+    fuse_relu: bool = False
 
     extra_roles: ClassVar[dict[Arg, Role]] = {Arg.WORKSPACE: Role(is_output=True)}
 
-    @property
-    def has_global_stats(self) -> bool:
-        if self.use_global_stats is None:
-            return self.prop_kind == "forward_inference" and bool(self.mean or self.variance)
-        return self.use_global_stats
-
-    def role(self, arg: Arg) -> Role:
-        is_read = arg in STATISTICS and self.has_global_stats
-        return Role(is_output=False) if is_read else super().role(arg)
-
     def infer(self, shapes: Shapes, attr: Attr) -> None:
-        trains = self.prop_kind == "forward_training"
-        axes = self._axes(
-            shapes, trains or bool(self.has_global_stats or self.mean or self.variance)
-        )
+        axes = _axes(self, shapes)
         shapes.optional(Arg.SRC_1, axes)
         shapes.output(Arg.DST, axes, like=Arg.SRC)
         shapes.require_types(FLOAT_TYPES + INTEGER_TYPES)
-        if trains and self.fuse_relu:
+        if self.prop_kind == "forward_training" and self.fuse_relu:
             shapes.output(Arg.WORKSPACE, axes, like=Arg.SRC, dtype="u8")
 
-    def attr_support(self, descs: Descs) -> AttrSupport:
-        return AttrSupport(get_args(PostOp))
-
     def backward(self, descs: Descs) -> tuple[Op, ...]:
-        read = (Arg.SRC, Arg.SCALE, *STATISTICS, Arg.WORKSPACE)
-        tensors = {arg.name.lower(): descs[arg] for arg in read if arg in descs}
-        for arg in (Arg.SRC, Arg.SRC_1, Arg.DST, Arg.SCALE, Arg.SHIFT):
-            if arg in descs:
-                tensors[f"diff_{arg.name.lower()}"] = gradient_of(descs[arg])
         op = BatchNormalizationBackward(
-            **tensors,
+            **self._backward_tensors(descs),
             epsilon=self.epsilon,
             fuse_relu=self.fuse_relu,
             use_global_stats=self.has_global_stats,
@@ -116,31 +70,19 @@ class BatchNormalizationForward(_BatchNormalization):
         return (op,)
 
 
-class BatchNormalizationBackward(_BatchNormalization):
+class BatchNormalizationBackward(NormalizationBackward):
     """The gradients of `BatchNormalizationForward`, from the mean and variance that it used.
 
     With `use_global_stats` those are constants. `fuse_relu` reads forward's workspace.
     """
 
-    src: Tensor = reads()
-    diff_dst: Tensor = reads()
-    diff_src: Tensor = writes(in_place_of=Arg.DIFF_DST)
-    scale: Tensor = reads()
-    diff_scale: Tensor = writes()
-    diff_shift: Tensor = writes()
-    mean: Tensor = reads()
-    variance: Tensor = reads()
     diff_src_1: Tensor = writes()
     workspace: Tensor = reads()
     _: KW_ONLY
-    use_global_stats: bool = False
-
-    @property
-    def has_global_stats(self) -> bool:
-        return self.use_global_stats
+    fuse_relu: bool = False
 
     def infer(self, shapes: Shapes, attr: Attr) -> None:
-        axes = self._axes(shapes, has_statistics=True)
+        axes = _axes(self, shapes)
         shapes.expect(Arg.DIFF_DST, axes)
         shapes.output(Arg.DIFF_SRC, axes, like=Arg.DIFF_DST)
         shapes.optional(Arg.DIFF_SRC_1, axes)
@@ -152,6 +94,14 @@ class BatchNormalizationBackward(_BatchNormalization):
             raise InvalidArgumentsError(
                 "fuse_relu is False; expected True, as there is a workspace"
             )
+
+
+def _axes(op: Normalization, shapes: Shapes) -> Names:
+    """Checks src and the tensors that have a value for each channel."""
+    shapes.require_rank(Arg.SRC, 2)
+    axes = shapes.all_axes(Arg.SRC)
+    op.expect_vectors(shapes, axes[1], [axes[1]])
+    return axes
 
 
 NormalizationProblem = Problem[BatchNormalizationForward | BatchNormalizationBackward]

@@ -63,7 +63,7 @@ def _infer(op: GroupNormalization, shapes: Shapes, attr: Attr) -> None:
     if op.groups < 1 or (channels != RUNTIME_DIM and channels % op.groups):
         raise InvalidArgumentsError(f"groups is {op.groups}; expected a divisor of the channels")
     shapes.suppose(str(axes[1]), op.groups)
-    op._expect_vectors(shapes, axes[1], [axes[0], op.groups])
+    op.expect_vectors(shapes, axes[1], [axes[0], op.groups])
     expect_data(shapes, attr, axes, is_forward=Arg.DST in op.roles)
 
 

@@ -61,7 +61,7 @@ def _infer(op: LayerNormalization, shapes: Shapes, attr: Attr) -> None:
     *rows, channel = axes = shapes.all_axes(Arg.SRC)
     if op.rms and Arg.MEAN in shapes:
         raise InvalidArgumentsError("mean is given; expected none with rms=True")
-    op._expect_vectors(shapes, channel, rows or [1], [Arg.VARIANCE] if op.rms else STATISTICS)
+    op.expect_vectors(shapes, channel, rows or [1], [Arg.VARIANCE] if op.rms else STATISTICS)
     expect_data(shapes, attr, axes, is_forward=Arg.DST in op.roles)
 
 

@@ -42,8 +42,12 @@ class Normalization(Op):
         """Whether they are arguments."""
         return True
 
-    def _expect_vectors(
-        self, shapes: Shapes, channel: str | int, sets: Names, statistics: Iterable[Arg] = STATISTICS
+    def expect_vectors(
+        self,
+        shapes: Shapes,
+        channel: str | int,
+        sets: Names,
+        statistics: Iterable[Arg] = STATISTICS,
     ) -> None:
         """Checks the tensors with a value for each channel, and for each set that is normalised."""
         if not 0 <= self.epsilon < math.inf:

@@ -101,7 +101,9 @@ def lowered(
     common = src.with_format(data, src.dtype if is_narrow else real)
     descs = {arg: common for arg in _DATA if arg in problem}
     descs |= {arg: MemoryDesc(problem[arg].dims, real) for arg in PARAMETERS if arg in problem}
-    descs |= {arg: problem[arg].with_format(statistics, real) for arg in STATISTICS if arg in problem}
+    descs |= {
+        arg: problem[arg].with_format(statistics, real) for arg in STATISTICS if arg in problem
+    }
     if Arg.scales(Arg.SRC) in problem:
         descs[Arg.SRC] = common.with_dtype(src.dtype)
     if attr.post_ops or Arg.scales(Arg.DST) in problem:

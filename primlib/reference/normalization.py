@@ -32,7 +32,10 @@ class Formulas(NamedTuple):
             variance = self._mean((src - mean) ** 2)
             mean_error = finite(ULP * np.abs(mean) + SUM_ERROR * np.sqrt(variance)) * self.centres
             relative_error = 4 * ULP + SUM_ERROR
-            statistics = {Arg.MEAN: (mean, mean_error), Arg.VARIANCE: (variance, 2 * SUM_ERROR * variance)}
+            statistics = {
+                Arg.MEAN: (mean, mean_error),
+                Arg.VARIANCE: (variance, 2 * SUM_ERROR * variance),
+            }
         factor = self._of_channels(Arg.SCALE, 1) * self._reciprocal_deviation(variance)
         scaled, shift = (src - mean) * factor, self._of_channels(Arg.SHIFT, 0)
         bound = relative_error * np.abs(scaled) + mean_error * np.abs(factor)
@@ -40,7 +43,9 @@ class Formulas(NamedTuple):
         return self._outputs({Arg.DST: (scaled + shift, bound), **statistics})
 
     def backward(self, diff_dst: Array) -> dict[Arg, Expected]:
-        src, gradient = (each.astype(np.float64).reshape(self.dims) for each in (self.inputs[Arg.SRC], diff_dst))
+        src, gradient = (
+            each.astype(np.float64).reshape(self.dims) for each in (self.inputs[Arg.SRC], diff_dst)
+        )
         reciprocal = self._reciprocal_deviation(self._of_sets(Arg.VARIANCE))
         standard = (src - self._of_sets(Arg.MEAN)) * reciprocal
         values = gradient * self._of_channels(Arg.SCALE, 1)
@@ -48,7 +53,9 @@ class Formulas(NamedTuple):
         if not self.problem.op.has_global_stats:
             drifts, slopes = values * self.centres, values * standard
             values = values - self._mean(drifts) - standard * self._mean(slopes)
-            bound += SUM_ERROR * (self._mean(np.abs(drifts)) + np.abs(standard) * self._mean(np.abs(slopes)))
+            bound += SUM_ERROR * (
+                self._mean(np.abs(drifts)) + np.abs(standard) * self._mean(np.abs(slopes))
+            )
         outputs = {Arg.DIFF_SRC: (reciprocal * values, reciprocal * bound)}
         for arg, terms in (Arg.DIFF_SCALE, gradient * standard), (Arg.DIFF_SHIFT, gradient):
             outputs[arg] = terms.sum((0, 3)), SUM_ERROR * np.abs(terms).sum((0, 3))

@@ -9,7 +9,9 @@ from primlib.reference.definition import Inputs, Outputs
 from primlib.reference.normalization import Formulas
 
 
-def outputs_of(problem: Problem[Normalization], inputs: Inputs, sets: Sets, centres: bool) -> Outputs:
+def outputs_of(
+    problem: Problem[Normalization], inputs: Inputs, sets: Sets, centres: bool
+) -> Outputs:
     formulas = Formulas(problem, inputs, sets[:4], (2, 3), centres)
     if Arg.DIFF_DST in problem:
         return formulas.backward(inputs[Arg.DIFF_DST])

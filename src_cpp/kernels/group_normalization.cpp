@@ -49,14 +49,16 @@ class GroupNormalization : public Kernel {
   // Threads share out the units or, if those are too few to go round evenly, the work of each.
   void for_each_unit(FunctionRef<Unit, const Ledger&> work) const {
     const int64_t units = n_.samples * n_.groups / unit_groups_, threads = num_threads();
-    const double cost = layout_.group_nanoseconds * divide_up(layout_.channels, layout_.group_channels);
+    const double cost =
+        layout_.group_nanoseconds * divide_up(layout_.channels, layout_.group_channels);
     const bool is_uneven = divide_up(units, threads) * threads > 1.2 * units;
-    parallel_for(units, is_uneven && threads_for(cost / 4) > 1 ? 0 : cost, [&](int64_t begin, int64_t end) {
-      const Ledger ledger(layout_.channels);
-      for (int64_t set = begin * unit_groups_; set < end * unit_groups_; set += unit_groups_) {
-        work({set * n_.length, set, set % n_.groups * n_.channels}, ledger);
-      }
-    });
+    parallel_for(
+        units, is_uneven && threads_for(cost / 4) > 1 ? 0 : cost, [&](int64_t begin, int64_t end) {
+          const Ledger ledger(layout_.channels);
+          for (int64_t set = begin * unit_groups_; set < end * unit_groups_; set += unit_groups_) {
+            work({set * n_.length, set, set % n_.groups * n_.channels}, ledger);
+          }
+        });
   }
 
   // Sums `terms` for each channel, about the ledger's first numbers.
@@ -67,7 +69,8 @@ class GroupNormalization : public Kernel {
       Columns<double> sums[2];
       std::copy_n(ledger.numbers(0) + part.first_channel, part.channels, pivots.data());
       part.sum(terms, pivots, sums);
-      for (int i : {0, 1}) std::copy_n(sums[i].data(), part.channels, ledger.sums(i) + part.first_channel);
+      for (int i : {0, 1})
+        std::copy_n(sums[i].data(), part.channels, ledger.sums(i) + part.first_channel);
     });
   }
 
@@ -110,11 +113,14 @@ class GroupNormalization : public Kernel {
   template <class T>
   void measure(const T* src, const Ledger& ledger, float* means, float* variances) const {
     for (int64_t group = 0; group < unit_groups_; ++group) {
-      const auto sample = [&](int i) { return load_first(src + group * group_stride_ + samples_[i], 1); };
+      const auto sample = [&](int i) {
+        return load_first(src + group * group_stride_ + samples_[i], 1);
+      };
       means[group] = samples_.empty() ? 0 : pivot_of(sample(0), sample(1), sample(2), sample(3))[0];
     }
     for (int64_t attempt = 0, cancelled = 1; attempt < 2 && cancelled; ++attempt) {
-      for (int64_t group = 0; group < unit_groups_; ++group) spread(ledger.numbers(0), group, means[group]);
+      for (int64_t group = 0; group < unit_groups_; ++group)
+        spread(ledger.numbers(0), group, means[group]);
       sum(Distances<T>{src}, ledger);
       cancelled = 0;
       for (int64_t group = 0; group < unit_groups_; ++group) {
@@ -146,7 +152,8 @@ class GroupNormalization : public Kernel {
       differentiate(t, unit, ledger, own, own ? own + half : nullptr);
     });
     const Scratch<double> totals(channels);
-    for (const auto& [gradient, first] : {std::pair{t.diff_shift, int64_t{0}}, {t.diff_scale, half}}) {
+    for (const auto& [gradient, first] :
+         {std::pair{t.diff_shift, int64_t{0}}, {t.diff_scale, half}}) {
       if (!gradient) continue;
       std::fill_n(totals.data(), channels, 0.0);
       for (int64_t at = first; at < first + half; at += channels) {

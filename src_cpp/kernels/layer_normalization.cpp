@@ -32,7 +32,8 @@ PRIMLIB_INLINE std::array<double, 2> sum_row(int64_t length, Read terms) {
 class Parameter {
  public:
   Parameter(const float* values, const Vec& absent)
-      : values_(values ? values : reinterpret_cast<const float*>(&absent)), mask_(values ? -1 : 0) {}
+      : values_(values ? values : reinterpret_cast<const float*>(&absent)),
+        mask_(values ? -1 : 0) {}
 
   PRIMLIB_INLINE Vec operator()(int64_t at, int lanes) const {
     return load_lanes(values_ + (at & mask_), lanes);
@@ -69,7 +70,8 @@ class LayerNormalization : public Kernel {
 
  private:
   template <class T>
-  __attribute__((flatten, noinline)) void forward(const NormalizationTensors<T> t, Range rows) const {
+  __attribute__((flatten, noinline)) void forward(const NormalizationTensors<T> t,
+                                                  Range rows) const {
     const int64_t length = n_.length;
     const Parameter scale(t.scale, kOnes), shift(t.shift, kZeros);
     const Output<T> dst{t.result, n_.streams};
@@ -79,7 +81,8 @@ class LayerNormalization : public Kernel {
       if (n_.has_global_stats) {
         read_statistics(t, first, count, means, variances);
       } else {
-        for (int i = 0; i < count; ++i) measure(t.src + (first + i) * length, means[i], variances[i]);
+        for (int i = 0; i < count; ++i)
+          measure(t.src + (first + i) * length, means[i], variances[i]);
         if (t.mean) store_lanes(t.mean + first, load(means.data()), count);
         if (t.variance) store_lanes(t.variance + first, load(variances.data()), count);
       }
@@ -89,7 +92,8 @@ class LayerNormalization : public Kernel {
         const Vec mean = splat(means[i]), factor = splat(factors[i]);
         dst.fill((first + i) * length, length, [&](int64_t at, int lanes) {
           __builtin_prefetch(upcoming + at);
-          return fma((load_lanes(row + at, lanes) - mean) * factor, scale(at, lanes), shift(at, lanes));
+          return fma((load_lanes(row + at, lanes) - mean) * factor, scale(at, lanes),
+                     shift(at, lanes));
         });
       }
     }
@@ -107,14 +111,13 @@ class LayerNormalization : public Kernel {
     mean = 0;
     if (n_.centres && length > 0) {
       const int64_t eighth = length / 8;
-      mean = pivot_of(sample(eighth), sample(3 * eighth), sample(length / 2), sample(length - 1))[0];
+      mean =
+          pivot_of(sample(eighth), sample(3 * eighth), sample(length / 2), sample(length - 1))[0];
     }
     for (int attempt = 0; attempt < 2; ++attempt) {
       const Vec pivot = splat(mean);
-      const auto [first, second] = sum_row(length, [&](int64_t at, int lanes) {
-        const Vec distance = load_lanes(row + at, lanes) - pivot;
-        return Terms{distance, distance};
-      });
+      const auto [first, second] = sum_row(
+          length, [&](int64_t at, int lanes) { return Distances<T>{row}(at, lanes, pivot); });
       const Moments moments(n_.centres ? first : 0, second, n_.share);
       mean += moments.shift;
       variance = moments.variance;
@@ -145,19 +148,20 @@ class LayerNormalization : public Kernel {
     // The gradient of scale, and then that of shift, each in whole vectors.
     const int64_t width = 2 * divide_up(n_.length, kLanes) * kLanes;
     const Scratch<double> totals(parts_ * width);
-    parallel_for(parts_, 2 * row_nanoseconds_ * n_.samples / parts_, [&](int64_t begin, int64_t end) {
-      const Scratch<float> sums(width);
-      for (int64_t part = begin; part < end; ++part) {
-        double* const own = totals.data() + part * width;
-        std::fill_n(own, width, 0.0);
-        const Range rows = split_evenly(n_.samples, parts_, part);
-        for (int64_t row = rows.begin; row < rows.end; row += kLongestRun) {
-          std::fill_n(sums.data(), width, 0.0f);
-          differentiate(t, {row, std::min(rows.end, row + kLongestRun)}, sums.data());
-          for (int64_t i = 0; i < width; ++i) own[i] += sums[i];
-        }
-      }
-    });
+    parallel_for(parts_, 2 * row_nanoseconds_ * n_.samples / parts_,
+                 [&](int64_t begin, int64_t end) {
+                   const Scratch<float> sums(width);
+                   for (int64_t part = begin; part < end; ++part) {
+                     double* const own = totals.data() + part * width;
+                     std::fill_n(own, width, 0.0);
+                     const Range rows = split_evenly(n_.samples, parts_, part);
+                     for (int64_t row = rows.begin; row < rows.end; row += kLongestRun) {
+                       std::fill_n(sums.data(), width, 0.0f);
+                       differentiate(t, {row, std::min(rows.end, row + kLongestRun)}, sums.data());
+                       for (int64_t i = 0; i < width; ++i) own[i] += sums[i];
+                     }
+                   }
+                 });
     for (int64_t part = 1; part < parts_; ++part) {
       for (int64_t i = 0; i < width; ++i) totals[i] += totals[part * width + i];
     }

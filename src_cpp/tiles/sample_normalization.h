@@ -36,7 +36,9 @@ struct SampleNormalization {
   // Calls `forward(tensors)` or `backward(tensors)`.
   template <class Forward, class Backward>
   void dispatch(void* const* buffers, Forward forward, Backward backward) const {
-    const auto reals = [&](int i) { return present_[i] ? static_cast<float*>(buffers[i]) : nullptr; };
+    const auto reals = [&](int i) {
+      return present_[i] ? static_cast<float*>(buffers[i]) : nullptr;
+    };
     with_float_type(type_, [&]<class T>(T) {
       const auto data = [&](int i) { return static_cast<T*>(buffers[i]); };
       const NormalizationTensors<T> tensors{data(0),  data(1),  data(2),  reals(3), reals(4),

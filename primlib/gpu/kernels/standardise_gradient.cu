@@ -1,5 +1,6 @@
 // Takes a gradient, the host's term(in), back through the statistics of its row. second_term(in) is
-// the standardised value. The formula gets, as `value`, what is still to be divided by the deviation.
+// the standardised value. The formula gets, as `value`, what is still to be divided by the
+// deviation.
 #include "row_tile.cuh"
 
 using Summary = Pair;

@@ -1,0 +1,71 @@
+"""What the tables of layer and group normalisation share."""
+
+import numpy as np
+
+from primlib import Arg, Attr, post
+from primlib.core.problem import describe
+from tests.conformance.case import Case
+from tests.conformance.layouts import md
+
+TRAINING = {"prop_kind": "forward_training"}
+
+
+def flagged(flags, channels, dtype="f32"):
+    """The fields for benchdnn's flags: global statistics, scale and shift."""
+    vectors = {"scale": "C", "shift": "H"}
+    fields = {name: md((channels,), dtype) for name, flag in vectors.items() if flag in flags}
+    return fields | {"use_global_stats": "G" in flags}
+
+
+def label(op):
+    present = [arg.name.lower() for arg in op.tensors() if arg is not Arg.SRC]
+    parameters = [f"{name}={getattr(op, name)}" for name in ("rms", "groups") if name in vars(op)]
+    words = *op.src.dims, op.src.dtype, op.src.tag, *present, *parameters, op.has_global_stats
+    return "-".join(map(str, (type(op).__name__, *words)))
+
+
+def directions(op, **options):
+    ops = op, *op.backward(describe(op, Attr()).descs)
+    return [Case(each, name=label(each), **options) for each in ops]
+
+
+def known_cases(make):
+    """`make(dims)` is a training op without scale or shift, whose sets are the rows of a matrix."""
+
+    def known(name, src, expected, rtol=0.0):
+        op = make(np.shape(src))
+        dims = op.src.dims
+        expected = {
+            arg: np.reshape(each, dims) if np.ndim(each) > 1 else each
+            for arg, each in expected.items()
+        }
+        return Case(
+            op, name=name, values={Arg.SRC: np.reshape(src, dims)}, expected=expected, rtol=rtol
+        )
+
+    yield known("constant", np.full((2, 256), 1234), {Arg.DST: 0, Arg.MEAN: 1234, Arg.VARIANCE: 0})
+    for dims in (1, 4), (3, 68):
+        standard = np.resize([-1.341635, -0.447212, 0.447212, 1.341635], dims)
+        steps = np.resize([10000, 10001, 10002, 10003], dims)
+        yield known(f"large mean {dims}", steps, {Arg.DST: standard, Arg.VARIANCE: 1.25}, 2e-6)
+    normal = np.random.default_rng(0).normal(size=(4, 70_002))
+    yield known("long, with a large mean", normal + 1e5, {})
+    for place in (0, 9590, 35_001, -1):
+        normal[place % 4, place] = 1e4
+    yield known("outliers", normal, {})
+    not_finite = normal[:, 2:72].copy()
+    not_finite[:3, 35], not_finite[2, -1] = (np.inf, np.nan, 0), -np.inf
+    yield known("not finite", not_finite, {})
+
+
+def attribute_cases(make):
+    """`make(src's type, dst's type)` is an inference op."""
+    dims = make("f32", "f32").src.dims
+    chain = [post.binary("add", md(dims)), post.eltwise("swish")]
+    scales = {Arg.SRC: 0, Arg.DST: 0}
+    yield Case(make("f32", "f32"), Attr(chain), name="post-ops")
+    yield Case(make("f32", "f32"), Attr([post.sum(0.5)]), name="sum")
+    yield Case(make("bf16", "bf16"), Attr(chain), name="post-ops on bf16")
+    yield Case(make("u8", "s8"), Attr(chain, scales=scales), name="scales")
+    yield Case(make("s8", "f32"), name="s8")
+    yield Case(make("bf16", "f32"), name="two types")
