@@ -8,6 +8,7 @@ from primlib.cpu.direct import direct_step
 from primlib.cpu.direct_weights import gradient_steps
 from primlib.cpu.filter import choose_filter, filter_format
 from primlib.cpu.machine import Machine
+from primlib.cpu.pointwise import pointwise
 from primlib.cpu.winograd import winograd
 from primlib.ops.convolution import (
     ConvolutionBackwardData,
@@ -26,7 +27,7 @@ def direct(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     src, weights, dst = problem.op.parts
     is_gradient = sizes.direction == "backward_weights"
     filter = choose_filter(machine, sizes, "f32" if is_gradient else problem[weights].dtype)
-    layouts = {weights: weights_in(problem, filter_format(machine, filter, sizes))}
+    layouts = {weights: weights_in(problem, filter_format(filter, sizes))}
     if layouts[weights].dtype != filter.dtype:
         layouts[weights] = layouts[weights].with_dtype(filter.dtype)
     if Arg.DIFF_BIAS in problem:
@@ -42,7 +43,7 @@ def direct(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     return Program(f"{machine.isa}:direct", problem.descs, steps)
 
 
-PASSES = (winograd, direct)
+PASSES = (winograd, pointwise, direct)
 
 IMPLEMENTATIONS: Implementations = dict.fromkeys(
     (ConvolutionForward, ConvolutionBackwardData, ConvolutionBackwardWeights), PASSES

@@ -4,11 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from primlib.core.dtypes import size_of
 from primlib.core.program import Step
 from primlib.core.stages import Binary, Eltwise, Stage, Sum, View, operands
 from primlib.cpu.depthwise import DepthwisePlan, plan_depthwise
-from primlib.cpu.direct_blocks import Slices, choose_blocks
+from primlib.cpu.direct_blocks import Prefetch, Slices, choose_blocks
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.filter import Filter, Image, image, nanoseconds, sampled
 from primlib.cpu.machine import Machine
@@ -32,7 +31,7 @@ class ConvolutionPlan(NamedTuple):
     bias_offset: int | None
     rectifies: bool
     sums_in_result: bool
-    prefetches: bool
+    prefetches: Prefetch
     epilogue: EpiloguePlan
     nanoseconds: float
 
@@ -71,7 +70,7 @@ def direct_step(machine: Machine, conv: Convolution, filter: Filter) -> Step:
         bias and bias.desc.offset,
         rectifies,
         sums_in_result,
-        not filter.span and conv.weights.desc.size * size_of(filter.dtype) > machine.l2_bytes // 2,
+        blocks.prefetches,
         plan_epilogue(stages, "f32", result.dtype),
         nanoseconds(machine, filter, products, pixels),
     )

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from primlib.cpu.boxes import largest_box
-from primlib.cpu.depthwise import MOST_CHANNELS, DepthwisePlan
+from primlib.cpu.depthwise import DepthwisePlan
 from primlib.cpu.filter import Filter, Image, padded_channels
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
@@ -22,6 +22,10 @@ _PIXEL_OVERHEAD = 12
 MOST_COPIED = 2**19
 _MOST_SUMS = 2**18
 _MOST_PIXELS = 2**13
+_MOST_COLUMNS = 1024
+
+
+Prefetch: TypeAlias = Literal["weights", "input", "nothing"]
 
 
 class Slices(NamedTuple):
@@ -41,6 +45,7 @@ class Blocks(NamedTuple):
     """Of one call of the tile."""
     copied_values: int
     """0 where the input is read as it lies."""
+    prefetches: Prefetch
 
 
 def choose_blocks(
@@ -53,20 +58,27 @@ def choose_blocks(
     held = min(machine.l2_bytes // 16, 2**17)  # f32 values in a quarter of the second-level cache
     panel = panel_columns(machine)
     copies = source.dtype != "f32" or not (source.channel_stride == 1 or filter.has_few_inputs)
-    slices = _slices(filter, axes, min(held // filter.panel, FLOAT_CHAINS * LONGEST_CHAIN), copies)
+    slices = _slices(
+        filter, axes, min(held * 3 // 2 // filter.panel, FLOAT_CHAINS * LONGEST_CHAIN), copies
+    )
 
-    # Small weights stay in cache for all tasks. Others pass by, one panel at a time.
+    # Small weights stay in cache, and the input passes by in small boxes, each for all channels.
+    # Large ones pass by themselves, one panel at a time.
+    weights = filter.groups * math.prod(filter.kernel) * filter.inputs * filter.outputs
+    are_held = bool(filter.span) or weights <= 2 * held
     depth = max(math.prod(slices.taps) * slices.inputs, 1)
-    groups, block = 1, min(filter.outputs, _whole(min(2 * held // depth, 1024), panel))
-    if filter.span:
-        in_l1 = _whole(machine.l1_bytes // 8 // depth, panel)
-        block = min(filter.outputs, panel if copies else MOST_CHANNELS if depthwise else in_l1)
-    elif block < filter.outputs or slices.total > 1:
-        block = min(filter.outputs, panel)
-    else:
-        groups = min(filter.groups, max(min(2 * held // depth, 1024) // block, 1))
+    widest = _whole(min(held // depth, _MOST_COLUMNS), panel) if are_held else panel
+    if filter.span and not depthwise:
+        widest = _whole(machine.l1_bytes // 8 // depth, panel)
+    block = min(filter.outputs, panel if filter.span and copies else widest)
     # A copy pays for itself on many columns.
-    columns = min(filter.outputs, max(block, 512)) if copies and not filter.span else block
+    columns = block
+    if (are_held or copies) and not (filter.span and copies):
+        columns = min(filter.outputs, _MOST_COLUMNS)
+    groups = 1
+    if block == filter.outputs and slices.total == 1:
+        most = _MOST_COLUMNS // max(filter.inputs, filter.outputs)
+        groups = max(min(filter.groups, most, most if are_held else held // (depth * block)), 1)
 
     channels = padded_channels(columns if filter.span else groups * slices.inputs)
 
@@ -79,15 +91,11 @@ def choose_blocks(
             return False
         if copies and values > MOST_COPIED:
             return False
-        if (
-            depthwise
-            and not copies
-            and math.prod(box[:2]) == 1
-            and box[2] <= 4 * depthwise.dilation
-        ):
-            return True
-        return pixels <= enough or values + pixels * groups * block <= 2 * held
+        kept = groups * (columns if are_held else block)
+        return pixels <= enough or values + pixels * kept <= room
 
+    # The depthwise tiles read each value once, and lose time at the edges of a box.
+    room = 2 * held if copies or not depthwise else 8 * held
     enough = _ENOUGH_PIXELS * math.prod([axis.result_step for axis in axes])
     units = [axis.result_step for axis in axes]
     units[-1] *= 2 * TILE_ROWS
@@ -100,7 +108,8 @@ def choose_blocks(
         GridAxis(filter.groups, 1, groups, 0),
         GridAxis(filter.outputs, panel, columns, 16 if copies else 2),
     ]
-    return Blocks(slices, partition, block, input_values(box) if copies else 0)
+    prefetches: Prefetch = "nothing" if depthwise else "input" if are_held else "weights"
+    return Blocks(slices, partition, block, input_values(box) if copies else 0, prefetches)
 
 
 def _pixel_axis(length: int, unit: int, longest: int) -> GridAxis:
@@ -111,8 +120,10 @@ def _pixel_axis(length: int, unit: int, longest: int) -> GridAxis:
 
 
 def _slices(filter: Filter, axes: Sequence[WindowAxis], deepest: int, copies: bool) -> Slices:
-    """Inputs are cut before taps, so that no value is copied twice."""
-    least = filter.inputs if filter.span else min(filter.inputs, 16)
+    """Taps are cut first, which leaves the weights in one piece; but no value is copied twice."""
+    least = (
+        filter.inputs if filter.span else min(filter.inputs, 16 if copies else deepest // 16 * 16)
+    )
     wide = filter.panel if filter.span else 1024 if filter.groups > 1 else deepest
 
     def fits(taps: Sequence[int]) -> bool:

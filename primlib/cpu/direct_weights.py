@@ -7,9 +7,9 @@ from typing import NamedTuple
 from primlib.core.memory_desc import Dims
 from primlib.core.program import Step
 from primlib.core.stages import View
+from primlib.cpu.boxes import largest_box
 from primlib.cpu.depthwise import MOST_CHANNELS, DepthwisePlan, gradient_boxes, plan_depthwise
 from primlib.cpu.direct_blocks import FLOAT_CHAINS, MOST_COPIED
-from primlib.cpu.boxes import largest_box
 from primlib.cpu.filter import Filter, Image, image, nanoseconds, padded_channels, sampled
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
@@ -18,6 +18,9 @@ from primlib.ops.convolution_passes import Convolution
 from primlib.ops.window import Slide
 
 _BOX_PIXELS = 2 * LONGEST_CHAIN
+# Pixels this many values apart crowd a few sets of the caches, so that a copy pays (on Zen 5); a
+# copy of dst only if it serves many rows.
+_PAGE, _MANY_ROWS = 1024, 192
 # Parts of the depth make up this many tasks, where each has enough pixels to pay for its results.
 _TASKS = 64
 _PART_PIXELS = 1024
@@ -83,10 +86,13 @@ def _step(
         copies_src = filter.inputs > 0 and (
             is_padded or not _serves(src, filter, slides[-1].stride)
         )
-    copies_dst = not dst.is_f32_channels_last or (not filter.span and _is_crowded(dst.strides[-1]))
 
     held = min(machine.l2_bytes // 12, 2**17)  # f32 values in a third of the second-level cache
     taps, inputs, groups, columns = _task_sizes(filter, slides, held, panel_columns(machine))
+    is_crowded = (
+        not filter.span and dst.strides[-1] % _PAGE == 0 and math.prod(taps) * inputs >= _MANY_ROWS
+    )
+    copies_dst = is_crowded or not dst.is_f32_channels_last
     if depthwise:
         taps = list(filter.kernel)
         columns = min(filter.outputs, filter.panel if copies_src or copies_dst else MOST_CHANNELS)
@@ -154,7 +160,7 @@ def _task_sizes(
     taps = largest_box(filter.kernel, fits)
     area = max(held // math.prod(taps), 1)
     if filter.span:
-        return taps, filter.span, 1, min(filter.outputs, 4 * panel)
+        return taps, filter.span, 1, min(filter.outputs, 256)
     # Each copy of src serves all columns, and each copy of dst all rows.
     columns = min(filter.outputs, max(min(math.isqrt(held), area // least) // panel, 1) * panel)
     inputs = min(max(filter.inputs, 1), max(min(area // columns, 448) // 16, 1) * 16)
@@ -176,9 +182,4 @@ def _serves(src: Image, filter: Filter, stride: int) -> bool:
     """Whether the tile reads src as fast where it lies as from a copy."""
     if filter.has_few_inputs:
         return src.dtype == "f32"
-    return src.is_f32_channels_last and not _is_crowded(src.strides[-1] * stride)
-
-
-def _is_crowded(stride: int) -> bool:
-    """Whether f32 values so far apart meet in a few sets of the first-level cache."""
-    return stride % 128 == 0
+    return src.is_f32_channels_last and src.strides[-1] * stride % _PAGE != 0

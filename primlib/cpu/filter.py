@@ -13,8 +13,7 @@ from primlib.ops.window import Slide
 _GROUPS, _OUTPUTS, _INPUTS, *_TAPS = range(6)
 # Below this, the loop over one tap's inputs is too short to pay for itself.
 _FEW_INPUTS = 16
-# As in tiles/contraction_in_groups.h.
-_FEW_OUTPUTS = 4
+_QUAD = 4
 
 
 class Filter(NamedTuple):
@@ -28,7 +27,7 @@ class Filter(NamedTuple):
     panel: int
     kernel: Dims
     has_few_inputs: bool = False
-    has_few_outputs: bool = False
+    width: int = 0
 
 
 class Image(NamedTuple):
@@ -52,22 +51,26 @@ def choose_filter(machine: Machine, sizes: Geometry, dtype: DataType = "f32") ->
     kernel = (1, *[slide.kernel for slide in window])
     if groups > 1 and inputs == outputs < machine.lanes and inputs.bit_count() == 1:
         return Filter("f32", inputs, 1, inputs, groups * outputs, panel, kernel)
-    fills_lanes = inputs >= _FEW_INPUTS and inputs % machine.lanes == 0
-    if outputs <= min(_FEW_OUTPUTS, machine.lanes // 2) and fills_lanes:
-        if sizes.direction != "backward_weights":
-            return Filter("f32", 0, groups, inputs, outputs, outputs, kernel, has_few_outputs=True)
+    lanes, is_gradient = machine.lanes, sizes.direction == "backward_weights"
+    if outputs <= _QUAD and inputs >= _FEW_INPUTS and inputs % lanes == 0 and not is_gradient:
+        return Filter("f32", 0, groups, inputs, outputs, outputs, kernel, width=lanes)
+    if lanes > _QUAD and outputs <= lanes and inputs > _QUAD and inputs % _QUAD == 0:
+        padded = lanes if 2 * outputs > lanes else lanes // 2
+        if padded == outputs or not is_gradient:
+            return Filter("f32", 0, groups, inputs, outputs, padded, kernel, width=_QUAD)
     panel = min(panel, divide_up(max(outputs, 1), machine.lanes) * machine.lanes)
     is_few = inputs < _FEW_INPUTS
     return Filter("f32" if is_few else dtype, 0, groups, inputs, outputs, panel, kernel, is_few)
 
 
-def filter_format(machine: Machine, filter: Filter, sizes: Geometry) -> Format:
+def filter_format(filter: Filter, sizes: Geometry) -> Format:
     """Over the axes of `Convolution.weights`."""
     is_backward = sizes.direction == "backward_data"
     outputs, inputs = (_INPUTS, _OUTPUTS) if is_backward else (_OUTPUTS, _INPUTS)
     span, panel = filter.span, filter.panel
-    if filter.has_few_outputs:
-        return Format((_GROUPS, *_TAPS, inputs, outputs), (Block(inputs, machine.lanes),))
+    if filter.width:
+        blocks = Block(outputs, panel), Block(inputs, filter.width)
+        return Format((_GROUPS, outputs, *_TAPS, inputs), blocks[panel == 1 :])
     if not span:
         return Format((_GROUPS, outputs, *_TAPS, inputs), (Block(outputs, panel),))
     members = [Block(inputs, span)] if span > 1 else []

@@ -72,7 +72,8 @@ class Convolution : public Kernel {
         bias_offset_(plan["bias_offset"].is_none() ? -1 : plan["bias_offset"].integer()),
         rectifies_(plan["rectifies"].flag()),
         sums_in_result_(plan["sums_in_result"].flag()),
-        prefetches_(plan["prefetches"].flag()),
+        prefetches_weights_(plan["prefetches"].text() == "weights"),
+        prefetches_input_(plan["prefetches"].text() == "input"),
         nanoseconds_(plan["nanoseconds"].real()) {
     for (const Plan& image : plan["images"].items()) images_.push_back(Image::from(image));
     slices_ = std::max<int64_t>(1, divide_up(filter_.inputs, slice_inputs_));
@@ -97,8 +98,7 @@ class Convolution : public Kernel {
     parallel_for(tasks, nanoseconds_ / tasks, [&](int64_t begin, int64_t end) {
       const Workspace workspace = workspace_for(task_at(0));
       for (int64_t index = begin; index < end; ++index) {
-        const Task task = task_at(index);
-        compute(buffers, task, prefetches_ ? task_at((index + 1) % tasks) : task, workspace);
+        compute(buffers, task_at(index), task_at((index + 1) % tasks), workspace);
       }
     });
   }
@@ -108,10 +108,14 @@ class Convolution : public Kernel {
     return channels(task.groups, filter_.outputs, task.columns);
   }
 
+  Range input_channels(const Task& task, Range inputs) const {
+    return filter_.span ? task.columns : channels(task.groups, filter_.inputs, inputs);
+  }
+
   Workspace workspace_for(const Task& largest) const {
     const int64_t pixels = volume(largest.box);
     const int64_t sums = pixels * padded_channels(result_channels(largest).size());
-    return {Scratch<Segment>(segments_),
+    return {Scratch<Segment>(2 * segments_),
             Scratch<int64_t>(pixels),
             Scratch<int64_t>(pixels),
             Scratch<Term>(volume(slice_at(0).taps) * terms_per_tap(slice_inputs_)),
@@ -143,17 +147,25 @@ class Convolution : public Kernel {
     step.sums = sums_in_result_
                     ? images_[1].in(buffers[2])
                     : Image::scratch(workspace.sums.data(), task.box, result_channels(task));
-    for (int64_t index = 0; index < slices_; ++index) {
+    const int64_t blocks = divide_up(task.columns.size(), block_columns_);
+    Upcoming next_input;
+    for (int64_t index = 0, block = 0; index < slices_; ++index) {
       step.slice = slice_at(index);
       step.accumulate = index % float_slices_ > 0;
       step.is_last = index + 1 == slices_;
       find_input(images_[0].in(buffers[0]), workspace, step);
+      if (prefetches_input_ && index == 0) {
+        next_input =
+            input_of(buffers[0], next_task, step.reach, workspace.segments.data() + segments_);
+      }
       for (int64_t first = task.columns.begin; first < task.columns.end; first += block_columns_) {
         const Range columns{first, std::min(task.columns.end, first + block_columns_)};
         Upcoming upcoming;
-        if (prefetches_ && columns.end < task.columns.end) {
+        if (prefetches_input_) {
+          upcoming = share(next_input, slices_ * blocks, block++);
+        } else if (prefetches_weights_ && columns.end < task.columns.end) {
           upcoming = weights_of(step.weights, task, step.slice, columns.end);
-        } else if (prefetches_) {
+        } else if (prefetches_weights_) {
           const Task& owner = step.is_last ? next_task : task;
           const Slice slice = slice_at(step.is_last ? 0 : index + 1);
           upcoming = weights_of(step.weights, owner, slice, owner.columns.begin);
@@ -179,12 +191,19 @@ class Convolution : public Kernel {
     }
     step.input = input;
     if (copied_values_ == 0) return;
-    const Range wanted = filter_.span
-                             ? step.task.columns
-                             : channels(step.task.groups, filter_.inputs, step.slice.inputs);
+    const Range wanted = input_channels(step.task, step.slice.inputs);
     const bool planar = filter_.has_few_inputs && input.strides.back() == 1;
     step.input = Image::scratch(workspace.input.data(), step.reach, wanted, planar);
     copy_box(input, step.input, step.reach, wanted);
+  }
+
+  Upcoming input_of(void* data, const Task& task, const PixelBox& held, Segment* room) const {
+    PixelBox box;
+    for (int axis = 0; axis < kPixelAxes; ++axis) {
+      box[axis] =
+          axes_[axis].reach(axes_[axis].clip(task.box[axis], {0, filter_.kernel[axis]}, room));
+    }
+    return memory_of(images_[0].in(data), box, held, input_channels(task, {0, filter_.inputs}));
   }
 
   // One run for each tap of one panel.
@@ -207,7 +226,7 @@ class Convolution : public Kernel {
     }
   }
 
-  // Each class fetches a share of the upcoming weights that follows its share of the work.
+  // Each class fetches a share of the upcoming memory that follows its share of the work.
   void multiply_classes(const Step& step, Range columns, const Upcoming& upcoming,
                         const Workspace& workspace) const {
     double work = 1, done = 0;
@@ -220,18 +239,22 @@ class Convolution : public Kernel {
     for_each_class(step.segments, [&](const WindowClass& each) {
       const Pixel products = times(each.results, each.taps);
       done += products[0] * products[1] * products[2] * products[3];
-      Upcoming share = upcoming;
-      share.data = static_cast<const char*>(upcoming.data) + fetched * upcoming.stride;
-      share.count = static_cast<int64_t>(upcoming.count * done / work + 0.5) - fetched;
-      fetched += share.count;
-      multiply(step, each, columns, share, workspace);
+      const int64_t first = std::exchange(fetched, upcoming.count * done / work + 0.5);
+      multiply(step, each, columns, share(upcoming, {first, fetched}), workspace);
     });
   }
 
-  __attribute__((noinline)) void multiply(const Step& step, const WindowClass& each, Range columns,
+  __attribute__((noinline)) void multiply(const Step& step, WindowClass each, Range columns,
                                           const Upcoming& upcoming,
                                           const Workspace& workspace) const {
     const Image &input = step.input, &sums = step.sums;
+    // The taps of a line are one long term where they follow one another in both factors.
+    int64_t depth = filter_.has_few_inputs ? 1 : step.slice.inputs.size();
+    if (!filter_.has_few_inputs && !filter_.span && !filter_.width && each.taps[3] > 0 &&
+        tap_steps_[3] == depth * filter_.panel &&
+        input.strides[3] * inputs_per_tap_[3] == depth * input.channel_stride) {
+      depth *= std::exchange(each.taps[3], 1);
+    }
     const std::span<const Term> terms = terms_of(step, each, workspace.terms.data());
     if (terms.empty() && step.accumulate && !step.is_last) return;
 
@@ -252,7 +275,7 @@ class Convolution : public Kernel {
       const Contraction job{
           .rows = rows,
           .columns = columns.size(),
-          .depth = filter_.has_few_inputs ? 1 : step.slice.inputs.size(),
+          .depth = depth,
           .a = {advance(input.data, DataType::f32, first_input * input.channel_stride), 0,
                 input.channel_stride},
           .b = {{advance(step.weights, filter_.type, weight), filter_.panel, 1},
@@ -261,7 +284,7 @@ class Convolution : public Kernel {
           .c = static_cast<float*>(sums.data) + output,
           .c_row_stride = 0,
           .accumulate = step.accumulate,
-          .upcoming = upcoming,
+          .upcoming = share(upcoming, step.task.groups.size(), group - step.task.groups.begin),
           .a_rows = a_rows,
           .c_rows = c_rows,
           .bias = step.bias && step.is_last ? step.bias + output : nullptr,
@@ -270,18 +293,18 @@ class Convolution : public Kernel {
       if (filter_.span) {
         contract_in_groups(job, terms, filter_.span);
       } else {
-        filter_.has_few_outputs ? contract_in_lanes(job, terms) : contract_batch(job, terms);
+        filter_.width ? contract_narrow(job, terms, filter_.width) : contract_batch(job, terms);
       }
     }
   }
 
   int64_t terms_per_tap(int64_t inputs) const {
-    return filter_.has_few_inputs ? inputs : filter_.has_few_outputs ? inputs / kLanes : 1;
+    return filter_.has_few_inputs ? inputs : filter_.width ? inputs / filter_.width : 1;
   }
 
   std::span<const Term> terms_of(const Step& step, const WindowClass& each, Term* terms) const {
     const int64_t inputs = terms_per_tap(step.slice.inputs.size());
-    const int64_t width = filter_.has_few_outputs ? kLanes : 1;
+    const int64_t width = std::max(filter_.width, 1);
     const Term next_input{width * step.input.channel_stride, width * filter_.panel};
     size_t count = 0;
     for_each_point(each.taps, 0, times(step.input.strides, inputs_per_tap_), 0, tap_steps_,
@@ -316,7 +339,7 @@ class Convolution : public Kernel {
   Pixel slice_taps_, result_steps_, input_steps_, tap_steps_, inputs_per_tap_;
   int64_t slice_inputs_, float_slices_, block_columns_, copied_values_, bias_offset_;
   int64_t slices_, segments_ = 0;
-  bool rectifies_, sums_in_result_, prefetches_;
+  bool rectifies_, sums_in_result_, prefetches_weights_, prefetches_input_;
   double nanoseconds_;
 };
 

@@ -28,7 +28,7 @@ struct Task {
 // One box of a task.
 struct Step {
   const Task& task;
-  PixelBox box;
+  PixelBox box, next_box;  // The last box is its own next.
   bool accumulate;
 };
 
@@ -153,7 +153,9 @@ class ConvolutionWeights : public Kernel {
 
   void compute(void* const* buffers, const Task& task, const Workspace& workspace) const {
     for (int64_t done = 0; done < task.boxes.size();) {
-      const Step step{task, boxes_.task(box_parts_, task.boxes.begin + done),
+      const int64_t index = task.boxes.begin + done,
+                    next = std::min(index + 1, boxes_.count(box_parts_) - 1);
+      const Step step{task, boxes_.task(box_parts_, index), boxes_.task(box_parts_, next),
                       done % float_boxes_ > 0};
       if (!step.accumulate) clear(task);
       depthwise_ ? slide(buffers, step, workspace) : multiply(buffers, step, workspace);
@@ -188,10 +190,10 @@ class ConvolutionWeights : public Kernel {
   }
 
   // The part of src, padding included, that a task's taps meet in a box of dst.
-  PixelBox reach(const Step& step) const {
+  PixelBox reach(const Task& task, const PixelBox& box) const {
     PixelBox met;
     for (int axis = 0; axis < kPixelAxes; ++axis) {
-      const Range results = step.box[axis], taps = step.task.taps[axis];
+      const Range results = box[axis], taps = task.taps[axis];
       const auto at = [&](int64_t result, int64_t tap) {
         return result * strides_[axis] + tap * dilations_[axis] - paddings_[axis];
       };
@@ -200,14 +202,44 @@ class ConvolutionWeights : public Kernel {
     return met;
   }
 
+  // The same without the padding.
+  PixelBox reach_inside(const Task& task, const PixelBox& box) const {
+    PixelBox met = reach(task, box);
+    for (int axis = 0; axis < kPixelAxes; ++axis) {
+      const auto clamped = [&](int64_t index) {
+        return std::clamp<int64_t>(index, 0, extents_[axis]);
+      };
+      met[axis] = {clamped(met[axis].begin), clamped(met[axis].end)};
+    }
+    return met;
+  }
+
+  Range src_channels(const Task& task) const {
+    return filter_.span ? task.columns : channels(task.groups, filter_.inputs, task.inputs);
+  }
+
+  // The calls of the tile take turns to fetch src and dst. A single one fetches the larger.
+  Upcoming upcoming(void* const* buffers, const Step& step, int64_t calls, int64_t call) const {
+    const Task& task = step.task;
+    const auto src = [&] {
+      return memory_of(src_.in(buffers[0]), reach_inside(task, step.next_box),
+                       reach_inside(task, step.box), src_channels(task));
+    };
+    const Upcoming dst = memory_of(dst_.in(buffers[1]), step.next_box, step.box,
+                                   channels(task.groups, filter_.outputs, task.columns));
+    if (calls == 1) {
+      return std::ranges::max(src(), dst, {},
+                              [](const Upcoming& runs) { return runs.count * runs.bytes; });
+    }
+    return call % 2 ? share(src(), calls / 2, call / 2) : share(dst, (calls + 1) / 2, call / 2);
+  }
+
   Image src_for(void* const* buffers, const Step& step, const Workspace& workspace) const {
     const Image src = src_.in(buffers[0]);
     if (copied_values_ == 0) return src;
-    const Task& task = step.task;
-    const Range wanted =
-        filter_.span ? task.columns : channels(task.groups, filter_.inputs, task.inputs);
+    const Range wanted = src_channels(step.task);
     const bool planar = filter_.has_few_inputs && src.strides.back() == 1;
-    const PixelBox box = reach(step);
+    const PixelBox box = reach(step.task, step.box);
     const Image copy = Image::scratch(workspace.src.data(), box, wanted, planar);
     copy_padded_box(src, extents_, copy, box, wanted);
     return copy;
@@ -225,12 +257,7 @@ class ConvolutionWeights : public Kernel {
     const Range columns = step.task.columns;
     const Image src = src_for(buffers, step, workspace),
                 dst = dst_for(buffers, step, columns, workspace);
-    PixelBox met = reach(step);
-    for (const int axis : {2, 3}) {
-      met[axis].begin = std::max<int64_t>(met[axis].begin, 0);
-      met[axis].end =
-          std::clamp(extents_[axis], met[axis].begin, std::max(met[axis].begin, met[axis].end));
-    }
+    const PixelBox met = reach_inside(step.task, step.box);
     for (int64_t n = step.box[0].begin; n < step.box[0].end; ++n) {
       depthwise_({Plane::of(src, met, n, columns.begin), Plane::of(dst, step.box, n, columns.begin),
                   columns.size(), step.task.weights + filter_.index(0, columns.begin, {}, 0)});
@@ -248,22 +275,31 @@ class ConvolutionWeights : public Kernel {
 
     int64_t *a_rows = workspace.src_rows.data(), *c_rows = workspace.result_rows.data();
     int64_t rows = 0;
-    const int64_t inputs = filter_.span ? 1 : task.inputs.size();
+    const int64_t width = std::max(filter_.width, 1);
+    const int64_t inputs = filter_.span ? 1 : task.inputs.size() / width;
     for_each_point(sizes(task.taps), src_origin, per_tap, 0, filter_.tap_strides,
                    [&](int64_t a, int64_t c) {
                      for (int64_t i = 0; i < inputs; ++i) {
-                       a_rows[rows + i] = a + i * src.channel_stride;
-                       c_rows[rows + i] = c + i * filter_.panel;
+                       a_rows[rows + i] = a + i * width * src.channel_stride;
+                       c_rows[rows + i] = c + i * width * filter_.panel;
                      }
                      rows += inputs;
                    });
 
-    // A term is a line of the box, or a single pixel where the tile takes no more.
-    Pixel lines = sizes(box);
-    const int64_t depth = filter_.span ? 1 : std::exchange(lines[3], 1);
+    const int64_t calls = task.groups.size() * divide_up(task.columns.size(), kPanel);
+    int64_t call = 0;
     for_each_panel(task, [&](int64_t group, Range columns) {
       const Range outputs = channels({group, group + 1}, filter_.outputs, columns);
       const Image dst = dst_for(buffers, step, outputs, workspace);
+      // A term is a run of evenly spaced pixels, or a single one where the tile takes no more.
+      Pixel lines = sizes(box);
+      int64_t depth = 1;
+      for (int axis = kPixelAxes - 1; axis >= 0 && !filter_.span && !filter_.width; --axis) {
+        const bool continues =
+            src_steps[axis] == depth * src_steps[3] && dst.strides[axis] == depth * dst.strides[3];
+        if (lines[axis] > 1 && !continues) break;
+        depth *= std::exchange(lines[axis], 1);
+      }
       Term* end = workspace.terms.data();
       for_each_point(lines, 0, src_steps, dst.index(corner(box), outputs.begin), dst.strides,
                      [&](int64_t a, int64_t b) { *end++ = {a, b}; });
@@ -281,10 +317,15 @@ class ConvolutionWeights : public Kernel {
                filter_.index(group, columns.begin, corner(task.taps), task.inputs.begin),
           .c_row_stride = 0,
           .accumulate = step.accumulate,
+          .upcoming = upcoming(buffers, step, calls, call++),
           .a_rows = a_rows,
           .c_rows = c_rows,
       };
-      filter_.span ? correlate_in_groups(job, terms, filter_.span) : contract_batch(job, terms);
+      if (filter_.span) {
+        correlate_in_groups(job, terms, filter_.span);
+      } else {
+        filter_.width ? correlate_narrow(job, terms) : contract_batch(job, terms);
+      }
       add_to_bias(step, dst, outputs, workspace);
     });
   }

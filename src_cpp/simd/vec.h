@@ -42,6 +42,14 @@ PRIMLIB_INLINE Vec max_or_nan(Vec a, Vec b) {
 #endif
 }
 
+// Makes the compiler load `v` once, where it would read memory again in each instruction.
+PRIMLIB_INLINE Vec in_register(Vec v) {
+#if defined(PRIMLIB_AVX2) || defined(PRIMLIB_AVX512)
+  asm("" : "+v"(v));
+#endif
+  return v;
+}
+
 // NaN stays NaN.
 PRIMLIB_INLINE Vec clamp(Vec v, float low, float high) {
   return min(splat(high), max(splat(low), v));
@@ -76,6 +84,17 @@ PRIMLIB_INLINE Vec load(const int8_t* from) { return to_floats(widen(from)); }
 PRIMLIB_INLINE Vec load(const uint8_t* from) { return to_floats(widen(from)); }
 PRIMLIB_INLINE Vec load(const BFloat16* from) {
   return Vec(Bits(widen(reinterpret_cast<const uint16_t*>(from))) << 16);
+}
+
+// The same four values in each four lanes.
+PRIMLIB_INLINE Vec load_quad_to_all(const float* from) {
+#if defined(PRIMLIB_AVX512)
+  return _mm512_broadcast_f32x4(load_as<__m128>(from));
+#elif defined(PRIMLIB_AVX2)
+  return _mm256_broadcast_ps(reinterpret_cast<const __m128*>(from));
+#else
+  return load(from);
+#endif
 }
 
 PRIMLIB_INLINE void store(float* to, Vec v) { store_as(to, v); }

@@ -1,9 +1,9 @@
-// Products in groups of fewer channels than a vector holds: a depthwise convolution has a `span` of
-// 1. Each lane of a vector of a is another channel, where the main tile has one value in all lanes.
+// Products with too few columns for the main tile, which has one value of a in all lanes. Here
+// each group of lanes holds several values along the depth, and is summed at the end.
 //
-// The span is a power of two below kLanes, and divides the columns. Both factors are f32, both
-// tables of rows are given, and the depth and the strides of the job are not used. Sums go through
-// c after each kLongestChain terms. Below, g(j) is the first column of the group that holds j.
+// Both factors are f32, both tables of rows are given, and the job's depth and strides are not
+// used. Sums go through c after each kLongestChain terms. Each `correlate` is the gradient of the
+// weights that its `contract` takes as b; it writes at most one panel, in the same layout.
 #pragma once
 
 #include <span>
@@ -12,17 +12,20 @@
 
 namespace primlib {
 
-// c(i, j) (+)= sum over the terms, and over k < span, of a(i, g(j) + k) * b(j - g(j), g(j) + k),
-// where b lies in panels of `span` rows.
+// For many groups of `span` channels each, a power of two below kLanes; 1 is depthwise. b lies in
+// panels of `span` rows. With g the first column of the group that holds column j:
+//
+//   c(i, j)    (+)= sum over the terms, and over k < span, of a(i, g + k) * b(j - g, g + k)
+//   c(i, k, j) (+)= sum over the terms of a(i, j) * b(g + k)
 void contract_in_groups(const Contraction& job, std::span<const Term> terms, int span);
-
-// The gradient of those weights, for at most one panel: each row of c is `span` rows of kPanel.
-// c(i, k, j) (+)= sum over the terms of a(i, j) * b(g(j) + k).
 void correlate_in_groups(const Contraction& job, std::span<const Term> terms, int span);
 
-// The same tile for at most kFewColumns columns, where a group is a whole vector of the depth.
-// c(i, j) (+)= sum over the terms, and over k < kLanes, of a(i, k) * b[j * kLanes + k].
-constexpr int kFewColumns = 4;
-void contract_in_lanes(const Contraction& job, std::span<const Term> terms);
+// For a `width` of kLanes and up to 4 columns, or of 4 and up to kLanes columns. With a width of 4,
+// b is padded to kLanes columns or to half as many, and the gradient needs exactly that many.
+//
+//   c(i, j)       (+)= sum over the terms, and over k < width, of a(i, k) * b[j * width + k]
+//   c(i, j * 4 + k) (+)= sum over the terms of a(i, k) * b(j)
+void contract_narrow(const Contraction& job, std::span<const Term> terms, int width);
+void correlate_narrow(const Contraction& job, std::span<const Term> terms);
 
 }  // namespace primlib

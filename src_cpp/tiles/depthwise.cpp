@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "tiles/contraction.h"
+#include "tiles/long_sum.h"
 
 namespace primlib {
 namespace {
@@ -21,88 +22,140 @@ struct Shape {
   bool operator==(const Shape&) const = default;
 };
 
-alignas(kLineBytes) constexpr float kZeros[DepthwiseJob::kMostChannels] = {};
+// Where masks cost nothing, they are cheaper than a branch on the lanes.
+constexpr bool kMasksAreFree = kLanes == 16;
 
-// Where the channels of kLines x kColumns pixels start.
+// Bit i is set if `first + i * spacing` is in `range`.
+template <int kCount>
+PRIMLIB_INLINE unsigned inside(Range range, int64_t first, int64_t spacing) {
+  unsigned bits = 0;
+  unrolled<kCount>([&](int i) {
+    bits |= (uint64_t(first + i * spacing - range.begin) < uint64_t(range.size())) << i;
+  });
+  return bits;
+}
+
+// The pixels of a plane that a tile covers, `spacing` apart. Some may be outside it.
 template <int kLines, int kColumns>
 struct Patch {
-  float* pixels[kLines][kColumns];
+  float* corner;
+  int64_t line_stride, column_stride;
+  unsigned lines, columns = 0;  // A bit for each that is inside.
 
-  // Pixels beyond the plane are at `outside`. Returns whether there are none.
-  PRIMLIB_INLINE bool locate(const Plane& plane, int64_t line, int64_t column, int64_t spacing,
-                             float* outside) {
-    line -= plane.lines.begin;
-    column -= plane.columns.begin;
-    const auto holds = [&](int i, int j) {
-      return (uint64_t(line + i * spacing) < uint64_t(plane.lines.size())) &
-             (uint64_t(column + j * spacing) < uint64_t(plane.columns.size()));
-    };
-    unrolled<kLines>([&](int i) {
-      float* start = plane.data + (line + i * spacing) * plane.line_stride;
-      unrolled<kColumns>([&](int j) {
-        pixels[i][j] = holds(i, j) ? start + (column + j * spacing) * plane.column_stride : outside;
-      });
-    });
-    return holds(0, 0) && holds(kLines - 1, kColumns - 1);
-  }
+  Patch(const Plane& plane, int64_t line, int64_t column, int64_t spacing)
+      : corner(plane.data + (line - plane.lines.begin) * plane.line_stride +
+               (column - plane.columns.begin) * plane.column_stride),
+        line_stride(plane.line_stride * spacing),
+        column_stride(plane.column_stride * spacing),
+        lines(inside<kLines>(plane.lines, line, spacing)) {}
 };
 
-template <Shape kShape, int kLines, int kColumns>
+// The sums of one vector of channels. At an edge it may have fewer `lanes`, or columns outside.
+// The loops are plain, since arrays that nested lambdas capture stay in memory across branches.
+template <Shape kShape, int kLines, int kColumns, bool kAtEdge>
 struct Tile {
-  static constexpr int kTaps = kShape.kernel;
-  // The lines of the window whose inputs fit in the registers together.
+  static constexpr int kTaps = kShape.kernel, kWidth = kShape.reach(kColumns);
+  // The lines of the window whose taps are in registers together, and the input's that they meet.
   static constexpr int kHeld = kShape.spread > 1 || (kTaps == 3 && kRegisters == 32) ? kTaps : 1;
+  static constexpr int kMet = ((kLines - 1) * kShape.stride + kHeld - 1) / kShape.spread + 1;
+  using Input = Patch<kShape.reach(kLines), kWidth>;
+  using Result = Patch<kLines, kColumns>;
 
-  Patch<kShape.reach(kLines), kShape.reach(kColumns)> input;
-  Patch<kLines, kColumns> result;
-  int64_t input_shift, result_shift;  // From both patches to where the tile is now.
+  int64_t channel;
+  int lanes;
+  Vec results[kLines * kColumns], taps[kHeld * kTaps];
 
-  // One vector of channels; if it is ragged, of fewer `lanes`.
-  template <bool kRagged>
-  PRIMLIB_INLINE void compute(const DepthwiseJob& job, float* weights, int64_t tap_stride,
-                              int64_t channel, int lanes) const {
-    const auto read = [&](const float* at) { return kRagged ? load_first(at, lanes) : load(at); };
-    const auto write = [&](float* at, Vec v) {
-      kRagged ? store_first(at, v, lanes) : store(at, v);
-    };
-    const auto for_each_result = [&](auto function) {
-      unrolled<kLines>([&](int i) { unrolled<kColumns>([&](int j) { function(i, j); }); });
-    };
-    const int64_t input_index = input_shift + channel, result_index = result_shift + channel;
-    Vec results[kLines][kColumns] = {};
-    if constexpr (kShape.is_gradient) {
-      for_each_result(
-          [&](int i, int j) { results[i][j] = read(result.pixels[i][j] + result_index); });
+  PRIMLIB_INLINE Tile(int64_t channel, int lanes) : channel(channel), lanes(lanes) {}
+
+  PRIMLIB_INLINE Vec read(const float* from) const {
+    if (!kAtEdge) return load(from);
+    return kMasksAreFree ? load_first(from, lanes) : load_lanes(from, lanes);
+  }
+
+  PRIMLIB_INLINE void add_products(Vec value, int line, int column) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kLines * kColumns; ++i) {
+      const int down = line * kShape.spread - i / kColumns * kShape.stride;
+      const int across = column * kShape.spread - i % kColumns * kShape.stride;
+      if (down < 0 || down >= kHeld || across < 0 || across >= kTaps) continue;
+      const int tap = down * kTaps + across;
+      if constexpr (kShape.is_gradient) {
+        taps[tap] = fma(value, results[i], taps[tap]);
+      } else {
+        results[i] = fma(value, taps[tap], results[i]);
+      }
+    }
+  }
+
+  PRIMLIB_INLINE void add_lines(const Input& input, int first) {
+    const float* line = input.corner + first * input.line_stride + channel;
+    unsigned lines = input.lines >> first, columns = input.columns;
+#pragma GCC unroll 16
+    for (int i = 0; i < kMet; ++i, line += input.line_stride) {
+      // Or GCC keeps each address and each bit on the stack.
+      asm volatile("" : "+r"(line), "+r"(lines));
+      if (kAtEdge) asm volatile("" : "+r"(columns));
+      if (__builtin_expect(!(lines >> i & 1), 0)) continue;
+      const float* pixel = line;
+#pragma GCC unroll 16
+      for (int j = 0; j < kWidth; ++j, pixel += input.column_stride) {
+        if (kAtEdge && __builtin_expect(!(columns >> j & 1), 0)) continue;
+        add_products(in_register(read(pixel)), i, j);
+      }
+    }
+  }
+
+  PRIMLIB_INLINE float* place(const Result& result, int i) const {
+    return result.corner + channel + i / kColumns * result.line_stride +
+           i % kColumns * result.column_stride;
+  }
+
+  PRIMLIB_INLINE void finish(const DepthwiseJob& job, const Result& result) {
+    if (job.bias) {
+      const Vec bias = read(job.bias + channel);
+#pragma GCC unroll 8
+      for (int i = 0; i < kLines * kColumns; ++i) results[i] += bias;
+    }
+    if (job.rectifies) {
+#pragma GCC unroll 8
+      for (int i = 0; i < kLines * kColumns; ++i) results[i] = max(Vec{}, results[i]);
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < kLines * kColumns; ++i) {
+      if (!kAtEdge) {
+        store(place(result, i), results[i]);
+      } else if (result.lines >> i / kColumns & result.columns >> i % kColumns & 1) {
+        store_first(place(result, i), results[i], lanes);
+      }
+    }
+  }
+
+  PRIMLIB_INLINE void compute(const DepthwiseJob& job, const Input& input, const Result& result,
+                              float* weights, int64_t tap_stride) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kLines * kColumns; ++i) {
+      results[i] = kShape.is_gradient ? read(place(result, i)) : Vec{};
     }
 #pragma GCC unroll 1
     for (int first = 0; first < kTaps; first += kHeld) {
-      Vec taps[kHeld * kTaps] = {};
-      unrolled<kHeld * kTaps>([&](int t) {
-        if constexpr (!kShape.is_gradient) taps[t] = load(weights + t * tap_stride);
-        for_each_result([&](int i, int j) {
-          const int line = i * kShape.stride + t / kTaps, column = j * kShape.stride + t % kTaps;
-          if (line % kShape.spread || column % kShape.spread) return;
-          const float* pixel = input.pixels[first + line / kShape.spread][column / kShape.spread];
-          Vec& sum = kShape.is_gradient ? taps[t] : results[i][j];
-          sum = fma(read(pixel + input_index), kShape.is_gradient ? results[i][j] : taps[t], sum);
-        });
-      });
+#pragma GCC unroll 32
+      for (int t = 0; t < kHeld * kTaps; ++t) {
+        if constexpr (kShape.is_gradient) {
+          taps[t] = Vec{};
+        } else {
+          taps[t] = in_register(load(weights));
+          weights += tap_stride;
+          asm("" : "+r"(weights));  // Or GCC keeps each multiple of the stride on the stack.
+        }
+      }
+      add_lines(input, first);
       if constexpr (kShape.is_gradient) {
-        unrolled<kHeld * kTaps>(
-            [&](int t) { write(weights + t * kPanel, load(weights + t * kPanel) + taps[t]); });
+#pragma GCC unroll 32
+        for (int t = 0; t < kHeld * kTaps; ++t, weights += kPanel)
+          store(weights, load(weights) + taps[t]);
       }
-      weights += kHeld * kTaps * tap_stride;
     }
-    if constexpr (!kShape.is_gradient) {
-      if (job.bias) {
-        const Vec bias = read(job.bias + channel);
-        for_each_result([&](int i, int j) { results[i][j] += bias; });
-      }
-      if (job.rectifies)
-        for_each_result([&](int i, int j) { results[i][j] = max(Vec{}, results[i][j]); });
-      for_each_result(
-          [&](int i, int j) { write(result.pixels[i][j] + result_index, results[i][j]); });
-    }
+    if constexpr (!kShape.is_gradient) finish(job, result);
   }
 };
 
@@ -111,42 +164,45 @@ struct Tile {
 template <Shape kShape, int kLines, int kColumns>
 __attribute__((noinline, flatten)) void sweep(const DepthwiseJob job, const Window window,
                                               int64_t line, Range columns) {
+  using Inner = Tile<kShape, kLines, kColumns, false>;
+  using Edge = Tile<kShape, kLines, kColumns, true>;
   constexpr int kArea = kShape.kernel * kShape.kernel;
   const auto input_at = [](int64_t result, int64_t padding) {
     return (result * kShape.stride - padding) / kShape.spread;
   };
-  const bool is_reversed = !kShape.is_gradient && window.is_reversed;
-  float* first_tap = job.weights + (is_reversed ? (kArea - 1) * kPanel : 0);
-  const int64_t tap_stride = is_reversed ? -kPanel : kPanel, step = kColumns * window.dilation;
-  const int64_t input_width = (kShape.reach(kColumns) - 1) * window.dilation;
-  alignas(kLineBytes) float discarded[DepthwiseJob::kMostChannels];
-  Tile<kShape, kLines, kColumns> tile;
-  bool is_inside = false;
+  const bool is_reversed = !kShape.is_gradient && (kShape.spread > 1 || window.is_reversed);
+  const int64_t tap_stride = is_reversed ? -kPanel : kPanel;
+  const auto weights = [&](size_t channel) {
+    return job.weights + (channel / kPanel * kArea + is_reversed * (kArea - 1)) * kPanel +
+           channel % kPanel;
+  };
+  const int64_t spacing = window.dilation, step = kColumns * spacing;
+  int64_t input_column = input_at(columns.begin, window.left);
+  typename Inner::Input input(job.input, input_at(line, window.top), input_column, spacing);
+  typename Inner::Result result(job.result, line, columns.begin, spacing);
+  const bool has_all_lines = result.lines == (1 << kLines) - 1;
   for (int64_t column = columns.begin; column < columns.end; column += step) {
-    const int64_t input_column = input_at(column, window.left);
-    if (is_inside && input_column + input_width < job.input.columns.end &&
-        column + step - window.dilation < job.result.columns.end) {
-      tile.input_shift += input_at(step, 0) * job.input.column_stride;
-      tile.result_shift += step * job.result.column_stride;
-    } else {
-      tile.input_shift = tile.result_shift = 0;
-      is_inside = tile.input.locate(job.input, input_at(line, window.top), input_column,
-                                    window.dilation, const_cast<float*>(kZeros));
-      is_inside &= tile.result.locate(job.result, line, column, window.dilation, discarded);
-    }
-    asm("" : : "r"(&tile) : "memory");  // Or GCC holds the patches in registers, and spills them.
-    const auto weights = [&](size_t channel) {
-      return first_tap + channel / kPanel * kArea * kPanel + channel % kPanel;
+    const auto holds = [&](Range range, int64_t first, int count) {
+      return first >= range.begin && first + (count - 1) * spacing < range.end;
     };
     int64_t channel = 0;
-    for (; channel + kLanes <= job.channels; channel += kLanes) {
-      tile.template compute<false>(job, weights(channel), tap_stride, channel, kLanes);
-      asm("" : : : "memory");
+    if (has_all_lines && holds(job.input.columns, input_column, Inner::kWidth) &&
+        holds(job.result.columns, column, kColumns)) {
+      for (; channel + kLanes <= job.channels; channel += kLanes) {
+        Inner(channel, kLanes).compute(job, input, result, weights(channel), tap_stride);
+      }
     }
     if (channel < job.channels) {
-      tile.template compute<true>(job, weights(channel), tap_stride, channel,
-                                  job.channels - channel);
+      input.columns = inside<Inner::kWidth>(job.input.columns, input_column, spacing);
+      result.columns = inside<kColumns>(job.result.columns, column, spacing);
+      for (; channel < job.channels; channel += kLanes) {
+        const int lanes = std::min<int64_t>(job.channels - channel, kLanes);
+        Edge(channel, lanes).compute(job, input, result, weights(channel), tap_stride);
+      }
     }
+    input_column += input_at(step, 0);
+    input.corner += input_at(step, 0) * job.input.column_stride;
+    result.corner += step * job.result.column_stride;
   }
 }
 

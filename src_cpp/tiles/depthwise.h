@@ -26,8 +26,6 @@ struct Plane {
 };
 
 struct DepthwiseJob {
-  static constexpr int64_t kMostChannels = 1024;
-
   Plane input;  // Zero outside.
   Plane result;
   int64_t channels;

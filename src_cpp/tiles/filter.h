@@ -14,27 +14,27 @@ namespace primlib {
 //
 // Groups of `span` channels, for contraction_in_groups.h, lie side by side in the panels. They
 // count as one group, whose `outputs` are all the channels and whose `inputs` are the span.
-// With few outputs, the panel has just those, and each holds a whole vector of inputs.
+// For a narrow product, each output of the one panel holds `width` inputs.
 struct Filter {
   DataType type;
-  int span;  // 0 for the main tile.
+  int span, width;  // Both are 0 for the main tile.
   int64_t inputs, outputs;
   int64_t panel;  // kPanel, or fewer if that holds all outputs.
   Pixel kernel, tap_strides;
   int64_t panel_stride, group_stride;
   // With few inputs each is a term of its own, and may lie in a plane of its own.
-  bool has_few_inputs, has_few_outputs;
+  bool has_few_inputs;
 
   explicit Filter(const Plan& plan)
       : type(data_type(plan["dtype"])),
         span(plan["span"].integer()),
+        width(plan["width"].integer()),
         inputs(plan["inputs"].integer()),
         outputs(plan["outputs"].integer()),
         panel(plan["panel"].integer()),
         kernel(pixel_from(plan["kernel"])),
         panel_stride(inputs * panel),
-        has_few_inputs(plan["has_few_inputs"].flag()),
-        has_few_outputs(plan["has_few_outputs"].flag()) {
+        has_few_inputs(plan["has_few_inputs"].flag()) {
     for (int axis = kPixelAxes; axis-- > 0; panel_stride *= kernel[axis]) {
       tap_strides[axis] = panel_stride;
     }

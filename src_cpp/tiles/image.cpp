@@ -51,6 +51,26 @@ void for_each_run(const PixelBox& box, int64_t first_channel, std::span<const Im
   }
 }
 
+Upcoming memory_of(const Image& image, PixelBox box, const PixelBox& held, Range channels) {
+  const auto starts_alike = [&](int axis) { return box[axis].begin == held[axis].begin; };
+  if (starts_alike(0) && starts_alike(1) && starts_alike(3)) {
+    box[2].begin = std::min(std::max(box[2].begin, held[2].end), box[2].end);
+  }
+  const int64_t step = image.strides[3], size = size_of(image.type);
+  int64_t pixels = box[3].size();
+  for (int axis = 2; axis >= 0; --axis) {
+    if (box[axis].size() > 1 && image.strides[axis] != pixels * step) {
+      box[axis].begin = box[axis].end - 1;
+    }
+    pixels *= box[axis].size();
+  }
+  const void* first = advance(image.data, image.type, image.index(corner(box), channels.begin));
+  if (image.channel_stride == 1) return {first, pixels, channels.size() * size, step * size};
+  if (step == 1 && pixels > 0)
+    return {first, channels.size(), pixels * size, image.channel_stride * size};
+  return {};
+}
+
 void copy_box(const Image& from, const Image& to, const PixelBox& box, Range channels) {
   const Image both[] = {from, to};
   for_each_run(box, channels.begin, both, [&](const View* views, int64_t pixels) {

@@ -10,6 +10,7 @@
 #include "base/plan.h"
 #include "base/thread_pool.h"
 #include "tiles/convert.h"
+#include "tiles/prefetch.h"
 
 namespace primlib {
 
@@ -58,6 +59,16 @@ PRIMLIB_INLINE void for_each_point(const Pixel& counts, int64_t a, const Pixel& 
   }
 }
 
+// Some of the runs of `whole`.
+inline Upcoming share(const Upcoming& whole, Range runs) {
+  return {static_cast<const char*>(whole.data) + runs.begin * whole.stride, runs.size(),
+          whole.bytes, whole.stride};
+}
+
+inline Upcoming share(const Upcoming& whole, int64_t parts, int64_t part) {
+  return parts == 1 ? whole : share(whole, split_evenly(whole.count, parts, part));
+}
+
 // Channel c of pixel p is element `offset + dot(p, strides) + c * channel_stride` of `data`.
 struct Image {
   void* data;
@@ -90,6 +101,9 @@ inline int64_t padded_channels(int64_t channels) {
 // `function(views, pixels)` on each, with a view of pixels x channels for each image.
 void for_each_run(const PixelBox& box, int64_t first_channel, std::span<const Image> images,
                   FunctionRef<const View*, int64_t> function);
+
+// What a box adds to one that is `held` in cache, as far as that is one run of lines.
+Upcoming memory_of(const Image& image, PixelBox box, const PixelBox& held, Range channels);
 
 // `to` is a scratch image.
 void copy_box(const Image& from, const Image& to, const PixelBox& box, Range channels);
