@@ -1,13 +1,14 @@
 """Options that several drivers share, and the descriptors that they name."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
 import primlib as pl
 from benchdnn_py.driver import Case, Option
 from benchdnn_py.parsing import attributes, values
 
 Dims = tuple[int, ...]
+T = TypeVar("T")
 
 PROP_KINDS: dict[str, Literal["forward_training", "forward_inference"]] = {
     "FWD_B": "forward_training",
@@ -20,6 +21,10 @@ THREE_DATA_TYPES = Option(values.per_tensor(values.data_type, 3), "f32", "SRC:WE
 BIAS_DATA_TYPE = Option(values.optional_data_type, "undef", "a data type; undef for no bias")
 MINIBATCH = Option(values.count, "0", "replaces the first size, unless 0")
 IN_PLACE = Option(values.boolean, "false", "true or false")
+SOURCE_TAGS = Option(values.several(values.tag), "abx", "a format tag for each source, or one")
+FREE_TAG = Option(
+    lambda text: "any" if text.lower() == "undef" else values.tag(text), "undef", "a format tag"
+)
 
 
 def tag(default: str) -> Option:
@@ -58,6 +63,12 @@ COMMON = {
     "attr-scratchpad": choice("library", "user"),
     "attr-deterministic": Option(values.boolean, "false", "true or false"),
 }
+
+
+def one_for_each(name: str, given: tuple[T, ...], count: int) -> tuple[T, ...]:
+    if len(given) not in (1, count):
+        raise pl.InvalidArgumentsError(f"--{name} has {len(given)} values; expected 1 or {count}")
+    return given * (count // len(given))
 
 
 def with_minibatch(case: Case, dims: Sequence[int]) -> Dims:

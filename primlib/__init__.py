@@ -51,6 +51,7 @@ if typing.TYPE_CHECKING:
         BatchNormalizationForward as BatchNormalizationForward,
     )
     from primlib.ops.binary import Binary as Binary
+    from primlib.ops.concat import Concat as Concat
     from primlib.ops.convolution import ConvolutionBackwardData as ConvolutionBackwardData
     from primlib.ops.convolution import ConvolutionBackwardWeights as ConvolutionBackwardWeights
     from primlib.ops.convolution import ConvolutionForward as ConvolutionForward
@@ -76,12 +77,19 @@ if typing.TYPE_CHECKING:
     from primlib.ops.layer_normalization import (
         LayerNormalizationForward as LayerNormalizationForward,
     )
+    from primlib.ops.lrn import LrnBackward as LrnBackward
+    from primlib.ops.lrn import LrnForward as LrnForward
     from primlib.ops.matmul import Matmul as Matmul
     from primlib.ops.mse import MseBackward as MseBackward
     from primlib.ops.mse import MseForward as MseForward
     from primlib.ops.pooling import PoolingBackward as PoolingBackward
     from primlib.ops.pooling import PoolingForward as PoolingForward
+    from primlib.ops.prelu import PreluBackward as PreluBackward
+    from primlib.ops.prelu import PreluForward as PreluForward
+    from primlib.ops.reduction import Reduction as Reduction
     from primlib.ops.reorder import Reorder as Reorder
+    from primlib.ops.resampling import ResamplingBackward as ResamplingBackward
+    from primlib.ops.resampling import ResamplingForward as ResamplingForward
     from primlib.ops.rnn import RnnBackward as RnnBackward
     from primlib.ops.rnn import RnnForward as RnnForward
     from primlib.ops.rnn_stack import RnnStackBackwardData as RnnStackBackwardData
@@ -98,8 +106,11 @@ if typing.TYPE_CHECKING:
     from primlib.ops.selective_inner_product import (
         SelectiveInnerProductForward as SelectiveInnerProductForward,
     )
+    from primlib.ops.shuffle import ShuffleBackward as ShuffleBackward
+    from primlib.ops.shuffle import ShuffleForward as ShuffleForward
     from primlib.ops.softmax import SoftmaxBackward as SoftmaxBackward
     from primlib.ops.softmax import SoftmaxForward as SoftmaxForward
+    from primlib.ops.sum import Sum as Sum
 else:
 
     def __getattr__(name):

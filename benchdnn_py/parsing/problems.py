@@ -1,12 +1,12 @@
 """The two forms of a problem: sizes such as `2x3:3x4`, and entries such as `mb2ic3oc8`."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from benchdnn_py.parsing import values
 
 # No entry's key starts with n, so the first n after a number opens the name.
-_NAMED = re.compile(r"([0-9A-Za-z_:-]*?[0-9])_?n(.*)")
+_NAMED = re.compile(r"([0-9A-Za-z_:.-]*?[0-9])_?n(.*)")
 
 
 def split_name(problem: str) -> tuple[str, str]:
@@ -21,6 +21,20 @@ def shape(problem: str) -> tuple[int, ...]:
 
 def shapes(problem: str) -> list[tuple[int, ...]]:
     return [values.dims(part) for part in split_name(problem)[0].split(":")]
+
+
+def two_shapes(problem: str) -> list[tuple[int, ...]]:
+    if len(shapes(problem)) != 2:
+        raise ValueError(f"{problem!r} is not two lists of sizes such as 2x16x3:1x16x1")
+    return shapes(problem)
+
+
+def split_reals(problem: str, defaults: Mapping[str, float]) -> tuple[str, dict[str, float]]:
+    """A descriptor without its name and the entries that may be fractions, and their values."""
+    entry = re.compile(rf"(?<![a-z])({'|'.join(defaults)})(-?[0-9.]+(?:e[-+]?[0-9]+)?)_?")
+    text = split_name(problem)[0].lower()
+    given = {key: values.real(number) for key, number in entry.findall(text)}
+    return entry.sub("", text), {**defaults, **given}
 
 
 def entries(problem: str, required: Collection[str], optional: Collection[str]) -> dict[str, int]:

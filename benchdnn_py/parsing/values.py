@@ -104,3 +104,8 @@ def per_tensor(read: Callable[[str], T], tensors: int) -> Callable[[str], tuple[
         return tuple(map(read, given * (tensors // len(given))))
 
     return read_all
+
+
+def several(read: Callable[[str], T]) -> Callable[[str], tuple[T, ...]]:
+    """A reader of any number of values between colons."""
+    return lambda text: tuple(map(read, text.split(":")))

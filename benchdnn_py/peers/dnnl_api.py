@@ -51,6 +51,10 @@ class Handle(ctypes.c_void_p):
             self.destroy(self)
 
 
+Descs = Callable[[str], list[Handle | None]]
+"""Gives the descriptors of the arguments that the text names; None for those that are absent."""
+
+
 def call(function: str, *arguments: object) -> None:
     """Call dnnl_<function>. Python's floats go as C floats."""
     converted = (ctypes.c_float(a) if isinstance(a, float) else a for a in arguments)
@@ -165,6 +169,7 @@ ARGUMENTS = {
     **{f"DIFF_{name}": 128 + number for name, number in _FORWARD_ARGUMENTS.items()},
     **{"MEAN": 49, "VARIANCE": 50, "SCALE": 51, "SHIFT": 52, "DIFF_SCALE": 255, "DIFF_SHIFT": 256},
     "WORKSPACE": 64,
+    "MULTIPLE_SRC": 1024,
     "ATTR_SCALES": 4096,
     "ATTR_ZERO_POINTS": 8192,
     "ATTR_POST_OP": 32768,

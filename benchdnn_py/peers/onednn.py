@@ -8,17 +8,14 @@ from typing import Any
 import numpy as np
 
 import primlib as pl
-from benchdnn_py.peers import convolutions, onednn_rnn
+from benchdnn_py.peers import convolutions, onednn_layers, onednn_rnn
 from benchdnn_py.peers import dnnl_api as dnnl
-from benchdnn_py.peers.dnnl_api import ALGORITHMS, ARGUMENTS, ENGINE, Handle, primitive_desc
+from benchdnn_py.peers.dnnl_api import ALGORITHMS, ARGUMENTS, ENGINE, Descs, Handle, primitive_desc
 from benchdnn_py.race.job import Array, Entry, Job, Unsupported, lookup, require
 from primlib import Arg
 
 _TRAINING = dnnl.PROPAGATIONS["forward_training"]
 _SOFTMAX = {"softmax": "softmax_accurate", "logsoftmax": "softmax_log"}
-
-Descs = Callable[[str], list[Handle | None]]
-"""Gives the descriptors of the arguments that the text names; None for those that are absent."""
 
 
 def _propagation(op: Any) -> int:
@@ -161,6 +158,7 @@ def _convolution(op: Any, descs: Descs, attr: Handle) -> Handle:
 
 
 OPS: dict[type, Callable[[Any, Descs, Handle], Handle]] = {
+    **onednn_layers.OPS,
     pl.Reorder: _reorder,
     pl.EltwiseForward: _eltwise,
     pl.EltwiseBackward: _eltwise_backward,
@@ -220,6 +218,8 @@ def _entry(job: Job, chosen: Mapping[Arg, pl.MemoryDesc]) -> Entry:
     descriptor = OPS[type(job.op)](
         job.op, lambda names: [by_name.get(name) for name in names.upper().split()], attr
     )
+    for index, arg in enumerate(getattr(job.op, "source_args", ())):
+        numbers[arg] = ARGUMENTS["MULTIPLE_SRC"] + index
     memories = {}
     for arg in layouts:
         number = numbers.get(arg) or lookup(ARGUMENTS, arg.name)

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 import primlib as pl
 from benchdnn_py import timing
-from benchdnn_py.peers import convolutions, onnx_attention, onnx_blocks
+from benchdnn_py.peers import convolutions, onnx_attention, onnx_blocks, onnx_layers
 from benchdnn_py.peers.rnn_weights import layer_parameters, network_of
 from benchdnn_py.race.job import Entry, Job, lookup, require
 from primlib import Arg
@@ -201,6 +201,7 @@ def _mse(job: Job) -> Iterator[Node]:
 
 # Nodes read and write logical tensors that are named as their arguments.
 OPS: dict[type, Callable[[Job], Iterator[Node]]] = {
+    **onnx_layers.OPS,
     pl.Reorder: _reorder,
     pl.EltwiseForward: _eltwise,
     pl.Binary: _binary,

@@ -15,6 +15,7 @@ from benchdnn_py.peers import (
     convolutions,
     torch_attention,
     torch_convolution,
+    torch_layers,
     torch_normalization,
     torch_pooling,
     torch_rnn,
@@ -215,6 +216,7 @@ def _mse_backward(job: Job, tensors: Tensors) -> Calls:
 
 # A call writes the output tensors that it was given, or returns new ones in `job.outputs`' order.
 OPS: dict[type, Callable[[Job, Tensors], Calls]] = {
+    **torch_layers.OPS,
     pl.Reorder: _reorder,
     pl.EltwiseForward: _eltwise,
     pl.EltwiseBackward: _eltwise_backward,

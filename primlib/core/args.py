@@ -9,7 +9,8 @@ ATTRIBUTE_ARGS: set["Arg"] = set()
 """Every scale, zero point and post-op operand that has been named so far."""
 
 MAX_POST_OPS = 32
-_MAX_SOURCES = 4096
+# With a scale for each, they fill the native table of arguments.
+MAX_SOURCES = 127
 
 
 class Arg(enum.Enum):
@@ -79,7 +80,7 @@ class Arg(enum.Enum):
     @staticmethod
     def src(index: int) -> "Arg":
         """The source at `index` of an op that has several."""
-        _check_index(index, _MAX_SOURCES)
+        _check_index(index, MAX_SOURCES)
         return _named(f"SRC_{index}")
 
     @staticmethod

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, dataclass_transform
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, dataclass_transform
 
 from primlib.core.args import Arg
 from primlib.core.arrays import TensorLike, desc_of
@@ -71,7 +71,9 @@ class Op:
 
     def __init_subclass__(cls) -> None:
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
-        cls.roles = {Arg[f.name.upper()]: f.metadata["role"] for f in fields if f.metadata}
+        cls.roles = {
+            Arg[f.name.upper()]: f.metadata["role"] for f in fields if "role" in f.metadata
+        }
         cls.parameters = {f.name: f.type for f in fields if not f.metadata}
         cls._tensor_fields = {arg.name.lower(): arg for arg in cls.roles}
 
@@ -94,6 +96,11 @@ class Op:
         """The tensor fields that were given."""
         values = vars(self)
         return {arg: values[name] for name, arg in self._tensor_fields.items() if values[name]}
+
+    def with_tensors(self, descs: Descs) -> Self:
+        """The same op with other descriptors for some of its tensors."""
+        fields = {name: descs[arg] for name, arg in self._tensor_fields.items() if arg in descs}
+        return dataclasses.replace(self, **fields)  # type: ignore[type-var]
 
     def role(self, arg: Arg) -> Role:
         return self.roles.get(arg) or self.extra_roles.get(arg) or _INPUT

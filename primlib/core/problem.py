@@ -63,6 +63,11 @@ class Problem(Generic[OpT]):
                 )
         return self.using(changes)
 
+    def settled_as(self, model: MemoryDesc) -> "Problem[OpT]":
+        """Gives each "any" of the model's rank its format, and settles the rest."""
+        free = [arg for arg, desc in self.descs.items() if desc.is_any and desc.rank == model.rank]
+        return self.using({arg: self[arg].with_format(model.format) for arg in free}).settled()
+
 
 def describe(op: Op, attr: Attr, actual: Descs | None = None) -> Shapes:
     """Runs the shape rule. `actual` replaces the descriptors that had run-time sizes."""

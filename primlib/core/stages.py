@@ -9,11 +9,12 @@ from typing import NamedTuple, TypeAlias, TypeVar
 from primlib.core import post
 from primlib.core.algorithms import Eltwise
 from primlib.core.args import Arg
+from primlib.core.dtypes import DataType
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import Op
 from primlib.core.post import Sum
 from primlib.core.problem import Problem
-from primlib.core.program import Buffer
+from primlib.core.program import Buffer, Temporary
 
 __all__ = ["Binary", "Eltwise", "Select", "Stage", "Sum", "View"]
 
@@ -30,7 +31,10 @@ class View(NamedTuple):
 
 
 class Binary(NamedTuple):
-    """`value = algorithm(value, operand)`, for a binary algorithm or "prelu"."""
+    """`value = algorithm(value, operand)`, for a binary algorithm or "prelu".
+
+    "sum" gives `value + alpha * operand`.
+    """
 
     algorithm: str
     operand: View
@@ -44,6 +48,8 @@ class Select(NamedTuple):
 
     operand: View
     condition: View
+    by_sign: bool = False
+    """Whether the value stays where the condition is not positive, rather than not zero."""
 
 
 Stage: TypeAlias = Eltwise | Binary | Select | Sum
@@ -64,13 +70,18 @@ def with_operands(
         if isinstance(stage, Binary):
             stage = stage._replace(operand=change(stage.operand, how))
         elif isinstance(stage, Select):
-            stage = Select(change(stage.operand, how), change(stage.condition, how))
+            stage = Select(change(stage.operand, how), change(stage.condition, how), stage.by_sign)
         result.append(stage)
     return result
 
 
 def view(problem: Problem[Op], arg: Arg) -> View:
     return View(arg, problem[arg])
+
+
+def temporary_like(model: View, dtype: DataType) -> View:
+    desc = model.desc.with_format(model.desc.format, dtype)
+    return View(Temporary(desc.nbytes), desc)
 
 
 def broadcast(problem: Problem[Op], arg: Arg) -> View:

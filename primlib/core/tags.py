@@ -7,6 +7,7 @@ together innermost. `x` stands for all axes that the tag does not name.
 import functools
 import math
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from primlib.core.errors import InvalidArgumentsError
@@ -46,6 +47,12 @@ class Format(NamedTuple):
 
     def block_size(self, axis: int) -> int:
         return math.prod(block.size for block in self.blocks if block.axis == axis)
+
+    def without_blocks(self, axes: Collection[int]) -> "Format":
+        """An axis that loses its blocks moves innermost, where they were."""
+        moved = tuple(axis for axis in self.order if axis in axes and self.block_size(axis) > 1)
+        order = tuple(axis for axis in self.order if axis not in moved)
+        return Format(order + moved, tuple(each for each in self.blocks if each.axis not in axes))
 
     def renumbered(self, old_axes: tuple[int, ...]) -> "Format":
         """The same layout, where axis i is what `old_axes[i]` was."""

@@ -59,6 +59,6 @@ def _plan_stage(stage: Stage) -> StagePlan:
         case Binary(algorithm, _, alpha, beta):
             return StagePlan(algorithm, alpha, beta, dtypes)
         case Select():
-            return StagePlan("select", operand_dtypes=dtypes)
+            return StagePlan("select_by_sign" if stage.by_sign else "select", operand_dtypes=dtypes)
         case Sum():
             return StagePlan("sum", stage.scale, stage.zero_point, old_dst_dtype=stage.dtype)

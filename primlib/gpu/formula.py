@@ -43,14 +43,25 @@ class Formula(NamedTuple):
             match stage:
                 case Eltwise(algorithm, alpha, beta):
                     text = f"eltwise::{algorithm}({text}, {constant(alpha)}, {constant(beta)})"
+                case Binary("sum", operand, alpha):
+                    text = f"({text} + {constant(alpha)} * {read(operand)})"
                 case Binary():
                     text = f"binary::{stage.algorithm}({text}, {read(stage.operand)})"
+                case Select(operand, condition, True):
+                    text = f"({read(condition)} > 0 ? {read(operand)} : {text})"
                 case Select(operand, condition):
                     text = f"({read(condition)} != 0 ? {text} : {read(operand)})"
                 case Sum(scale, zero_point, dtype):
                     old = read(View(dst.buffer, dst.desc.reinterpreted(dtype or dst.desc.dtype)))
                     text = f"({text} + {constant(scale)} * ({old} - {constant(zero_point)}))"
         return Formula(text, tuple(inputs), tuple(constants))
+
+    def literal(self) -> str:
+        """The text with its constants written in, for where no `c` is at hand."""
+        text = self.text
+        for index, bits in enumerate(np.array(self.constants, np.float64).view(np.uint64)):
+            text = text.replace(f"c[{index}]", f"real(bits_as<double>({bits}ULL))")
+        return text
 
 
 def copy_of(source: View) -> Formula:

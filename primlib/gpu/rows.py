@@ -37,6 +37,13 @@ _BYTES_PER_THREAD = 64
 # Below this, the partial fragments at both ends of a shifted row cost more than the rest saves.
 _SHIFTED_LENGTH = 256
 _MOST_CHUNKS = 1024
+# Each operator's function, and its identity.
+_FOLDS = {
+    "sum": ("add", ZERO.text),
+    "mul": ("mul", "real(1)"),
+    "min": ("min", "infinity()"),
+    "max": ("max", "-infinity()"),
+}
 
 
 class RowKernel(NamedTuple):
@@ -51,6 +58,7 @@ class RowKernel(NamedTuple):
     """More outputs, each dense with a real for each row, in the order of the first input's rows."""
     summary_bytes: int = 0
     """Where a summary is larger than two reals."""
+    operator: str = "sum"
 
 
 class _Rows(NamedTuple):
@@ -105,12 +113,14 @@ def row_steps(
     return steps + zero_padding_steps(device, output)
 
 
-def sum_steps(device: Device, term: str, formula: Formula, output: View, axis: int) -> list[Step]:
-    """output = formula(the sum of `term` along `axis`); the output broadcasts to the inputs."""
+def sum_steps(
+    device: Device, term: str, formula: Formula, output: View, axis: int, operator: str = "sum"
+) -> list[Step]:
+    """output = formula(the fold of `term` along `axis`); the output broadcasts to the inputs."""
     dims = formula.inputs[0].desc.dims
     if dims[axis] == 0:
-        return elementwise_steps(device, ZERO, output)
-    kernel = RowKernel("row_sum.cu", term, {}, reduces=True)
+        return elementwise_steps(device, Formula(_FOLDS[operator][1]), output)
+    kernel = RowKernel("row_sum.cu", term, {}, reduces=True, operator=operator)
     spread = View(output.buffer, output.desc.broadcast_to(dims))
     return row_steps(device, kernel, formula, spread, axis)
 
@@ -277,6 +287,7 @@ def _launch(
         operands.prelude(split.width, packed, extra_buffers=len(kernel.reports) + (phase > 0))
         + definitions(constants | kernel.flags)
         + f"#define CLUSTER {split.tiles if phase == 0 else 1}\n"
+        + "#define FOLD binary::{}\n#define IDENTITY {}\n".format(*_FOLDS[kernel.operator])
         + f"__device__ inline real term(const real* in) {{ return {kernel.term}; }}\n"
         + f"__device__ inline real second_term(const real* in) {{ return {kernel.second_term}; }}\n"
     )

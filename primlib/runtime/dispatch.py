@@ -1,7 +1,7 @@
 """Finds the implementations that take a problem.
 
 The op classes of `primlib/ops/name.py` have theirs in `primlib/cpu/name.py` and
-`primlib/gpu/name.py`, which are imported at first use.
+`primlib/gpu/name.py`, which are imported at first use. Every `Composite` shares one.
 """
 
 import functools
@@ -17,13 +17,14 @@ from primlib.core.problem import Problem
 from primlib.core.program import (
     Buffer,
     Declined,
-    Implementations,
+    Implementation,
     Program,
     Step,
     Temporary,
     renamed,
 )
 from primlib.cpu.machine import Machine
+from primlib.ops.composite import Composite
 from primlib.ops.reorder import Reorder
 from primlib.runtime.engine import Target
 from primlib.runtime.on_reference import reference
@@ -37,7 +38,7 @@ def programs(problem: Problem[Op], target: Target) -> Iterator[Program]:
     reasons = []
     op_class = type(problem.op)
     on_cpu = isinstance(target, Machine)
-    implementations = [*_back_end(op_class.__module__, on_cpu)[op_class], *[reference] * on_cpu]
+    implementations = _implementations(op_class, on_cpu)
     for implementation in implementations:
         try:
             program = implementation(problem, target)
@@ -58,10 +59,10 @@ _REORDER = Reorder()
 
 
 @functools.cache
-def _back_end(spec_module: str, on_cpu: bool) -> Implementations:
-    name = spec_module.replace("primlib.ops", "primlib.cpu" if on_cpu else "primlib.gpu")
-    implementations: Implementations = importlib.import_module(name).IMPLEMENTATIONS
-    return implementations
+def _implementations(op_class: type[Op], on_cpu: bool) -> list[Implementation]:
+    spec = Composite if issubclass(op_class, Composite) else op_class
+    name = spec.__module__.replace("primlib.ops", "primlib.cpu" if on_cpu else "primlib.gpu")
+    return [*importlib.import_module(name).IMPLEMENTATIONS[spec], *[reference] * on_cpu]
 
 
 def _adapted(program: Program, problem: Problem[Op], target: Target) -> Program:

@@ -13,6 +13,7 @@ Vec sum(P p, Vec x, Vec old) { return fma(old - p.beta, splat(p.alpha), x); }
 
 Vec prelu(P, Vec x, Vec slope) { return x > 0.0f ? x : x * slope; }
 Vec select(P, Vec x, Vec other, Vec condition) { return condition != 0.0f ? x : other; }
+Vec select_by_sign(P, Vec x, Vec other, Vec sign) { return sign > 0.0f ? other : x; }
 
 constexpr NamedStage kStages[] = {
     {"add", stage<[](P, Vec x, Vec y) { return x + y; }>},
@@ -31,6 +32,7 @@ constexpr NamedStage kStages[] = {
     {"to_bool", stage<[](P, Vec x) { return one_where(x != 0.0f); }>},
     {"prelu", stage<prelu>},
     {"select", stage<select>},
+    {"select_by_sign", stage<select_by_sign>},
     {"sum", stage<sum>},
 };
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/thread_pool.h"
 #include "simd/vec.h"
 
 namespace primlib {
@@ -47,6 +48,18 @@ PRIMLIB_INLINE double long_sum(int64_t count, Term term) {
   Vec rest{};
   for_each_vector(count - at, [&](int64_t more, int lanes) { rest += term(at + more, lanes); });
   return total + sum_of_lanes(rest);
+}
+
+// The sum of `term(i)`, in runs so that it does not drift.
+template <class Term>
+PRIMLIB_INLINE auto sum_over(Range range, Term term) {
+  decltype(term(0)) total{};
+  for (int64_t start = range.begin; start < range.end; start += kLongestRun) {
+    auto run = term(start);
+    for (int64_t i = start + 1; i < std::min(range.end, start + kLongestRun); ++i) run += term(i);
+    total += run;
+  }
+  return total;
 }
 
 }  // namespace primlib

@@ -57,8 +57,7 @@ class Case:
 
     def with_tensors(self, descs):
         """The same case with other descriptors for some of the op's own tensors."""
-        fields = {arg.name.lower(): descs[arg] for arg in self.op.roles if arg in descs}
-        return dataclasses.replace(self, op=dataclasses.replace(self.op, **fields))
+        return dataclasses.replace(self, op=self.op.with_tensors(descs))
 
     @property
     def is_large(self):

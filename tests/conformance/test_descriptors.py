@@ -31,7 +31,8 @@ def resized(case, sizes):
 
 
 def each_tensor(case, engine):
-    return [(arg, desc) for arg, desc in case.pd(engine).args.items() if arg in case.op.roles]
+    own = {*case.op.roles, *case.op.tensors()}
+    return [(arg, desc) for arg, desc in case.pd(engine).args.items() if arg in own]
 
 
 @over("CONTRACT")

@@ -1,16 +1,17 @@
 // Sums the host's term(in) over each row, and gives the sum to the formula as `value`: at every
-// element or, if kReduces, once for the row.
+// element or, if kReduces, once for the row. The host may put another FOLD in place of the sum.
 #include "row_tile.cuh"
 
 struct Summary {
-  real sum = 0;
+  real sum = IDENTITY;
 
-  __device__ static Summary merge(Summary a, Summary b) { return {a.sum + b.sum}; }
+  __device__ static Summary merge(Summary a, Summary b) { return {FOLD(a.sum, b.sum)}; }
 };
 
 __device__ inline void summarise(const RowTile& tile, Summary (&summaries)[kRows]) {
-  tile.each(
-      [&](const real* in, int row, bool is_held) { summaries[row].sum += is_held ? term(in) : 0; });
+  tile.each([&](const real* in, int row, bool is_held) {
+    summaries[row].sum = FOLD(summaries[row].sum, is_held ? term(in) : IDENTITY);
+  });
   merge_group(summaries, Summary::merge);
 }
 

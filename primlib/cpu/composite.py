@@ -1,0 +1,74 @@
+"""Ops that are made of maps and folds, on the CPU."""
+
+import math
+from typing import NamedTuple
+
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.problem import Problem
+from primlib.core.program import Implementations, Program, Step, Temporary, decline_types
+from primlib.core.stages import View, operands
+from primlib.cpu.elementwise import elementwise_step
+from primlib.cpu.epilogue import EpiloguePlan, nanoseconds, plan_epilogue
+from primlib.cpu.machine import Machine
+from primlib.ops.composite import Composite, Fold, Map, Operator
+
+# The most terms that one lane takes in sequence, so that sums do not drift.
+_LONGEST_RUN = 64
+# As in src_cpp/kernels/fold.cpp.
+_CHAINS, _PIECE = 4, 4096
+# The vectors of totals that hide the latency of updating one in memory.
+_LINE_VECTORS = 8
+
+
+class FoldPlan(NamedTuple):
+    operator: Operator
+    outer: int
+    length: int
+    inner: int
+    part: int
+    abreast: int
+    epilogue: EpiloguePlan | None
+
+
+def composed(problem: Problem[Composite], machine: Machine) -> Program:
+    decline_types(problem, "f64")
+    settled, parts = problem.op.compose(problem)
+    steps = []
+    for part in (part for part in parts if part.dst.desc.size):
+        steps += [map_step(machine, part)] if isinstance(part, Map) else _fold_steps(machine, part)
+    return Program(f"{machine.isa}:composed", settled.descs, steps)
+
+
+def map_step(machine: Machine, part: Map) -> Step:
+    return elementwise_step(machine, *part, nanoseconds(part.stages, machine))
+
+
+def _fold_steps(machine: Machine, fold: Fold) -> list[Step]:
+    """A long axis is folded in parts, and then the parts are."""
+    source, stages, dst, operator = fold
+    outer, length, inner = source.desc.dims
+    abreast = _rows_abreast(machine, length, inner)
+    longest = _LONGEST_RUN * (_CHAINS * machine.lanes if inner == 1 else abreast)
+    part = max(min(length, longest), 1)
+    is_plain = source.desc.dtype == "f32" and not stages
+    epilogue = None if is_plain else plan_epilogue(stages, source.desc.dtype, "f32")
+    kernel = machine.kernel(
+        "Fold", FoldPlan(operator, outer, length, inner, part, abreast, epilogue)
+    )
+    others = [view.buffer for view in operands(stages)]
+    if length <= part:
+        return [Step(kernel, (source.buffer, dst.buffer, *others))]
+    desc = MemoryDesc((outer, math.ceil(length / part), inner), "f32")
+    parts = View(Temporary(desc.nbytes), desc)
+    rest = _fold_steps(machine, Fold(parts, (), dst, operator))
+    return [Step(kernel, (source.buffer, parts.buffer, *others)), *rest]
+
+
+def _rows_abreast(machine: Machine, length: int, inner: int) -> int:
+    """Enough rows to make a line of several whole vectors, if that leaves several lines."""
+    whole = machine.lanes // math.gcd(machine.lanes, inner)
+    count = whole * math.ceil(_LINE_VECTORS * machine.lanes / (whole * inner))
+    return count if count * inner <= _PIECE // 4 and 4 * count <= length else 1
+
+
+IMPLEMENTATIONS: Implementations = {Composite: (composed,)}

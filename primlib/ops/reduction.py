@@ -1,0 +1,87 @@
+"""Reduction: a sum, product, extreme or norm over some axes."""
+
+import math
+from dataclasses import KW_ONLY
+from typing import Literal, get_args
+
+from primlib.core.args import Arg
+from primlib.core.attr import Attr
+from primlib.core.dtypes import FLOAT_TYPES
+from primlib.core.errors import InvalidArgumentsError
+from primlib.core.op import AttrSupport, Descs, Tensor, reads, writes
+from primlib.core.post import PostOp
+from primlib.core.problem import Problem
+from primlib.core.shapes import Shapes
+from primlib.core.stages import Eltwise, Stage, result_stages, view
+from primlib.ops.composite import Composite, Composition, Map, Operator
+from primlib.ops.folds import foldable, folds
+
+_OPERATORS: dict[str, Operator] = {name: name for name in get_args(Operator)}
+
+
+class Reduction(Composite):
+    """Reduces src over each axis on which dst has the size 1.
+
+    The norms take s = the sum of |src| ** p, and then max(s, eps) or s + eps, as the end of the
+    name says. Those without `power_p` take its p-th root.
+    """
+
+    src: Tensor = reads()
+    dst: Tensor = writes()
+    _: KW_ONLY
+    algorithm: Literal[
+        Operator, "mean", "norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum"
+    ]
+    p: float = 2.0
+    eps: float = 0.0
+
+    @property
+    def is_norm(self) -> bool:
+        return self.algorithm.startswith("norm")
+
+    def infer(self, shapes: Shapes, attr: Attr) -> None:
+        if self.is_norm and not 1 <= self.p < math.inf:
+            raise InvalidArgumentsError(f"p is {self.p}; expected a finite number, at least 1")
+        axes, stated = shapes.all_axes(Arg.SRC), self.tensors().get(Arg.DST) or shapes[Arg.DST]
+        ones = {axis for axis, size in enumerate(stated.dims) if size == 1}
+        shapes.expect(Arg.DST, [1 if axis in ones else name for axis, name in enumerate(axes)])
+        shapes.require_types((*FLOAT_TYPES, "s8", "u8", "bool"), [Arg.SRC])
+
+    def attr_support(self, descs: Descs) -> AttrSupport:
+        return AttrSupport(get_args(PostOp))
+
+    def compose(self, problem: Problem["Reduction"]) -> Composition:
+        kept = problem[Arg.DST].dims
+        src = foldable(problem[Arg.SRC], kept)
+        operator = _OPERATORS.get(self.algorithm, "sum")
+        problem = problem.using({Arg.SRC: src})
+        parts, totals = folds(
+            view(problem, Arg.SRC), self._terms(), kept, operator, problem.real_type
+        )
+        problem = problem.settled_as(totals.desc)
+        stages = self._finish(src.size // math.prod(kept)) + result_stages(problem)
+        return Composition(problem, [*parts, Map(totals, stages, view(problem, Arg.DST))])
+
+    def _terms(self) -> list[Stage]:
+        if not self.is_norm:
+            return []
+        if self.p == 2:
+            return [Eltwise("square", 0.0, 0.0)]
+        return [Eltwise("abs", 0.0, 0.0), *[Eltwise("pow", 1.0, self.p)] * (self.p != 1)]
+
+    def _finish(self, count: int) -> list[Stage]:
+        if self.algorithm == "mean":
+            return [Eltwise("linear", 1 / count if count else math.inf, 0.0)]
+        stages: list[Stage] = []
+        if self.is_norm and self.eps:
+            takes_max = self.algorithm.endswith("max")
+            stages.append(
+                Eltwise("clip", self.eps, math.inf)
+                if takes_max
+                else Eltwise("linear", 1.0, self.eps)
+            )
+        if self.is_norm and "power" not in self.algorithm and self.p != 1:
+            stages.append(
+                Eltwise("sqrt", 0.0, 0.0) if self.p == 2 else Eltwise("pow", 1.0, 1 / self.p)
+            )
+        return stages
