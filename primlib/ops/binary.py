@@ -1,26 +1,26 @@
 """Binary: an operator between the elements of two tensors."""
 
 from dataclasses import KW_ONLY
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 from primlib.core import stages
 from primlib.core.algorithms import BinaryAlgorithm
 from primlib.core.args import Arg
 from primlib.core.attr import Attr
 from primlib.core.errors import InvalidArgumentsError
-from primlib.core.op import AttrSupport, Descs, Op, Tensor, reads, writes
+from primlib.core.op import AttrSupport, Descs, Tensor, reads, writes
 from primlib.core.post import PostOp
 from primlib.core.problem import Problem
-from primlib.core.program import Temporary
 from primlib.core.shapes import Shapes
-from primlib.core.stages import Stage, View, broadcast, result_stages, stages_for, view
+from primlib.core.stages import View, broadcast, result_stages, stages_for, view
+from primlib.ops.composite import Composite, Composition, Map
 
 _MIRRORED = {"ge": "le", "gt": "lt", "le": "ge", "lt": "gt"} | {
     name: name for name in ("add", "mul", "min", "max", "eq", "ne")
 }
 
 
-class Binary(Op):
+class Binary(Composite):
     """dst = algorithm(src, src_1). The sources broadcast by NumPy's rules.
 
     A comparison gives 1 or 0. `select` gives src where src_2 is not 0, and src_1 elsewhere.
@@ -48,16 +48,12 @@ class Binary(Op):
     def attr_support(self, descs: Descs) -> AttrSupport:
         return AttrSupport(get_args(PostOp), scales=(Arg.SRC, Arg.SRC_1))
 
-
-class Map(NamedTuple):
-    """dst = stages(source), element by element."""
-
-    source: View
-    stages: list[Stage]
-    dst: View
+    def compose(self, problem: Problem["Binary"]) -> Composition:
+        problem = _settled(problem)
+        return Composition(problem, _maps(problem))
 
 
-def settled(problem: Problem[Binary]) -> Problem[Binary]:
+def _settled(problem: Problem[Binary]) -> Problem[Binary]:
     """Lays each "any" out like the largest tensor of its rank, where that adds no padding."""
     fixed = [desc for desc in problem.descs.values() if not desc.is_any]
     changes = {}
@@ -71,7 +67,7 @@ def settled(problem: Problem[Binary]) -> Problem[Binary]:
     return problem.using(changes).settled()
 
 
-def maps(problem: Problem[Binary]) -> list[Map]:
+def _maps(problem: Problem[Binary]) -> list[Map]:
     """What computes dst, in order. The layouts must be settled."""
     algorithm: str = problem.op.algorithm
     first, second, dst = Arg.SRC, Arg.SRC_1, view(problem, Arg.DST)
@@ -80,9 +76,10 @@ def maps(problem: Problem[Binary]) -> list[Map]:
         first, second, algorithm = second, first, _MIRRORED[algorithm]
     result, operand = [], view(problem, second)
     if Arg.scales(second) in problem:
-        desc = operand.desc.with_format(operand.desc.format, problem.real_type)
-        scales = View(Arg.scales(second), problem[Arg.scales(second)].broadcast_to(desc.dims))
-        scaled = View(Temporary(desc.nbytes), desc)
+        scaled = stages.temporary_like(operand, problem.real_type)
+        scales = View(
+            Arg.scales(second), problem[Arg.scales(second)].broadcast_to(scaled.desc.dims)
+        )
         result.append(Map(operand, [stages.Binary("mul", scales)], scaled))
         operand = scaled
     operand = operand._replace(desc=operand.desc.broadcast_to(dst.desc.dims))

@@ -7,9 +7,9 @@ import primlib as pl
 from primlib.runtime.executable import in_place_input
 from tests.conformance.case import over, tables
 
-CASES_A_SEED = 25
+CASES_A_SEED = 10
 # An emulated engine compiles for most random cases, so it takes one seed.
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.large) for seed in (1, 2, 3))]
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.large) for seed in range(1, 10))]
 
 
 def verify_everywhere(case, engine):

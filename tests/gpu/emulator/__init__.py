@@ -19,6 +19,7 @@ import numpy as np
 from primlib import OutOfMemoryError
 from primlib.core.arrays import flat_array
 from primlib.core.dtypes import convert, size_of
+from primlib.gpu.source import NVRTC_OPTIONS, kernel_file
 from tests.gpu.emulator.nvrtc import check_compiles
 
 HERE = Path(__file__).parent
@@ -85,7 +86,7 @@ class EmulatedDevice:
 
         def launch(queue, addresses):
             if self._checks_nvrtc:
-                check_compiles(source)
+                _check_compiles_once(source)
             library, buffers = _kernel_library(source, name), np.array(addresses, np.uint64)
             *sizes, cluster = (ctypes.c_int * 3).in_dll(library, "facts")
             given = [arguments.nbytes, buffers.nbytes]
@@ -135,6 +136,20 @@ def _strided(address, dtype, dims, strides, owner=None):
 
 
 @functools.cache
+def _check_compiles_once(source):
+    """Test processes share a record of the kernels that have passed."""
+    record = CACHE / f"{_digest(kernel_file('platform.cuh'), source, NVRTC_OPTIONS)}.compiles"
+    if not record.exists():
+        check_compiles(source)
+        CACHE.mkdir(parents=True, exist_ok=True)
+        record.touch()
+
+
+def _digest(*parts):
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+@functools.cache
 def _scheduler():
     library = _compiled((HERE / "scheduler.cpp").read_text(), ["-O2"], ctypes.RTLD_GLOBAL)
     library.launch.restype = ctypes.c_char_p
@@ -151,7 +166,7 @@ def _kernel_library(source, name):
 
 def _compiled(text, flags, mode=ctypes.RTLD_LOCAL):
     """Builds are kept by the hash of their text."""
-    path = CACHE / f"{hashlib.sha256(repr((text, flags)).encode()).hexdigest()[:32]}.so"
+    path = CACHE / f"{_digest(text, flags)}.so"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:

@@ -1,6 +1,5 @@
 """Compiles kernels for real GPUs, which needs CuPy and NVRTC but no driver."""
 
-import functools
 import re
 
 from primlib.gpu.source import NVRTC_OPTIONS, kernel_file
@@ -25,7 +24,6 @@ def compiled(text, architecture, *options):
         nvrtc.destroyProgram(program)
 
 
-@functools.cache
 def check_compiles(source):
     """Raises unless the kernel builds, with no spills, for each architecture that can run it."""
     has_clusters = re.search(r"#define CLUSTER (?!1\n)", source)
