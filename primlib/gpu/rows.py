@@ -237,6 +237,8 @@ def _split(
         )
     needed = length if across else ceil_div(length + (width - 1) * shifted, width)
     most = max(most_values // width, 1)
+    if set(rows.along.strides[kernel.reduces :]) != {1}:
+        most = min(most, max(most_values // 2, 1))  # Each fragment also keeps its address.
     usual = min(max(_BYTES_PER_THREAD // (fragment_bytes * min(inputs, 2)), 1), most, 8)
     # A group reads whole 32-byte sectors, and few rows are spread over more threads.
     all_fragments = needed * math.prod(loop.size for loop in rows.loops) // (width if across else 1)
