@@ -41,8 +41,7 @@ class Matrix {
   }
 
   __device__ void start_job() {
-    // The chunk is 0. If the compiler knew, it would keep every weight's offset from job to job.
-    if (kChunks == 1) slice_.load(seat_.longest < 0);
+    if (kChunks == 1) slice_.load(0);
     for (int i = threadIdx.x; i < seat_.job_rows * kPitch; i += kThreads) rows_[i] = {};
     __syncthreads();
   }

@@ -20,12 +20,15 @@ class Slice {
   // Registers are filled through a tile, so that loads are coalesced in any layout. Kept vectors
   // are ready after the next barrier.
   __device__ void load(int chunk) {
-#pragma unroll
+    // Unrolled, this loop would keep the offsets of all the weights in registers too.
+#pragma unroll 1
     for (int i = 0; i < kHeld; ++i) {
       fill(tiles_, chunk * kHeld + i);
       __syncthreads();
 #pragma unroll
-      for (int column = 0; column < kColumns; ++column) held_[column][i] = in_tile(0, column);
+      for (int j = 0; j < kHeld * kColumns; ++j) {
+        if (j / kColumns == i) held_[j % kColumns][j / kColumns] = in_tile(0, j % kColumns);
+      }
       __syncthreads();
     }
 #pragma unroll 1
