@@ -12,8 +12,8 @@
 #include <thread>
 
 #include "base/float_mode.h"
+#include "base/placement.h"
 #include "base/scratch.h"
-#include "base/wake_elsewhere.h"
 
 namespace primlib {
 
@@ -80,18 +80,17 @@ class alignas(kAlignment) Worker {
   }
 
   void offer(Job& job) {
+    placement_.send_away(thread_, asleep_ || missed_last_offer_);
+    missed_last_offer_ = false;
     job_ = &job;
     state_ = kOffered;
     if (asleep_) {
       std::lock_guard lock(mutex_);
-      if (asleep_) elsewhere_.before_waking(thread_);
       wake_.notify_one();
     }
   }
 
-  void withdraw_offer() {
-    if (state_ == kOffered) change_offer_to(kIdle);
-  }
+  void withdraw_offer() { missed_last_offer_ = state_ == kOffered && change_offer_to(kIdle); }
 
   void await_idle() const {
     spin_until([this] { return state_ == kIdle; });
@@ -107,10 +106,13 @@ class alignas(kAlignment) Worker {
 
   void serve(int rank) {
     thread_ = pthread_self();
-    const auto offered = [this] { return state_ == kOffered; };
+    const auto offered = [this] {
+      placement_.settle();
+      return state_ == kOffered;
+    };
     sleep();
     while (true) {
-      if (!spin_until(offered, kSpinBeforeSleep)) sleep();
+      while (!spin_until(offered, kSpinBeforeSleep)) sleep();
       if (!change_offer_to(kRunning)) continue;
       set_float_mode(job_->mode);
       job_->run(rank);
@@ -122,18 +124,19 @@ class alignas(kAlignment) Worker {
   void sleep() {
     std::unique_lock lock(mutex_);
     asleep_ = true;
+    placement_.settle();
     if (state_ != kOffered) wake_.wait(lock);
     asleep_ = false;
-    elsewhere_.after_waking();
   }
 
   std::atomic<State> state_ = kIdle;
   std::atomic<bool> asleep_ = false;
+  bool missed_last_offer_ = false;
   Job* job_ = nullptr;
   std::mutex mutex_;
   std::condition_variable wake_;
   pthread_t thread_;
-  WakeElsewhere elsewhere_;
+  alignas(kAlignment) Placement placement_;
 };
 
 // Workers are never joined or freed: they hold no resource that outlasts the process, and a daemon
