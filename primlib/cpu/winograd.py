@@ -9,8 +9,10 @@ from primlib.core.problem import Problem
 from primlib.core.program import Declined, Program, decline_types
 from primlib.core.tags import Block, Format
 from primlib.cpu.direct_weights import bias_steps
+from primlib.cpu.filter import choose_filter, filter_format
 from primlib.cpu.machine import Machine
-from primlib.cpu.winograd_blocks import CHUNK, TAPS, direct_cycles, pass_cycles
+from primlib.cpu.winograd_blocks import CHUNK, TAPS
+from primlib.cpu.winograd_costs import direct_cycles, winograd_cycles
 from primlib.cpu.winograd_plan import convolution_step, gradient_step
 from primlib.ops.convolution_family import ConvolutionFamily
 from primlib.ops.convolution_passes import Geometry, channels_last, geometry, lowered, weights_in
@@ -19,9 +21,7 @@ from primlib.ops.convolution_passes import Geometry, channels_last, geometry, lo
 def winograd(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     sizes = geometry(problem)
     _check(problem, sizes)
-    if problem.op.algorithm == "auto" and pass_cycles(machine, sizes) > direct_cycles(
-        machine, sizes
-    ):
+    if problem.op.algorithm == "auto" and not _is_faster(problem, machine, sizes):
         raise Declined("the direct algorithm is faster at these sizes")
     src, weights, dst = problem.op.parts
     layouts = {arg: channels_last(problem[arg]) for arg in (src, dst) if not problem[arg].strides}
@@ -48,6 +48,15 @@ def _check(problem: Problem[ConvolutionFamily], sizes: Geometry) -> None:
         raise Declined("the data has three spatial axes")
     if not all(problem[arg].size for arg in problem.op.parts):
         raise Declined("a tensor is empty")
+
+
+def _is_faster(problem: Problem[ConvolutionFamily], machine: Machine, sizes: Geometry) -> bool:
+    weights = problem[problem.op.parts[1]]
+    filter = choose_filter(machine, sizes)
+    reorders_weights = not weights.is_any and weights != weights_in(
+        problem, filter_format(machine, filter, sizes)
+    )
+    return winograd_cycles(machine, sizes) < direct_cycles(machine, sizes, filter, reorders_weights)
 
 
 def _suits(weights: MemoryDesc, spatial_rank: int, sizes: Geometry) -> bool:

@@ -1,4 +1,4 @@
-"""The sizes of Winograd's blocks, and what a pass costs."""
+"""The sizes of Winograd's blocks."""
 
 from typing import NamedTuple
 
@@ -17,16 +17,13 @@ _SPECTRUM_BYTES = POSITIONS * 4
 # For patches and sums. With a piece of the filters, a thread's scratch stays under 8 MB.
 _TILE_BYTES = 7_000_000
 # On Zen 5, longer blocks kept gaining until here, even once they had left the second-level cache.
-_MOST_TILES = 128
+MOST_TILES = 128
 # Below this, the products are too short to pay for starting them.
 _FEWEST_TILES = 36
 # Slices are for threads to share while their sums take no more than this. One adds up no more
 # blocks than keep its sums from drifting.
 _SLICES_BYTES = 4 << 20
 _SLICE_BLOCKS = 64
-
-# Cycles for one vector, fitted on Zen 5: of a product, of a tile's transform and of a filter's.
-_PRODUCT_CYCLES, _TILE_CYCLES, _FILTER_CYCLES = 0.56, 170, 130
 
 
 class Products(NamedTuple):
@@ -37,11 +34,18 @@ class Products(NamedTuple):
     columns: int
 
 
+def result_sizes(sizes: Geometry) -> tuple[int, int]:
+    """The height and width of the image that is cut into tiles."""
+    _, rows, columns = sizes.window
+    if sizes.direction == "backward_data":
+        return rows.source, columns.source
+    return rows.result, columns.result
+
+
 def products(sizes: Geometry) -> Products:
-    is_backward = sizes.direction == "backward_data"
-    _, height, width = [slide.source if is_backward else slide.result for slide in sizes.window]
+    height, width = result_sizes(sizes)
     tiles = sizes.batch * divide_up(height, TILE) * divide_up(width, TILE)
-    if is_backward:
+    if sizes.direction == "backward_data":
         return Products(tiles, sizes.outputs, sizes.inputs)
     return Products(tiles, sizes.inputs, sizes.outputs)
 
@@ -52,39 +56,19 @@ def block_tiles(machine: Machine, sizes: Geometry) -> int:
     if max(rows, columns) <= CHUNK:
         # All blocks use one piece of filters, which can stay in cache beside their patches.
         room = machine.l2_bytes // (_SPECTRUM_BYTES * CHUNK) - rows
-        return min(max(room, _FEWEST_TILES), _MOST_TILES)
+        return min(max(room, _FEWEST_TILES), MOST_TILES)
     fitting = _TILE_BYTES // (_SPECTRUM_BYTES * (_whole_chunks(rows) + CHUNK))
-    return min(max(fitting, 1), _MOST_TILES)
+    return min(max(fitting, 1), MOST_TILES)
 
 
 def gradient_blocks(sizes: Geometry) -> tuple[int, int, int]:
     """The counts of blocks and of slices, and the most rows of a task."""
     tiles, rows, columns = products(sizes)
-    blocks = divide_up(tiles, _MOST_TILES if min(rows, columns) > CHUNK else _MOST_TILES // 2)
+    blocks = divide_up(tiles, MOST_TILES if min(rows, columns) > CHUNK else MOST_TILES // 2)
     slice_bytes = TAPS * TAPS * 4 * sizes.groups * rows * _whole_chunks(columns)
     slices = max(min(blocks, _SLICES_BYTES // slice_bytes), divide_up(blocks, _SLICE_BLOCKS))
     task_chunks = _TILE_BYTES // (_SPECTRUM_BYTES * CHUNK * divide_up(tiles, blocks)) - 1
     return blocks, slices, task_chunks * CHUNK
-
-
-def pass_cycles(machine: Machine, sizes: Geometry) -> float:
-    """On one core with two multipliers."""
-    tiles, rows, columns = products(sizes)
-    row_vectors, vectors = divide_up(rows, machine.lanes), divide_up(columns, machine.lanes)
-    multiplying = POSITIONS * tiles * (rows + 3) * max(vectors, 1.4) * _PRODUCT_CYCLES
-    transforms = tiles * (row_vectors + vectors + 2) * _TILE_CYCLES
-    filters = divide_up(tiles, _MOST_TILES) * rows * vectors * _FILTER_CYCLES
-    return sizes.groups * (multiplying + transforms + filters)
-
-
-def direct_cycles(machine: Machine, sizes: Geometry) -> float:
-    """The same for the direct algorithm, which skips the padding and packs small groups."""
-    _, rows, columns = products(sizes)
-    taps = [
-        sum(len(slide.results_inside(tap)) for tap in range(TAPS)) for slide in sizes.window[1:]
-    ]
-    vectors = divide_up(sizes.groups * columns, machine.lanes)
-    return sizes.batch * taps[0] * taps[1] * rows * vectors * _PRODUCT_CYCLES
 
 
 def _whole_chunks(channels: int) -> int:

@@ -14,6 +14,7 @@ from primlib.cpu.filter import Image
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
 from primlib.cpu.winograd_blocks import CHUNK, STRIP, TAPS
+from primlib.cpu.winograd_costs import winograd_cycles
 from primlib.ops.convolution_passes import Convolution
 
 # What a core does in a nanosecond, roughly: it only decides how many threads are worth starting.
@@ -100,7 +101,7 @@ def convolution_step(machine: Machine, conv: Convolution) -> Step:
         rows,
         bias and bias.desc.offset,
         rectifies,
-        blocks.pass_cycles(machine, sizes) / _CYCLES,
+        winograd_cycles(machine, sizes) / _CYCLES,
     )
     source = conv.src if sizes.direction == "forward" else conv.dst
     views = [source, conv.weights, conv.result, *([bias] if bias else []), *operands(stages)]
@@ -122,7 +123,7 @@ def gradient_step(machine: Machine, conv: Convolution) -> Step:
         tiles,
         block_count,
         slices,
-        blocks.pass_cycles(machine, sizes) / _CYCLES,
+        winograd_cycles(machine, sizes) / _CYCLES,
     )
     buffers = conv.src.buffer, conv.dst.buffer, conv.weights.buffer
     return Step(machine.kernel("WinogradGradient", plan), buffers)
@@ -139,10 +140,9 @@ def _source(conv: Convolution) -> Frame:
     _, rows, columns = conv.geometry.window
     if conv.geometry.direction == "backward_data":
         frame, top, left = _frame(conv.dst.desc), TAPS - 1 - rows.before, TAPS - 1 - columns.before
-        height, width = rows.source, columns.source
     else:
         frame, top, left = _frame(conv.src.desc), rows.before, columns.before
-        height, width = rows.result, columns.result
+    height, width = blocks.result_sizes(conv.geometry)
     return frame._replace(
         height=max(0, min(frame.height, height + TAPS - 1 - top)),
         width=max(0, min(frame.width, width + TAPS - 1 - left)),
