@@ -15,7 +15,7 @@ from primlib.ops.convolution_passes import Geometry
 _PRODUCT, _FEWEST_VECTORS, _FLUSH = 0.55, 1.4, 3
 # To transform a vector of a tile, to copy one whose channels are ragged, and to guard the tile.
 _TRANSFORM, _RAGGED, _TILE = 90, 160, 450
-# To transform a vector of filters, and to start the 36 products of a piece or of a gradient's strip.
+# To transform a vector of filters, and to start the 36 products of a piece or of a strip.
 _FILTER, _PIECE, _STRIP = 70, 2000, 6800
 # Directly: to write a vector of results, to fetch, update or reorder one of filters, to start a
 # group, and to start at all.
