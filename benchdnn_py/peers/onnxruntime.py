@@ -225,7 +225,7 @@ _ON_IMAGES = (*convolutions.FORWARD_OPS, pl.PoolingForward)
 
 def entries(job: Job) -> Iterator[Entry]:
     if isinstance(job.op, pl.SdpaForward):
-        yield from onnx_attention.entries(job, _session)
+        yield from onnx_attention.entries(job, open_session)
         return
     is_on_images = isinstance(job.op, _ON_IMAGES)
     job = job.with_free_tag("abx") if is_on_images else job
@@ -242,7 +242,7 @@ def entries(job: Job) -> Iterator[Entry]:
     require(all(array.flags.c_contiguous for array in stored.values()), "gaps in a layout")
 
     model = _model(job, nodes, stored)
-    session = _session(model)
+    session = open_session(model)
     binding = session.io_binding()
     for arg, array in stored.items():
         bind = binding.bind_output if arg in job.outputs else binding.bind_input
@@ -250,10 +250,10 @@ def entries(job: Job) -> Iterator[Entry]:
         bind(_stored_name(job, arg), "cpu", 0, element, array.shape, array.ctypes.data)
     yield Entry(timing.on_host(partial(session.run_with_iobinding, binding)), job.output_arrays)
     if is_on_images and stored.keys() <= job.free & {Arg.SRC, Arg.DST}:
-        yield from onnx_blocks.entries(job, model, _session)
+        yield from onnx_blocks.entries(job, model, open_session)
 
 
-def _session(model: Any, optimised_path: str = "") -> Any:
+def open_session(model: Any, optimised_path: str = "") -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
     options.log_severity_level = 4
@@ -287,6 +287,9 @@ def _model(job: Job, nodes: list[Node], stored: dict[Arg, Any]) -> Any:
     constants = [
         numpy_helper.from_array(job.inputs[arg], arg.name) for arg in job.descs if arg not in stored
     ]
-    graph = helper.make_graph(nodes, "job", inputs, outputs, constants)
+    return model_of(helper.make_graph(nodes, "job", inputs, outputs, constants))
+
+
+def model_of(graph: Any) -> Any:
     opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)

@@ -4,7 +4,7 @@ import random
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -90,15 +90,25 @@ class Arena:
         entries: Entries | None = None,
     ) -> Times:
         """`stopwatch` and `entries` stand in for the contestants' usual ways to run the work."""
-        job, stopwatch = self._job(workload), stopwatch or workload.stopwatch
-        names = [name for name in self._peers if name in only]
+        stopwatch = stopwatch or workload.stopwatch
+        return self.contest(self._job(workload), stopwatch, seconds, dict.fromkeys(only, entries))
+
+    def contest(
+        self,
+        job: object,
+        stopwatch: timing.Stopwatch,
+        seconds: float,
+        entries: Mapping[str, Entries | None],
+    ) -> Times:
+        """Races the peers that `entries` names. None stands for a peer's usual ways."""
+        names = [name for name in self._peers if name in entries]
         turn = max(seconds / (_PLANNED_ROUNDS * (len(names) + 1)), _SHORTEST_TURN)
         patience = _SECONDS_TO_PREPARE + 10 * turn + 300 * stopwatch(1)
         trials, absent = {}, {}
         for name in names:
             try:
                 trials[name] = self._peers[name].ask(
-                    "prepare", job, entries, turn / 2, patience=patience
+                    "prepare", job, entries[name], turn / 2, patience=patience
                 )
             except Unsupported as reason:
                 absent[name] = str(reason)
