@@ -24,7 +24,8 @@ def forward(job: Job, tensors: dict[Arg, Tensor]) -> Calls:
         dst = normalise()
         if Arg.SRC_1 in tensors:
             dst.add_(tensors[Arg.SRC_1])
-        return dst.relu_() if op.fuse_relu else dst
+        dst = dst.relu_() if op.fuse_relu else dst
+        return {Arg.DST: dst} if Arg.MEAN in job.outputs else dst
 
     yield partial(finished, lambda: torch.native_batch_norm(*arguments, out=out)[0])
     yield partial(finished, lambda: torch.batch_norm(*arguments, True))

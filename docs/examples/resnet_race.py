@@ -27,10 +27,9 @@ def print_layers(model: resnet.ResNet, rounds: int = 20) -> None:
         kinds[step.pd].append(statistics.median(samples))
     for pd, seconds in kinds.items():
         rate = pd.op.operations(pd.args) / statistics.mean(seconds) / 1e9
+        kind = f"{len(seconds)} x {statistics.mean(seconds) * 1e6:5.0f} us {rate:5.0f} GF/s"
         shapes = f"{pd.weights_desc.dims} on {pd.src_desc.dims[1:]}"
-        print(
-            f"{len(seconds)} x {statistics.mean(seconds) * 1e6:5.0f} us {rate:5.0f} GF/s  {pd.impl_name} {shapes}"
-        )
+        print(f"{kind}  {pd.impl_name} {shapes}")
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from primlib.core.args import Arg
 from primlib.core.dtypes import INTEGER_TYPES, size_of
+from primlib.core.op import Descs
 from primlib.core.program import Implementations, Program, Step, decline_types
 from primlib.core.stages import view
 from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
@@ -14,7 +15,15 @@ from primlib.cpu.epilogue import nanoseconds
 from primlib.cpu.machine import Machine
 from primlib.cpu.pooling_passes import MOST_LISTED_TAPS, Pass
 from primlib.cpu.pooling_routes import AXES, DEPTH, HEIGHT, INNER, PLANES, WIDTH, Route, Tiles
-from primlib.ops.pooling import Lowered, PoolingBackward, PoolingForward, PoolingProblem, lowered
+from primlib.ops.pooling import (
+    Lowered,
+    PoolingBackward,
+    PoolingForward,
+    PoolingProblem,
+    joined,
+    lowered,
+    parts,
+)
 
 _CYCLES_A_NANOSECOND = 3
 # Memory gives its full speed from runs of this many values.
@@ -40,10 +49,14 @@ class PoolingPlan(NamedTuple):
 
 def pooling(problem: PoolingProblem, machine: Machine) -> Program:
     decline_types(problem, "f64")
-    if Arg.SRC in problem and problem[Arg.SRC].dtype in INTEGER_TYPES:
-        problem = problem.using({Arg.SRC: problem[Arg.SRC].with_dtype("f32")})
-    pool = lowered(problem)
-    problem, plans = pool.problem, (_plan(pool, route, machine) for route in _routes(pool, machine))
+    pool = lowered(problem.using(_in_native_types(problem)))
+    problem, plans = pool.problem, []
+    # A global window is also one long row, which suits planes.
+    for window in dict.fromkeys(
+        [pool.window, joined(pool.window) if pool.inner == 1 else pool.window]
+    ):
+        shaped = pool._replace(window=window)
+        plans += (_plan(shaped, route, machine) for route in _routes(shaped, machine))
     plan = min(plans, key=lambda plan: plan.nanoseconds)
     steps = [Step(machine.kernel("Pooling", plan), pool.buffers)]
     for arg in problem.outputs:
@@ -54,11 +67,24 @@ def pooling(problem: PoolingProblem, machine: Machine) -> Program:
     return Program(f"{machine.isa}:pooling", problem.descs, steps)
 
 
+def _in_native_types(problem: PoolingProblem) -> Descs:
+    """Integers go through f32, and so does one of two different 16-bit types."""
+    first, second = parts(problem)
+    refused = [arg for arg in (first, second) if problem[arg].dtype in INTEGER_TYPES]
+    if {problem[first].dtype, problem[second].dtype} == {"bf16", "f16"}:
+        refused.append(second)
+    if problem.attr.post_ops and second in refused:  # They convert, and a sum reads dst's own type.
+        refused.remove(second)
+    return {arg: problem[arg].with_dtype("f32") for arg in refused}
+
+
 def _routes(pool: Lowered, machine: Machine) -> Iterator[Route]:
     slides = dict(zip((DEPTH, HEIGHT, WIDTH), pool.window, strict=True))
-    moving = [a for a, slide in slides.items() if not (slide.is_whole and slide.source == 1)]
+    moving = [a for a, slide in slides.items() if not slide.is_trivial]
     if math.prod(slide.kernel for slide in pool.window) <= MOST_LISTED_TAPS:
         yield Route([AXES])
+        if not pool.is_forward and pool.inner == 1 and pool.written.desc.dtype != "f32":
+            yield Route([AXES, []])
     if Arg.WORKSPACE in pool.problem.inputs:
         yield Route([])
         return

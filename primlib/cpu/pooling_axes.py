@@ -93,6 +93,10 @@ def forward(slide: Slide, share: Callable[[int], float]) -> Axis:
 
 def backward(slide: Slide, scale: float, numbers_taps: bool) -> Axis:
     """A place of the source reads the results whose windows hold it."""
+    if slide.is_whole and not numbers_taps:
+        return Axis(
+            slide.source, lambda at: Run(at, 0, scale=scale), range(slide.source), advance=0
+        )
     common = math.gcd(slide.stride, slide.dilation)
     spacing, number_step = slide.dilation // common, -slide.stride // common
 

@@ -1,9 +1,10 @@
 """The passes that src_cpp/kernels/pooling.cpp makes over one tile, and what they cost."""
 
+import enum
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from primlib.core.dtypes import DataType, size_of
 from primlib.core.loops import Box, Loop, fused
@@ -12,16 +13,30 @@ from primlib.cpu import passes
 from primlib.cpu.pooling_axes import Axis, Run
 from primlib.ops.window import Slide
 
-Reduction: TypeAlias = Literal["sum", "max", "numbered_max", "merged_max", "routed", "scatter"]
 
-MOST_LISTED_TAPS = 64
+class Reduction(enum.IntEnum):
+    SUM = 0
+    MAX = 1
+    NUMBERED_MAX = 2
+    MERGED_MAX = 3
+    """Of maxima along other axes, with their numbers."""
+    ROUTED = 4
+    """The sum of the gradients whose number is their tap's."""
+    SCATTER = 5
+
+
+MOST_LISTED_TAPS = 15
 """A sweep that has more must have them along one axis."""
 
-# Cycles on Zen 5: of a tap and of the rest, for a vector of results; of a call; of a moved vector.
-_TAP_CYCLES = {"sum": 0.6, "max": 0.8, "numbered_max": 1.6, "merged_max": 4, "routed": 1.6}
-_RESULT_CYCLES, _CALL_CYCLES, _MOVE_CYCLES, _SCATTER_CYCLES = 2.5, 30, 3.5, 2.5
-_SLOTS = 4
+# Cycles on Zen 5, for a vector of results: of a tap, by the reduction, and of the rest. Sweeps of
+# more taps than are unrolled take twice as long.
+_TAP_CYCLES, _RESULT_CYCLES, _UNROLLED_TAPS = (0.6, 0.7, 1.2, 2.2, 1.2), 1.5, 9
+# Of a call, of a vector that is transposed, and of a value that is scattered.
+_CALL_CYCLES, _MOVE_CYCLES, _SCATTER_CYCLES = 30, 4.5, 3
 _ENOUGH_VECTORS = 16
+# Vectors of every other value are written quickly only under masks, which come with these lanes.
+_MASKED_LANES = 16
+_ONCE = Loop(1, (1, 1))
 
 
 class Part(NamedTuple):
@@ -49,11 +64,23 @@ class Sweep(NamedTuple):
     from_dtype: DataType
     number_dtype: DataType
     rows: Loop
-    columns: int
+    columns: Loop
     taps: Sequence[tuple[int, int]]
     repeats: int = 1
     step: tuple[int, int] = (0, 0)
     scale: float = 1.0
+
+    def cycles(self, lanes: int) -> float:
+        if self.reduction is Reduction.SCATTER:
+            return self.rows.size * (self.columns.size + 4) * _SCATTER_CYCLES
+        taps, (to_step, from_step) = len(self.taps) * self.repeats, self.columns.strides
+        if self.columns.size == 1 and self.step[0] == 1 and self.reduction <= Reduction.MAX:
+            return self.rows.size * (taps / lanes + _MOVE_CYCLES)
+        each = taps * _TAP_CYCLES[self.reduction] * max(from_step, 1) + _RESULT_CYCLES * to_step
+        is_unrolled = taps <= (_UNROLLED_TAPS if from_step == to_step else 4)
+        if lanes < _MASKED_LANES and self.columns.size < lanes:
+            is_unrolled = False
+        return self.rows.size * -(-self.columns.size // lanes) * each * (1 if is_unrolled else 2)
 
 
 class Pass(NamedTuple):
@@ -67,13 +94,8 @@ class Pass(NamedTuple):
         if self.move:
             rows, columns = self.move.rows.size, self.move.columns.size
             work = self.move.layers.size * max(rows, 3) * max(columns, 3) / lanes * _MOVE_CYCLES
-        elif self.sweep and self.sweep.reduction == "scatter":
-            work = self.sweep.rows.size * (self.sweep.columns + 4) * _SCATTER_CYCLES
         elif self.sweep:
-            vectors = self.sweep.rows.size * -(-self.sweep.columns // lanes)
-            taps = len(self.sweep.taps) * self.sweep.repeats
-            each = taps * _TAP_CYCLES[self.sweep.reduction] + _RESULT_CYCLES
-            work = (vectors + -vectors % _SLOTS) * each
+            work = self.sweep.cycles(lanes)
         return math.prod(loop.size for loop in self.nest.loops) * (work + _CALL_CYCLES)
 
 
@@ -104,29 +126,20 @@ class Passes(list[Pass]):
             )
             first = sum(run.number * unit for run, unit in zip(runs, units, strict=True))
             taps, repeats, step = _taps(runs, steps, first)
-            name = "numbered_max" if reduction == "merged_max" and not taps else reduction
+            name = Reduction.SUM if reduction is Reduction.ROUTED and not taps else reduction
+            name = Reduction.NUMBERED_MAX if name is Reduction.MERGED_MAX and not taps else name
             scale = math.prod(run.scale for run in runs)
-            outer = list(fused(loops))
-            columns = outer.pop().size if outer and outer[-1].strides == (1, 1) else 1
-            rows = self._take_rows(outer, columns)
+            outer, rows, columns = self._split(loops, to)
             sweep = Sweep(name, *self._types(to, source), rows, columns, taps, repeats, step, scale)
-            self._add(to, source, Box(offsets, tuple(outer)), sweep)
+            self._add(to, source, Box(offsets, outer), sweep)
 
     def zero(self, to: Part) -> None:
-        sweep = Sweep("sum", *self._types(to, to), Loop(1, (0, 0)), 1, [])
-        outer = list(
-            fused(
-                Loop(len(held), (out, 0)) for held, out in zip(to.places, to.strides, strict=True)
-            )
-        )
-        columns = outer.pop().size if outer and outer[-1].strides[0] == 1 else 1
-        rows = self._take_rows(outer, columns)
-        self._add(
-            to,
-            to,
-            Box((to.desc.offset, 0), tuple(outer)),
-            sweep._replace(rows=rows, columns=columns),
-        )
+        loops = [
+            Loop(len(held), (out, out)) for held, out in zip(to.places, to.strides, strict=True)
+        ]
+        outer, rows, columns = self._split(loops, to)
+        sweep = Sweep(Reduction.SUM, *self._types(to, to), rows, columns, [])
+        self._add(to, to, Box((to.desc.offset,) * 2, outer), sweep)
 
     def scatter(self, to: Part, source: Part) -> None:
         """Adds each gradient to the maximum of its window. `to` holds the windows' padding too."""
@@ -140,10 +153,9 @@ class Passes(list[Pass]):
                 at + tap * slide.dilation * out for at in offsets for tap in range(slide.kernel)
             ]
         outer = [Loop(size, strides[::-1]) for size, strides in fused(loops)]
-        columns = outer.pop() if outer and outer[-1].strides[1] == 1 else Loop(1, (0, 0))
-        rows = outer.pop() if outer else Loop(1, (0, 0))
-        taps, step = [(offset, 0) for offset in offsets], (columns.strides[0], 0)
-        sweep = Sweep("scatter", *self._types(to, source), rows, columns.size, taps, step=step)
+        columns = outer.pop() if outer and outer[-1].strides[1] == 1 else _ONCE
+        rows, taps = outer.pop() if outer else _ONCE, [(offset, 0) for offset in offsets]
+        sweep = Sweep(Reduction.SCATTER, *self._types(to, source), rows, columns, taps)
         self._add(to, source, Box((to.offset(origin), source.desc.offset), tuple(outer)), sweep)
 
     def move(self, to: Part, source: Part, with_numbers: bool) -> None:
@@ -157,12 +169,18 @@ class Passes(list[Pass]):
     def _types(self, to: Part, source: Part) -> tuple[DataType, DataType, DataType]:
         return to.desc.dtype, source.desc.dtype, self._number_type
 
-    def _take_rows(self, loops: list[Loop], columns: int) -> Loop:
-        """The innermost loop that gives a sweep enough to do; else the longest."""
-        if not loops:
-            return Loop(1, (0, 0))
-        enough = -(-_ENOUGH_VECTORS * self._lanes // max(columns, self._lanes))
-        return loops.pop(max(range(len(loops)), key=lambda at: (min(loops[at].size, enough), at)))
+    def _split(self, loops: Sequence[Loop], to: Part) -> tuple[tuple[Loop, ...], Loop, Loop]:
+        """The outer loops; the innermost that gives a sweep enough rows; and its columns."""
+        outer, vector_steps = list(fused(loops)), [(1, 1), (1, 2), (1, 0)]
+        if self._lanes == _MASKED_LANES and to.desc.dtype == "f32":
+            vector_steps.append((2, 1))
+        columns = outer.pop() if outer and outer[-1].strides in vector_steps else _ONCE
+        enough = -(-_ENOUGH_VECTORS * self._lanes // max(columns.size, self._lanes))
+        best = max(
+            range(len(outer)), key=lambda at: (min(outer[at].size, enough), at), default=None
+        )
+        rows = _ONCE if best is None else outer.pop(best)
+        return tuple(outer), rows, columns
 
     def _add(self, to: Part, source: Part, box: Box, sweep: Sweep) -> None:
         tensors = to.tensor, source.tensor, to.numbers, source.numbers

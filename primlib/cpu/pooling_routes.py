@@ -1,7 +1,8 @@
 """The ways through a tile of a pooling, whose axes are (planes, depth, height, width, inner).
 
-Vectors lie along `inner`, and along the width too where windows slide by one. Otherwise a tile with
-few inner values is transposed for its pass along the width, so that they lie across its rows.
+Vectors lie along `inner`, and along the width too where windows slide by one or two values.
+Otherwise a tile with few inner values is transposed for its pass along the width, so that they lie
+across its rows.
 """
 
 import functools
@@ -26,7 +27,7 @@ _PLAIN, _TRANSPOSED = Format.row_major(5), Format((WIDTH, INNER, PLANES, DEPTH, 
 
 class Route(NamedTuple):
     stages: Sequence[Sequence[int]]
-    """The axes that each stage reduces. With no stage, gradients are scattered."""
+    """The axes that each stage reduces. One with none converts; with no stage, it scatters."""
     transposes: bool = False
 
 
@@ -37,7 +38,7 @@ class Tiles:
         planes, inner = (Slide(source=size, result=size) for size in (pool.planes, pool.inner))
         self.slides = planes, *pool.window, inner
         self._pool, self._lanes = pool, lanes
-        self._is_max = pool.problem.op.algorithm == "max"
+        self._is_max = pool.problem.op.algorithm is Reduction.MAX
         self._is_numbered = Arg.WORKSPACE in pool.problem
         self._shares = [functools.partial(self._share, slide) for slide in self.slides]
         self._is_even = self._is_max or all(
@@ -74,7 +75,10 @@ class Tiles:
         if not self._pool.is_forward and not self._is_even:
             scaled = self._scratch(source, source.places)
             passes.reduce(
-                "sum", scaled, source, list(map(pooling_axes.shares, self.slides, self._shares))
+                Reduction.SUM,
+                scaled,
+                source,
+                list(map(pooling_axes.shares, self.slides, self._shares)),
             )
             source = scaled
         for index, stage in enumerate(route.stages):
@@ -84,10 +88,10 @@ class Tiles:
             )
             held = [places[axis] if axis in stage else source.places[axis] for axis in AXES]
             axes = [self.axes[a] if a in stage else unchanged(held[a].stop) for a in AXES]
-            reduction = self._reduction(index)
+            reduction = self._reduction(index) if stage else Reduction.SUM
             if transposes:
                 turned = self._scratch(source, source.places, source.desc.dtype, _TRANSPOSED)
-                passes.move(turned, source, reduction == "merged_max")
+                passes.move(turned, source, reduction is Reduction.MERGED_MAX)
                 dtype = written.desc.dtype if is_last else "f32"
                 source = self._scratch(turned, held, dtype, _TRANSPOSED)
                 passes.reduce(reduction, source, turned, axes)
@@ -114,7 +118,7 @@ class Tiles:
         if source:
             passes.scatter(sums, source)
         if sums is not written:
-            passes.reduce("sum", written, sums, [unchanged(places.stop) for places in held])
+            passes.reduce(Reduction.SUM, written, sums, [unchanged(places.stop) for places in held])
 
     def _scratch(
         self, other: Part, places: Sequence[range], dtype: DataType = "f32", format: Format = _PLAIN
@@ -127,8 +131,14 @@ class Tiles:
 
     def _reduction(self, stage: int) -> Reduction:
         if not self._is_numbered:
-            return "max" if self._is_max else "sum"
-        return "routed" if not self._pool.is_forward else "merged_max" if stage else "numbered_max"
+            return Reduction.MAX if self._is_max else Reduction.SUM
+        return (
+            Reduction.ROUTED
+            if not self._pool.is_forward
+            else Reduction.MERGED_MAX
+            if stage
+            else Reduction.NUMBERED_MAX
+        )
 
     def _share(self, slide: Slide, result: int) -> float:
         return 1 if self._is_max else 1 / self._pool.problem.op.divisor(slide, result)

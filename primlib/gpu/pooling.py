@@ -18,7 +18,14 @@ from primlib.gpu.source import (
     power_of_two_above,
     type_definitions,
 )
-from primlib.ops.pooling import Lowered, PoolingBackward, PoolingForward, PoolingProblem, lowered
+from primlib.ops.pooling import (
+    Lowered,
+    PoolingBackward,
+    PoolingForward,
+    PoolingProblem,
+    joined,
+    lowered,
+)
 from primlib.ops.window import Slide
 
 _THREADS = 256
@@ -47,7 +54,7 @@ def pooling(problem: PoolingProblem, device: Device) -> Program:
 
 def _launch(device: Device, pool: Lowered, aligned: bool) -> Launch:
     problem, read, written = pool.problem, pool.read.desc, pool.written.desc
-    slides = _fewest_axes(pool)
+    slides = [slide for slide in joined(pool.window) if not slide.is_trivial] or [Slide()]
     widest = max(size_of(read.dtype), size_of(written.dtype), size_of(pool.number_type), 2)
     width = math.gcd(pool.inner, FRAGMENT_BYTES // widest) if aligned else 1
     fragments, inner = math.prod(written.padded_dims) // width, pool.inner // width
@@ -94,17 +101,6 @@ def _launch(device: Device, pool: Lowered, aligned: bool) -> Launch:
     geometry = Geometry(ceil_div(fragments * group, _THREADS), _THREADS, shared_bytes)
     file = "pooling_forward.cu" if pool.is_forward else "pooling_backward.cu"
     return build(device, file, type_definitions(types) + definitions(constants), geometry, words)
-
-
-def _fewest_axes(pool: Lowered) -> list[Slide]:
-    """Neighbours that each have one window, of the whole axis, are one axis."""
-    slides: list[Slide] = []
-    for slide in pool.window:
-        if slide.is_whole and slides and slides[-1].is_whole:
-            size = slides.pop().source * slide.source
-            slide = Slide(kernel=size, stride=size, source=size)
-        slides.append(slide)
-    return [slide for slide in slides if not (slide.is_whole and slide.source == 1)] or [Slide()]
 
 
 def _reach(slide: Slide) -> int:

@@ -185,6 +185,16 @@ class Lowered(NamedTuple):
         return self.written.buffer, self.read.buffer, workspace
 
 
+def joined(window: Window) -> Window:
+    """The same taps, where neighbours that each have one window of the whole axis are one axis."""
+    axes = list(window)
+    for outer, inner in ((0, 1), (1, 2)):
+        if axes[outer].is_whole and axes[inner].is_whole:
+            size = axes[outer].source * axes[inner].source
+            axes[outer], axes[inner] = Slide(), Slide(kernel=size, stride=size, source=size)
+    return axes[0], axes[1], axes[2]
+
+
 def lowered(problem: PoolingProblem) -> Lowered:
     """Keeps a layout in which the spatial axes lie together, such as nchw, nhwc or nChw8c."""
     args = [arg for arg in (*parts(problem), Arg.WORKSPACE) if arg in problem]

@@ -44,6 +44,10 @@ class Slide(NamedTuple):
         """Whether there is one window, and its taps are the source."""
         return self.result == 1 and self.before == 0 and self.kernel == self.extent == self.source
 
+    @property
+    def is_trivial(self) -> bool:
+        return self.is_whole and self.source == 1
+
     def results_inside(self, tap: int) -> range:
         """The results whose tap at `tap` meets the source and not its padding."""
         start = tap * self.dilation - self.before

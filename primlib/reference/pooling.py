@@ -23,7 +23,7 @@ def forward(problem: Problem[PoolingForward], inputs: Inputs) -> Outputs:
     if problem.op.algorithm == "max":
         maxima, taps = _maxima(problem, src)
         outputs = {Arg.DST: finished(problem, inputs, rounded(maxima))}
-        return outputs | ({Arg.WORKSPACE: Expected(taps)} if Arg.WORKSPACE in problem else {})
+        return outputs | ({Arg.WORKSPACE: taps} if Arg.WORKSPACE in problem else {})
     sums, magnitudes = np.zeros(dims), np.zeros(dims)
     for _, sources, results in _taps(problem):
         sums[results] += src[sources]
@@ -66,15 +66,15 @@ def _taps(problem: PoolingProblem) -> Iterator[tuple[int, Index, Index]]:
         yield number, sources, results
 
 
-def _maxima(problem: PoolingProblem, src: Array) -> tuple[Array, Array]:
-    """As in PyTorch, the first of equal maxima wins, and the last NaN. No value gives tap 0."""
+def _maxima(problem: PoolingProblem, src: Array) -> tuple[Array, Expected]:
+    """As in PyTorch, the first of equal maxima wins, and the last NaN. With no value, any tap does."""
     dims = problem[parts(problem)[1]].dims
     maxima, taps = np.full(dims, -np.inf), np.full(dims, -1)
     for tap, sources, results in _taps(problem):
         wins = (src[sources] > maxima[results]) | np.isnan(src[sources]) | (taps[results] < 0)
         np.copyto(maxima[results], src[sources], where=wins)
         np.copyto(taps[results], tap, where=wins)
-    return maxima, np.maximum(taps, 0)
+    return maxima, Expected(np.maximum(taps, 0), np.where(taps < 0, np.inf, 0))
 
 
 def _divisors(problem: PoolingProblem) -> Array:
@@ -101,7 +101,8 @@ def sample_forward(problem: Problem[PoolingForward], sampler: Sampler) -> Inputs
 def sample_backward(problem: Problem[PoolingBackward], sampler: Sampler) -> Inputs:
     if Arg.WORKSPACE not in problem:
         return {}
-    return {Arg.WORKSPACE: _maxima(problem, sampler.normal(problem[Arg.DIFF_SRC], dtype="f32"))[1]}
+    _, taps = _maxima(problem, sampler.normal(problem[Arg.DIFF_SRC], dtype="f32"))
+    return {Arg.WORKSPACE: taps.values}
 
 
 DEFINITIONS = {

@@ -11,6 +11,7 @@
 #include "tiles/epilogue.h"
 #include "tiles/move.h"
 #include "tiles/nest.h"
+#include "tiles/operator_rows.h"
 #include "tiles/quantise.h"
 #include "tiles/stream.h"
 
@@ -19,6 +20,8 @@ namespace {
 
 // Tensors are numbered dst, source, the operands, and then two staging buffers.
 constexpr int kSource = 1;
+// Shorter rows that are not whole vectors are seldom aligned, so they are not streamed.
+constexpr int64_t kLongRow = 256;
 constexpr int kStagings = 2;
 constexpr int kMaxTensors = 2 + Epilogue::kMaxOperands + kStagings;
 
@@ -30,9 +33,10 @@ std::vector<int64_t> select(const std::vector<int64_t>& values,
 }
 
 struct Arithmetic {
-  explicit Arithmetic(const Plan& plan) : quantiser(plan), epilogue(plan) {}
+  explicit Arithmetic(const Plan& plan) : quantiser(plan), operator_rows(plan), epilogue(plan) {}
 
   Quantiser quantiser;
+  OperatorRows operator_rows;
   Epilogue epilogue;
 };
 
@@ -74,9 +78,11 @@ class Pass {
       views[i] = {at[i], row_strides_[i], column_strides_[i]};
     const int64_t rows = tile_.rows.size, columns = tile_.columns.size;
     if (arithmetic.quantiser.try_apply(views[kSource], views[0], views + 2, rows, columns)) return;
-    if (kind_ == Kind::compute_and_stream) {
+    if (kind_ == Kind::compute_and_stream && (columns % kLanes == 0 || columns >= kLongRow)) {
       return arithmetic.epilogue.stream(views[kSource], views[0], views + 2, rows, columns);
     }
+    if (arithmetic.operator_rows.try_apply(views[kSource], views[0], views + 2, rows, columns))
+      return;
     arithmetic.epilogue.apply(views[kSource], views[0], views + 2, rows, columns);
   }
 

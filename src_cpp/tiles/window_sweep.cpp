@@ -2,7 +2,6 @@
 
 #include <span>
 
-#include "base/arithmetic.h"
 #include "tiles/long_sum.h"
 
 namespace primlib {
@@ -12,6 +11,8 @@ using Sweep = WindowSweep;
 
 // Vectors of results in flight: enough to hide the latency of a maximum.
 constexpr int kSlots = 4;
+// Past this many taps the CPU no longer follows their streams, and the next vectors are fetched.
+constexpr int64_t kFollowedTaps = 16;
 
 struct Reduction {
   static constexpr bool kReadsNumbers = false, kWritesNumbers = false, kIsLong = false;
@@ -101,13 +102,11 @@ struct Cursor {
   }
 };
 
-template <class Reduction, class T, bool kIsNarrow>
+template <class Reduction, class T, bool kIsPlain>
 __attribute__((flatten)) void reduce(const Sweep& plan, char* const* tensors) {
-  const int lanes = kIsNarrow ? plan.columns : kLanes;
-  const auto read = [&](const auto* from) {
-    return kIsNarrow ? load_first(from, lanes) : load(from);
-  };
-  const auto write = [&](auto* to, Vec v) { kIsNarrow ? store_first(to, v, lanes) : store(to, v); };
+  const int count = kIsPlain ? kLanes : std::min<int64_t>(plan.columns, kLanes);
+  const WindowLanes lanes{count == kLanes, count, kIsPlain ? 1 : int(plan.from_step),
+                          kIsPlain ? 1 : int(plan.to_step)};
   const T* const source = reinterpret_cast<const T*>(tensors[Sweep::kFrom]);
   char *const results = tensors[Sweep::kTo], *const numbers = tensors[Sweep::kToNumbers];
   const char* const chosen = tensors[Sweep::kFromNumbers];
@@ -116,13 +115,13 @@ __attribute__((flatten)) void reduce(const Sweep& plan, char* const* tensors) {
   const bool has_byte_numbers = plan.number_type == DataType::u8;
   const Reduction start(plan);
 
-  for (Cursor cursor{plan.rows, plan.columns - lanes}; cursor.rows_left > 0;) {
+  for (Cursor cursor{plan.rows, plan.columns - count}; cursor.rows_left > 0;) {
     Reduction slots[kSlots] = {start, start, start, start};
     const T* from[kSlots];
     int64_t to[kSlots];
     unrolled<kSlots>([&](int i) {
-      from[i] = source + cursor.from_row + cursor.column;
-      to[i] = cursor.to_row + cursor.column;
+      from[i] = source + cursor.from_row + cursor.column * lanes.from_step;
+      to[i] = cursor.to_row + cursor.column * lanes.to_step;
       cursor.advance(from_stride, to_stride);
     });
     const auto take = [&](Sweep::Tap tap) {
@@ -130,15 +129,20 @@ __attribute__((flatten)) void reduce(const Sweep& plan, char* const* tensors) {
         Vec own{};
         if constexpr (Reduction::kReadsNumbers) {
           const int64_t at = from[i] - source + tap.offset;
-          own = has_byte_numbers ? read(reinterpret_cast<const uint8_t*>(chosen) + at)
-                                 : read(reinterpret_cast<const int32_t*>(chosen) + at);
+          own = has_byte_numbers ? lanes.read(reinterpret_cast<const uint8_t*>(chosen) + at)
+                                 : lanes.read(reinterpret_cast<const int32_t*>(chosen) + at);
         }
-        slots[i].take(read(from[i] + tap.offset), own, tap.number);
+        slots[i].take(lanes.read(from[i] + tap.offset), own, tap.number);
       });
     };
     for (const Sweep::Tap tap : taps) take(tap);
     for (int64_t more = 1; more < plan.repeats; ++more) {
-      take({taps[0].offset + more * plan.step.offset, taps[0].number + more * plan.step.number});
+      const int64_t offset = more * plan.step.offset;
+      take({offset, taps[0].number + more * plan.step.number});
+      if (kIsPlain && plan.repeats > kFollowedTaps) {
+        unrolled<kSlots>(
+            [&](int i) { __builtin_prefetch(from[i] + offset + kSlots * kLanes, 0, 2); });
+      }
       if constexpr (Reduction::kIsLong) {
         if (more % (kLongestRun / 2) == 0) unrolled<kSlots>([&](int i) { slots[i].set_aside(); });
       }
@@ -146,11 +150,9 @@ __attribute__((flatten)) void reduce(const Sweep& plan, char* const* tensors) {
     Vec values[kSlots];
     unrolled<kSlots>([&](int i) { values[i] = slots[i].result(plan.scale); });
     const auto write_all = [&]<class To>(To* first) {
-      unrolled<kSlots>([&](int i) { write(first + to[i], values[i]); });
+      unrolled<kSlots>([&](int i) { lanes.write(first + to[i], values[i]); });
     };
-    plan.to_type == DataType::f32
-        ? write_all(reinterpret_cast<float*>(results))
-        : with_type(plan.to_type, [&]<class To>(To) { write_all(reinterpret_cast<To*>(results)); });
+    with_float_type(plan.to_type, [&]<class To>(To) { write_all(reinterpret_cast<To*>(results)); });
     if constexpr (Reduction::kWritesNumbers) {
       unrolled<kSlots>([&](int i) { values[i] = slots[i].number; });
       has_byte_numbers ? write_all(reinterpret_cast<uint8_t*>(numbers))
@@ -159,13 +161,13 @@ __attribute__((flatten)) void reduce(const Sweep& plan, char* const* tensors) {
   }
 }
 
-// Adds each gradient to the tap that its number names, in f32. Here `to` has the windows and its
-// own stride along the columns, `step.offset`. A number past the last tap counts as the last.
+// Adds each gradient to the tap that its number names, in f32. Here it is `to` that has the
+// windows, at any step. A number past the last tap counts as the last.
 template <class T, class Number>
 void scatter(const Sweep& plan, char* const* tensors) {
   const Sweep::Tap* const taps = plan.taps.data();
   const uint32_t last_tap = plan.taps.size() - 1;
-  const int64_t step = plan.step.offset;
+  const int64_t step = plan.to_step;
   for (int64_t row = 0; row < plan.rows; ++row) {
     const int64_t first = row * plan.from_stride;
     const T* from = reinterpret_cast<const T*>(tensors[Sweep::kFrom]) + first;
@@ -183,19 +185,24 @@ void scatter(const Sweep& plan, char* const* tensors) {
 
 template <class Reduction, class T>
 auto loop_for(const Sweep& plan) {
-  return plan.columns < kLanes ? reduce<Reduction, T, true> : reduce<Reduction, T, false>;
+  const bool is_plain = plan.columns >= kLanes && plan.from_step == 1 && plan.to_step == 1;
+  return is_plain ? reduce<Reduction, T, true> : reduce<Reduction, T, false>;
 }
 
 }  // namespace
 
 WindowSweep::WindowSweep(const Plan& plan)
-    : rows(plan["rows"]["size"].integer()),
-      columns(plan["columns"].integer()),
+    : reduction(static_cast<Reduction>(plan["reduction"].integer())),
+      rows(plan["rows"]["size"].integer()),
+      columns(plan["columns"]["size"].integer()),
       to_stride(plan["rows"]["strides"].integers()[kTo]),
       from_stride(plan["rows"]["strides"].integers()[kFrom]),
+      to_step(plan["columns"]["strides"].integers()[kTo]),
+      from_step(plan["columns"]["strides"].integers()[kFrom]),
       repeats(plan["repeats"].integer()),
       scale(plan["scale"].real()),
       to_type(data_type(plan["to_dtype"])),
+      from_type(data_type(plan["from_dtype"])),
       number_type(data_type(plan["number_dtype"])) {
   const auto tap_of = [](const Plan& tap) {
     return Tap{tap.items()[0].integer(), static_cast<float>(tap.items()[1].integer())};
@@ -203,17 +210,17 @@ WindowSweep::WindowSweep(const Plan& plan)
   for (const Plan& tap : plan["taps"].items()) taps.push_back(tap_of(tap));
   step = tap_of(plan["step"]);
 
-  const std::string& name = plan["reduction"].text();
-  const DataType from_type = data_type(plan["from_dtype"]);
+  quick_loop = quick_loop_for(*this);
   with_float_type(from_type, [&]<class T>(T) {
-    if (name == "sum")
-      loop = repeats > kLongestRun ? loop_for<LongSum, T>(*this) : loop_for<Sum, T>(*this);
-    if (name == "max") loop = loop_for<Max, T>(*this);
-    if (name == "numbered_max") loop = loop_for<NumberedMax, T>(*this);
-    if (name == "merged_max") loop = loop_for<MergedMax, float>(*this);
-    if (name == "routed") loop = loop_for<Routed, T>(*this);
-    if (name == "scatter")
+    if (reduction == Reduction::sum) loop = loop_for<Sum, T>(*this);
+    if (reduction == Reduction::max) loop = loop_for<Max, T>(*this);
+    if (reduction == Reduction::numbered_max) loop = loop_for<NumberedMax, T>(*this);
+    if (reduction == Reduction::merged_max) loop = loop_for<MergedMax, float>(*this);
+    if (reduction == Reduction::routed) loop = loop_for<Routed, T>(*this);
+    if (reduction == Reduction::scatter) {
       loop = number_type == DataType::u8 ? scatter<T, uint8_t> : scatter<T, int32_t>;
+    }
+    if (reduction == Reduction::sum && repeats > kLongestRun) loop = loop_for<LongSum, T>(*this);
   });
 }
 

@@ -1,36 +1,70 @@
 // Reduces windows that all have the same taps, over rows x columns of results: a step of pooling.
 //
-// Result (r, c) is to[r * to_stride + c], and its taps are from[r * from_stride + c + offset]. The
-// numbers of the maxima's taps, where there are any, lie at the same places of two more tensors.
+// Result (r, c) is to[r * to_stride + c * to_step]. Its taps lie at their offsets from
+// from[r * from_stride + c * from_step]. The numbers of the maxima's taps, where there are any, lie
+// at the same places of two more tensors.
 #pragma once
 
 #include <vector>
 
 #include "base/plan.h"
+#include "simd/alternate.h"
 #include "tiles/convert.h"
 
 namespace primlib {
 
 struct WindowSweep {
   enum Tensor { kTo, kFrom, kToNumbers, kFromNumbers };
+  enum class Reduction { sum, max, numbered_max, merged_max, routed, scatter };
 
   struct Tap {
     int64_t offset;
     float number;
   };
 
-  // primlib/cpu/pooling_passes.py makes the plan, and names the reductions.
+  // primlib/cpu/pooling_passes.py makes the plan.
   explicit WindowSweep(const Plan& plan);
 
-  void run(char* const* tensors) const { loop(*this, tensors); }
+  void run(char* const* tensors) const {
+    if (!quick_loop || !quick_loop(*this, tensors)) loop(*this, tensors);
+  }
 
-  int64_t rows, columns, to_stride, from_stride;
+  Reduction reduction;
+  int64_t rows, columns, to_stride, from_stride, to_step, from_step;
   std::vector<Tap> taps;
-  int64_t repeats;  // Of the list of taps, each time moved on by `step`.
+  int64_t repeats;  // Of a single tap, each time moved on by `step`.
   Tap step;
   float scale;
-  DataType to_type, number_type;
+  DataType to_type, from_type, number_type;
+
+  using QuickLoop = bool (*)(const WindowSweep&, char* const*);
+  QuickLoop quick_loop;  // If there is one. It gives up, with false, where a maximum may be NaN.
   void (*loop)(const WindowSweep&, char* const*);
+};
+
+// For windows of a few taps, and for a window that is a contiguous row.
+WindowSweep::QuickLoop quick_loop_for(const WindowSweep& sweep);
+
+// How a vector of results lies in the tensors. `from_step` is 0, 1 or 2, and `to_step` 1, or 2 in
+// f32.
+struct WindowLanes {
+  bool is_whole;
+  int count, from_step, to_step;
+
+  template <class T>
+  PRIMLIB_INLINE Vec read(const T* from) const {
+    if (from_step == 0) return splat(load_first(from, 1)[0]);
+    if (from_step == 2) return is_whole ? load_alternate(from) : load_alternate(from, count);
+    return is_whole ? load(from) : load_first(from, count);
+  }
+
+  template <class T>
+  PRIMLIB_INLINE void write(T* to, Vec v) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (to_step == 2) return store_alternate(to, v, count);
+    }
+    is_whole ? store(to, v) : store_first(to, v, count);
+  }
 };
 
 }  // namespace primlib

@@ -4,7 +4,7 @@ import numpy as np
 
 from primlib import Arg, Attr, Binary, post
 from primlib.core.algorithms import BinaryAlgorithm
-from tests.conformance.case import Case, invalid, unimplemented
+from tests.conformance.case import Case, invalid, on_hardware, unimplemented
 from tests.conformance.layouts import in_body_and_tail, md, pick, random_dims, random_layout
 
 ALGORITHMS = get_args(BinaryAlgorithm)
@@ -23,6 +23,8 @@ def known_cases():
     }.items():
         op, expected = Binary(desc, desc, algorithm=algorithm), in_body_and_tail(results)
         yield Case(op, name=f"not finite-{algorithm}", values=values, expected={Arg.DST: expected})
+        op = Binary(*[md(left.shape, "bf16")] * 2, algorithm=algorithm)
+        yield from on_hardware([Case(op, values=values, expected={Arg.DST: expected})])
     yield Case(
         Binary(desc, desc, src_2=md(left.shape, "bool"), algorithm="select"),
         name="select ignores the other",
@@ -43,6 +45,15 @@ def broadcast_cases():
     yield Case(Binary(md((35,)), md((1,)), src_2=md((9, 35), "s8"), algorithm="select"))
 
 
+def short_row_cases():
+    for dtype in ("f32", "bf16", "f16"):
+        for algorithm, dims in zip(
+            ALGORITHMS, [(3,), (24,), (100,), (127,), (49,), (300,)], strict=False
+        ):
+            for operand in dims, (150, 1):
+                yield Case(Binary(md((150, *dims), dtype), md(operand, dtype), algorithm=algorithm))
+
+
 def typed_cases():
     for types in (("bf16",) * 3, ("f16", "f32", "f16"), ("s8", "u8", "f32"), ("s32",) * 3):
         yield Case(Binary(*(md((5, 67), dtype) for dtype in types), algorithm="add"))
@@ -55,6 +66,7 @@ def typed_cases():
 CASES = [
     *known_cases(),
     *broadcast_cases(),
+    *on_hardware(short_row_cases()),
     *typed_cases(),
     invalid("src_1 has dims", Binary(md((2, 3)), md((2, 4)), algorithm="add")),
     invalid("dst has dims", Binary(md((1, 3)), md((1, 3)), md((2, 3)), algorithm="add")),

@@ -2,7 +2,7 @@ import numpy as np
 
 from primlib import Arg, Attr, InvalidArgumentsError, PoolingBackward, PoolingForward, post
 from primlib.core.problem import describe
-from tests.conformance.case import Case, invalid, unimplemented
+from tests.conformance.case import Case, invalid, on_hardware, unimplemented
 from tests.conformance.layouts import md, pick, random_layout
 
 ALGORITHMS = ("max", "avg_include_padding", "avg_exclude_padding")
@@ -29,6 +29,13 @@ def known_cases():
     one_nan = np.tile(np.where(np.eye(9), NAN, 1).reshape(1, 9, 3, 3), (1, 4, 2, 17))
     for tag in ("abx", "axb"):
         yield known("a NaN at each place", one_nan, NAN, tag, algorithm="max", kernel=3)
+    yield known(
+        "a NaN at each place of a row",
+        np.where(np.eye(35), NAN, 1)[None],
+        NAN,
+        algorithm="max",
+        kernel=35,
+    )
     window = {"algorithm": "max", "kernel": 2}
     lowest = PoolingForward(md((1, 1, 2, 2)), **window, **TRAINING)
     expected = {Arg.DST: -INF, Arg.WORKSPACE: 0}
@@ -76,6 +83,9 @@ def shape_cases():
     for dtype, tag in ("bf16", "abx"), ("bf16", "axb"), ("f16", "abx"), ("f16", "axb"):
         for algorithm in ALGORITHMS[:2]:
             yield from directions(md((2, 24, 21, 37), dtype, tag), algorithm, **WINDOWS[1])
+    for dims, dtype in ((3, 37, 7, 7), "f32"), ((2, 19, 5, 16), "bf16"), ((2, 3, 30, 31), "f16"):
+        for algorithm in ALGORITHMS[:2]:
+            yield from on_hardware(directions(md(dims, dtype), algorithm, kernel=dims[2:]))
     for dims in (2, 5, 9001), (1, 17, 11, 12, 13), (1, 3, 5, 3001), (3, 1100, 3, 4):
         for tag in ("abx", "axb"):
             for algorithm in ALGORITHMS[:2]:
@@ -86,7 +96,7 @@ def shape_cases():
 
 
 def typed_cases():
-    for types in ("s8", "s8"), ("u8", "f32"), ("f16", "u8"), ("s32", "s32"):
+    for types in ("s8", "s8"), ("u8", "f32"), ("f16", "u8"), ("s32", "s32"), ("f16", "bf16"):
         for tag, algorithm in ("abx", "max"), ("axb", "avg_exclude_padding"):
             src, dst = md((3, 19, 20, 21), types[0], tag), md((3, 19, 10, 11), types[1], "any")
             yield Case(PoolingForward(src, dst, algorithm=algorithm, **WINDOWS[1]))

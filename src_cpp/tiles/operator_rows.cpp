@@ -1,0 +1,100 @@
+#include "tiles/operator_rows.h"
+
+#include <numeric>
+
+#include "tiles/binary_formulas.h"
+#include "tiles/long_sum.h"
+
+namespace primlib {
+namespace {
+
+// Shorter rows are joined, against copies of the operand's one row.
+constexpr int64_t kLongRow = 128, kJoined = 4096;
+
+// Two bf16 values a lane. A NaN that such values give has no low bits, so rounding leaves it alone.
+template <auto kFormula>
+PRIMLIB_INLINE Bits on_pairs(Bits x, Bits y) {
+  const auto rounded = [](Vec v) { return Bits(v) + 0x7fffu + ((Bits(v) >> 16) & 1u); };
+  const Bits low = rounded(kFormula({}, Vec(x << 16), Vec(y << 16)));
+  const Bits high = rounded(kFormula({}, Vec(x & 0xffff0000u), Vec(y & 0xffff0000u)));
+  return (low >> 16) | (high & 0xffff0000u);
+}
+
+template <auto kFormula, class T, bool kIsConstant>
+__attribute__((flatten)) void map_rows(const View& source, const View& dst, const View& operand,
+                                       int64_t rows, int64_t columns) {
+  const T *x = static_cast<const T*>(source.data), *y = static_cast<const T*>(operand.data);
+  T* out = static_cast<T*>(dst.data);
+  const int64_t x_stride = source.row_stride, y_stride = operand.row_stride,
+                stride = dst.row_stride;
+  for (; rows > 0; --rows, x += x_stride, y += y_stride, out += stride) {
+    Vec constant{};
+    if constexpr (kIsConstant && std::is_same_v<T, float>)
+      constant = splat(*y);
+    else if (kIsConstant)
+      constant = splat(load_first(y, 1)[0]);
+    int64_t done = 0;
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      for (; done + 2 * kLanes <= columns; done += 2 * kLanes) {
+        const Bits other =
+            kIsConstant ? Bits(constant) | Bits(constant) >> 16 : load_as<Bits>(y + done);
+        store_as(out + done, on_pairs<kFormula>(load_as<Bits>(x + done), other));
+      }
+    }
+    for_each_vector(columns - done, [&](int64_t more, int lanes) {
+      const int64_t at = done + more;
+      const Vec other = kIsConstant ? constant : load_lanes(y + at, lanes);
+      store_lanes(out + at, kFormula({}, load_lanes(x + at, lanes), other), lanes);
+    });
+  }
+}
+
+}  // namespace
+
+OperatorRows::OperatorRows(const Plan& plan) : type_(data_type(plan["dst_dtype"])) {
+  const std::vector<Plan>& stages = plan["stages"].items();
+  if (stages.size() != 1 || stages[0]["operand_dtypes"].items().size() != 1) return;
+  if (type_ > DataType::f16 || data_type(plan["source_dtype"]) != type_) return;
+  if (data_type(stages[0]["operand_dtypes"].items()[0]) != type_) return;
+  const auto offer = [&]<auto kFormula>(const char* name) {
+    if (stages[0]["function"].text() != name) return;
+    with_float_type(type_, [&]<class T>(T) {
+      loops_[0] = map_rows<kFormula, T, true>;
+      loops_[1] = map_rows<kFormula, T, false>;
+    });
+  };
+  offer.operator()<binary::add>("add");
+  offer.operator()<binary::sub>("sub");
+  offer.operator()<binary::mul>("mul");
+  offer.operator()<binary::div>("div");
+  offer.operator()<binary::min>("min");
+  offer.operator()<binary::max>("max");
+}
+
+bool OperatorRows::try_apply(const View& source, const View& dst, const View* operands,
+                             int64_t rows, int64_t columns) const {
+  if (!loops_[0] || source.column_stride != 1 || dst.column_stride != 1) return false;
+  const View& operand = operands[0];
+  if (operand.column_stride != 0 && operand.column_stride != 1) return false;
+  const Loop loop = loops_[operand.column_stride];
+  const int64_t unit = std::lcm(columns, 2 * kLanes);
+  const bool joins = operand.column_stride == 1 && operand.row_stride == 0 && columns < kLongRow &&
+                     source.row_stride == columns && dst.row_stride == columns &&
+                     rows * columns >= 4 * std::max(unit, kLongRow);
+  if (!joins) return loop(source, dst, operand, rows, columns), true;
+
+  alignas(64) char copies[kJoined * sizeof(float)];
+  const int64_t length = unit * (2 * kLongRow / unit + 1), size = size_of(type_);
+  std::memcpy(copies, operand.data, columns * size);
+  for (int64_t done = columns; done < length; done *= 2) {
+    std::memcpy(copies + done * size, copies, std::min(done, length - done) * size);
+  }
+  const int64_t long_rows = rows * columns / length;
+  const View from{source.data, length, 1}, to{dst.data, length, 1}, repeated{copies, 0, 1};
+  loop(from, to, repeated, long_rows, length);
+  loop(from.from(type_, long_rows, 0), to.from(type_, long_rows, 0), repeated, 1,
+       rows * columns % length);
+  return true;
+}
+
+}  // namespace primlib

@@ -1,0 +1,27 @@
+// The epilogue of one binary operator among tensors of one float type, in a single loop. Stage by
+// stage, 16-bit values would take three more passes, and short rows would waste most lanes.
+#pragma once
+
+#include "base/plan.h"
+#include "tiles/convert.h"
+
+namespace primlib {
+
+class OperatorRows {
+ public:
+  // From an epilogue's plan, whatever its stages.
+  explicit OperatorRows(const Plan& plan);
+
+  // Does what `Epilogue::apply` does; or nothing, and returns false.
+  bool try_apply(const View& source, const View& dst, const View* operands, int64_t rows,
+                 int64_t columns) const;
+
+ private:
+  using Loop = void (*)(const View& source, const View& dst, const View& operand, int64_t rows,
+                        int64_t columns);
+
+  DataType type_;
+  Loop loops_[2] = {};  // By the operand's column stride.
+};
+
+}  // namespace primlib

@@ -1,0 +1,191 @@
+// The loops of window_sweep.h for the usual windows: a few taps, all unrolled, or one whole row.
+//
+// Their maxima ignore NaN. They add up what they read instead, on the adders that a maximum leaves
+// idle, and give up if that sum is NaN.
+#include <functional>
+
+#include "tiles/long_sum.h"
+#include "tiles/window_sweep.h"
+
+namespace primlib {
+namespace {
+
+using Sweep = WindowSweep;
+using enum Sweep::Reduction;
+
+template <int kCount, class Combine>
+PRIMLIB_INLINE Vec in_a_tree(const Vec* values, Combine combine) {
+  if constexpr (kCount == 1) {
+    return values[0];
+  } else {
+    return combine(in_a_tree<kCount / 2>(values, combine),
+                   in_a_tree<kCount - kCount / 2>(values + kCount / 2, combine));
+  }
+}
+
+constexpr auto kLarger = [](Vec a, Vec b) { return primlib::max(a, b); };
+
+PRIMLIB_INLINE bool has_no_nan(Vec sums) { return !__builtin_isnan(sum_of_lanes(sums)); }
+
+// A sweep from 16 bits writes its own type or f32.
+template <class T>
+PRIMLIB_INLINE void write(const WindowLanes& lanes, DataType type, char* tensor, int64_t at,
+                          Vec v) {
+  if (lanes.to_step == 2 || type == DataType::f32) {
+    lanes.write(reinterpret_cast<float*>(tensor) + at, v);
+  } else if constexpr (!std::is_same_v<T, float>) {
+    lanes.write(reinterpret_cast<T*>(tensor) + at, v);
+  } else {
+    type == DataType::bf16 ? lanes.write(reinterpret_cast<BFloat16*>(tensor) + at, v)
+                           : lanes.write(reinterpret_cast<Half*>(tensor) + at, v);
+  }
+}
+
+struct Shape {
+  Sweep::Reduction reduction;
+  int taps, from_step = 1, to_step = 1;
+};
+
+template <Shape kShape, class T, bool kIsWhole>
+__attribute__((flatten)) bool few_taps(const Sweep& plan, char* const* tensors) {
+  constexpr auto kReduction = kShape.reduction;
+  constexpr int kTaps = kShape.taps;
+  const int count = kIsWhole ? kLanes : std::min<int64_t>(plan.columns, kLanes);
+  const WindowLanes lanes{kIsWhole, count, kShape.from_step, kShape.to_step};
+  const T* const source = reinterpret_cast<const T*>(tensors[Sweep::kFrom]);
+  const auto* const chosen = reinterpret_cast<const uint8_t*>(tensors[Sweep::kFromNumbers]);
+  auto* const numbers = reinterpret_cast<uint8_t*>(tensors[Sweep::kToNumbers]);
+  char* const results = tensors[Sweep::kTo];
+  const int64_t last = plan.columns - count, from_stride = plan.from_stride,
+                to_stride = plan.to_stride;
+  const DataType to_type = plan.to_type;
+  const Vec scale = splat(plan.scale);
+  int64_t offsets[kTaps];
+  Vec tap_numbers[kTaps], seen{};
+  unrolled<kTaps>([&](int i) {
+    offsets[i] = plan.taps[i].offset;
+    tap_numbers[i] = splat(plan.taps[i].number);
+  });
+
+  const auto reduce = [&](int64_t from, int64_t to) {
+    Vec values[kTaps];
+    unrolled<kTaps>([&](int i) {
+      values[i] = lanes.read(source + from + offsets[i]);
+      if (kReduction != routed) return;
+      values[i] = lanes.read(chosen + from + offsets[i]) == tap_numbers[i] ? values[i] : Vec{};
+    });
+    const Vec total = in_a_tree<kTaps>(values, std::plus{});
+    if (kReduction == sum || kReduction == routed) {
+      return write<T>(lanes, to_type, results, to, kReduction == sum ? total * scale : total);
+    }
+    seen += total;
+    const Vec best = in_a_tree<kTaps>(values, kLarger);
+    write<T>(lanes, to_type, results, to, best);
+    if (kReduction == Sweep::Reduction::max) return;
+    Vec number = kReduction == merged_max ? splat(kInfinity) : tap_numbers[kTaps - 1];
+    unrolled<kTaps>([&](int back) {
+      const int i = kTaps - 1 - back;
+      Vec own = tap_numbers[i];
+      if (kReduction == merged_max) own = min(number, own + lanes.read(chosen + from + offsets[i]));
+      number = values[i] == best ? own : number;
+    });
+    kIsWhole ? narrow(numbers + to, __builtin_convertvector(number, Ints))
+             : lanes.write(numbers + to, number);
+  };
+
+  // A row's last vector overlaps the one before.
+  for (int64_t left = plan.rows, from = 0, to = 0; left > 0;
+       --left, from += from_stride, to += to_stride) {
+    for (int64_t column = 0;; column = std::min(column + kLanes, last)) {
+      reduce(from + column * kShape.from_step, to + column * kShape.to_step);
+      if (column == last) break;
+    }
+  }
+  return has_no_nan(seen);
+}
+
+// Vectors lie along the window. The maximum reads the last vector's worth of it twice.
+template <bool kIsMax, class T>
+__attribute__((flatten)) bool whole_rows(const Sweep& plan, char* const* tensors) {
+  const int64_t length = plan.repeats;
+  Vec seen{};
+  for (int64_t first = 0; first < plan.rows; first += kLanes) {
+    const int count = std::min<int64_t>(plan.rows - first, kLanes);
+    Vec partial[kLanes] = {};
+    for (int row = 0; row < count; ++row) {
+      const T* from =
+          reinterpret_cast<const T*>(tensors[Sweep::kFrom]) + (first + row) * plan.from_stride;
+      if (kIsMax) {
+        Vec best = load(from + length - kLanes), total = best;
+        for (int64_t at = 0; at < length - kLanes; at += kLanes) {
+          best = kLarger(best, load(from + at));
+          total += load(from + at);
+        }
+        partial[row] = best, seen += total;
+      } else if (length > kLongestRun * 2) {
+        partial[row][0] =
+            long_sum(length, [&](int64_t at, int lanes) { return load_lanes(from + at, lanes); });
+      } else {
+        Vec total = first_lanes(-length & (kLanes - 1)) ? Vec{} : load(from + length - kLanes);
+        for (int64_t at = 0; at < length - kLanes; at += kLanes) total += load(from + at);
+        partial[row] = total;
+      }
+    }
+    transpose(partial);
+    const Vec results = kIsMax ? in_a_tree<kLanes>(partial, kLarger)
+                               : in_a_tree<kLanes>(partial, std::plus{}) * plan.scale;
+    write<T>({false, count, 1, 1}, plan.to_type, tensors[Sweep::kTo], first, results);
+  }
+  return has_no_nan(seen);
+}
+
+// Narrow rows need masks. With them, one loop serves 16-bit rows of any length.
+template <class T, Shape kShape>
+Sweep::QuickLoop loop_if_fits(const Sweep& plan) {
+  constexpr bool kIsFloat = std::is_same_v<T, float>;
+  if constexpr ((kShape.reduction != merged_max || kIsFloat) &&
+                (kShape.to_step == 1 || kHasMasks)) {
+    if (plan.reduction != kShape.reduction || std::ssize(plan.taps) != kShape.taps) return nullptr;
+    if (plan.from_step != kShape.from_step || plan.to_step != kShape.to_step) return nullptr;
+    if (plan.columns >= kLanes) return few_taps < kShape, T, kIsFloat || !kHasMasks > ;
+    if constexpr (kHasMasks) return few_taps<kShape, T, false>;
+  }
+  return nullptr;
+}
+
+template <class T, Sweep::Reduction kReduction, int kFromStep, int kToStep, int... kTaps>
+void offer(const Sweep& plan, Sweep::QuickLoop& loop) {
+  ((loop = loop ? loop : loop_if_fits<T, Shape{kReduction, kTaps, kFromStep, kToStep}>(plan)), ...);
+}
+
+}  // namespace
+
+// The counts are those of windows of 2, 3, 5 and 7, along one axis or two, with their edges.
+Sweep::QuickLoop quick_loop_for(const Sweep& plan) {
+  Sweep::QuickLoop loop = nullptr;
+  if (plan.number_type != DataType::u8) return loop;
+  with_float_type(plan.from_type, [&]<class T>(T) {
+    if (plan.repeats > 1) {
+      const bool is_row = plan.step.offset == 1 && plan.columns == 1 && plan.repeats >= kLanes &&
+                          (plan.to_stride == 1 || plan.rows == 1);
+      if (is_row && plan.reduction == sum) loop = whole_rows<false, T>;
+      if (is_row && plan.reduction == Sweep::Reduction::max) loop = whole_rows<true, T>;
+      return;
+    }
+    offer<T, sum, 1, 1, 1, 2, 3, 4, 6, 7, 8, 9>(plan, loop);
+    offer<T, sum, 2, 1, 2, 3, 4>(plan, loop);
+    offer<T, sum, 1, 2, 1, 2>(plan, loop);
+    offer<T, sum, 0, 1, 1>(plan, loop);
+    offer<T, Sweep::Reduction::max, 1, 1, 2, 3, 4, 5, 6, 9>(plan, loop);
+    offer<T, Sweep::Reduction::max, 2, 1, 3, 4>(plan, loop);
+    offer<T, numbered_max, 1, 1, 3, 4, 9>(plan, loop);
+    offer<T, numbered_max, 2, 1, 4>(plan, loop);
+    offer<T, merged_max, 1, 1, 2, 3>(plan, loop);
+    offer<T, merged_max, 2, 1, 3>(plan, loop);
+    offer<T, routed, 1, 1, 1, 2, 4>(plan, loop);
+    offer<T, routed, 1, 2, 1, 2, 4>(plan, loop);
+  });
+  return loop;
+}
+
+}  // namespace primlib
