@@ -16,7 +16,7 @@ from benchdnn_py.race.models import ModelJob, race_models
 from docs.examples import resnet, resnet_peers
 
 
-def print_layers(model: resnet.ResNet, rounds: int = 20) -> None:
+def print_layers(model: resnet.ResNet, rounds: int = 40) -> None:
     """The time of each kind of step, with the caches as the steps before leave them."""
     watches = [
         timing.on_host(partial(step.execute, model.stream, args)) for step, args in model.steps

@@ -47,7 +47,7 @@ def batch_normalization(problem: NormalizationProblem, machine: Machine) -> Prog
         result.dtype,
         [index == 1 or buffer is not Arg.SRC for index, buffer in enumerate(norm.buffers)],
         _samples(channels),
-        channels.rows if layout.is_planar else 1,
+        channels.rows if channels.width == 1 else 1,
         1 / max(channels.outer * channels.rows, 1),
         problem.op.epsilon,
         norm.is_forward,

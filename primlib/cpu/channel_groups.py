@@ -13,6 +13,8 @@ _SEGMENT, _PIECE, _BLOCK = 128, 2048, 8192
 _FEWEST_SEGMENTS = 32
 # A part has this many values of each channel at least, so that merging the parts costs little.
 _PART, _MOST_PARTS = 256, 64
+# With this many runs, it pays to give each element of a short plane its own numbers.
+_SHORT_PLANE, _MANY_RUNS = 256, 6
 _BYTES_PER_NANOSECOND = 60
 # Shorter segments would each end in a part of a line, which cannot be streamed.
 _STREAMED_SEGMENT = 256
@@ -28,6 +30,7 @@ class ChannelLayout(NamedTuple):
     run_length: int
     piece_length: int
     span: int
+    repeat: int
     block_runs: int
     block_length: int
     parts: int
@@ -42,7 +45,14 @@ def channel_layout(
     """`item_bytes` is what is read and written for one element."""
     count, runs, groups, rows, width = channels
     run_length, values = groups * rows * width, runs * rows
-    if width == 1:
+    repeat = rows if width == 1 and 0 < rows <= _SHORT_PLANE and runs >= _MANY_RUNS else 1
+    is_planar = width == repeat == 1
+    if repeat > 1:
+        unit, group = machine.lanes // math.gcd(rows, machine.lanes), _MOST_COLUMNS // rows
+        group = min(group // unit * unit or group, count)
+        piece = span = group * rows
+        block_length = span * _FEWEST_SEGMENTS
+    elif is_planar:
         fitting = machine.l2_bytes // max(values * item_bytes, 1) if sums else count
         wanted = _BLOCK // max(rows, 1) if rows < _PIECE else 1
         group = max(min(wanted, fitting, count, _MOST_COLUMNS), 1)
@@ -55,13 +65,13 @@ def channel_layout(
         else:
             group, piece, span = width, rows * width, _span(width, rows, machine.lanes)
         block_length = span * max(_BLOCK // span, _FEWEST_SEGMENTS)
-    block_runs = max((_BLOCK if width == 1 else block_length) // max(piece, 1), 1)
+    block_runs = max((_BLOCK if is_planar else block_length) // max(piece, 1), 1)
     blocks = -(-runs // block_runs) * -(-piece // block_length)
     parts = max(min(blocks, values // _PART if sums else blocks, _MOST_PARTS), 1)
     group_bytes = runs * piece * item_bytes
     return ChannelLayout(
-        *(count, group, runs, run_length, piece, span, block_runs, block_length, parts),
-        is_planar=width == 1,
+        *(count, group, runs, run_length, piece, span, repeat, block_runs, block_length, parts),
+        is_planar=is_planar,
         maps_backwards=sums and group_bytes > machine.l3_bytes,
         group_nanoseconds=group_bytes * (1 + sums) / _BYTES_PER_NANOSECOND,
     )

@@ -38,7 +38,7 @@ class Tiles:
         planes, inner = (Slide(source=size, result=size) for size in (pool.planes, pool.inner))
         self.slides = planes, *pool.window, inner
         self._pool, self._lanes = pool, lanes
-        self._is_max = pool.problem.op.algorithm is Reduction.MAX
+        self._is_max = pool.problem.op.algorithm == "max"
         self._is_numbered = Arg.WORKSPACE in pool.problem
         self._shares = [functools.partial(self._share, slide) for slide in self.slides]
         self._is_even = self._is_max or all(

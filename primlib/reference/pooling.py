@@ -67,7 +67,7 @@ def _taps(problem: PoolingProblem) -> Iterator[tuple[int, Index, Index]]:
 
 
 def _maxima(problem: PoolingProblem, src: Array) -> tuple[Array, Expected]:
-    """As in PyTorch, the first of equal maxima wins, and the last NaN. With no value, any tap does."""
+    """The first of equal maxima wins, and the last NaN. In an empty window any tap does."""
     dims = problem[parts(problem)[1]].dims
     maxima, taps = np.full(dims, -np.inf), np.full(dims, -1)
     for tap, sources, results in _taps(problem):

@@ -2,7 +2,8 @@
 //
 // The tensor is `runs` runs, and a group of channels has one piece of each. A piece is a row of
 // segments of `span` elements. In a planar layout a segment is of one channel. In the others each
-// segment goes round the group's channels, a whole number of times.
+// segment goes round the group's channels a whole number of times, with `repeat` neighbouring
+// elements for each: short planes fill vectors that way too.
 //
 // A group is summed in parts that depend only on the sizes. primlib/cpu/channel_groups.py plans it.
 #pragma once
@@ -32,6 +33,7 @@ struct ChannelLayout {
         run_length(plan["run_length"].integer()),
         piece_length(plan["piece_length"].integer()),
         span(plan["span"].integer()),
+        repeat(plan["repeat"].integer()),
         block_runs(plan["block_runs"].integer()),
         block_length(plan["block_length"].integer()),
         parts(plan["parts"].integer()),
@@ -39,7 +41,7 @@ struct ChannelLayout {
         maps_backwards(plan["maps_backwards"].flag()),
         group_nanoseconds(plan["group_nanoseconds"].real()) {}
 
-  int64_t channels, group_channels, runs, run_length, piece_length, span;
+  int64_t channels, group_channels, runs, run_length, piece_length, span, repeat;
   int64_t block_runs, block_length;  // A block is the unit of work, and of sums in f32.
   int64_t parts;
   bool is_planar;
@@ -66,9 +68,11 @@ class ChannelGroup {
 
   const int64_t first_channel, channels, first_element;
 
-  // Both sums of `terms(at, lanes, pivot)` for each channel. It may overwrite the rest of `pivots`.
+  // Both sums of `terms(at, lanes, pivot)` for each channel.
   template <class Read>
-  void sum(const Read& terms, Columns<float>& pivots, Columns<double> (&sums)[2]) const {
+  void sum(const Read& terms, const Columns<float>& own_pivots, Columns<double> (&sums)[2]) const {
+    Columns<float> pivots;
+    for_each_vector(channels, [&](int64_t c, int) { store(&pivots[c], load(&own_pivots[c])); });
     fill_segment(pivots);
     const int64_t parts = layout_.parts, pitch = 2 * channels + kAlignment / sizeof(double);
     const Scratch<double> partial((parts - 1) * pitch);
@@ -87,7 +91,7 @@ class ChannelGroup {
   }
 
   // Calls `formula.segment(at, count, numbers_at)`, where `numbers_at(i)` gives a vector of each
-  // kind of number for the elements from `at + i` on. It may overwrite the rest of `numbers`.
+  // kind of number for the elements from `at + i` on. It overwrites `numbers`.
   template <class Formula, int kCount>
   void map(const Formula& formula, Columns<float> (&numbers)[kCount]) const {
     for (Columns<float>& each : numbers) fill_segment(each);
@@ -124,7 +128,16 @@ class ChannelGroup {
 
   void fill_segment(Columns<float>& numbers) const {
     if (layout_.is_planar) return;
-    const int64_t period = layout_.group_channels, span = layout_.span;
+    const int64_t period = layout_.group_channels, span = layout_.span, repeat = layout_.repeat;
+    if (repeat > 1) {
+      for (int64_t c = channels - 1; c >= 0; --c) {
+        const Vec value = splat(numbers[c]);
+        for_each_vector(repeat, [&](int64_t at, int lanes) {
+          store_lanes(&numbers[c * repeat + at], value, lanes);
+        });
+      }
+      return;
+    }
     std::fill(&numbers[channels], &numbers[period], 0.0f);
     for (int64_t done = period; done < span; done *= 2) {
       std::copy_n(&numbers[0], std::min(done, span - done), &numbers[done]);
@@ -183,7 +196,7 @@ class ChannelGroup {
   void sum_round(const Read& terms, const Columns<float>& pivots, const Block& block,
                  std::array<double*, 2> sums) const {
     constexpr int kAtOnce = 4;
-    const int64_t span = layout_.span, period = layout_.group_channels;
+    const int64_t span = layout_.span, period = layout_.group_channels, repeat = layout_.repeat;
     Columns<float> columns[2];
     for (auto& each : columns) std::fill_n(each.data(), divide_up(span, kLanes) * kLanes, 0.0f);
     const auto add = [&]<int kSegments>(int64_t first, int64_t stride, int64_t count) {
@@ -209,7 +222,12 @@ class ChannelGroup {
     }
     if (rest) add_segments(block.first + whole * span, block.runs, layout_.run_length, rest);
     for (int i = 0; i < 2; ++i) {
-      for (int64_t start = 0; start < span; start += period) {
+      for (int64_t c = 0; repeat > 1 && c < channels; ++c) {
+        const float* own = &columns[i][c * repeat];
+        sums[i][c] +=
+            long_sum(repeat, [&](int64_t at, int lanes) { return load_lanes(own + at, lanes); });
+      }
+      for (int64_t start = 0; repeat == 1 && start < span; start += period) {
         for (int64_t c = 0; c < channels; ++c) sums[i][c] += columns[i][start + c];
       }
     }

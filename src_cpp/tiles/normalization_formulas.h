@@ -5,6 +5,18 @@
 
 namespace primlib {
 
+// As `store` of both, but one shuffle takes the high halves of all the rounded values.
+PRIMLIB_INLINE void store_two(BFloat16* to, Vec low, Vec high) {
+  typedef uint16_t Words __attribute__((vector_size(sizeof(Vec))));
+  const auto rounded = [](Vec v) {
+    const Bits tie = (Bits(v) & 0x10000u) != 0 ? Bits{} + 0x8000u : Bits{} + 0x7fffu;
+    return Words(v == v ? Bits(v) + tie : ~Bits{});
+  };
+  [&]<int... kWord>(std::integer_sequence<int, kWord...>) {
+    store_as(to, __builtin_shufflevector(rounded(low), rounded(high), (2 * kWord + 1)...));
+  }(std::make_integer_sequence<int, 2 * kLanes>{});
+}
+
 // The tensor that a formula writes. If it outgrows the caches, whole lines go straight to memory.
 template <class T>
 struct Output {
@@ -21,6 +33,12 @@ struct Output {
         const int lanes = std::min<int64_t>(-(uintptr_t(to) / sizeof(T)) % kLanes, count);
         if (lanes) store_first(to, value(0, lanes), lanes);
         for (at = lanes; at + kLanes <= count; at += kLanes) stream(to + at, value(at, kLanes));
+      }
+    }
+    if constexpr (std::is_same_v<T, BFloat16> && kLanes == 16) {
+      for (; at + 2 * kLanes <= count; at += 2 * kLanes) {
+        const Vec low = value(at, kLanes);
+        store_two(to + at, low, value(at + kLanes, kLanes));
       }
     }
 #pragma GCC unroll 2

@@ -62,6 +62,7 @@ def shape_cases():
         for dtype in ("bf16", "f16"):
             yield from directions(md((5, 24, 15, 16), dtype, tag), "CHA")
             yield from directions(md((5, 19, 15, 15), dtype, tag))
+    yield from directions(md((70, 19, 6, 6), "bf16"), "CHR")
     yield from directions(md((300, 70)))
     yield from directions(md((3, 2, 3001)), "CHA")
     yield from directions(md((1201, 16), "bf16"), "CHR")
