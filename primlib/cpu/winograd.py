@@ -11,18 +11,24 @@ from primlib.core.tags import Block, Format
 from primlib.cpu.direct_weights import bias_steps
 from primlib.cpu.filter import choose_filter, filter_format
 from primlib.cpu.machine import Machine
-from primlib.cpu.winograd_blocks import CHUNK, TAPS
+from primlib.cpu.winograd_blocks import CHUNK, TAPS, products
 from primlib.cpu.winograd_costs import direct_cycles, winograd_cycles
 from primlib.cpu.winograd_plan import convolution_step, gradient_step
 from primlib.ops.convolution_family import ConvolutionFamily
 from primlib.ops.convolution_passes import Geometry, channels_last, geometry, lowered, weights_in
 
+# The sums take one addition a chunk, and the transforms amplify their drift.
+_MOST_SUMMED = 32 * CHUNK
+
 
 def winograd(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     sizes = geometry(problem)
     _check(problem, sizes)
-    if problem.op.algorithm == "auto" and not _is_faster(problem, machine, sizes):
-        raise Declined("the direct algorithm is faster at these sizes")
+    if problem.op.algorithm == "auto":
+        if sizes.direction != "backward_weights" and products(sizes).rows > _MOST_SUMMED:
+            raise Declined(f"it would sum over {_MOST_SUMMED} channels in f32")
+        if not _is_faster(problem, machine, sizes):
+            raise Declined("the direct algorithm is faster at these sizes")
     src, weights, dst = problem.op.parts
     layouts = {arg: channels_last(problem[arg]) for arg in (src, dst) if not problem[arg].strides}
     if not _suits(problem[weights], problem[src].rank - 2, sizes):

@@ -18,8 +18,9 @@ constexpr int64_t kChunk = 64;
 constexpr int64_t kFilterRow = kTaps * kTaps * kChunk;
 
 // How far the largest magnitude in a tile may exceed that in a window which is computed from it.
-// At 32, data that is equal in all channels had errors of up to six times the bound.
-constexpr float kContrast = 8;
+// Constant filters on steps of 6, 8 and 32, equal in all channels, gave errors of 0.9, 1.2 and 5
+// times the bound. In ResNets, under 1 % of the tiles have more than 6.
+constexpr float kContrast = 6;
 
 // Channel c of pixel (y, x) is data[y * row_stride + x * pixel_stride + c].
 struct Square {
