@@ -60,7 +60,7 @@ def _is_faster(problem: Problem[ConvolutionFamily], machine: Machine, sizes: Geo
     weights = problem[problem.op.parts[1]]
     filter = choose_filter(machine, sizes)
     reorders_weights = not weights.is_any and weights != weights_in(
-        problem, filter_format(machine, filter, sizes)
+        problem, filter_format(filter, sizes)
     )
     return winograd_cycles(machine, sizes) < direct_cycles(machine, sizes, filter, reorders_weights)
 

@@ -47,8 +47,8 @@ def direct_cycles(
     height, width = result_sizes(sizes)
     is_gradient = sizes.direction == "backward_weights"
     vectors = max(divide_up(filter.outputs, machine.lanes), _FEWEST_VECTORS)
-    if filter.has_few_outputs:
-        vectors = filter.outputs / machine.lanes
+    if filter.width:  # Each vector holds several inputs.
+        vectors = divide_up(filter.outputs, filter.panel) * filter.panel / machine.lanes
     # Only the gradient of the weights multiplies by the padding.
     down, across = [
         sum(len(slide.results_inside(tap)) for tap in range(TAPS)) for slide in sizes.window[1:]
