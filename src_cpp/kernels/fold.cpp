@@ -41,17 +41,19 @@ PRIMLIB_INLINE Vec load_terms(const float* from, int lanes) {
   return numbers < lanes ? load_first(from, lanes) : splat(Operator::kIdentity);
 }
 
-template <class Operator, int kDistance = kLanes / 2>
+// Adds neighbours first, as `fold_rows` does, so that a row's bits do not depend on its task.
+template <class Operator, int kDistance = 1>
 PRIMLIB_INLINE float fold_lanes(Vec v) {
-  if constexpr (kDistance == 0) {
+  if constexpr (kDistance == kLanes) {
     return v[0];
   } else {
-    return fold_lanes<Operator, kDistance / 2>(Operator::apply(v, swap_lanes<kDistance>(v)));
+    return fold_lanes<Operator, 2 * kDistance>(Operator::apply(v, swap_lanes<kDistance>(v)));
   }
 }
 
+// A vector whose lanes fold to the result.
 template <class Operator>
-PRIMLIB_INLINE float fold_run(const float* terms, int64_t count) {
+PRIMLIB_INLINE Vec fold_run(const float* terms, int64_t count) {
   constexpr int kChains = 4;
   Vec total = splat(Operator::kIdentity);
   if (count >= kChains * kLanes) {
@@ -66,7 +68,38 @@ PRIMLIB_INLINE float fold_run(const float* terms, int64_t count) {
   for_each_vector(count, [&](int64_t at, int lanes) {
     total = Operator::apply(total, load_terms<Operator>(terms + at, lanes));
   });
-  return fold_lanes<Operator>(total);
+  return total;
+}
+
+// Lane i has the result of row i. Rows share their shuffles, which are most of a short row's work.
+template <class Operator>
+Vec fold_rows(const float* terms, int64_t count) {
+  // After the rows come the folds of pairs of earlier entries.
+  Vec pairs[2 * kLanes - 1];
+  for (int i = 0; i < kLanes; ++i) pairs[i] = fold_run<Operator>(terms + i * count, count);
+  unrolled<kLanes - 1>([&](int i) {
+    const Vec a = pairs[2 * i], b = pairs[2 * i + 1];
+    pairs[kLanes + i] = Operator::apply(shuffle(a, b, [](int lane) { return 2 * lane; }),
+                                        shuffle(a, b, [](int lane) { return 2 * lane + 1; }));
+  });
+  return pairs[2 * kLanes - 2];
+}
+
+// Folds `count` terms, which are lines of `width`, into `totals`.
+template <class Operator>
+void fold_lines(const float* terms, int64_t count, int64_t width, float* totals) {
+  const auto fold = [&]<int kLines>(std::integral_constant<int, kLines>) {
+    for_each_vector(std::min(width, count), [&](int64_t at, int lanes) {
+      Vec total = load(totals + at);
+      unrolled<kLines>([&](int line) {
+        total = Operator::apply(total, load_terms<Operator>(terms + line * width + at, lanes));
+      });
+      store(totals + at, total);
+    });
+    terms += kLines * width, count -= kLines * width;
+  };
+  while (count >= 4 * width) fold(std::integral_constant<int, 4>{});
+  while (count > 0) fold(std::integral_constant<int, 1>{});
 }
 
 class Fold : public Kernel {
@@ -120,7 +153,13 @@ class Fold : public Kernel {
         const int64_t start = task % parts_ * part_, count = std::min(part_, length_ - start);
         const int64_t rows = parts_ > 1 ? 1 : std::min(end - task, kPiece / part_);
         const float* row = terms(buffers, task / parts_ * length_ + start, rows * count, room);
-        for (int64_t i = 0; i < rows; ++i) dst[task++] = fold_run<Operator>(row + i * count, count);
+        const int64_t stop = task + rows;
+        for (; task + kLanes <= stop; task += kLanes, row += kLanes * count) {
+          store(dst + task, fold_rows<Operator>(row, count));
+        }
+        for (; task < stop; ++task, row += count) {
+          dst[task] = fold_lanes<Operator>(fold_run<Operator>(row, count));
+        }
       }
     });
   }
@@ -144,12 +183,7 @@ class Fold : public Kernel {
               const int64_t count = std::min(at_once, last - row) * columns;
               const int64_t offset = (result / parts_ * length_ + row) * inner_ + column;
               const float* lines = terms(buffers, offset, count, room);
-              for (int64_t line = 0; line < count; line += width) {
-                for_each_vector(std::min(width, count - line), [&](int64_t at, int lanes) {
-                  const Vec x = load_terms<Operator>(lines + line + at, lanes);
-                  store(totals + at, Operator::apply(load(totals + at), x));
-                });
-              }
+              fold_lines<Operator>(lines, count, width, totals);
             }
             float* dst = static_cast<float*>(buffers[1]) + result * inner_ + column;
             for_each_vector(columns, [&](int64_t at, int lanes) {

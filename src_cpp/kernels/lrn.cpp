@@ -136,7 +136,9 @@ class Lrn : public Kernel {
     int64_t taps, step;
 
     PRIMLIB_INLINE Vec operator()(int64_t place) const {
-      return sum_over({0, taps}, [&](int64_t tap) { return load(tile + place + tap * step); });
+      const auto term = [&](int64_t tap) { return load(tile + place + tap * step); };
+      if (taps == 5) return (term(0) + term(1)) + (term(2) + term(3)) + term(4);  // the usual size
+      return sum_over({0, taps}, term);
     }
   };
 

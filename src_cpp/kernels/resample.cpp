@@ -13,8 +13,8 @@ namespace primlib {
 namespace {
 
 constexpr double kNanosecondsPerStep = 0.6;
-// A long row is shared among threads in pieces of about this many values.
-constexpr int64_t kPiece = 16384;
+// Where rows are few, threads share them in pieces of about this many values.
+constexpr int64_t kManyRows = 16, kPiece = 16384;
 
 // See primlib/ops/resampling.py.
 struct Ruler {
@@ -47,7 +47,7 @@ class Table {
     }
   }
 
-  const Taps& operator[](int64_t place) const { return taps_[place]; }
+  const Taps* data() const { return taps_.data(); }
 
   // The indices that the result's `index` reads.
   Range span(int64_t index) const {
@@ -64,6 +64,30 @@ class Table {
   Scratch<Taps> taps_;
   Scratch<Range> spans_;
   bool is_backward_;
+};
+
+// The `size` values of a pixel. `set` stores `value(get)` for each part of one, where `get(pixel)`
+// reads the same part of another.
+template <int kSize>
+struct Scalars {
+  static constexpr int64_t size = kSize;
+
+  template <class Value>
+  PRIMLIB_INLINE void set(float* to, Value value) const {
+    unrolled<kSize>([&](int i) { to[i] = value([i](const float* from) { return from[i]; }); });
+  }
+};
+
+struct Vectors {
+  int64_t size;
+
+  template <class Value>
+  PRIMLIB_INLINE void set(float* to, Value value) const {
+    for_each_vector(size, [=](int64_t at, int lanes) {
+      store_lanes(to + at, value([=](const float* from) { return load_lanes(from + at, lanes); }),
+                  lanes);
+    });
+  }
 };
 
 class Resample : public Kernel {
@@ -87,7 +111,8 @@ class Resample : public Kernel {
     const auto table = [&](int axis) { return Table(rulers_[axis], is_linear_, is_backward_); };
     const Table depths = table(0), heights = table(1), widths = table(2);
     const int64_t rows = outer_ * result_[0] * result_[1], width = result_[2];
-    const int64_t pieces = std::min(divide_up(width * inner_, kPiece), width);
+    const int64_t pieces =
+        rows < kManyRows ? std::min(divide_up(width * inner_, kPiece), width) : 1;
     const double steps = std::max(width, given_[2]) / pieces * divide_up(inner_, kLanes) + 20;
     parallel_for(rows * pieces, steps * kNanosecondsPerStep, [&](int64_t task, int64_t end) {
       const Scratch<float> blend(given_[2] * inner_ + kLanes);
@@ -119,7 +144,7 @@ class Resample : public Kernel {
   }
 
  private:
-  // A row of which the values `read` hold the blend for (z, y): one of `image`, or `room`.
+  // A row of which the values `read` hold the blend for (z, y): one of `image`, `room`, or null.
   template <class T>
   const float* blend_rows(const T* image, const Table& depths, int64_t z, const Table& heights,
                           int64_t y, Range read, float* room) const {
@@ -127,62 +152,95 @@ class Resample : public Kernel {
     const int64_t pitch = given_[2] * inner_, plane_pitch = given_[1] * pitch;
     const T* first = image + planes.begin * plane_pitch + rows.begin * pitch;
     const auto fill = [&](auto value) {
-      for_each_vector(read.size(), [&](int64_t at, int lanes) {
-        store(room + read.begin + at, value(read.begin + at, lanes));
+      for_each_vector(read.size(), [=, start = read.begin](int64_t at, int lanes) {
+        store(room + start + at, value(start + at, lanes));
       });
       return room;
     };
-    if (!is_backward_ && planes.size() == 1) {
-      if constexpr (std::is_same_v<T, float>) {
-        if (rows.size() == 1) return first;
+    const int64_t count = planes.size() * rows.size();
+    if (count == 0) return nullptr;
+    if constexpr (std::is_same_v<T, float>) {
+      if (count == 1 && depths.weight(z, planes.begin) * heights.weight(y, rows.begin) == 1) {
+        return first;
       }
-      const Taps taps = heights[y];
-      const T* last = first + (rows.size() - 1) * pitch;
-      return fill([=](int64_t at, int lanes) {
-        return taps.first_weight * load_lanes(first + at, lanes) +
-               taps.last_weight * load_lanes(last + at, lanes);
+    }
+    if (count > kLongestRun) {
+      return fill([&](int64_t at, int lanes) {
+        return sum_over(planes, [&](int64_t plane) {
+          const T* column = image + plane * plane_pitch + at;
+          return depths.weight(z, plane) * sum_over(rows, [&](int64_t row) {
+                   return heights.weight(y, row) * load_lanes(column + row * pitch, lanes);
+                 });
+        });
       });
     }
-    return fill([&](int64_t at, int lanes) {
-      return sum_over(planes, [&](int64_t plane) {
-        const T* column = image + plane * plane_pitch + at;
-        return depths.weight(z, plane) * sum_over(rows, [&](int64_t row) {
-                 return heights.weight(y, row) * load_lanes(column + row * pitch, lanes);
-               });
-      });
-    });
+    // Two rows a pass; an odd one stands twice.
+    for (int64_t plane = planes.begin; plane < planes.end; ++plane) {
+      for (int64_t row = rows.begin; row < rows.end; row += 2) {
+        const int64_t next = std::min(row + 1, rows.end - 1);
+        const T *upper = image + plane * plane_pitch + row * pitch,
+                *lower = upper + (next - row) * pitch;
+        const float scale = depths.weight(z, plane) * (next == row ? 0.5f : 1);
+        const float above = scale * heights.weight(y, row), below = scale * heights.weight(y, next);
+        const auto pair = [=](int64_t at, int lanes) {
+          return above * load_lanes(upper + at, lanes) + below * load_lanes(lower + at, lanes);
+        };
+        if (upper == first) {
+          fill(pair);
+        } else {
+          fill([=](int64_t at, int lanes) { return load(room + at) + pair(at, lanes); });
+        }
+      }
+    }
+    return room;
   }
 
+  // `line` is null where no row contributes.
   void along(const float* line, const Table& widths, Range part, float* to) const {
-    // `value(x, get)` is the result at x, where `get(index)` reads the line.
-    const auto each = [&](auto value) {
-      const int64_t inner = inner_;
-      if (inner == 1) {
-#pragma GCC unroll 4
-        for (int64_t x = part.begin; x < part.end; ++x) {
-          to[x] = value(x, [&](int64_t index) { return line[index]; });
-        }
-        return;
-      }
-      for (int64_t x = part.begin; x < part.end; ++x) {
-        for_each_vector(inner, [&](int64_t at, int lanes) {
-          const auto get = [&](int64_t index) {
-            return load_lanes(line + index * inner + at, lanes);
-          };
-          store_lanes(to + x * inner + at, value(x, get), lanes);
-        });
-      }
+    if (!line) return void(std::fill(to + part.begin * inner_, to + part.end * inner_, 0.0f));
+    if (inner_ == 1) return along(Scalars<1>{}, line, widths, part, to);
+    if (inner_ == 3) return along(Scalars<3>{}, line, widths, part, to);
+    along(Vectors{inner_}, line, widths, part, to);
+  }
+
+  template <class Pixel>
+  void along(Pixel pixel, const float* line, const Table& widths, Range part, float* to) const {
+    const int64_t inner = pixel.size;
+    const auto each_place = [&, table = widths.data()](Range places, auto visit) {
+#pragma GCC unroll 2
+      for (int64_t x = places.begin; x < places.end; ++x) visit(x, table[x]);
     };
-    if (is_backward_) {
-      each([&](int64_t x, auto get) {
-        return sum_over(widths.span(x), [&](int64_t i) { return widths.weight(x, i) * get(i); });
+    if (!is_backward_ && !is_linear_) {
+      each_place(part, [=](int64_t x, Taps taps) {
+        pixel.set(to + x * inner, [=](auto get) { return get(line + taps.first * inner); });
       });
-    } else if (is_linear_) {
-      each([taps = &widths[0]](int64_t x, auto get) {
-        return taps[x].first_weight * get(taps[x].first) + taps[x].last_weight * get(taps[x].last);
+    } else if (!is_backward_) {
+      each_place(part, [=](int64_t x, Taps taps) {
+        pixel.set(to + x * inner, [=](auto get) {
+          return taps.first_weight * get(line + taps.first * inner) +
+                 taps.last_weight * get(line + taps.last * inner);
+        });
+      });
+    } else if (part.size() == result_[2] && given_[2] <= kLongestRun / 2 * result_[2]) {
+      // Short sums in a whole row are quicker to scatter than to gather.
+      std::fill_n(to, part.size() * inner, 0.0f);
+      const auto add = [=](int64_t place, float weight, int64_t x) {
+        float* sums = to + place * inner;
+        pixel.set(sums, [=](auto get) { return get(sums) + weight * get(line + x * inner); });
+      };
+      if (!is_linear_)
+        return each_place({0, given_[2]}, [=](int64_t x, Taps taps) { add(taps.first, 1, x); });
+      each_place({0, given_[2]}, [=](int64_t x, Taps taps) {
+        add(taps.first, taps.first_weight, x);
+        add(taps.last, taps.last_weight, x);
       });
     } else {
-      each([taps = &widths[0]](int64_t x, auto get) { return get(taps[x].first); });
+      for (int64_t x = part.begin; x < part.end; ++x) {
+        pixel.set(to + x * inner, [&](auto get) {
+          return sum_over(widths.span(x),
+                          [&](int64_t i) { return widths.weight(x, i) * get(line + i * inner); });
+        });
+      }
     }
   }
 
