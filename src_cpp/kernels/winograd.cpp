@@ -165,7 +165,9 @@ class Winograd : public Kernel {
       evaluate_filters(task.filters.read(rows, columns, room.filter_copy), rows.size(),
                        columns.size(), {room.filters, room.filter_stride});
     }
-    task.upcoming[0] = {next, kPositions / 3};
+    // Short products need all their turns for the filters, which outweigh the images.
+    const int streams = task.block.size() > kChunk / 2 ? 3 : 1;
+    task.upcoming[0] = {next, kPositions / streams};
     for (int position = 0; position < kPositions; ++position) {
       const Range slots = task.block.slots(position / kPoints, position % kPoints);
       const int64_t offset = position * room.stride + slots.begin * kChunk;
@@ -177,7 +179,7 @@ class Winograd : public Kernel {
                 .c = sums + offset,
                 .c_row_stride = kChunk,
                 .accumulate = chunk > 0,
-                .upcoming = task.upcoming[position % 3].next()});
+                .upcoming = task.upcoming[position % streams].next()});
     }
   }
 

@@ -47,34 +47,45 @@ bool is_even_by_windows(const Frame& src, int64_t channels, const Tile& tile, fl
   return true;
 }
 
+// Calls `function(results, taps)` for each range of a tile's `count` results on one axis whose
+// windows meet `pixels` with the same taps.
+template <class Function>
+void for_each_overlap(Range pixels, int64_t origin, int count, Function function) {
+  const auto taps_at = [&](int result) { return within(pixels, origin + result, kTaps); };
+  for (int first = 0, end = 1; first < count; first = end++) {
+    while (end < count && taps_at(first).size() == kTaps && taps_at(end).size() == kTaps) ++end;
+    function(Range{first, end}, taps_at(first));
+  }
+}
+
 // Taps that meet padding are left out, since zero times an infinite weight is NaN.
 void add_tile(const Frame& src, const Tile& tile, const Square& patch, const FilterRows& filters,
               Contraction job, const Square& results) {
-  const auto taps_at = [&](int x) { return within(src.columns(), tile.x + x, kTaps); };
-  for (int y = 0; y < tile.rows; ++y) {
-    const Range tap_rows = within(src.rows(), tile.y + y, kTaps);
-    for (int x = 0; x < tile.columns; x += job.rows) {
-      const Range taps = taps_at(x);
-      job.rows = 1;
-      while (x + job.rows < tile.columns && taps.size() == kTaps &&
-             taps_at(x + job.rows).size() == kTaps) {
-        ++job.rows;
+  int64_t a_rows[kTile * kTile], c_rows[kTile * kTile];
+  job.a = {patch.data, 0, 1};
+  job.b = {{filters.first.data, filters.stride, 1}};
+  job.c = results.data;
+  job.a_rows = a_rows;
+  job.c_rows = c_rows;
+  for_each_overlap(src.rows(), tile.y, tile.rows, [&](Range ys, Range tap_rows) {
+    for_each_overlap(src.columns(), tile.x, tile.columns, [&](Range xs, Range taps) {
+      job.rows = 0;
+      for (int64_t y = ys.begin; y < ys.end; ++y) {
+        for (int64_t x = xs.begin; x < xs.end; ++x, ++job.rows) {
+          a_rows[job.rows] = patch.offset(y, x);
+          c_rows[job.rows] = results.offset(y, x);
+        }
       }
       Term terms[kTaps * kTaps];
       size_t count = 0;
-      for (int64_t i = tap_rows.begin; i < tap_rows.end; ++i) {
-        for (int64_t j = taps.begin; j < taps.end; ++j) {
-          terms[count++] = {patch.at(i, j) - patch.data,
-                            filters.first.at(i, j) - filters.first.data};
+      for (int64_t y = tap_rows.begin; y < tap_rows.end; ++y) {
+        for (int64_t x = taps.begin; x < taps.end; ++x) {
+          terms[count++] = {patch.offset(y, x), filters.first.offset(y, x)};
         }
       }
-      job.a = {patch.at(y, x), patch.pixel_stride, 1};
-      job.b = {{filters.first.data, filters.stride, 1}};
-      job.c = results.at(y, x);
-      job.c_row_stride = results.pixel_stride;
       contract_batch(job, {terms, count});
-    }
-  }
+    });
+  });
 }
 
 // The largest magnitude of each of at most kChunk channels.

@@ -27,9 +27,10 @@ struct Square {
   float* data;
   int64_t row_stride, pixel_stride;
 
-  PRIMLIB_INLINE float* at(int64_t y, int64_t x) const {
-    return data + y * row_stride + x * pixel_stride;
+  PRIMLIB_INLINE int64_t offset(int64_t y, int64_t x) const {
+    return y * row_stride + x * pixel_stride;
   }
+  PRIMLIB_INLINE float* at(int64_t y, int64_t x) const { return data + offset(y, x); }
   Square from(int64_t x) const { return {at(0, x), row_stride, pixel_stride}; }
 };
 
