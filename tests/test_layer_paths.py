@@ -19,7 +19,7 @@ def test_every_route_of_pooling_on_small_tiles(seed, cpu_engine, monkeypatch):
     rng, routes = np.random.default_rng(seed), pooling._routes
     monkeypatch.setattr(pooling, "_DIRECT_VALUES", 64)
     monkeypatch.setattr(pooling, "_LONG_RUN", 8)
-    machine = dataclasses.replace(cpu_engine._target, l1_bytes=512)
+    machine = dataclasses.replace(cpu_engine._target, l1_bytes=512, l3_bytes=512)
     monkeypatch.setattr(cpu_engine, "_target", machine)
     for _ in range(12):
         op = random_case(rng).op

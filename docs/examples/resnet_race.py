@@ -12,6 +12,7 @@ import numpy as np
 
 import primlib as pl
 from benchdnn_py import timing
+from benchdnn_py.race.cores import warm_cores
 from benchdnn_py.race.models import ModelJob, race_models
 from docs.examples import resnet, resnet_peers
 
@@ -21,6 +22,7 @@ def print_layers(model: resnet.ResNet, rounds: int = 40) -> None:
     watches = [
         timing.on_host(partial(step.execute, model.stream, args)) for step, args in model.steps
     ]
+    warm_cores(0.1)
     times = zip(*([watch(1) for watch in watches] for _ in range(rounds)), strict=True)
     kinds = defaultdict(list)
     for (step, _), samples in zip(model.steps, times, strict=True):

@@ -9,12 +9,13 @@ from primlib.ops.batch_normalization import Channels
 _MOST_COLUMNS = 1024
 # Values that are worth a visit: a segment, a piece of a run, and a block.
 _SEGMENT, _PIECE, _BLOCK = 128, 2048, 8192
+_LONG_PIECE = 1 << 17
 # The segments of a block pay for folding its columns, and bound the length of its sums in f32.
 _FEWEST_SEGMENTS = 32
 # A part has this many values of each channel at least, so that merging the parts costs little.
 _PART, _MOST_PARTS = 256, 64
-# With this many runs, it pays to give each element of a short plane its own numbers.
-_SHORT_PLANE, _MANY_RUNS = 256, 6
+# With enough runs for its size, it pays to give each element of a plane its own numbers.
+_SHORT_PLANE, _MANY_RUNS, _VALUES_A_RUN = 256, 6, 12
 _BYTES_PER_NANOSECOND = 60
 # Shorter segments would each end in a part of a line, which cannot be streamed.
 _STREAMED_SEGMENT = 256
@@ -45,7 +46,8 @@ def channel_layout(
     """`item_bytes` is what is read and written for one element."""
     count, runs, groups, rows, width = channels
     run_length, values = groups * rows * width, runs * rows
-    repeat = rows if width == 1 and 0 < rows <= _SHORT_PLANE and runs >= _MANY_RUNS else 1
+    is_short = 0 < rows <= min(_SHORT_PLANE, _VALUES_A_RUN * runs)
+    repeat = rows if width == 1 and is_short and runs >= _MANY_RUNS else 1
     is_planar = width == repeat == 1
     if repeat > 1:
         unit, group = machine.lanes // math.gcd(rows, machine.lanes), _MOST_COLUMNS // rows
@@ -55,6 +57,8 @@ def channel_layout(
     elif is_planar:
         fitting = machine.l2_bytes // max(values * item_bytes, 1) if sums else count
         wanted = _BLOCK // max(rows, 1) if rows < _PIECE else 1
+        if not sums and 0 < rows <= _BLOCK:  # Nothing is read twice, so pieces may be long.
+            wanted = max(wanted, min(_LONG_PIECE, runs * run_length // _MOST_PARTS) // rows)
         group = max(min(wanted, fitting, count, _MOST_COLUMNS), 1)
         piece, span = group * rows, min(max(rows, 1), _BLOCK)
         block_length = group * span

@@ -38,11 +38,20 @@ class TiledAxis(NamedTuple):
     step_bytes: Sequence[int]
 
 
+class Shares(NamedTuple):
+    """How many tiles ahead to fetch, and a tile's share of the bytes of both tensors."""
+
+    lead: int
+    read: float
+    written: float
+
+
 class PoolingPlan(NamedTuple):
     """See src_cpp/kernels/pooling.cpp."""
 
     axes: Sequence[TiledAxis]
     kinds: Sequence[Sequence[Pass]]
+    shares: Shares
     scratch_bytes: int
     nanoseconds: float
 
@@ -51,10 +60,8 @@ def pooling(problem: PoolingProblem, machine: Machine) -> Program:
     decline_types(problem, "f64")
     pool = lowered(problem.using(_in_native_types(problem)))
     problem, plans = pool.problem, []
-    # A global window is also one long row, which suits planes.
-    for window in dict.fromkeys(
-        [pool.window, joined(pool.window) if pool.inner == 1 else pool.window]
-    ):
+    # A global window is also one long axis.
+    for window in dict.fromkeys([joined(pool.window), pool.window]):
         shaped = pool._replace(window=window)
         plans += (_plan(shaped, route, machine) for route in _routes(shaped, machine))
     plan = min(plans, key=lambda plan: plan.nanoseconds)
@@ -122,7 +129,18 @@ def _plan(pool: Lowered, route: Route, machine: Machine) -> PoolingPlan:
         axes.append(TiledAxis(alike[-1].stop, [same.start for same in alike], steps))
     # The odd line keeps the buffers from sharing cache sets.
     scratch_bytes = tiles.largest_scratch and -(-tiles.largest_scratch // 32) * 128 + 64
-    return PoolingPlan(axes, kinds, scratch_bytes, cycles / _CYCLES_A_NANOSECOND)
+    shares = _shares(tiles, [axis.tiles for axis in axes], machine)
+    return PoolingPlan(axes, kinds, shares, scratch_bytes, cycles / _CYCLES_A_NANOSECOND)
+
+
+def _shares(tiles: Tiles, counts: Sequence[int], machine: Machine) -> Shares:
+    """The lead is one whole slab of tiles, since those that cut rows take their bytes unevenly."""
+    read, written = (desc.nbytes / math.prod(counts) for desc in (tiles.read, tiles.written))
+    lead = counts[WIDTH] * counts[INNER]
+    # Fetching doubles the speed from memory, and costs a fifth from the last cache (on Zen 5).
+    is_cached = tiles.read.nbytes + tiles.written.nbytes <= machine.l3_bytes * 3 // 4
+    fits = lead * (read + written) <= machine.l2_bytes // 2
+    return Shares(lead if fits and not is_cached else 0, read, written)
 
 
 def _kinds(tiles: Tiles, axis: int, extent: int) -> list[range]:

@@ -78,6 +78,8 @@ class Sweep(NamedTuple):
             return self.rows.size * (taps / lanes + _MOVE_CYCLES)
         each = taps * _TAP_CYCLES[self.reduction] * max(from_step, 1) + _RESULT_CYCLES * to_step
         is_unrolled = taps <= (_UNROLLED_TAPS if from_step == to_step else 4)
+        if self.repeats > 1 and self.columns.size > 4 * lanes and self.reduction <= Reduction.MAX:
+            is_unrolled = from_step == 1
         if lanes < _MASKED_LANES and self.columns.size < lanes:
             is_unrolled = False
         return self.rows.size * -(-self.columns.size // lanes) * each * (1 if is_unrolled else 2)

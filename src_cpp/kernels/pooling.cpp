@@ -4,6 +4,7 @@
 // The written tensor is cut into tiles. Each goes through the list of passes of its kind, by way of
 // scratch buffers that stay in cache. primlib/cpu/pooling.py chooses all of that.
 #include <array>
+#include <cmath>
 #include <optional>
 
 #include "base/kernel.h"
@@ -30,10 +31,14 @@ class Pass {
     }
   }
 
-  void run(const Tensors& tile) const {
+  int64_t vectors() const {
+    return sweep_ ? nest_.steps() * sweep_->rows * divide_up(sweep_->columns, kLanes) : 0;
+  }
+
+  void run(const Tensors& tile, Lookahead& ahead) const {
     char* at[4];
     for (size_t i = 0; i < tensors_.size(); ++i) at[i] = tile[tensors_[i]];
-    nest_.for_each(at, [&] { sweep_ ? sweep_->run(at) : mover_->run(at[1], at[0]); });
+    nest_.for_each(at, [&] { sweep_ ? sweep_->run(at, ahead) : mover_->run(at[1], at[0]); });
   }
 
  private:
@@ -41,6 +46,29 @@ class Pass {
   Nest nest_;
   std::optional<WindowSweep> sweep_;
   std::optional<Mover> mover_;
+};
+
+// Tiles go through both tensors at about an even pace, so an even share of each lies ahead.
+struct Shares {
+  explicit Shares(const Plan& plan)
+      : lead(plan["lead"].integer()), read(plan["read"].real()), written(plan["written"].real()) {}
+
+  int64_t lead;  // In tiles; 0 where the caches hold the tensors.
+  double read, written;
+};
+
+struct Kind {
+  Kind(const Plan& plan, const Shares& shares) : passes(plan.items().begin(), plan.items().end()) {
+    int64_t vectors = 0;
+    for (const Pass& pass : passes) vectors += pass.vectors();
+    if (shares.lead == 0 || vectors == 0) return;
+    pace.reads = std::clamp(std::ceil(shares.read / kLineBytes / vectors), 1.0, 8.0);
+    pace.read.step = std::ceil(shares.read / (vectors * pace.reads));
+    pace.written.step = std::ceil(shares.written / vectors);
+  }
+
+  std::vector<Pass> passes;
+  Lookahead pace;
 };
 
 struct Axis {
@@ -57,11 +85,11 @@ struct Axis {
 class Pooling : public Kernel {
  public:
   explicit Pooling(const Plan& plan)
-      : scratch_bytes_(plan["scratch_bytes"].integer()), nanoseconds_(plan["nanoseconds"].real()) {
+      : shares_(plan["shares"]),
+        scratch_bytes_(plan["scratch_bytes"].integer()),
+        nanoseconds_(plan["nanoseconds"].real()) {
     for (const Plan& axis : plan["axes"].items()) tiles_ *= axes_.emplace_back(axis).tiles;
-    for (const Plan& passes : plan["kinds"].items()) {
-      kinds_.emplace_back(passes.items().begin(), passes.items().end());
-    }
+    for (const Plan& passes : plan["kinds"].items()) kinds_.emplace_back(passes, shares_);
   }
 
   void run(void* const* buffers) const override {
@@ -71,7 +99,12 @@ class Pooling : public Kernel {
       for (int i = 0; i < kScratches; ++i) tile[kBuffers + i] = scratch.data() + i * scratch_bytes_;
       for (int64_t index = begin; index < end; ++index) {
         for (int i = 0; i < kBuffers; ++i) tile[i] = static_cast<char*>(buffers[i]);
-        for (const Pass& pass : kinds_[seek(index, tile)]) pass.run(tile);
+        const Kind& kind = kinds_[seek(index, tile)];
+        Lookahead ahead = kind.pace;
+        const int64_t later = std::min(index + shares_.lead, tiles_ - 1);
+        ahead.written.address = uintptr_t(buffers[0]) + int64_t(later * shares_.written);
+        ahead.read.address = uintptr_t(buffers[1]) + int64_t(later * shares_.read);
+        for (const Pass& pass : kind.passes) pass.run(tile, ahead);
       }
     });
   }
@@ -90,10 +123,11 @@ class Pooling : public Kernel {
     return kind;
   }
 
+  Shares shares_;
   int64_t scratch_bytes_, tiles_ = 1;
   double nanoseconds_;
   std::vector<Axis> axes_;
-  std::vector<std::vector<Pass>> kinds_;
+  std::vector<Kind> kinds_;
 };
 
 PRIMLIB_KERNEL(Pooling);

@@ -97,7 +97,7 @@ class ChannelGroup {
     for (Columns<float>& each : numbers) fill_segment(each);
     parallel_for(blocks_, nanoseconds_ / blocks_, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        map_block(formula, numbers, block(layout_.maps_backwards ? blocks_ - 1 - i : i));
+        map_block(formula, numbers, block(layout_.maps_backwards ? from_the_end(i) : i));
       }
       formula.finish();
     });
@@ -117,6 +117,12 @@ class ChannelGroup {
         blocks_along_(divide_up(length_, layout.block_length)),
         blocks_(blocks_along_ * divide_up(layout.runs, layout.block_runs)),
         nanoseconds_(is_shared ? layout.group_nanoseconds / 2 : 0) {}
+
+  // Sixteen blocks at a time still go forwards, which is the way that the CPU fetches ahead.
+  int64_t from_the_end(int64_t turn) const {
+    const int64_t index = blocks_ - 1 - turn;
+    return (index | 15) < blocks_ ? index ^ 15 : index;
+  }
 
   Block block(int64_t index) const {
     const int64_t run = index / blocks_along_ * layout_.block_runs;

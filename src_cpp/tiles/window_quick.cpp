@@ -1,4 +1,4 @@
-// The loops of window_sweep.h for the usual windows: a few taps, all unrolled, or one whole row.
+// The loops of window_sweep.h for the usual windows: a few taps, all unrolled, or very many.
 //
 // Their maxima ignore NaN. They add up what they read instead, on the adders that a maximum leaves
 // idle, and give up if that sum is NaN.
@@ -47,7 +47,9 @@ struct Shape {
 };
 
 template <Shape kShape, class T, bool kIsWhole>
-__attribute__((flatten)) bool few_taps(const Sweep& plan, char* const* tensors) {
+__attribute__((flatten)) bool few_taps(const Sweep& plan, char* const* tensors,
+                                       Lookahead& lookahead) {
+  Lookahead ahead = lookahead;  // In registers, where the stores cannot alias it.
   constexpr auto kReduction = kShape.reduction;
   constexpr int kTaps = kShape.taps;
   const int count = kIsWhole ? kLanes : std::min<int64_t>(plan.columns, kLanes);
@@ -97,8 +99,57 @@ __attribute__((flatten)) bool few_taps(const Sweep& plan, char* const* tensors) 
   for (int64_t left = plan.rows, from = 0, to = 0; left > 0;
        --left, from += from_stride, to += to_stride) {
     for (int64_t column = 0;; column = std::min(column + kLanes, last)) {
+      ahead.fetch();
       reduce(from + column * kShape.from_step, to + column * kShape.to_step);
       if (column == last) break;
+    }
+  }
+  lookahead = ahead;
+  return has_no_nan(seen);
+}
+
+// Many taps on many columns. It reads a few taps at a time from end to end, as memory likes best.
+template <bool kIsMax, class T>
+__attribute__((flatten)) bool many_taps(const Sweep& plan, char* const* tensors, Lookahead&) {
+  constexpr int kAtOnce = 4, kVectors = 1024 / kLanes;
+  using Wide = Lanes<double>::type;
+  const int64_t step = plan.step.offset, taps = plan.repeats, last = plan.columns - kLanes;
+  Vec seen{};
+  for (int64_t row = 0; row < plan.rows; ++row) {
+    const T* from = reinterpret_cast<const T*>(tensors[Sweep::kFrom]) + row * plan.from_stride;
+    for (int64_t first = 0; first < plan.columns; first += kVectors * kLanes) {
+      const int vectors = std::min<int64_t>(divide_up(plan.columns - first, kLanes), kVectors);
+      const auto each = [&](auto visit) {
+        for (int v = 0; v < vectors; ++v) visit(v, std::min(first + v * kLanes, last));
+      };
+      Vec totals[kVectors];
+      Wide earlier[kVectors];
+      const auto take = [&]<int kTaps>(int64_t tap) {
+        each([&](int v, int64_t column) {
+          Vec values[kTaps];
+          unrolled<kTaps>([&](int i) { values[i] = load(from + (tap + i) * step + column); });
+          (kIsMax ? seen : totals[v]) += in_a_tree<kTaps>(values, std::plus{});
+          if (kIsMax) totals[v] = kLarger(totals[v], in_a_tree<kTaps>(values, kLarger));
+        });
+      };
+      each(
+          [&](int v, int64_t) { totals[v] = splat(kIsMax ? -kInfinity : 0), earlier[v] = Wide{}; });
+      int64_t tap = 0;
+      for (; tap + kAtOnce <= taps; tap += kAtOnce) {
+        take.template operator()<kAtOnce>(tap);
+        if (kIsMax || (tap + kAtOnce) % (2 * kLongestRun)) continue;
+        each([&](int v, int64_t) {
+          earlier[v] += __builtin_convertvector(std::exchange(totals[v], Vec{}), Wide);
+        });
+      }
+      for (; tap < taps; ++tap) take.template operator()<1>(tap);
+      each([&](int v, int64_t column) {
+        const Vec result =
+            kIsMax ? totals[v]
+                   : (totals[v] + __builtin_convertvector(earlier[v], Vec)) * plan.scale;
+        write<T>({true, kLanes, 1, 1}, plan.to_type, tensors[Sweep::kTo],
+                 row * plan.to_stride + column, result);
+      });
     }
   }
   return has_no_nan(seen);
@@ -106,7 +157,7 @@ __attribute__((flatten)) bool few_taps(const Sweep& plan, char* const* tensors) 
 
 // Vectors lie along the window. The maximum reads the last vector's worth of it twice.
 template <bool kIsMax, class T>
-__attribute__((flatten)) bool whole_rows(const Sweep& plan, char* const* tensors) {
+__attribute__((flatten)) bool whole_rows(const Sweep& plan, char* const* tensors, Lookahead&) {
   const int64_t length = plan.repeats;
   Vec seen{};
   for (int64_t first = 0; first < plan.rows; first += kLanes) {
@@ -170,6 +221,9 @@ Sweep::QuickLoop quick_loop_for(const Sweep& plan) {
                           (plan.to_stride == 1 || plan.rows == 1);
       if (is_row && plan.reduction == sum) loop = whole_rows<false, T>;
       if (is_row && plan.reduction == Sweep::Reduction::max) loop = whole_rows<true, T>;
+      const bool is_wide = plan.columns > 4 * kLanes && plan.from_step == 1 && plan.to_step == 1;
+      if (is_wide && plan.reduction == sum) loop = many_taps<false, T>;
+      if (is_wide && plan.reduction == Sweep::Reduction::max) loop = many_taps<true, T>;
       return;
     }
     offer<T, sum, 1, 1, 1, 2, 3, 4, 6, 7, 8, 9>(plan, loop);

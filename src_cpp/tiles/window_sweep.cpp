@@ -11,8 +11,6 @@ using Sweep = WindowSweep;
 
 // Vectors of results in flight: enough to hide the latency of a maximum.
 constexpr int kSlots = 4;
-// Past this many taps the CPU no longer follows their streams, and the next vectors are fetched.
-constexpr int64_t kFollowedTaps = 16;
 
 struct Reduction {
   static constexpr bool kReadsNumbers = false, kWritesNumbers = false, kIsLong = false;
@@ -137,12 +135,7 @@ __attribute__((flatten)) void reduce(const Sweep& plan, char* const* tensors) {
     };
     for (const Sweep::Tap tap : taps) take(tap);
     for (int64_t more = 1; more < plan.repeats; ++more) {
-      const int64_t offset = more * plan.step.offset;
-      take({offset, taps[0].number + more * plan.step.number});
-      if (kIsPlain && plan.repeats > kFollowedTaps) {
-        unrolled<kSlots>(
-            [&](int i) { __builtin_prefetch(from[i] + offset + kSlots * kLanes, 0, 2); });
-      }
+      take({more * plan.step.offset, taps[0].number + more * plan.step.number});
       if constexpr (Reduction::kIsLong) {
         if (more % (kLongestRun / 2) == 0) unrolled<kSlots>([&](int i) { slots[i].set_aside(); });
       }

@@ -10,8 +10,22 @@
 #include "base/plan.h"
 #include "simd/alternate.h"
 #include "tiles/convert.h"
+#include "tiles/prefetch.h"
 
 namespace primlib {
+
+// Fetches what a later tile will read and write, a little with each vector of results.
+struct Lookahead {
+  int reads = 0;  // With each vector; 0 fetches nothing.
+  Prefetcher::Piece read{}, written{};
+
+  PRIMLIB_INLINE void fetch() {
+    if (reads == 0) return;
+    written.fetch();
+#pragma GCC unroll 1
+    for (int i = 0; i < reads; ++i) read.fetch();
+  }
+};
 
 struct WindowSweep {
   enum Tensor { kTo, kFrom, kToNumbers, kFromNumbers };
@@ -25,8 +39,8 @@ struct WindowSweep {
   // primlib/cpu/pooling_passes.py makes the plan.
   explicit WindowSweep(const Plan& plan);
 
-  void run(char* const* tensors) const {
-    if (!quick_loop || !quick_loop(*this, tensors)) loop(*this, tensors);
+  void run(char* const* tensors, Lookahead& ahead) const {
+    if (!quick_loop || !quick_loop(*this, tensors, ahead)) loop(*this, tensors);
   }
 
   Reduction reduction;
@@ -37,12 +51,12 @@ struct WindowSweep {
   float scale;
   DataType to_type, from_type, number_type;
 
-  using QuickLoop = bool (*)(const WindowSweep&, char* const*);
+  using QuickLoop = bool (*)(const WindowSweep&, char* const*, Lookahead&);
   QuickLoop quick_loop;  // If there is one. It gives up, with false, where a maximum may be NaN.
   void (*loop)(const WindowSweep&, char* const*);
 };
 
-// For windows of a few taps, and for a window that is a contiguous row.
+// For windows of a few taps, and for long ones on contiguous values.
 WindowSweep::QuickLoop quick_loop_for(const WindowSweep& sweep);
 
 // How a vector of results lies in the tensors. `from_step` is 0, 1 or 2, and `to_step` 1, or 2 in

@@ -36,6 +36,8 @@ def known_cases():
         algorithm="max",
         kernel=35,
     )
+    diagonal = np.where(np.eye(81), NAN, 1)[None]
+    yield known("a NaN in each channel", diagonal, NAN, "axb", algorithm="max", kernel=81)
     window = {"algorithm": "max", "kernel": 2}
     lowest = PoolingForward(md((1, 1, 2, 2)), **window, **TRAINING)
     expected = {Arg.DST: -INF, Arg.WORKSPACE: 0}
@@ -58,7 +60,7 @@ def known_cases():
             window = {"kernel": kernel, "strides": strides, "padding": 1, **TRAINING}
             op = PoolingForward(md(ties.shape, "f32", tag), algorithm="max", **window)
             yield Case(op, name=f"ties-{tag}-{kernel}", values={Arg.SRC: ties})
-    for dims, tag in ((1, 2, 100_003), "abx"), ((1, 17, 150, 151), "axb"):
+    for dims, tag in ((1, 2, 100_003), "abx"), ((1, 70, 150, 151), "axb"):
         op = PoolingForward(md(dims, "f32", tag), algorithm="avg_exclude_padding", kernel=dims[2:])
         yield Case(op, name=f"no drift-{tag}", values={Arg.SRC: 0.1})
 
@@ -86,6 +88,8 @@ def shape_cases():
     for dims, dtype in ((3, 37, 7, 7), "f32"), ((2, 19, 5, 16), "bf16"), ((2, 3, 30, 31), "f16"):
         for algorithm in ALGORITHMS[:2]:
             yield from on_hardware(directions(md(dims, dtype), algorithm, kernel=dims[2:]))
+    for algorithm in ALGORITHMS[:2]:
+        yield from directions(md((2, 1100, 9, 31), "f32", "axb"), algorithm, kernel=(9, 31))
     for dims in (2, 5, 9001), (1, 17, 11, 12, 13), (1, 3, 5, 3001), (3, 1100, 3, 4):
         for tag in ("abx", "axb"):
             for algorithm in ALGORITHMS[:2]:
