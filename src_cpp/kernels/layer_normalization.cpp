@@ -9,12 +9,13 @@
 #include "base/thread_pool.h"
 #include "tiles/normalization_formulas.h"
 #include "tiles/sample_normalization.h"
+#include "tiles/short_rows.h"
 
 namespace primlib {
 namespace {
 
 // The most that `sum_terms` takes.
-constexpr int64_t kPiece = 4096;
+constexpr int64_t kPiece = 512 * kLanes;
 constexpr double kNanosecondsPerVector = 0.8;
 
 template <class Read>
@@ -26,6 +27,17 @@ PRIMLIB_INLINE std::array<double, 2> sum_row(int64_t length, Read terms) {
     totals = {totals[0] + sums[0], totals[1] + sums[1]};
   }
   return totals;
+}
+
+// Lane i is the sum of the lanes of `vectors[i]`, in an order that is the same for each i.
+PRIMLIB_INLINE Vec sums_of_lanes(Vec (&vectors)[kLanes]) {
+  transpose(vectors);
+#pragma GCC unroll 4
+  for (int half = kLanes / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
+    for (int i = 0; i < half; ++i) vectors[i] += vectors[i + half];
+  }
+  return vectors[0];
 }
 
 // Scale or shift. One that is absent reads the same vector everywhere.
@@ -62,8 +74,10 @@ class LayerNormalization : public Kernel {
     n_.dispatch(
         buffers,
         [&](const auto& tensors) {
-          parallel_for(n_.samples, row_nanoseconds_,
-                       [&](int64_t begin, int64_t end) { forward(tensors, {begin, end}); });
+          parallel_for(n_.samples, row_nanoseconds_, [&](int64_t begin, int64_t end) {
+            const bool is_short = n_.length > 0 && n_.length <= kShortRow && !n_.has_global_stats;
+            is_short ? normalise_short_rows(n_, tensors, {begin, end}) : forward(tensors, {begin, end});
+          });
         },
         [&](const auto& tensors) { backward(tensors); });
   }
@@ -81,8 +95,7 @@ class LayerNormalization : public Kernel {
       if (n_.has_global_stats) {
         read_statistics(t, first, count, means, variances);
       } else {
-        for (int i = 0; i < count; ++i)
-          measure(t.src + (first + i) * length, means[i], variances[i]);
+        measure_block(t.src + first * length, count, means, variances);
         if (t.mean) store_lanes(t.mean + first, load(means.data()), count);
         if (t.variance) store_lanes(t.variance + first, load(variances.data()), count);
       }
@@ -104,8 +117,31 @@ class LayerNormalization : public Kernel {
   // otherwise wait for.
   int64_t lead() const { return block_rows_ * n_.length; }
 
+  // Most rows have a mean near 0, which then serves as the pivot of a whole block at once.
   template <class T>
-  PRIMLIB_INLINE void measure(const T* row, float& mean, float& variance) const {
+  void measure_block(const T* rows, int count, PerRow& means, PerRow& variances) const {
+    const int64_t length = n_.length;
+    Vec firsts[kLanes], seconds[kLanes];
+    for (int i = 0; i < kLanes; ++i) {
+      const auto values = [&](int64_t at, int lanes) { return Distances<T>{rows + i * length}(at, lanes, Vec{}); };
+      const SumPair sums = i < count && length <= kPiece ? sum_terms_by_lane(length, values) : SumPair{};
+      firsts[i] = sums.first;
+      seconds[i] = sums.second;
+    }
+    const float share = n_.share;
+    const Vec mean = n_.centres ? sums_of_lanes(firsts) * share : Vec{};
+    const Vec variance = sums_of_lanes(seconds) * share - mean * mean;
+    const Ints is_sound = (mean * mean <= kMostCancelled * variance) & (variance < kInfinity);
+    store(means.data(), mean);
+    store(variances.data(), variance);
+    if (length <= kPiece && sum_of_lanes(to_floats(is_sound)) == -kLanes) return;
+    for (int i = 0; i < count; ++i) {
+      if (length > kPiece || !is_sound[i]) measure(rows + i * length, means[i], variances[i]);
+    }
+  }
+
+  template <class T>
+  __attribute__((noinline)) void measure(const T* row, float& mean, float& variance) const {
     const int64_t length = n_.length;
     const auto sample = [&](int64_t at) { return splat(load_first(row + at, 1)[0]); };
     mean = 0;

@@ -13,10 +13,12 @@ namespace primlib {
 
 constexpr int kPivotSamples = 4;
 
-// Exact for equal samples. An infinite pivot would turn an infinite mean into NaN.
+// An infinite pivot would turn an infinite mean into NaN.
+PRIMLIB_INLINE Vec finite_or_zero(Vec pivot) { return pivot - pivot == 0.0f ? pivot : Vec{}; }
+
+// Exact for equal samples.
 PRIMLIB_INLINE Vec pivot_of(Vec a, Vec b, Vec c, Vec d) {
-  const Vec average = ((a + b) + (c + d)) * 0.25f;
-  return average - average == 0.0f ? average : Vec{};
+  return finite_or_zero(((a + b) + (c + d)) * 0.25f);
 }
 
 // What to sum: the distance of each value from its pivot, and a weight for it.
@@ -41,7 +43,7 @@ struct SumPair {
 
 // Both sums over `count` neighbours, at most a few thousand. `terms(at, lanes)` reads a vector.
 template <class Read>
-PRIMLIB_INLINE std::array<float, 2> sum_terms(int64_t count, Read terms) {
+PRIMLIB_INLINE SumPair sum_terms_by_lane(int64_t count, Read terms) {
   constexpr int kChains = 4;
   SumPair sums[kChains];
   int64_t at = 0;
@@ -54,8 +56,17 @@ PRIMLIB_INLINE std::array<float, 2> sum_terms(int64_t count, Read terms) {
     const auto [weight, distance] = terms(at, lanes);
     total.add({first_lanes(lanes) ? weight : Vec{}, first_lanes(lanes) ? distance : Vec{}});
   }
+  return total;
+}
+
+template <class Read>
+PRIMLIB_INLINE std::array<float, 2> sum_terms(int64_t count, Read terms) {
+  const SumPair total = sum_terms_by_lane(count, terms);
   return {sum_of_lanes(total.first), sum_of_lanes(total.second)};
 }
+
+// A variance may lose four bits of its sums.
+constexpr float kMostCancelled = 15;
 
 struct Moments {
   double shift, variance;  // The mean is the pivot plus the shift.
@@ -66,8 +77,7 @@ struct Moments {
     if (variance < 0) variance = 0;
   }
 
-  // Whether the variance has lost more than four bits of its sums.
-  bool has_cancelled() const { return shift * shift > 15 * variance; }
+  bool has_cancelled() const { return shift * shift > kMostCancelled * variance; }
 };
 
 }  // namespace primlib

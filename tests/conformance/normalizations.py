@@ -44,6 +44,9 @@ def known_cases(make):
         )
 
     yield known("constant", np.full((2, 256), 1234), {Arg.DST: 0, Arg.MEAN: 1234, Arg.VARIANCE: 0})
+    for length in (6, 70):
+        for value in (0.1, -3e30):
+            yield known(f"{length} of {value}", np.full((2, length), value), {Arg.VARIANCE: 0})
     for dims in (1, 4), (3, 68):
         standard = np.resize([-1.341635, -0.447212, 0.447212, 1.341635], dims)
         steps = np.resize([10000, 10001, 10002, 10003], dims)
@@ -56,6 +59,7 @@ def known_cases(make):
     not_finite = normal[:, 2:72].copy()
     not_finite[:3, 35], not_finite[2, -1] = (np.inf, np.nan, 0), -np.inf
     yield known("not finite", not_finite, {})
+    yield known("short and not finite", not_finite[:, 35:41], {})
 
 
 def attribute_cases(make):
