@@ -90,6 +90,15 @@ PRIMLIB_INLINE Ints add_vnni_dots(Ints sums, Bits unsigned_bytes, Ints signed_by
   return sums;
 }
 
+inline bool has_bfloat16() { return __builtin_cpu_supports("avx512bf16"); }
+
+// Only where `has_bfloat16`: rounds as `store` does, but takes denormals as 0.
+PRIMLIB_INLINE void store_flushed(BFloat16* to, Vec v) {
+  __m256i rounded;
+  asm("vcvtneps2bf16 %1, %0" : "=v"(rounded) : "v"(v));
+  store_as(to, rounded);
+}
+
 PRIMLIB_INLINE Vec load(const Half* from) { return _mm512_cvtph_ps(load_as<__m256i>(from)); }
 PRIMLIB_INLINE void store(Half* to, Vec v) {
   store_as(to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));

@@ -35,6 +35,13 @@ struct Output {
         for (at = lanes; at + kLanes <= count; at += kLanes) stream(to + at, value(at, kLanes));
       }
     }
+#if defined(PRIMLIB_AVX512)
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      if (has_bfloat16()) {
+        for (; at + kLanes <= count; at += kLanes) store_flushed(to + at, value(at, kLanes));
+      }
+    }
+#endif
     if constexpr (std::is_same_v<T, BFloat16> && kLanes == 16) {
       for (; at + 2 * kLanes <= count; at += 2 * kLanes) {
         const Vec low = value(at, kLanes);
