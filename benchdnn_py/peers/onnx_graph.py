@@ -36,7 +36,9 @@ class Graph:
             return helper.make_tensor_value_info(name, element, array.shape)
 
         ends = [info(*each) for each in inputs.items()], [info(result, like)]
-        session = open_session(model_of(helper.make_graph(self._nodes, "model", *ends, self._constants)))
+        session = open_session(
+            model_of(helper.make_graph(self._nodes, "model", *ends, self._constants))
+        )
         feed = {name: np.ascontiguousarray(array) for name, array in inputs.items()}
         call = partial(session.run, None, feed)
         return Entry(timing.on_host(call), lambda: {Arg.DST: call()[0]})

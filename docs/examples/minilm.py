@@ -74,7 +74,8 @@ def load(name: str = MODEL) -> Network:
         return Layer(affine(*heads), *(affine(f"{prefix}.{each}") for each in others))
 
     words, positions, types = (
-        tensors[f"embeddings.{each}_embeddings.weight"] for each in ("word", "position", "token_type")
+        tensors[f"embeddings.{each}_embeddings.weight"]
+        for each in ("word", "position", "token_type")
     )
     return Network(
         words,
@@ -181,7 +182,9 @@ def main() -> None:
     parser.add_argument("sentences", nargs="*", default=SENTENCES)
     options = parser.parse_args()
     query, *others = embed([options.query, *options.sentences])
-    for similarity, sentence in sorted(zip(np.dot(others, query), options.sentences, strict=True))[::-1]:
+    for similarity, sentence in sorted(zip(np.dot(others, query), options.sentences, strict=True))[
+        ::-1
+    ]:
         print(f"{similarity:6.3f}  {sentence}")
 
 

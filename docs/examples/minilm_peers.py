@@ -48,7 +48,9 @@ def torch_entries(job: ModelJob) -> Iterator[Entry]:
         x = norm(functional.embedding(ids, words).add_(positions), network.embedding_norm)
         for layer in network.layers:
             heads = linear(x, layer.query_key_value).view(1, tokens, 3, network.heads, -1)
-            attended = functional.scaled_dot_product_attention(*heads.permute(2, 0, 3, 1, 4).unbind())
+            attended = functional.scaled_dot_product_attention(
+                *heads.permute(2, 0, 3, 1, 4).unbind()
+            )
             attended = attended.transpose(1, 2).reshape(tokens, -1)
             x = norm(linear(attended, layer.attention_output).add_(x), layer.attention_norm)
             expanded = linear(x, layer.expansion, activates=True)
@@ -82,7 +84,9 @@ def _onnxruntime_entry(job: ModelJob, has_own_projection: bool) -> Entry:
 
     def attend(x: str, affine: Affine) -> str:
         if has_own_projection:
-            return fused("Attention", x, affine.weights.T.copy(), affine.bias, num_heads=network.heads)
+            return fused(
+                "Attention", x, affine.weights.T.copy(), affine.bias, num_heads=network.heads
+            )
         parts = (product(x, Affine(each, affine.bias)) for each in np.split(affine.weights, 3))
         return fused("MultiHeadAttention", *parts, affine.bias, num_heads=network.heads)
 

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from benchdnn_py import timing
 from benchdnn_py.race.job import Entry
 from benchdnn_py.race.models import ModelJob
@@ -70,21 +68,10 @@ def torch_entries(job: ModelJob) -> Iterator[Entry]:
 
 def onnxruntime_entries(job: ModelJob) -> Iterator[Entry]:
     """Its optimiser fuses the graph, and moves it to its own blocked layout."""
-    from onnx import TensorProto, helper, numpy_helper
+    from benchdnn_py.peers.onnx_graph import Graph
 
-    from benchdnn_py.peers.onnxruntime import model_of, open_session
-
-    nodes, constants = [], []
-
-    def node(operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
-        result = f"{operator}_{len(nodes)}"
-        names = [
-            each if isinstance(each, str) else f"{result}_{n}" for n, each in enumerate(inputs)
-        ]
-        arrays = (pair for pair in zip(inputs, names, strict=True) if not isinstance(pair[0], str))
-        constants.extend(numpy_helper.from_array(*pair) for pair in arrays)
-        nodes.append(helper.make_node(operator, names, [result], **attributes))
-        return result
+    graph = Graph()
+    node = graph.node
 
     def convolve(x: str, layer: Layer, rectifies: bool, addend: str | None) -> str:
         window = {"strides": [layer.stride] * 2, "pads": [layer.padding] * 4}
@@ -95,10 +82,4 @@ def onnxruntime_entries(job: ModelJob) -> Iterator[Entry]:
     pool = partial(node, "MaxPool", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     x = node("Flatten", node("GlobalAveragePool", features(job.model, "image", convolve, pool)))
     logits = node("Gemm", x, job.model.head.weights, job.model.head.bias, transB=1)
-    ends = (
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, array.shape)]
-        for name, array in (("image", job.inputs), (logits, job.expected))
-    )
-    session = open_session(model_of(helper.make_graph(nodes, "resnet", *ends, constants)))
-    call = partial(session.run, None, {"image": np.ascontiguousarray(job.inputs)})
-    yield Entry(timing.on_host(call), lambda: {Arg.DST: call()[0]})
+    yield graph.entry({"image": job.inputs}, logits, job.expected)

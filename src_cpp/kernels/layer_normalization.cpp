@@ -76,7 +76,8 @@ class LayerNormalization : public Kernel {
         [&](const auto& tensors) {
           parallel_for(n_.samples, row_nanoseconds_, [&](int64_t begin, int64_t end) {
             const bool is_short = n_.length > 0 && n_.length <= kShortRow && !n_.has_global_stats;
-            is_short ? normalise_short_rows(n_, tensors, {begin, end}) : forward(tensors, {begin, end});
+            is_short ? normalise_short_rows(n_, tensors, {begin, end})
+                     : forward(tensors, {begin, end});
           });
         },
         [&](const auto& tensors) { backward(tensors); });
@@ -123,8 +124,11 @@ class LayerNormalization : public Kernel {
     const int64_t length = n_.length;
     Vec firsts[kLanes], seconds[kLanes];
     for (int i = 0; i < kLanes; ++i) {
-      const auto values = [&](int64_t at, int lanes) { return Distances<T>{rows + i * length}(at, lanes, Vec{}); };
-      const SumPair sums = i < count && length <= kPiece ? sum_terms_by_lane(length, values) : SumPair{};
+      const auto values = [&](int64_t at, int lanes) {
+        return Distances<T>{rows + i * length}(at, lanes, Vec{});
+      };
+      const SumPair sums =
+          i < count && length <= kPiece ? sum_terms_by_lane(length, values) : SumPair{};
       firsts[i] = sums.first;
       seconds[i] = sums.second;
     }
