@@ -11,7 +11,7 @@ from primlib.core.op import Descs, Op, PropKind, Tensor, gradient_of, reads, wri
 from primlib.core.problem import Problem
 from primlib.core.shapes import Shapes
 from primlib.core.stages import Binary, Eltwise, Select, View, broadcast, view
-from primlib.ops.composite import Composite, Composition, Map
+from primlib.ops.composite import Composite, Composition, Fold, Map
 from primlib.ops.folds import foldable, folds
 
 
@@ -69,7 +69,7 @@ class PreluBackward(Composite):
         terms = Eltwise("clip", -math.inf, 0.0), Binary("mul", diff_dst)
         diff_weights = view(problem, Arg.DIFF_WEIGHTS)
         if kept == data.dims:
-            parts, last = [], Map(src, terms, diff_weights)
+            parts, last = list[Fold](), Map(src, terms, diff_weights)
         else:
             parts, totals = folds(src, terms, kept, "sum", problem.real_type)
             last = Map(totals, (), diff_weights)

@@ -31,8 +31,8 @@ def backward(problem: Problem[ResamplingBackward], inputs: Inputs) -> Outputs:
     def spread(values: Array, size: int) -> Array:
         first, last, share = _taps(problem.op, size, values.shape[-1])
         sums, between = np.zeros((*values.shape[:-1], size)), share > 0
-        np.add.at(sums, (..., first), values * (1 - share))
-        np.add.at(sums, (..., last[between]), values[..., between] * share[between])
+        np.add.at(sums.T, first, (values * (1 - share)).T)
+        np.add.at(sums.T, last[between], (values * share).T[between])
         return sums
 
     dims = problem[Arg.DIFF_SRC].dims

@@ -36,7 +36,7 @@ def programs(problem: Problem[Op], target: Target) -> Iterator[Program]:
         yield Program("empty", problem.settled().descs, ())
         return
     reasons = []
-    op_class = type(problem.op)
+    op_class: type = type(problem.op)
     on_cpu = isinstance(target, Machine)
     implementations = _implementations(op_class, on_cpu)
     for implementation in implementations:
