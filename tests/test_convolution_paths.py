@@ -8,6 +8,7 @@ import pytest
 
 import primlib as pl
 from primlib.testing import verify
+from primlib.testing.inputs import random_arguments
 
 TYPES = ("f32", "f32", "f32", "f32", "bf16", "f16")
 CHANNELS = (1, 2, 3, 5, 8, 15, 16, 17, 32, 48, 65, 128, 200)
@@ -105,3 +106,65 @@ def test_any_geometry_layout_and_type(cpu_engine, cramped, direction, seed):
     for _ in range(25):
         pd = random_problem(rng, cramped if seed % 2 else cpu_engine, direction)
         verify(pd, small_integers(pd, rng))
+
+
+def plain(engine, direction, groups, inputs, outputs, source, kernel, tag="axb", **parameters):
+    """A pass with no padding."""
+    dilation = parameters.get("dilation", 1)
+    result = [size - (taps - 1) * dilation for size, taps in zip(source, kernel, strict=True)]
+    return describe(
+        engine,
+        direction,
+        pl.MemoryDesc((1, groups * inputs, *source), "f32", tag),
+        pl.MemoryDesc((groups, outputs, inputs, *kernel), "f32", "any"),
+        pl.MemoryDesc((1, groups * outputs, *result), "f32", tag),
+        **parameters,
+    )
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        ("forward", 1, 30_000, 17, (4,), (3,)),
+        ("forward", 1, 1, 3, (9002,), (9000,)),
+        ("forward", 1, 32_000, 3, (4,), (3,)),
+        ("forward", 2, 1, 1, (9002,), (9000,)),
+        ("data", 1, 8, 30_000, (4,), (3,)),
+        ("weights", 1, 1, 2, (600, 600), (1, 2)),
+        ("weights", 1, 8, 8, (300, 300), (1, 2)),
+        ("weights", 2, 2, 2, (300, 300), (1, 2)),
+        ("weights", 2, 1, 1, (401, 403), (3, 3)),
+    ],
+    ids=str,
+)
+def test_long_sums_do_not_drift(cpu_engine, sizes):
+    pd = plain(cpu_engine, *sizes)
+    verify(pd, dict.fromkeys(pd.problem.inputs, 0.1))
+
+
+@pytest.mark.parametrize("direction", PASSES)
+def test_a_dilated_window_wider_than_any_copy(cpu_engine, direction):
+    pd = plain(cpu_engine, direction, 1, 16, 5, (20_003,), (3,), "abx", dilation=10_000)
+    verify(pd, small_integers(pd, np.random.default_rng(0)))
+
+
+@pytest.mark.parametrize("direction", PASSES)
+@pytest.mark.parametrize("channels", [(1, 40, 130), (1, 3, 32), (70, 1, 1), (20, 4, 4), (3, 16, 8)])
+def test_same_bits_however_threads_cut_it(cpu_engine, set_threads, direction, channels):
+    pd = plain(cpu_engine, direction, *channels, (51, 47), (3, 3))
+    args, results = random_arguments(pd), set()
+    for threads in (1, 3, 16):
+        set_threads(threads)
+        pl.Primitive(pd).execute(pl.Stream(cpu_engine), args)
+        results.add(tuple(args[arg].raw.tobytes() for arg in pd.problem.outputs))
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize("direction", PASSES)
+@pytest.mark.parametrize("tag", ["nchw", "nhwc"])
+def test_plain_1x1_weights_need_no_reorder(cpu_engine, direction, tag):
+    src, dst = (pl.MemoryDesc((1, channels, 5, 7), "f32", tag) for channels in (24, 70))
+    weights = pl.MemoryDesc((70, 24, 1, 1), "f32")
+    pd = describe(cpu_engine, direction, src, weights, dst, [pl.post.binary("mul", dst)])
+    assert pd.impl_name.endswith("pointwise")
+    verify(pd, small_integers(pd, np.random.default_rng(0)))
