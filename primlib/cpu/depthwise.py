@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from primlib.cpu.boxes import largest_box
 from primlib.cpu.filter import Filter
+from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
 from primlib.cpu.tiles import divide_up
 from primlib.cpu.window_classes import forward_axis
@@ -52,14 +53,17 @@ def plan_depthwise(sizes: Geometry, filter: Filter) -> DepthwisePlan | None:
     return DepthwisePlan(kernel, 1, stride, dilation, top, left, True, False)
 
 
-def gradient_boxes(lengths: Sequence[int], dilation: int) -> tuple[list[GridAxis], int]:
+def gradient_boxes(
+    machine: Machine, plan: DepthwisePlan, lengths: Sequence[int]
+) -> tuple[list[GridAxis], int]:
     """Boxes of whole tiles, and how many of them can be summed in f32."""
-    units = (1, 1, 4 * dilation, 2 * dilation)
+    lines, dilation = 2 if plan.kernel == 3 and machine.registers < 32 else 4, plan.dilation
+    units = (1, 1, lines * dilation, 2 * dilation)
     has_odd_height, has_odd_width = (length % (2 * dilation) > 0 for length in lengths[2:])
 
     def additions(tiles: Sequence[int]) -> int:
         images, _, down, across = tiles
-        singles = has_odd_height * 2 * across + has_odd_width * 4 * down
+        singles = has_odd_height * 2 * across + has_odd_width * lines * down
         return images * dilation**2 * (down * across + singles)
 
     counts = [max(divide_up(*each), 1) for each in zip(lengths, units, strict=True)]

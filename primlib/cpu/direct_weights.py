@@ -103,7 +103,7 @@ def _step(
 
     lengths = [slide.result for slide in slides]
     if depthwise:
-        boxes, float_boxes = gradient_boxes(lengths, depthwise.dilation)
+        boxes, float_boxes = gradient_boxes(machine, depthwise, lengths)
     else:
         box = largest_box(
             [max(length, 1) for length in lengths],

@@ -45,13 +45,27 @@ PRIMLIB_INLINE Vec gathered(Vec* sums) {
   }
 }
 
-// The reverse: each lane of one factor gets the value of its column.
+// The reverse: each lane of one factor gets the value of its column. Four factors of quads take the
+// columns as groups of four do, since shuffles within 128 bits are the cheapest; see `in_order`.
 template <Form kForm, int kFactor>
 PRIMLIB_INLINE Vec spread(Vec columns) {
   return shuffle(columns, columns, [](int lane) {
-    return kForm.width ? kFactor * kQuads + lane / 4
-                       : lane / kForm.factors * kForm.factors + kFactor;
+    if (kForm.width && kForm.factors < 4) return kFactor * kQuads + lane / 4;
+    return lane / kForm.factors * kForm.factors + kFactor;
   });
+}
+
+// Quad q of `sums[k]` belongs to column 4q + k. Puts them in the order of their columns.
+template <int kVector = 0>
+PRIMLIB_INLINE void in_order(const Vec* sums, Vec* ordered) {
+  constexpr auto column = [](int lane) { return kVector * kQuads + lane / 4; };
+  using Column = decltype(column);
+  constexpr auto of_pair = [](int lane) {
+    return Column{}(lane) % 2 * kLanes + Column{}(lane) / 4 * 4 + lane % 4;
+  };
+  ordered[kVector] = shuffle(shuffle(sums[0], sums[1], of_pair), shuffle(sums[2], sums[3], of_pair),
+                             [](int lane) { return Column{}(lane) % 4 / 2 * kLanes + lane; });
+  if constexpr (kVector < 3) in_order<kVector + 1>(sums, ordered);
 }
 
 // kRows x kVectors x factors sums in registers. A ragged tile is one vector of fewer `columns`.
@@ -114,6 +128,11 @@ struct Tile {
       float* to = job.c + c_rows[i / kVectors] + first;
       Vec* parts = sums[i / kVectors][i % kVectors];
       if constexpr (kForm.is_gradient) {
+        Vec ordered[4];
+        if constexpr (kForm.width && kForm.factors == 4) {
+          in_order(parts, ordered);
+          parts = ordered;
+        }
 #pragma GCC unroll 8
         for (int k = 0; k < kForm.factors; ++k, to += kFactorStride) {
           store(to, job.accumulate ? parts[k] + load(to) : parts[k]);

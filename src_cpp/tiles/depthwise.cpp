@@ -19,6 +19,8 @@ struct Shape {
   constexpr int reach(int results) const {
     return ((results - 1) * stride + kernel - 1) / spread + 1;
   }
+  // 16 registers hold the nine taps and only four sums. primlib/cpu/depthwise.py mirrors this.
+  constexpr int tile_lines() const { return kernel == 3 && spread == 1 && kRegisters < 32 ? 2 : 4; }
   bool operator==(const Shape&) const = default;
 };
 
@@ -56,7 +58,7 @@ template <Shape kShape, int kLines, int kColumns, bool kAtEdge>
 struct Tile {
   static constexpr int kTaps = kShape.kernel, kWidth = kShape.reach(kColumns);
   // The lines of the window whose taps are in registers together, and the input's that they meet.
-  static constexpr int kHeld = kShape.spread > 1 || (kTaps == 3 && kRegisters == 32) ? kTaps : 1;
+  static constexpr int kHeld = kTaps == 3 || kShape.spread > 1 ? kTaps : 1;
   static constexpr int kMet = ((kLines - 1) * kShape.stride + kHeld - 1) / kShape.spread + 1;
   using Input = Patch<kShape.reach(kLines), kWidth>;
   using Result = Patch<kLines, kColumns>;
@@ -219,7 +221,8 @@ void cover(const DepthwiseJob& job, const Window& window) {
   for (int64_t top = lines.begin; top < std::min(lines.end, lines.begin + spacing); ++top) {
     for (int64_t line = top; line < lines.end;) {
       const int64_t left = divide_up(lines.end - line, spacing);
-      const int64_t height = left >= (kShape.is_gradient ? 4 : 3) ? 4 : std::min<int64_t>(left, 2);
+      const int64_t height =
+          left >= (kShape.is_gradient ? 4 : 3) ? kShape.tile_lines() : std::min<int64_t>(left, 2);
       for (int64_t first = columns.begin; first < std::min(columns.end, columns.begin + spacing);
            ++first) {
         Range paired{first, columns.end};
@@ -230,7 +233,8 @@ void cover(const DepthwiseJob& job, const Window& window) {
             sweep<kShape, 1, 1>(job, window, line + i * spacing, {paired.end, columns.end});
           }
         }
-        (height == 4 ? sweep<kShape, 4, 2> : sweep<kShape, 2, 2>)(job, window, line, paired);
+        (height == 4 ? sweep<kShape, kShape.tile_lines(), 2> : sweep<kShape, 2, 2>)(job, window,
+                                                                                    line, paired);
       }
       line += height * spacing;
     }

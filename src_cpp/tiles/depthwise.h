@@ -50,7 +50,7 @@ class Depthwise {
   explicit operator bool() const { return function_; }
 
   // Computes the result. For a gradient it reads the result instead, and adds to each weight once
-  // for every 8 pixels; at the end of an odd side, for fewer.
+  // for each tile of 4 x 2 or 2 x 2 pixels, and for each pixel at the end of an odd side.
   void operator()(const DepthwiseJob& job) const { function_(job, window_); }
 
  private:
