@@ -22,3 +22,8 @@ def largest_box(lengths: Sequence[int], fits: Callable[[Sequence[int]], bool]) -
         box[axis] = low
         break
     return box
+
+
+def whole(at_most: int, unit: int) -> int:
+    """Rounds down to a multiple of `unit`, but not to 0."""
+    return max(at_most // unit, 1) * unit

@@ -11,11 +11,12 @@ from primlib.cpu.tiles import divide_up
 from primlib.cpu.window_classes import forward_axis
 from primlib.ops.convolution_passes import Geometry
 
+# The gradients of so many channels are at most 200 KB.
 MOST_CHANNELS = 1024
 _STRIDES = {3: (1, 2), 5: (1, 2), 7: (1,)}
 # These tiles multiply the padding too. A product of the general tile costs this many of theirs.
 _GAIN = 2.0
-# A gradient takes this many sums of 8 products within the error bound of f32.
+# A gradient takes this many sums of a tile's products within the error bound of f32.
 _ADDITIONS = 150
 _WIDEST_GRADIENT_DILATION = 4
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from primlib.cpu.boxes import largest_box
+from primlib.cpu.boxes import largest_box, whole
 from primlib.cpu.depthwise import DepthwisePlan
 from primlib.cpu.filter import Filter, Image, padded_channels
 from primlib.cpu.machine import Machine
@@ -56,26 +56,28 @@ def choose_blocks(
     depthwise: DepthwisePlan | None,
 ) -> Blocks:
     held = min(machine.l2_bytes // 16, 2**17)  # f32 values in a quarter of the second-level cache
-    panel = panel_columns(machine)
-    copies = source.dtype != "f32" or not (source.channel_stride == 1 or filter.has_few_inputs)
-    slices = _slices(
-        filter, axes, min(held * 3 // 2 // filter.panel, FLOAT_CHAINS * LONGEST_CHAIN), copies
-    )
+    copies = not _serves(machine, source, filter)
+    deepest = min(held * 3 // 2 // filter.panel, FLOAT_CHAINS * LONGEST_CHAIN)
+    slices = _slices(filter, axes, deepest, copies)
 
-    # Small weights stay in cache, and the input passes by in small boxes, each for all channels.
-    # Large ones pass by themselves, one panel at a time.
+    # Small weights stay in cache, and the input passes by in boxes, each for all channels.
+    # Large ones pass by themselves, one panel at a time. A copy pays for itself on many columns.
     weights = filter.groups * math.prod(filter.kernel) * filter.inputs * filter.outputs
     are_held = bool(filter.span) or weights <= 2 * held
-    depth = max(math.prod(slices.taps) * slices.inputs, 1)
-    widest = _whole(min(held // depth, _MOST_COLUMNS), panel) if are_held else panel
-    if filter.span and not depthwise:
-        widest = _whole(machine.l1_bytes // 8 // depth, panel)
-    block = min(filter.outputs, panel if filter.span and copies else widest)
-    # A copy pays for itself on many columns.
-    columns = block
-    if (are_held or copies) and not (filter.span and copies):
-        columns = min(filter.outputs, _MOST_COLUMNS)
-    groups = 1
+    panel, depth = panel_columns(machine), max(math.prod(slices.taps) * slices.inputs, 1)
+    if filter.span and copies:
+        widest = most_columns = panel
+    elif filter.span:
+        widest, most_columns = (
+            _MOST_COLUMNS if depthwise else machine.l1_bytes // 8 // depth,
+            _MOST_COLUMNS,
+        )
+    elif are_held:
+        widest, most_columns = held // depth, _MOST_COLUMNS
+    else:
+        widest, most_columns = panel, _MOST_COLUMNS if copies else panel
+    columns = min(filter.outputs, most_columns)
+    block, groups = min(columns, whole(widest, panel)), 1
     if block == filter.outputs and slices.total == 1:
         most = _MOST_COLUMNS // max(filter.inputs, filter.outputs)
         groups = max(min(filter.groups, most, most if are_held else held // (depth * block)), 1)
@@ -112,10 +114,22 @@ def choose_blocks(
     return Blocks(slices, partition, block, input_values(box) if copies else 0, prefetches)
 
 
+def _serves(machine: Machine, source: Image, filter: Filter) -> bool:
+    """Whether the tile reads the input as fast where it lies as from a copy."""
+    if source.dtype != "f32":
+        return False
+    if source.channel_stride == 1 or filter.has_few_inputs:
+        return True
+    # Planes cost the main tile a line of the cache at each step, which only its widest form hides.
+    # Multiples of 1 KB would meet in a few sets.
+    is_planar = source.strides[-1] == 1 and source.channel_stride % 256 != 0
+    return is_planar and machine.lanes >= 16 and not (filter.span or filter.width)
+
+
 def _pixel_axis(length: int, unit: int, longest: int) -> GridAxis:
     if longest < length:
         unit = min(unit, longest)
-        longest = _whole(longest, unit)
+        longest = whole(longest, unit)
     return GridAxis(length, unit, longest, _PIXEL_OVERHEAD)
 
 
@@ -124,7 +138,7 @@ def _slices(filter: Filter, axes: Sequence[WindowAxis], deepest: int, copies: bo
     least = (
         filter.inputs if filter.span else min(filter.inputs, 16 if copies else deepest // 16 * 16)
     )
-    wide = filter.panel if filter.span else 1024 if filter.groups > 1 else deepest
+    wide = filter.panel if filter.span else _MOST_COLUMNS if filter.groups > 1 else deepest
 
     def fits(taps: Sequence[int]) -> bool:
         # Dilation can spread the window of a single result over more than a copy may hold.
@@ -134,14 +148,10 @@ def _slices(filter: Filter, axes: Sequence[WindowAxis], deepest: int, copies: bo
         return math.prod(taps) * least <= deepest
 
     taps = largest_box(filter.kernel, fits)
-    most = max(_whole(deepest // math.prod(taps), 16), least)
+    most = max(whole(deepest // math.prod(taps), 16), least)
     parts = max(divide_up(filter.inputs, most), 1)
     inputs = max(filter.inputs, 1) if parts == 1 else divide_up(filter.inputs, parts * 16) * 16
     parts = max(divide_up(filter.inputs, inputs), 1)
     total = parts * math.prod(map(divide_up, filter.kernel, taps))
     chains = divide_up(math.prod(taps) * inputs, LONGEST_CHAIN)
     return Slices(taps, inputs, total, max(FLOAT_CHAINS // chains, 1))
-
-
-def _whole(at_most: int, unit: int) -> int:
-    return max(at_most // unit, 1) * unit

@@ -1,13 +1,13 @@
 """Plans the native kernel `ConvolutionWeights`: the gradients of the weights and the bias."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from primlib.core.memory_desc import Dims
 from primlib.core.program import Step
 from primlib.core.stages import View
-from primlib.cpu.boxes import largest_box
+from primlib.cpu.boxes import largest_box, whole
 from primlib.cpu.depthwise import MOST_CHANNELS, DepthwisePlan, gradient_boxes, plan_depthwise
 from primlib.cpu.direct_blocks import FLOAT_CHAINS, MOST_COPIED
 from primlib.cpu.filter import Filter, Image, image, nanoseconds, padded_channels, sampled
@@ -25,6 +25,17 @@ _PAGE, _MANY_ROWS = 1024, 192
 _TASKS = 64
 _PART_PIXELS = 1024
 _MOST_PARTIAL_VALUES = 2**21
+# The channels of src in a task: a box of them is about half of the second-level cache, or less.
+_MOST_INPUTS, _GROUPED_CHANNELS = 448, 256
+
+
+class _Task(NamedTuple):
+    """The results that stay in cache together."""
+
+    taps: list[int]
+    inputs: int
+    groups: int
+    columns: int
 
 
 class ConvolutionWeightsPlan(NamedTuple):
@@ -44,6 +55,7 @@ class ConvolutionWeightsPlan(NamedTuple):
     bias_values: int
     copied_values: int
     copies_dst: bool
+    skips_padding: bool
     nanoseconds: float
 
 
@@ -80,49 +92,33 @@ def _step(
     src, slides = sampled(image(views[0].desc), slides)
     dst = image(views[1].desc)
     is_padded = any(slide.before > 0 or slide.overhang > 0 for slide in slides)
-    if depthwise:
-        copies_src = not src.is_f32_channels_last
-    else:
-        copies_src = filter.inputs > 0 and (
-            is_padded or not _serves(src, filter, slides[-1].stride)
-        )
+    serves = src.is_f32_channels_last if depthwise else _serves(src, filter, slides[-1].stride)
+    # A product for each tap needs enough rows, and lines that are long enough.
+    is_large = not filter.width and filter.inputs >= 24 and slides[-1].result >= 12
+    skips_padding = is_padded and serves and is_large
+    needs_zeros = is_padded and not (depthwise or skips_padding)
+    copies_src = filter.inputs > 0 and (needs_zeros or not serves)
 
-    held = min(machine.l2_bytes // 12, 2**17)  # f32 values in a third of the second-level cache
-    taps, inputs, groups, columns = _task_sizes(filter, slides, held, panel_columns(machine))
-    is_crowded = (
-        not filter.span and dst.strides[-1] % _PAGE == 0 and math.prod(taps) * inputs >= _MANY_ROWS
-    )
-    copies_dst = is_crowded or not dst.is_f32_channels_last
+    task = _task_sizes(machine, filter, slides)
+    has_many_rows = not filter.span and math.prod(task.taps) * task.inputs >= _MANY_ROWS
+    copies_dst = not dst.is_f32_channels_last or (has_many_rows and dst.strides[-1] % _PAGE == 0)
     if depthwise:
-        taps = list(filter.kernel)
-        columns = min(filter.outputs, filter.panel if copies_src or copies_dst else MOST_CHANNELS)
-    channels = padded_channels(columns if filter.span else groups * inputs)
+        widest = filter.panel if copies_src or copies_dst else MOST_CHANNELS
+        task = _Task(list(filter.kernel), 1, 1, min(filter.outputs, widest))
+    channels = padded_channels(task.columns if filter.span else task.groups * task.inputs)
 
     def src_values(box: Sequence[int]) -> int:
-        return channels * math.prod(map(_reach, slides, box, taps))
+        return channels * math.prod(map(_reach, slides, box, task.taps))
 
     lengths = [slide.result for slide in slides]
     if depthwise:
         boxes, float_boxes = gradient_boxes(machine, depthwise, lengths)
     else:
-        box = largest_box(
-            [max(length, 1) for length in lengths],
-            lambda box: math.prod(box) <= _BOX_PIXELS and src_values(box) <= MOST_COPIED,
-        )
-        boxes = [GridAxis(length, 1, size, 0) for length, size in zip(lengths, box, strict=True)]
-        float_boxes = FLOAT_CHAINS // divide_up(math.prod(box), LONGEST_CHAIN)
-    box = [axis.longest_part for axis in boxes]
-    partition = [
-        GridAxis(max(filter.inputs, 1), 16, inputs, 0),
-        *[GridAxis(*each, each[1], 24) for each in zip(filter.kernel[1:], taps[1:], strict=True)],
-        GridAxis(filter.groups, 1, groups, 0),
-        GridAxis(filter.outputs, panel_columns(machine), columns, 16),
-    ]
-
-    pixels, count = math.prod(lengths), math.prod(map(divide_up, lengths, box))
-    values = views[2].desc.nbytes // 4 if filter.inputs else 0
-    tasks = math.prod([divide_up(axis.length, axis.longest_part) for axis in partition])
-    parts = min(_TASKS // tasks, pixels // _PART_PIXELS, _MOST_PARTIAL_VALUES // max(values, 1))
+        boxes, float_boxes = _boxes(lengths, src_values)
+    partition = _partition(machine, filter, task)
+    pixels, values = math.prod(lengths), views[2].desc.nbytes // 4 if filter.inputs else 0
+    parts = min(_TASKS // _count(partition), _count(boxes), pixels // _PART_PIXELS)
+    parts = max(min(parts, _MOST_PARTIAL_VALUES // max(values, 1)), 1)
     _, strides, dilations, paddings, _, extents, _ = zip(*slides, strict=True)
     plan = ConvolutionWeightsPlan(
         filter,
@@ -135,43 +131,65 @@ def _step(
         paddings,
         partition,
         boxes,
-        1 << max(min(parts, count), 1).bit_length() - 1,
-        float_boxes,
-        values,
-        views[3].desc.size if len(views) > 3 else 0,
-        src_values(box) if copies_src else 0,
-        copies_dst,
-        nanoseconds(machine, filter, pixels * math.prod(filter.kernel), pixels),
+        parts=2 ** (parts.bit_length() - 1),  # Most counts of threads then share them evenly.
+        float_boxes=float_boxes,
+        weight_values=values,
+        bias_values=views[3].desc.size if len(views) > 3 else 0,
+        copied_values=src_values([axis.longest_part for axis in boxes]) if copies_src else 0,
+        copies_dst=copies_dst,
+        skips_padding=skips_padding,
+        nanoseconds=nanoseconds(machine, filter, pixels * math.prod(filter.kernel), pixels),
     )
     return Step(machine.kernel("ConvolutionWeights", plan), tuple([view.buffer for view in views]))
 
 
-def _task_sizes(
-    filter: Filter, slides: list[Slide], held: int, panel: int
-) -> tuple[list[int], int, int, int]:
-    """The taps, inputs, groups and columns of the results that stay in cache together."""
-    least = max(min(filter.inputs, 16), 1)
+def _task_sizes(machine: Machine, filter: Filter, slides: list[Slide]) -> _Task:
+    held = min(machine.l2_bytes // 12, 2**17)  # f32 values in a third of the second-level cache
+    panel, least = panel_columns(machine), max(min(filter.inputs, 16), 1)
 
     def fits(taps: Sequence[int]) -> bool:
         # Dilation can spread the window of a single pixel over more than a copy may hold.
         spread = math.prod(map(_reach, slides, (1,) * len(slides), taps))
-        return spread * 2048 <= MOST_COPIED * 2 and math.prod(taps) * least * panel <= 2 * held
+        is_held = math.prod(taps) * least * panel <= 2 * held
+        return is_held and spread * padded_channels(_MOST_INPUTS) <= MOST_COPIED
 
     taps = largest_box(filter.kernel, fits)
-    area = max(held // math.prod(taps), 1)
     if filter.span:
-        return taps, filter.span, 1, min(filter.outputs, 256)
+        return _Task(taps, filter.span, 1, min(filter.outputs, _GROUPED_CHANNELS))
     # Each copy of src serves all columns, and each copy of dst all rows.
-    columns = min(filter.outputs, max(min(math.isqrt(held), area // least) // panel, 1) * panel)
-    inputs = min(max(filter.inputs, 1), max(min(area // columns, 448) // 16, 1) * 16)
-    if inputs < filter.inputs or columns < filter.outputs:
-        return taps, inputs, 1, columns
-    return (
-        taps,
-        inputs,
-        max(min(filter.groups, area // (inputs * columns), 256 // inputs), 1),
-        columns,
+    area = max(held // math.prod(taps), 1)
+    columns = min(filter.outputs, whole(min(math.isqrt(held), area // least), panel))
+    inputs = min(max(filter.inputs, 1), whole(min(area // columns, _MOST_INPUTS), 16))
+    groups = min(filter.groups, area // (inputs * columns), _GROUPED_CHANNELS // inputs)
+    is_whole = inputs >= filter.inputs and columns == filter.outputs
+    return _Task(taps, inputs, max(groups, 1) if is_whole else 1, columns)
+
+
+def _partition(machine: Machine, filter: Filter, task: _Task) -> list[GridAxis]:
+    """The overheads are those of fetching dst for the rows, and src for the columns."""
+    _, *taps = zip(filter.kernel, task.taps, strict=True)
+    return [
+        GridAxis(max(filter.inputs, 1), 16 if task.inputs > 96 else 8, task.inputs, 0),
+        *[GridAxis(length, block, block, 24) for length, block in taps],
+        GridAxis(filter.groups, 1, task.groups, 0),
+        GridAxis(filter.outputs, panel_columns(machine), task.columns, 16),
+    ]
+
+
+def _boxes(
+    lengths: Sequence[int], src_values: Callable[[Sequence[int]], int]
+) -> tuple[list[GridAxis], int]:
+    """The boxes of dst, and how many of them can be summed in f32."""
+    box = largest_box(
+        [max(length, 1) for length in lengths],
+        lambda box: math.prod(box) <= _BOX_PIXELS and src_values(box) <= MOST_COPIED,
     )
+    axes = [GridAxis(length, 1, size, 0) for length, size in zip(lengths, box, strict=True)]
+    return axes, FLOAT_CHAINS // divide_up(math.prod(box), LONGEST_CHAIN)
+
+
+def _count(axes: Sequence[GridAxis]) -> int:
+    return math.prod([divide_up(axis.length, axis.longest_part) for axis in axes])
 
 
 def _reach(slide: Slide, results: int, taps: int) -> int:

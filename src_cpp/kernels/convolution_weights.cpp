@@ -13,6 +13,7 @@
 #include "tiles/filter.h"
 #include "tiles/image.h"
 #include "tiles/partition.h"
+#include "tiles/sliding_taps.h"
 
 namespace primlib {
 namespace {
@@ -32,6 +33,13 @@ struct Step {
   bool accumulate;
 };
 
+// The columns of a step that one call of the tile covers, and its factors.
+struct Panel {
+  Image src, dst;
+  int64_t group;
+  Range columns;
+};
+
 struct Workspace {
   Scratch<int64_t> src_rows, result_rows;
   Scratch<Term> terms;
@@ -48,16 +56,14 @@ class ConvolutionWeights : public Kernel {
         depthwise_(plan["depthwise"]),
         src_(Image::from(plan["src"])),
         dst_(Image::from(plan["dst"])),
-        extents_(pixel_from(plan["extents"])),
-        strides_(pixel_from(plan["strides"])),
-        dilations_(pixel_from(plan["dilations"])),
-        paddings_(pixel_from(plan["paddings"])),
+        window_(plan),
         parts_(plan["parts"].integer()),
         float_boxes_(plan["float_boxes"].integer()),
         weight_values_(plan["weight_values"].integer()),
         bias_values_(plan["bias_values"].integer()),
         copied_values_(plan["copied_values"].integer()),
         copies_dst_(plan["copies_dst"].flag()),
+        skips_padding_(plan["skips_padding"].flag()),
         nanoseconds_(plan["nanoseconds"].real()),
         box_parts_(boxes_.choose(1)) {}
 
@@ -189,31 +195,6 @@ class ConvolutionWeights : public Kernel {
     });
   }
 
-  // The part of src, padding included, that a task's taps meet in a box of dst.
-  PixelBox reach(const Task& task, const PixelBox& box) const {
-    PixelBox met;
-    for (int axis = 0; axis < kPixelAxes; ++axis) {
-      const Range results = box[axis], taps = task.taps[axis];
-      const auto at = [&](int64_t result, int64_t tap) {
-        return result * strides_[axis] + tap * dilations_[axis] - paddings_[axis];
-      };
-      met[axis] = {at(results.begin, taps.begin), at(results.end - 1, taps.end - 1) + 1};
-    }
-    return met;
-  }
-
-  // The same without the padding.
-  PixelBox reach_inside(const Task& task, const PixelBox& box) const {
-    PixelBox met = reach(task, box);
-    for (int axis = 0; axis < kPixelAxes; ++axis) {
-      const auto clamped = [&](int64_t index) {
-        return std::clamp<int64_t>(index, 0, extents_[axis]);
-      };
-      met[axis] = {clamped(met[axis].begin), clamped(met[axis].end)};
-    }
-    return met;
-  }
-
   Range src_channels(const Task& task) const {
     return filter_.span ? task.columns : channels(task.groups, filter_.inputs, task.inputs);
   }
@@ -222,8 +203,8 @@ class ConvolutionWeights : public Kernel {
   Upcoming upcoming(void* const* buffers, const Step& step, int64_t calls, int64_t call) const {
     const Task& task = step.task;
     const auto src = [&] {
-      return memory_of(src_.in(buffers[0]), reach_inside(task, step.next_box),
-                       reach_inside(task, step.box), src_channels(task));
+      return memory_of(src_.in(buffers[0]), window_.reach_inside(step.next_box, task.taps),
+                       window_.reach_inside(step.box, task.taps), src_channels(task));
     };
     const Upcoming dst = memory_of(dst_.in(buffers[1]), step.next_box, step.box,
                                    channels(task.groups, filter_.outputs, task.columns));
@@ -239,9 +220,9 @@ class ConvolutionWeights : public Kernel {
     if (copied_values_ == 0) return src;
     const Range wanted = src_channels(step.task);
     const bool planar = filter_.has_few_inputs && src.strides.back() == 1;
-    const PixelBox box = reach(step.task, step.box);
+    const PixelBox box = window_.reach(step.box, step.task.taps);
     const Image copy = Image::scratch(workspace.src.data(), box, wanted, planar);
-    copy_padded_box(src, extents_, copy, box, wanted);
+    copy_padded_box(src, window_.extents, copy, box, wanted);
     return copy;
   }
 
@@ -257,7 +238,7 @@ class ConvolutionWeights : public Kernel {
     const Range columns = step.task.columns;
     const Image src = src_for(buffers, step, workspace),
                 dst = dst_for(buffers, step, columns, workspace);
-    const PixelBox met = reach_inside(step.task, step.box);
+    const PixelBox met = window_.reach_inside(step.box, step.task.taps);
     for (int64_t n = step.box[0].begin; n < step.box[0].end; ++n) {
       depthwise_({Plane::of(src, met, n, columns.begin), Plane::of(dst, step.box, n, columns.begin),
                   columns.size(), step.task.weights + filter_.index(0, columns.begin, {}, 0)});
@@ -265,69 +246,79 @@ class ConvolutionWeights : public Kernel {
     add_to_bias(step, dst, columns, workspace);
   }
 
+  // All taps are one product, with zeros for padding; or each is one, on the pixels that it meets.
   void multiply(void* const* buffers, const Step& step, const Workspace& workspace) const {
     const Task& task = step.task;
-    const PixelBox& box = step.box;
     const Image src = src_for(buffers, step, workspace);
-    const Pixel src_steps = times(src.strides, strides_), per_tap = times(src.strides, dilations_);
-    const int64_t src_origin = src.offset + dot(corner(box), src_steps) +
-                               dot(corner(task.taps), per_tap) - dot(paddings_, src.strides);
-
-    int64_t *a_rows = workspace.src_rows.data(), *c_rows = workspace.result_rows.data();
-    int64_t rows = 0;
-    const int64_t width = std::max(filter_.width, 1);
-    const int64_t inputs = filter_.span ? 1 : task.inputs.size() / width;
-    for_each_point(sizes(task.taps), src_origin, per_tap, 0, filter_.tap_strides,
-                   [&](int64_t a, int64_t c) {
-                     for (int64_t i = 0; i < inputs; ++i) {
-                       a_rows[rows + i] = a + i * width * src.channel_stride;
-                       c_rows[rows + i] = c + i * width * filter_.panel;
-                     }
-                     rows += inputs;
-                   });
-
     const int64_t calls = task.groups.size() * divide_up(task.columns.size(), kPanel);
     int64_t call = 0;
     for_each_panel(task, [&](int64_t group, Range columns) {
       const Range outputs = channels({group, group + 1}, filter_.outputs, columns);
-      const Image dst = dst_for(buffers, step, outputs, workspace);
-      // A term is a run of evenly spaced pixels, or a single one where the tile takes no more.
-      Pixel lines = sizes(box);
-      int64_t depth = 1;
-      for (int axis = kPixelAxes - 1; axis >= 0 && !filter_.span && !filter_.width; --axis) {
-        const bool continues =
-            src_steps[axis] == depth * src_steps[3] && dst.strides[axis] == depth * dst.strides[3];
-        if (lines[axis] > 1 && !continues) break;
-        depth *= std::exchange(lines[axis], 1);
+      const Panel panel{src, dst_for(buffers, step, outputs, workspace), group, columns};
+      const Upcoming next = upcoming(buffers, step, calls, call++);
+      const int64_t products = skips_padding_ ? volume(task.taps) : 1;
+      for (int64_t index = 0; index < products; ++index) {
+        const PixelBox taps = skips_padding_ ? point_of(task.taps, index) : task.taps;
+        const PixelBox box =
+            skips_padding_ ? window_.results_inside(step.box, corner(taps)) : step.box;
+        multiply(step, panel, taps, box, share(next, products, index), workspace);
       }
-      Term* end = workspace.terms.data();
-      for_each_point(lines, 0, src_steps, dst.index(corner(box), outputs.begin), dst.strides,
-                     [&](int64_t a, int64_t b) { *end++ = {a, b}; });
-      const std::span<Term> terms(workspace.terms.data(), end);
-
-      const int64_t input =
-          filter_.span ? outputs.begin : group * filter_.inputs + task.inputs.begin;
-      const Contraction job{
-          .rows = rows,
-          .columns = columns.size(),
-          .depth = depth,
-          .a = {advance(src.data, DataType::f32, input * src.channel_stride), 0, src_steps[3]},
-          .b = {{dst.data, dst.strides[3], 1}},
-          .c = task.weights +
-               filter_.index(group, columns.begin, corner(task.taps), task.inputs.begin),
-          .c_row_stride = 0,
-          .accumulate = step.accumulate,
-          .upcoming = upcoming(buffers, step, calls, call++),
-          .a_rows = a_rows,
-          .c_rows = c_rows,
-      };
-      if (filter_.span) {
-        correlate_in_groups(job, terms, filter_.span);
-      } else {
-        filter_.width ? correlate_narrow(job, terms) : contract_batch(job, terms);
-      }
-      add_to_bias(step, dst, outputs, workspace);
+      add_to_bias(step, panel.dst, outputs, workspace);
     });
+  }
+
+  void multiply(const Step& step, const Panel& panel, const PixelBox& taps, const PixelBox& box,
+                const Upcoming& upcoming, const Workspace& workspace) const {
+    const auto& [src, dst, group, columns] = panel;
+    const Range inputs = step.task.inputs;
+    const int64_t output = group * filter_.outputs + columns.begin;
+    const int64_t input = filter_.span ? output : group * filter_.inputs + inputs.begin;
+    const int64_t origin = src.index(corner(window_.reach(box, taps)), input);
+
+    int64_t *a_rows = workspace.src_rows.data(), *c_rows = workspace.result_rows.data();
+    int64_t rows = 0;
+    const int64_t width = std::max(filter_.width, 1),
+                  each = filter_.span ? 1 : inputs.size() / width;
+    const Term next_row{width * src.channel_stride, width * filter_.panel};
+    for_each_point(sizes(taps), origin, times(src.strides, window_.dilations), 0,
+                   filter_.tap_strides, [&](int64_t a, int64_t c) {
+                     for (int64_t i = 0; i < each; ++i) {
+                       a_rows[rows + i] = a + i * next_row.a;
+                       c_rows[rows + i] = c + i * next_row.b;
+                     }
+                     rows += each;
+                   });
+
+    // A term is a run of evenly spaced pixels, or a single one where the tile takes no more.
+    const Pixel src_steps = times(src.strides, window_.strides);
+    Pixel runs = sizes(box);
+    int64_t depth = 1;
+    for (int axis = kPixelAxes - 1; axis >= 0 && !filter_.span && !filter_.width; --axis) {
+      const bool continues =
+          src_steps[axis] == depth * src_steps[3] && dst.strides[axis] == depth * dst.strides[3];
+      if (runs[axis] == 0 || (runs[axis] > 1 && !continues)) break;
+      depth *= std::exchange(runs[axis], 1);
+    }
+    Term* end = workspace.terms.data();
+    for_each_point(runs, 0, src_steps, dst.index(corner(box), output), dst.strides,
+                   [&](int64_t a, int64_t b) { *end++ = {a, b}; });
+    const std::span<const Term> terms(workspace.terms.data(), end);
+
+    const Contraction job{
+        .rows = rows,
+        .columns = columns.size(),
+        .depth = depth,
+        .a = {src.data, 0, src_steps[3]},
+        .b = {{dst.data, dst.strides[3], 1}},
+        .c = step.task.weights + filter_.index(group, columns.begin, corner(taps), inputs.begin),
+        .c_row_stride = 0,
+        .accumulate = step.accumulate,
+        .upcoming = upcoming,
+        .a_rows = a_rows,
+        .c_rows = c_rows,
+    };
+    if (filter_.span) return correlate_in_groups(job, terms, filter_.span);
+    filter_.width ? correlate_narrow(job, terms) : contract_batch(job, terms);
   }
 
   // A row of ones times dst.
@@ -356,9 +347,9 @@ class ConvolutionWeights : public Kernel {
   Partition<kPixelAxes - 1, 1> boxes_;
   Depthwise depthwise_;
   Image src_, dst_;
-  Pixel extents_, strides_, dilations_, paddings_;
+  SlidingTaps window_;
   int64_t parts_, float_boxes_, weight_values_, bias_values_, copied_values_;
-  bool copies_dst_;
+  bool copies_dst_, skips_padding_;
   double nanoseconds_;
   Pixel box_parts_;
 };

@@ -88,6 +88,7 @@ struct Tile {
   template <int kFactor = 0, class Function>
   PRIMLIB_INLINE void for_each_factor(const float* b, Function function) const {
     if constexpr (kForm.is_gradient) {
+      if (kRegisters < 32) asm volatile("" : "+r"(b));  // Reads b again: no register can hold it.
       function(kFactor, spread<kForm, kFactor>(read(b)));
     } else {
       // With one factor, b may be the gradient of dst, which has no padding.
