@@ -93,7 +93,7 @@ def test_bits_do_not_depend_on_the_threads(direction, sizes, cpu_engine, set_thr
 
 
 def test_a_gradient_too_large_to_slice_adds_up_its_blocks(cpu):
-    verify(pl.PrimitiveDesc(layer("backward_weights", 130, 270, 256, 2, 2), cpu))
+    verify(pl.PrimitiveDesc(layer("backward_weights", 65, 270, 256, 2, 2), cpu))
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)

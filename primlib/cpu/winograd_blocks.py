@@ -64,8 +64,9 @@ def block_tiles(machine: Machine, sizes: Geometry) -> int:
 def gradient_blocks(sizes: Geometry) -> tuple[int, int, int]:
     """The counts of blocks and of slices, and the most rows of a task."""
     tiles, rows, columns = products(sizes)
-    blocks = divide_up(tiles, MOST_TILES if min(rows, columns) > CHUNK else MOST_TILES // 2)
     slice_bytes = TAPS * TAPS * 4 * sizes.groups * rows * _whole_chunks(columns)
+    # Shorter blocks keep their gradients in the second-level cache, but each visits all the sums.
+    blocks = divide_up(tiles, MOST_TILES if slice_bytes > _SLICES_BYTES else MOST_TILES // 2)
     slices = max(min(blocks, _SLICES_BYTES // slice_bytes), divide_up(blocks, _SLICE_BLOCKS))
     task_chunks = _TILE_BYTES // (_SPECTRUM_BYTES * CHUNK * divide_up(tiles, blocks)) - 1
     return blocks, slices, task_chunks * CHUNK

@@ -48,9 +48,7 @@ struct Task {
   Range columns;
   TileBlock block;
   Room& room;
-  // The products leave the memory idle, so they take turns to fetch the next piece of the filters,
-  // this block's dst and the next block's src.
-  Instalments upcoming[3] = {};
+  Fetches fetches;  // The next piece of the filters, this block's dst and the next block's src.
   bool is_uneven[TileBlock::kMostTiles] = {};
 
   bool has_few_tiles() const { return kHasFewTiles && block.size() <= kFewTiles; }
@@ -104,7 +102,9 @@ class Winograd : public Kernel {
               filters_.bound(buffers[1], group),
               all_columns,
               {dst_, tiles},
-              room};
+              room,
+              // Short products need all their turns for the filters, which outweigh the images.
+              {tiles.size() > kChunk / 2 ? 3 : 1}};
     fetch_images(task, tiles);
     transform_patches(task);
     for (int64_t first = all_columns.begin; first < all_columns.end; first += kChunk) {
@@ -115,13 +115,13 @@ class Winograd : public Kernel {
   }
 
   void fetch_images(Task& task, Range tiles) const {
-    const int64_t turns = divide_up(task.columns.size(), kChunk) * chunks_ * kPositions / 3;
+    const int64_t turns = divide_up(task.columns.size(), kChunk) * chunks_ * task.fetches.turns();
     const Place last = task.block.last();
     const Place next = place_of(dst_, std::min(tiles.end + tiles.size(), tiles_.length) - 1);
     Place before = place_of(dst_, tiles.begin);
     before.y -= before.x == 0 ? kTile : 0;
-    task.upcoming[1] = {task.dst.memory_between(before, last, kTile, task.columns), turns};
-    task.upcoming[2] = {task.src.memory_between(last, next, kPoints, {0, depth_}), turns};
+    task.fetches.streams[1] = {task.dst.memory_between(before, last, kTile, task.columns), turns};
+    task.fetches.streams[2] = {task.src.memory_between(last, next, kPoints, {0, depth_}), turns};
   }
 
   void transform_patches(Task& task) const {
@@ -165,9 +165,12 @@ class Winograd : public Kernel {
       evaluate_filters(task.filters.read(rows, columns, room.filter_copy), rows.size(),
                        columns.size(), {room.filters, room.filter_stride});
     }
-    // Short products need all their turns for the filters, which outweigh the images.
-    const int streams = task.block.size() > kChunk / 2 ? 3 : 1;
-    task.upcoming[0] = {next, kPositions / streams};
+    task.fetches.streams[0] = {next, task.fetches.turns()};
+    // The patches are wanted two positions ahead, and after the last chunk from the start again.
+    const auto patches_after = [&](int position) {
+      const bool wraps = position + 1 == kPositions && chunk + 1 == chunks_;
+      return wraps ? room.patches : patches + (position + 1) * room.stride;
+    };
     for (int position = 0; position < kPositions; ++position) {
       const Range slots = task.block.slots(position / kPoints, position % kPoints);
       const int64_t offset = position * room.stride + slots.begin * kChunk;
@@ -179,7 +182,8 @@ class Winograd : public Kernel {
                 .c = sums + offset,
                 .c_row_stride = kChunk,
                 .accumulate = chunk > 0,
-                .upcoming = task.upcoming[position % streams].next()});
+                .upcoming = task.fetches.next(
+                    position, contiguous(patches_after(position), 2 * room.stride))});
     }
   }
 

@@ -17,9 +17,7 @@
 namespace primlib::winograd {
 namespace {
 
-// Rows that are multiplied and transformed back together: a cache line of each patch.
-constexpr int64_t kStrip = 16;
-
+// A strip of rows is multiplied and transformed back together.
 Range strip_from(int64_t first, int64_t end) { return {first, std::min(first + kStrip, end)}; }
 
 class WinogradGradient : public Kernel {
@@ -92,19 +90,25 @@ class WinogradGradient : public Kernel {
   };
 
   // A thread's scratch. Each position has a matrix of one row a tile, or for `sums` a channel.
+  // The patches lie strip by strip, in the order of their use.
   struct Room {
-    int64_t stride;
+    int64_t stride, patch_stride, strip_size;
     Scratch<float> memory;
     float *filters, *sums, *gradients, *patches;
 
     Room(int64_t tiles, int64_t rows)
         : stride(matrix_stride(tiles)),
-          memory(kStrip * kFilterRow + kPositions * matrix_stride(kStrip) +
-                 (1 + divide_up(rows, kChunk)) * kPositions * stride),
+          patch_stride((tiles | 1) * kStrip),
+          strip_size(kPositions * patch_stride),
+          memory(kStrip * kFilterRow + kPositions * (matrix_stride(kStrip) + stride) +
+                 divide_up(rows, kStrip) * strip_size),
           filters(memory.data()),
           sums(filters + kStrip * kFilterRow),
           gradients(sums + kPositions * matrix_stride(kStrip)),
           patches(gradients + kPositions * stride) {}
+
+    // `row` counts from the task's first.
+    float* strip_at(int64_t row) const { return patches + row / kStrip * strip_size; }
   };
 
   int64_t slice_size() const { return groups_ * columns_.units * rows_.length * kFilterRow; }
@@ -122,13 +126,14 @@ class WinogradGradient : public Kernel {
       const Range tiles = split_evenly(tiles_, blocks_, index);
       const TileBlock block(diff_dst_, tiles);
       transform_patches(group.src, block, rows, room);
-      // The products leave the memory idle, so they fetch the next block's pixels.
+      // The strip's results and, if there is a next block, its src and diff_dst.
+      Fetches fetches{tiles.end < tiles_ ? 3 : 1};
       const Place next = place_of(diff_dst_, std::min(tiles.end + tiles.size(), tiles_) - 1);
       const int64_t turns =
-          divide_up(rows.size(), kStrip) * divide_up(all_columns.size(), kChunk) * kPositions / 3;
-      Instalments upcoming[3] = {
-          {group.src.memory_between(block.last(), next, kPoints, rows), turns},
-          {group.diff_dst.memory_between(block.last(), next, kTile, all_columns), turns}};
+          divide_up(rows.size(), kStrip) * divide_up(all_columns.size(), kChunk) * fetches.turns();
+      fetches.streams[1] = {group.src.memory_between(block.last(), next, kPoints, rows), turns};
+      fetches.streams[2] = {group.diff_dst.memory_between(block.last(), next, kTile, all_columns),
+                            turns};
       const bool is_last = slices_ == 1 && index + 1 == blocks.end;
       for (int64_t column = all_columns.begin; column < all_columns.end; column += kChunk) {
         const Range columns = chunk_from(column, all_columns.end);
@@ -137,11 +142,13 @@ class WinogradGradient : public Kernel {
           const Range strip = strip_from(row, rows.end);
           float* partial = partial_sums(group, slice, strip, columns);
           const float* earlier = index > blocks.begin ? partial : nullptr;
-          upcoming[2] = {is_last ? group.filters.memory_of(strip, columns)
-                                 : Upcoming{partial, 1, strip.size() * kFilterRow * 4, 0},
-                         kPositions / 3};
-          multiply(block, {strip.begin - rows.begin, strip.end - rows.begin}, columns.size(), room,
-                   upcoming);
+          fetches.streams[0] = {is_last ? group.filters.memory_of(strip, columns)
+                                        : contiguous(partial, strip.size() * kFilterRow),
+                                fetches.turns()};
+          const float* next_strip =
+              room.strip_at(strip.end < rows.end ? strip.end - rows.begin : 0);
+          multiply(block, room.strip_at(row - rows.begin), next_strip, strip.size(), columns.size(),
+                   room, fetches);
           const auto interpolate = [&](const FilterRows& to) {
             return interpolate_filters({room.sums, matrix_stride(kStrip)}, strip.size(),
                                        columns.size(), earlier, to);
@@ -157,15 +164,14 @@ class WinogradGradient : public Kernel {
                                 const Room& room) {
     block.for_each_run([&](std::span<const Tile> run) {
       Peaks unused;
-      float* to = room.patches;
       for (int64_t first = rows.begin; first < rows.end; first += kChunk) {
         const Range channels = chunk_from(first, rows.end);
         Patches patches(src, run, kPoints, channels);
         for (size_t i = 0; i < run.size(); ++i) {
-          spread_patch(patches[i], channels.size(), {to + run[i].slot * kChunk, room.stride},
+          float* to = room.strip_at(first - rows.begin) + run[i].slot * kStrip;
+          spread_patch(patches[i], channels.size(), {to, room.patch_stride, room.strip_size},
                        unused);
         }
-        to += kPositions * room.stride;
       }
     });
   }
@@ -181,23 +187,20 @@ class WinogradGradient : public Kernel {
     });
   }
 
-  // `rows` count from the task's first.
-  static void multiply(const TileBlock& block, Range rows, int64_t columns, const Room& room,
-                       Instalments (&upcoming)[3]) {
-    float* patches =
-        room.patches + rows.begin / kChunk * kPositions * room.stride + rows.begin % kChunk;
+  static void multiply(const TileBlock& block, float* patches, const float* next_patches,
+                       int64_t rows, int64_t columns, const Room& room, Fetches& fetches) {
     for (int position = 0; position < kPositions; ++position) {
       const Range slots = block.slots(position / kPoints, position % kPoints);
-      const int64_t offset = position * room.stride + slots.begin * kChunk;
-      contract({rows.size(),
-                columns,
-                slots.size(),
-                {patches + offset, 1, kChunk},
-                {{room.gradients + offset, kChunk, 1}},
-                room.sums + position * matrix_stride(kStrip),
-                kChunk,
-                false,
-                upcoming[position % 3].next()});
+      contract({.rows = rows,
+                .columns = columns,
+                .depth = slots.size(),
+                .a = {patches + position * room.patch_stride + slots.begin * kStrip, 1, kStrip},
+                .b = {{room.gradients + position * room.stride + slots.begin * kChunk, kChunk, 1}},
+                .c = room.sums + position * matrix_stride(kStrip),
+                .c_row_stride = kChunk,
+                .upcoming = fetches.next(
+                    position, contiguous(next_patches + (position - 1) * room.patch_stride,
+                                         2 * room.patch_stride))});
     }
   }
 

@@ -127,4 +127,21 @@ class Patches {
   alignas(64) float copy_[kPoints * kWidth * kChunk];
 };
 
+inline Upcoming contiguous(const float* first, int64_t count) {
+  return {first, 1, count * int64_t{sizeof(float)}, 0};
+}
+
+// The 36 products leave the memory idle, so they fetch what comes next: the odd ones patches, and
+// the even ones, in turn, each of the first `count` streams.
+struct Fetches {
+  int count;
+  Instalments streams[3] = {};
+
+  int64_t turns() const { return kPositions / 2 / count; }
+
+  Upcoming next(int position, const Upcoming& patches) {
+    return position % 2 ? patches : streams[position / 2 % count].next();
+  }
+};
+
 }  // namespace primlib::winograd

@@ -62,7 +62,7 @@ PRIMLIB_INLINE void evaluate_square(Patch square, int64_t channels, Spectrum to)
 #pragma GCC unroll 4
     for (size_t x = 0; x < kCount; ++x)
       columns[x] = evaluate(load_column<kCount, kIsWhole>(square, x, top));
-    float* next = to.data + c;
+    float* next = to.at(c);
 #pragma GCC unroll 6
     for (int y = 0; y < kPoints; ++y) {
       store_line(next, to.position_stride, evaluate(column_of(columns, y)));
@@ -96,7 +96,7 @@ PRIMLIB_INLINE void spread_square(Patch patch, int64_t channels, Spectrum to, Pe
       columns[x] = spread(d);
     }
     peaks.whole = whole;
-    float* next = to.data + c;
+    float* next = to.at(c);
 #pragma GCC unroll 6
     for (int y = 0; y < kPoints; ++y) {
       store_line(next, to.position_stride, spread(column_of(columns, y)));
@@ -133,7 +133,7 @@ bool interpolate_tile(const Spectrum& spectrum, int64_t channels, int rows, int 
   Vec total = {};
   for (int64_t c = 0; c < channels; c += kLanes) {
     Line<kTile> halfway[kPoints];
-    interpolate_rows(from.data + c, from.position_stride, halfway);
+    interpolate_rows(from.at(c), from.position_stride, halfway);
     const int lanes = std::min<int64_t>(kLanes, channels - c);
     const Vec bias = finish.bias ? load_first(finish.bias + c, lanes) : Vec{};
     Vec sum = {};
@@ -161,7 +161,7 @@ uint64_t interpolate_filters(const Spectrum& spectrum, int64_t count, int64_t ch
     Vec total = {};
     for (int64_t c = 0; c < channels; c += kLanes) {
       Line<kTaps> halfway[kPoints];
-      interpolate_rows(from.data + c, from.position_stride, halfway);
+      interpolate_rows(from.at(c), from.position_stride, halfway);
       Vec sum = {};
 #pragma GCC unroll 3
       for (int x = 0; x < kTaps; ++x) {

@@ -50,10 +50,18 @@ struct FilterRows {
 
 inline FilterRows filter_copy(float* data) { return {{data, kTaps * kChunk, kChunk}, kFilterRow}; }
 
-// Channel c at position p of the 36 is data[p * position_stride + c].
+// Channels that fill a cache line.
+constexpr int64_t kStrip = 16;
+
+// Channel c at position p of the 36 is at(c)[p * position_stride].
 struct Spectrum {
   float* data;
   int64_t position_stride;
+  int64_t strip_stride = kStrip;
+
+  PRIMLIB_INLINE float* at(uint64_t c) const {
+    return data + c / kStrip * strip_stride + c % kStrip;
+  }
 };
 
 // The position stride for matrices of `rows` x kChunk. A spare line puts each in other cache sets.
