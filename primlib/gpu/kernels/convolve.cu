@@ -10,12 +10,9 @@ struct Arguments {
 
 extern "C" __global__ void __launch_bounds__(kThreads)
     convolve(const Arguments arguments, const Buffers buffers) {
-  const Index index = Index(blockIdx.x) * kThreads + threadIdx.x;
-  if (index >= arguments.threads.count) return;
+  if (thread_index() >= arguments.threads.count) return;
   const Window& window = arguments.window;
-  const auto place = arguments.threads.locate(index);
-  const Cursor first = Cursor::at(place.offsets);
-  const int lanes = window.lanes(place.counters[0]);
+  const auto [first, lanes, _] = window.start(arguments.threads);
 
   real sums[kWidth] = {};
 #pragma unroll 1

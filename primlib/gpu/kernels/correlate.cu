@@ -12,17 +12,13 @@ struct Arguments {
 
 extern "C" __global__ void __launch_bounds__(kThreads)
     correlate(const Arguments arguments, const Buffers buffers) {
-  const Index index = Index(blockIdx.x) * kThreads + threadIdx.x;
-  if (index >= arguments.threads.count) return;
+  if (thread_index() >= arguments.threads.count) return;
   const Window& window = arguments.window;
-  const auto place = arguments.threads.locate(index);
-  const Cursor first = Cursor::at(place.offsets);
-  const int lanes = window.lanes(place.counters[0]);
+  const auto [first, lanes, first_pixel] = window.start(arguments.threads);
 
   real sums[kTaps][kWidth] = {};
 #pragma unroll 1
-  for (Index pixel = place.offsets.of[kOperands + 3]; pixel < arguments.pixels.count;
-       pixel += arguments.shares) {
+  for (Index pixel = first_pixel; pixel < arguments.pixels.count; pixel += arguments.shares) {
     const Cursor start = first.moved<2>(arguments.pixels.locate(pixel).offsets);
     const auto gradient = window.load<2>(buffers, start, lanes);
 #pragma unroll

@@ -57,7 +57,7 @@ struct Arguments {
 
 extern "C" __global__ void __launch_bounds__(kThreads)
     resample(const Arguments arguments, const Buffers buffers) {
-  const Index index = Index(blockIdx.x) * kThreads + threadIdx.x;
+  const Index index = thread_index();
   if (index >= arguments.fragments.count) return;
   const auto place = arguments.fragments.locate(index);
   real results[kWidth] = {};

@@ -13,7 +13,7 @@ __device__ inline unsigned mix(unsigned bits) {
 extern "C" __global__ void __launch_bounds__(kThreads)
     rnn_pack(const Arguments arguments, const Buffers buffers) {
   const auto& [width, layer, least_kept, factor_bits] = arguments.settings;
-  const Index warp = (Index(blockIdx.x) * kThreads + threadIdx.x) / 32;
+  const Index warp = thread_index() / 32;
   const Index direction = warp % arguments.directions, place = warp / arguments.directions;
   const Index t = place / arguments.batch;
   if (t >= arguments.steps) return;

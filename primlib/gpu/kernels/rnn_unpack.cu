@@ -6,7 +6,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     rnn_unpack(const Arguments arguments, const Buffers buffers) {
   // A layer whose directions read the same input has the sum of both as its gradient.
   const auto& [width, summed] = arguments.settings;
-  const Index warp = (Index(blockIdx.x) * kThreads + threadIdx.x) / 32;
+  const Index warp = thread_index() / 32;
   const Index t = warp / arguments.batch, rank = warp % arguments.batch;
   if (t >= arguments.steps) return;
   for (int direction = 0; direction < arguments.directions; direction += summed) {

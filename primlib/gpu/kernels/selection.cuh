@@ -11,7 +11,6 @@ struct Rows {
   }
 };
 
-__device__ inline Index thread_index() { return Index(blockIdx.x) * kThreads + threadIdx.x; }
 __device__ inline Index thread_count() { return Index(gridDim.x) * kThreads; }
 __device__ inline Index least(Index a, Index b) { return a < b ? a : b; }
 

@@ -11,17 +11,6 @@ struct Cursor {
   Offsets offsets;
   Index coordinates[3];
 
-  // `place` holds the operands and then the coordinates.
-  template <int kCount>
-  __device__ static Cursor at(const PerTensor<kCount>& place) {
-    Cursor cursor;
-#pragma unroll
-    for (int i = 0; i < kOperands; ++i) cursor.offsets.of[i] = place.of[i];
-#pragma unroll
-    for (int axis = 0; axis < 3; ++axis) cursor.coordinates[axis] = place.of[kOperands + axis];
-    return cursor;
-  }
-
   template <int kOther>
   __device__ Cursor moved(const Move& move) const {
     Cursor cursor = *this;
@@ -33,14 +22,29 @@ struct Cursor {
   }
 };
 
+struct Start {
+  Cursor cursor;
+  int lanes;
+  Index last;  // the thread's offset in the last tensor of its nest
+};
+
 struct Window {
   Index inner_size;  // of the threads' innermost loop, in elements
   Offsets steps;     // between the lanes of a fragment
   unsigned long long source[3];
   Move taps[kTaps];  // those that are unrolled
 
-  __device__ int lanes(Index fragment) const {
-    return kWidth == 1 ? 1 : at_most(inner_size - fragment * kWidth, kWidth);
+  // The nest's tensors are the operands, the coordinates, and any of the kernel's own.
+  template <int kCount>
+  __device__ Start start(const Nest<kLoops, kCount>& threads) const {
+    const auto place = threads.locate(thread_index());
+    Cursor cursor;
+#pragma unroll
+    for (int i = 0; i < kOperands; ++i) cursor.offsets.of[i] = place.offsets.of[i];
+#pragma unroll
+    for (int i = 0; i < 3; ++i) cursor.coordinates[i] = place.offsets.of[kOperands + i];
+    const int lanes = kWidth == 1 ? 1 : at_most(inner_size - place.counters[0] * kWidth, kWidth);
+    return {cursor, lanes, place.offsets.of[kCount - 1]};
   }
 
   __device__ bool meets_source(const Cursor& cursor) const {

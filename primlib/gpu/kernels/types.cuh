@@ -2,6 +2,8 @@
 
 using Index = long long;
 
+__device__ inline Index thread_index() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
+
 struct Half {
   unsigned short bits;
 };
