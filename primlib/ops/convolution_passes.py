@@ -146,7 +146,7 @@ def _weights_view(problem: Problem[ConvolutionFamily], arg: Arg) -> View:
 
 def _splits(desc: MemoryDesc, groups: int) -> bool:
     """Whether the channels of data can be seen as groups."""
-    if groups <= 1:
+    if groups <= 1 or desc.strides is not None:
         return True
     each = desc.dims[1] // groups
     return each == 1 or each % layout.padded_size(desc.axes[1][1:]) == 0
@@ -162,7 +162,8 @@ def _grouped(view: View, groups: int) -> View:
     elif each == 1:
         split = channels, _STILL
     else:
-        (_, stride), *blocks = channels
+        # Blocks that lie end to end, as 16 channels do in nChw16c, are none.
+        (_, stride), *blocks = [Factor(desc.dims[1], desc.strides[1])] if desc.strides else channels
         count = each // layout.padded_size(tuple(blocks))
         split = (Factor(groups, count * stride),), (Factor(count, stride), *blocks)
     missing = 3 - len(space)

@@ -73,11 +73,18 @@ def window_cases(op=ConvolutionForward):
             yield from directions(layer)
 
 
-def layout_cases(op=ConvolutionForward):
+def layout_cases():
     for kind in KINDS.values():
         for tags in (("abx",) * 3, ("axb", "abx", "axb"), ("aBx16b", "ABx4b8a", "aBx8b")):
-            layer = forward(*kind, tags, op=op)
+            layer = forward(*kind, tags)
             yield from directions(layer, values=small_integers)
+    # One whole block of channels is a strided layout, whatever the groups.
+    for groups, algorithm in itertools.product((2, 4), ("direct", "winograd")):
+        weights = groups, 16 // groups, 16 // groups, 3, 3
+        tags = "nChw16c", "any", "nChw16c"
+        layer = forward((2, 16, 5, 6), weights, {"algorithm": algorithm}, tags)
+        yield from directions(layer)
+        yield Case(layer, Attr([post.binary("add", layer.dst)]))
 
 
 def typed_cases():
