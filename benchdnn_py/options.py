@@ -57,7 +57,7 @@ COMMON = {
     "attr-post-ops": Option(attributes.post_ops, "", "such as sum:0.5+relu+add:f32:per_oc"),
     "attr-scales": Option(attributes.scales, "", "such as src:common:2+wei:per_oc"),
     "attr-zero-points": Option(attributes.zero_points, "", "such as dst:common:1"),
-    "attr-dropout": Option(attributes.dropout, "", "PROBABILITY[:SEED]"),
+    "attr-dropout": Option(attributes.dropout, "", "PROBABILITY[:SEED[:TAG[:OFFSET]]]"),
     "attr-fpmath": Option(attributes.fpmath, "strict", "strict, tf32, bf16, f16, any"),
     "attr-acc-mode": choice("strict", "relaxed", "any", "f32", "s32", "f16"),
     "attr-scratchpad": choice("library", "user"),

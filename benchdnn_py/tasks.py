@@ -35,12 +35,14 @@ def task_for(
 
     scales, zero_points = case["attr-scales"], case["attr-zero-points"]
     result = tensors.get(Arg.DST) or next(iter(tensors.values()))
+    dropout = case["attr-dropout"]
     attr = pl.Attr(
         post_ops=[_post_op(each, result.dims) for each in case["attr-post-ops"]],
         scales={arg: quant(arg, entry) for arg, entry in scales.items()},
         zero_points={arg: quant(arg, entry) for arg, entry in zero_points.items()},
         fpmath=case["attr-fpmath"],
-        dropout=case["attr-dropout"],
+        dropout=dropout.rate,
+        dropout_mask=dropout.has_mask,
     )
     values = {
         operand(arg): entry.value
@@ -48,6 +50,8 @@ def task_for(
         for arg, entry in entries.items()
         if entry.value is not None
     }
+    if dropout.rate:
+        values[Arg.DROPOUT_SEED] = dropout.seed
     in_place = "inplace" in case.texts and case["inplace"]
     if in_place:
         _require_shareable(op)

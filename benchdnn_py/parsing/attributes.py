@@ -127,8 +127,20 @@ def _select(text: str) -> PostOp:
     return PostOp("select", operands)
 
 
-def dropout(text: str) -> float:
-    return values.real(values.fields(text, 5)[0] or "0")
+class Dropout(NamedTuple):
+    rate: float
+    seed: int
+    has_mask: bool
+
+
+def dropout(text: str) -> Dropout:
+    """primlib has one 32-bit seed, so the offset joins it."""
+    rate, seed, tag, offset, host_scalars = values.fields(text, 5)
+    values.boolean(host_scalars or "false")
+    total = values.integer(seed or "0") + values.integer(offset or "0")
+    probability = values.real(rate or "0")
+    has_mask = tag != "undef" and bool(values.tag(tag or "any")) and probability > 0
+    return Dropout(probability, (total + 2**31) % 2**32 - 2**31, has_mask)
 
 
 def fpmath(text: str) -> str:

@@ -40,6 +40,8 @@ class Attr:
 
     `scales` and `zero_points` map an argument to a mask or a `Quant`: real = scale * (q - zero
     point). Their values come at execution. `fpmath` allows, but never requires, lower precision.
+    `dropout` zeroes that share of the results, as drawn from `Arg.DROPOUT_SEED`; `dropout_mask`
+    adds the output `Arg.DROPOUT_MASK`.
     """
 
     post_ops: tuple[PostOp, ...]
@@ -48,6 +50,7 @@ class Attr:
     dynamic_quantization: bool
     fpmath: FpMath
     dropout: float
+    dropout_mask: bool
 
     def __init__(
         self,
@@ -57,6 +60,7 @@ class Attr:
         dynamic_quantization: bool = False,
         fpmath: FpMath = "strict",
         dropout: float = 0.0,
+        dropout_mask: bool = False,
     ) -> None:
         vars(self).update(
             post_ops=_post_ops(post_ops),
@@ -65,6 +69,7 @@ class Attr:
             dynamic_quantization=checked("dynamic_quantization", dynamic_quantization, bool),
             fpmath=checked("fpmath", fpmath, FpMath),
             dropout=checked("dropout", dropout, float),
+            dropout_mask=checked("dropout_mask", dropout_mask, bool),
         )
         if not 0 <= self.dropout <= 1:
             raise InvalidArgumentsError(f"dropout is {dropout}; expected a value from 0 to 1")

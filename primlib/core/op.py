@@ -30,7 +30,7 @@ class Role(NamedTuple):
 UPDATED = Role(is_output=True, is_updated=True)
 
 
-_INPUT = Role(is_output=False)
+_INPUT, _OUTPUT = Role(is_output=False), Role(is_output=True)
 
 
 def reads(*, default: None = None) -> Any:
@@ -48,6 +48,7 @@ class AttrSupport(NamedTuple):
     scales: tuple[Arg, ...] = ()
     zero_points: tuple[Arg, ...] = ()
     dynamic_quantization: bool = False
+    dropout: bool = False
 
 
 @dataclass_transform(frozen_default=True)
@@ -103,7 +104,8 @@ class Op:
         return dataclasses.replace(self, **fields)  # type: ignore[type-var]
 
     def role(self, arg: Arg) -> Role:
-        return self.roles.get(arg) or self.extra_roles.get(arg) or _INPUT
+        role = self.roles.get(arg) or self.extra_roles.get(arg)
+        return role or (_OUTPUT if arg is Arg.DROPOUT_MASK else _INPUT)
 
     def infer(self, shapes: Shapes, attr: Attr) -> None:
         """The shape rule: names the axes of every argument, and infers those left out."""

@@ -83,6 +83,8 @@ def describe(op: Op, attr: Attr, actual: Descs | None = None) -> Shapes:
         shapes.require_types(INTEGER_TYPES, [Arg.zero_points(arg)])
     for index, post_op in enumerate(attr.post_ops):
         _add_post_op(shapes, index, post_op)
+    if attr.dropout or attr.dropout_mask:
+        _add_dropout(shapes, op, attr)
     for arg, desc in shapes.descs.items():
         if desc.may_repeat and op.role(arg).is_output:
             raise InvalidArgumentsError(
@@ -104,7 +106,7 @@ def _check_support(op: Op, attr: Attr, descs: Descs) -> None:
     ]
     if attr.dynamic_quantization and not support.dynamic_quantization:
         refused.append("dynamic_quantization")
-    if attr.dropout:
+    if (attr.dropout or attr.dropout_mask) and not support.dropout:
         refused.append("dropout")
     if refused:
         types = ", ".join(f"{arg.name.lower()} {desc.dtype}" for arg, desc in descs.items())
@@ -136,6 +138,13 @@ def _add_post_op(shapes: Shapes, index: int, post_op: post.PostOp) -> None:
             if arg in shapes and shapes[arg].is_zero:
                 raise InvalidArgumentsError(f"{arg} is the zero descriptor; expected a tensor")
             shapes.optional(arg, names, broadcasts=len(names))
+
+
+def _add_dropout(shapes: Shapes, op: Op, attr: Attr) -> None:
+    result = next(arg for arg in shapes.descs if op.role(arg).is_output)
+    shapes.implied(Arg.DROPOUT_SEED, [1], "s32", Format.row_major(1))
+    if attr.dropout_mask:
+        shapes.output(Arg.DROPOUT_MASK, shapes.names[result], like=result, dtype="u8")
 
 
 def _add_quantisation(shapes: Shapes, operand: Arg, tensor: Arg, quant: Quant) -> None:

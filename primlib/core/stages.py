@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 from primlib.core import post
 from primlib.core.algorithms import Eltwise
 from primlib.core.args import Arg
+from primlib.core.dropout import kept_factor
 from primlib.core.dtypes import DataType
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import Op
@@ -33,7 +34,7 @@ class View(NamedTuple):
 class Binary(NamedTuple):
     """`value = algorithm(value, operand)`, for a binary algorithm or "prelu".
 
-    "sum" gives `value + alpha * operand`.
+    "sum" gives `value + alpha * operand`, and "scaled_mul" `value * (alpha * operand)`.
     """
 
     algorithm: str
@@ -99,9 +100,17 @@ def source_stages(problem: Problem[Op]) -> list[Stage]:
     return stages_for(problem, ("sub", Arg.zero_points(Arg.SRC)), ("mul", Arg.scales(Arg.SRC)))
 
 
+def dropout_stages(problem: Problem[Op]) -> list[Stage]:
+    if Arg.DROPOUT_MASK not in problem.descs:
+        return []
+    return [
+        Binary("scaled_mul", view(problem, Arg.DROPOUT_MASK), kept_factor(problem.attr.dropout))
+    ]
+
+
 def result_stages(problem: Problem[Op]) -> list[Stage]:
-    """The post-ops, and then the quantisation of dst."""
-    stages: list[Stage] = []
+    """Dropout, the post-ops, and then the quantisation of dst."""
+    stages = dropout_stages(problem)
     for index, post_op in enumerate(problem.attr.post_ops):
         match post_op:
             case Eltwise():

@@ -3,7 +3,8 @@
 from primlib.core.args import Arg
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, decline_types
-from primlib.core.stages import Binary, Stage, View, result_stages
+from primlib.core.stages import Binary, Stage, View, dropout_stages, result_stages
+from primlib.cpu.dropout import with_dropout
 from primlib.cpu.elementwise import elementwise_step
 from primlib.cpu.epilogue import nanoseconds
 from primlib.cpu.machine import Machine
@@ -32,7 +33,7 @@ def backward(problem: Problem[EltwiseBackward], machine: Machine) -> Program:
         View(arg, problem[arg]) for arg in (op.data_arg, Arg.DIFF_DST, Arg.DIFF_SRC)
     )
     gradient = Binary(f"{op.algorithm}_backward", diff_dst, op.function.alpha, op.function.beta)
-    return _program(problem, machine, data, [gradient], diff_src)
+    return _program(problem, machine, data, [gradient, *dropout_stages(problem)], diff_src)
 
 
 def _program(
@@ -46,4 +47,7 @@ def _program(
     return Program(f"{machine.isa}:eltwise", problem.descs, [step])
 
 
-IMPLEMENTATIONS: Implementations = {EltwiseForward: (forward,), EltwiseBackward: (backward,)}
+IMPLEMENTATIONS: Implementations = {
+    EltwiseForward: (with_dropout(forward),),
+    EltwiseBackward: (with_dropout(backward),),
+}

@@ -5,6 +5,7 @@ from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, decline_types
 from primlib.core.tags import Block, Format
+from primlib.cpu.dropout import with_dropout
 from primlib.cpu.machine import Machine
 from primlib.cpu.product import is_packed, is_packed_in_pairs, packed_format, product_steps
 from primlib.ops.matmul import Matmul, matmul_product
@@ -34,4 +35,4 @@ def _packed(machine: Machine, src: MemoryDesc, weights: MemoryDesc) -> MemoryDes
     return weights.with_format(Format(order, blocks))
 
 
-IMPLEMENTATIONS: Implementations = {Matmul: (blocked,)}
+IMPLEMENTATIONS: Implementations = {Matmul: (with_dropout(blocked),)}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from primlib.core.dropout import kept_factor, least_kept
 from primlib.core.dtypes import DataType, size_of
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Buffer, Step, Temporary
@@ -59,7 +60,8 @@ class PassPlan(NamedTuple):
     outputs: int
     layer: int
     reverse: bool
-    dropout: float
+    least_kept: int
+    kept_factor: float
     views: list[NamedView]
     matrices: list[GateMatrix]
 
@@ -113,7 +115,8 @@ class Planner:
                     network.outputs,
                     one.layer,
                     one.reverse,
-                    network.dropout,
+                    least_kept(network.dropout),
+                    kept_factor(network.dropout),
                     named_views({**one.views, **one.tape, **matrices}, buffers, one.adds),
                     [self._matrix(name, view.desc) for name, view in matrices.items()],
                 )

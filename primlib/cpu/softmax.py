@@ -13,6 +13,7 @@ from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step, decline_types
 from primlib.core.stages import View, operands, result_stages, source_stages
 from primlib.core.tags import Format
+from primlib.cpu.dropout import with_dropout
 from primlib.cpu.elementwise import zero_padding_steps
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.machine import Machine
@@ -151,4 +152,7 @@ def _unblocked(desc: MemoryDesc, axis: int) -> MemoryDesc:
     return desc.with_format(Format(desc.format.order, ()))
 
 
-IMPLEMENTATIONS: Implementations = {SoftmaxForward: (forward,), SoftmaxBackward: (backward,)}
+IMPLEMENTATIONS: Implementations = {
+    SoftmaxForward: (with_dropout(forward),),
+    SoftmaxBackward: (backward,),
+}

@@ -3,8 +3,9 @@
 from primlib.core.args import Arg
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program
-from primlib.core.stages import result_stages, view
+from primlib.core.stages import dropout_stages, result_stages, view
 from primlib.gpu.device import Device
+from primlib.gpu.dropout import with_dropout
 from primlib.gpu.elementwise import elementwise_steps
 from primlib.gpu.formula import Formula, copy_of
 from primlib.ops.eltwise import EltwiseBackward, EltwiseForward
@@ -25,8 +26,12 @@ def backward(problem: Problem[EltwiseBackward], device: Device) -> Program:
         (view(problem, op.data_arg), view(problem, Arg.DIFF_DST)),
         (op.function.alpha, op.function.beta),
     )
-    steps = elementwise_steps(device, formula, view(problem, Arg.DIFF_SRC))
+    diff_src = view(problem, Arg.DIFF_SRC)
+    steps = elementwise_steps(device, formula.then(dropout_stages(problem), diff_src), diff_src)
     return Program("cuda:eltwise", problem.descs, steps)
 
 
-IMPLEMENTATIONS: Implementations = {EltwiseForward: (forward,), EltwiseBackward: (backward,)}
+IMPLEMENTATIONS: Implementations = {
+    EltwiseForward: (with_dropout(forward),),
+    EltwiseBackward: (with_dropout(backward),),
+}

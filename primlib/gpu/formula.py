@@ -45,6 +45,8 @@ class Formula(NamedTuple):
                     text = f"eltwise::{algorithm}({text}, {constant(alpha)}, {constant(beta)})"
                 case Binary("sum", operand, alpha):
                     text = f"({text} + {constant(alpha)} * {read(operand)})"
+                case Binary("scaled_mul", operand, alpha):
+                    text = f"({text} * ({constant(alpha)} * {read(operand)}))"
                 case Binary():
                     text = f"binary::{stage.algorithm}({text}, {read(stage.operand)})"
                 case Select(operand, condition, True):

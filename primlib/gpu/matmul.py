@@ -3,6 +3,7 @@
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program
 from primlib.gpu.device import Device
+from primlib.gpu.dropout import with_dropout
 from primlib.gpu.product import allows_tf32, product_steps
 from primlib.ops.matmul import Matmul, matmul_product
 from primlib.ops.product import strided
@@ -14,4 +15,4 @@ def cublas(problem: Problem[Matmul], device: Device) -> Program:
     return Program("cuda:cublas", problem.descs, steps)
 
 
-IMPLEMENTATIONS: Implementations = {Matmul: (cublas,)}
+IMPLEMENTATIONS: Implementations = {Matmul: (with_dropout(cublas),)}

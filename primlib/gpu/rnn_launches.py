@@ -1,13 +1,13 @@
 """Launches of the recurrent kernels. Each takes both directions of one layer."""
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from primlib.core.args import Arg
+from primlib.core.dropout import kept_factor, least_kept
 from primlib.core.dtypes import size_of
 from primlib.core.memory_desc import Dims, MemoryDesc
 from primlib.core.problem import Problem
@@ -93,8 +93,8 @@ class Launcher:
     def pack(self, layer: int, passes: Sequence[Views], quantises: bool) -> list[Step]:
         """From `src_layer` to any of `src`, `kept` and `prepared`."""
         rate = self.network.dropout
-        factor = np.float64(1 / (1 - rate) if rate < 1 else 0).view(np.uint64)
-        settings = (self.network.inputs_of(layer), layer, math.ceil(rate * 2**24), int(factor))
+        factor = np.float64(kept_factor(rate)).view(np.uint64)
+        settings = (self.network.inputs_of(layer), layer, least_kept(rate), int(factor))
         prelude = definitions({"kQuantises": quantises})
         return self._launch(_PACK, prelude, self._warps(len(passes)), settings, passes)
 

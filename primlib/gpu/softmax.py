@@ -5,6 +5,7 @@ from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program
 from primlib.core.stages import broadcast, result_stages, view
 from primlib.gpu.device import Device
+from primlib.gpu.dropout import with_dropout
 from primlib.gpu.formula import Formula
 from primlib.gpu.rows import RowKernel, row_steps, with_simple_rows
 from primlib.ops.softmax import SoftmaxBackward, SoftmaxForward
@@ -41,4 +42,7 @@ def backward(problem: Problem[SoftmaxBackward], device: Device) -> Program:
     return Program("cuda:softmax", problem.descs, steps)
 
 
-IMPLEMENTATIONS: Implementations = {SoftmaxForward: (forward,), SoftmaxBackward: (backward,)}
+IMPLEMENTATIONS: Implementations = {
+    SoftmaxForward: (with_dropout(forward),),
+    SoftmaxBackward: (backward,),
+}

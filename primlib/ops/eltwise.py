@@ -47,7 +47,7 @@ class EltwiseForward(_Function):
         shapes.require_types(FLOAT_TYPES + INTEGER_TYPES)
 
     def attr_support(self, descs: Descs) -> AttrSupport:
-        return AttrSupport(get_args(PostOp))
+        return AttrSupport(get_args(PostOp), dropout=True)
 
     def backward(self, descs: Descs) -> tuple[Op, ...]:
         tensors = descs[self.data_arg], descs[Arg.DST], gradient_of(descs[Arg.SRC])
@@ -77,3 +77,7 @@ class EltwiseBackward(_Function):
         shapes.expect(Arg.DIFF_DST, axes)
         shapes.output(Arg.DIFF_SRC, axes, like=Arg.DIFF_DST)
         shapes.require_types(FLOAT_TYPES)
+
+    def attr_support(self, descs: Descs) -> AttrSupport:
+        # After dropout, dst no longer holds the function's value.
+        return AttrSupport(dropout=self.data_arg is Arg.SRC)

@@ -35,7 +35,7 @@ class Matmul(Op):
         check_product(shapes, attr)
 
     def attr_support(self, descs: Descs) -> AttrSupport:
-        return PRODUCT_ATTRS
+        return PRODUCT_ATTRS._replace(dropout=True)
 
     def operations(self, descs: Descs) -> int:
         return 2 * math.prod(descs[Arg.DST].dims) * descs[Arg.SRC].dims[-1]

@@ -74,9 +74,8 @@ def lower(problem: Problem[RecurrentOp]) -> list[list[Pass]]:
     Arguments must be strided, but that weights may be blocked along H in a forward op. Between
     layers, values and their gradients are temporaries of the `real_type`.
 
-    Dropout acts on what a pass above layer 0 reads. In 32 bits, with MurmurHash3's finaliser `mix`,
-    value (t, n, c) draws mix(mix(mix(mix(seed) + layer) + t * N + n) + c * 0x9E3779B9). It is
-    dropped if the top 24 bits of that are below dropout * 2**24, else divided by 1 - dropout.
+    Dropout acts on what a pass above layer 0 reads. In the terms of `primlib.core.dropout`,
+    value (t, n, c) is column c of row t * N + n, and the layer is the stream.
     """
     network = problem.op.network(problem.descs)
     steps, batch, _ = problem[sequence_arg(problem.descs)].dims

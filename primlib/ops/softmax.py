@@ -38,8 +38,8 @@ class SoftmaxForward(Op):
 
     def attr_support(self, descs: Descs) -> AttrSupport:
         if all(desc.dtype in FLOAT_TYPES for desc in descs.values()):
-            return AttrSupport()
-        return AttrSupport(get_args(PostOp), scales=(Arg.SRC, Arg.DST))
+            return AttrSupport(dropout=True)
+        return AttrSupport(get_args(PostOp), scales=(Arg.SRC, Arg.DST), dropout=True)
 
     def backward(self, descs: Descs) -> tuple[Op, ...]:
         dst, diff_src = descs[Arg.DST], gradient_of(descs[Arg.SRC])

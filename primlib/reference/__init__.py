@@ -14,6 +14,7 @@ from primlib.core.dtypes import Array
 from primlib.core.op import Op
 from primlib.core.problem import Problem
 from primlib.reference.definition import Definition
+from primlib.reference.dropout import dropout_mask
 from primlib.reference.expected import Expected
 
 __all__ = ["Expected", "compute", "definition_of"]
@@ -33,6 +34,8 @@ def compute(
     variants = (each for word, each in definition.variants.items() if word in impl_name)
     with np.errstate(all="ignore"):
         outputs = next(variants, definition.compute)(problem, inputs)
+    if Arg.DROPOUT_MASK in problem:
+        outputs = {**outputs, Arg.DROPOUT_MASK: Expected(dropout_mask(problem, inputs))}
     return {
         arg: Expected(*(np.broadcast_to(part, problem[arg].dims) for part in expected))
         for arg, expected in outputs.items()

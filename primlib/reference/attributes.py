@@ -7,10 +7,12 @@ import numpy as np
 from primlib.core import post
 from primlib.core.algorithms import Eltwise
 from primlib.core.args import Arg
+from primlib.core.dropout import kept_factor
 from primlib.core.dtypes import Array, numpy_type
 from primlib.core.op import Op
 from primlib.core.problem import Problem
 from primlib.reference.definition import Inputs, Sampler
+from primlib.reference.dropout import dropout_mask
 from primlib.reference.expected import (
     ULP,
     Expected,
@@ -66,8 +68,16 @@ def dequantised(arg: Arg, inputs: Inputs) -> Expected:
     return _with_operand("mul", value, inputs.get(Arg.scales(arg)))
 
 
+def dropped(problem: Problem[Op], inputs: Inputs, value: Expected) -> Expected:
+    if not problem.attr.dropout:
+        return value
+    factor = parameter(problem, kept_factor(problem.attr.dropout))
+    return binary("mul", within_f32(value), Expected(factor * dropout_mask(problem, inputs)))
+
+
 def finished(problem: Problem[Op], inputs: Inputs, value: Expected) -> Expected:
-    """A result after the post-ops and the quantisation of dst."""
+    """A result after dropout, the post-ops and the quantisation of dst."""
+    value = dropped(problem, inputs, value)
     for index, post_op in enumerate(problem.attr.post_ops):
         value = _post_op(problem, inputs, index, post_op, within_f32(value))
     value = _with_operand("div", value, inputs.get(Arg.scales(Arg.DST)))
@@ -77,6 +87,8 @@ def finished(problem: Problem[Op], inputs: Inputs, value: Expected) -> Expected:
 def sample_attributes(problem: Problem[Op], sampler: Sampler) -> Inputs:
     """Operands small enough to leave the results in range, and no divisor near 0."""
     inputs = {}
+    if problem.attr.dropout:
+        inputs[Arg.DROPOUT_SEED] = sampler.generator.integers(-(2**31), 2**31, 1)
     for arg in map(Arg.scales, problem.attr.scales):
         inputs[arg] = sampler.normal(problem[arg], then=lambda x: 2 ** np.tanh(x))
     for arg in map(Arg.zero_points, problem.attr.zero_points):

@@ -6,7 +6,7 @@ from primlib.core.args import Arg
 from primlib.core.dtypes import INTEGER_TYPES, Array
 from primlib.core.problem import Problem
 from primlib.ops.eltwise import EltwiseBackward, EltwiseForward
-from primlib.reference.attributes import binary, finished
+from primlib.reference.attributes import binary, dropped, finished
 from primlib.reference.definition import Definition, Inputs, Outputs, Sampler
 from primlib.reference.expected import ULP, Expected, finite, loaded, within_f32
 from primlib.reference.functions import SLOPES, VALUES, evaluate
@@ -34,7 +34,7 @@ def backward(problem: Problem[EltwiseBackward], inputs: Inputs) -> Outputs:
     values, bound = binary("mul", Expected(slope, bound), loaded(inputs[Arg.DIFF_DST]))
     if name in _GATED:
         values = np.where(slope == 0, 0.0, values)
-    return {Arg.DIFF_SRC: Expected(values, bound)}
+    return {Arg.DIFF_SRC: dropped(problem, inputs, Expected(values, bound))}
 
 
 def sample(problem: Problem[EltwiseForward | EltwiseBackward], sampler: Sampler) -> Inputs:

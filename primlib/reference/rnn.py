@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from primlib.core.args import Arg
+from primlib.core.dropout import kept_factor
 from primlib.core.dtypes import Array
 from primlib.core.errors import InvalidArgumentsError
 from primlib.core.memory_desc import MemoryDesc
@@ -17,6 +18,7 @@ from primlib.ops.rnn import MATRICES, RnnBackward, RnnForward
 from primlib.ops.rnn_network import RecurrentOp, sequence_arg
 from primlib.ops.rnn_stack import PARAMETER_KINDS, flat_layout, parameter_name
 from primlib.reference.definition import Definition, Inputs, Outputs, Sampler
+from primlib.reference.dropout import keeps
 from primlib.reference.expected import SMALLEST_NORMAL, Expected, finite
 from primlib.reference.rnn_cells import multiply, parameter_gradients, step, step_back
 
@@ -135,25 +137,14 @@ class _Run:
         return workspace
 
 
-def dropout_factors(seed: int, layer: int, dims: tuple[int, ...], rate: float) -> Array:
-    def mix(bits: Array) -> Array:
-        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
-            bits = (bits ^ bits >> shift) * np.uint32(factor)
-        return bits
-
-    key = mix(mix(np.array([seed]).astype(np.uint32)) + np.uint32(layer))
-    rows = mix(key + np.arange(math.prod(dims[:2]), dtype=np.uint32))
-    draws = mix(rows[:, None] + np.arange(dims[2], dtype=np.uint32) * np.uint32(0x9E3779B9))
-    return np.where(draws >> 8 < rate * 2**24, 0, 1 / np.float64(1 - rate)).reshape(dims)
-
-
 def _forward_pass(run: _Run, src: Array, layer: int, direction: int) -> Array:
     network, place = run.network, (layer, direction)
     weights, tape = run.parameters(*place), run.tapes[place]
     times = run.quantised_product if run.problem.attr.dynamic_quantization else multiply
     if "kept" in tape:
         seed = int(run.arrays["dropout_seed"][0])
-        tape["kept"][:] = dropout_factors(seed, layer, src.shape, network.dropout)
+        kept_inputs = keeps(seed, layer, run.steps * run.batch, src.shape[2], network.dropout)
+        tape["kept"][:] = kept_inputs.reshape(src.shape) * kept_factor(network.dropout)
         src = src * tape["kept"]
     h = run.state("src_iter", *place, network.state)
     c = run.state("src_iter_c", *place, network.hidden)

@@ -122,8 +122,8 @@ class PrimitiveDesc:
                 "prop_kind is 'forward_inference'; expected 'forward_training'"
             )
         ops = self.op.backward(self.problem.descs)
-        attr = Attr(fpmath=self.attr.fpmath)
-        if attr != self.attr:
+        attr = Attr(fpmath=self.attr.fpmath, dropout=self.attr.dropout)
+        if attr != dataclasses.replace(self.attr, dropout_mask=False):
             raise UnimplementedError("backward ops do not differentiate post-ops or quantisation")
         return tuple(PrimitiveDesc(op, self.engine, attr, hint=self) for op in ops)
 

@@ -8,6 +8,7 @@
 
 #include "base/float_mode.h"
 #include "base/kernel.h"
+#include "tiles/dropout.h"
 #include "tiles/rnn_pass.h"
 
 namespace primlib {
@@ -24,7 +25,8 @@ struct ForwardPass : RnnPass {
         seed(plan["views"], "dropout_seed"),
         biased_gates(plan["biased_gates"].integer()),
         layer(plan["layer"].integer()),
-        dropout(plan["dropout"].real()) {}
+        least_kept(plan["least_kept"].integer()),
+        kept_factor(plan["kept_factor"].real()) {}
 
   int64_t room_for_row() const {
     return std::max(input_weights.room_for_row(), state_weights.room_for_row());
@@ -32,16 +34,9 @@ struct ForwardPass : RnnPass {
 
   NamedView bias, bias_iter, seed;
   int64_t biased_gates;  // The last gates, for which bias_iter has a row.
-  uint32_t layer;
-  double dropout;
+  uint32_t layer, least_kept;
+  float kept_factor;
 };
-
-// MurmurHash3's finaliser.
-PRIMLIB_INLINE Bits mix(Bits bits) {
-  bits = (bits ^ bits >> 16) * 0x85ebca6bu;
-  bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
-  return bits ^ bits >> 16;
-}
 
 // One thread's way through its share.
 class Walk {
@@ -136,15 +131,13 @@ class Walk {
   }
 
   void drop(int64_t step, int64_t row, float* values) const {
-    const Bits seed = Bits{} + load_as<uint32_t>(pass_.seed.at(buffers_, 0, 0));
-    const uint32_t place = time(row, step) * pass_.batch + index(row);
-    const Bits key = mix(mix(mix(seed) + pass_.layer) + place);
-    const uint32_t threshold = std::ceil(pass_.dropout * 0x1p24);
-    const Vec scale = splat(pass_.dropout < 1 ? 1 / (1 - pass_.dropout) : 0);
+    const uint32_t seed = load_as<uint32_t>(pass_.seed.at(buffers_, 0, 0));
+    const Draws draws(seed, pass_.layer, time(row, step) * pass_.batch + index(row),
+                      pass_.least_kept);
+    const Vec scale = splat(pass_.kept_factor);
     float* kept = pass_.tape.kept.at(buffers_, 0, sequences_.first_row(step) + share_.rank(row));
     for (int64_t j = 0; j < pass_.inputs; j += kLanes) {
-      const Bits draws = mix(key + (Bits(lane_indices()) + uint32_t(j)) * 0x9e3779b9u);
-      const Vec factors = draws >> 8 < threshold ? Vec{} : scale;
+      const Vec factors = draws.keeps(j) ? scale : Vec{};
       store(values + j, load(values + j) * factors);
       if (share_.slice > 0) continue;
       store_first(kept + j, factors, std::min<int64_t>(kLanes, pass_.inputs - j));

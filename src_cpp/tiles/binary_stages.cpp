@@ -18,6 +18,7 @@ constexpr NamedStage kStages[] = {
     {"sub", stage<binary::sub>},
     {"scaled_sub", stage<[](P p, Vec x, Vec y) { return (x - y) * p.alpha; }>},
     {"mul", stage<binary::mul>},
+    {"scaled_mul", stage<[](P p, Vec x, Vec y) { return x * (y * p.alpha); }>},
     {"div", stage<binary::div>},
     {"min", stage<binary::min>},
     {"max", stage<binary::max>},

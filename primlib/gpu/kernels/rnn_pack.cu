@@ -1,14 +1,8 @@
 // Copies what a layer reads to the tape, or to `prepared` for its product, or to both. It applies
 // dropout and quantisation, with a warp for each step of each sequence in each direction.
+#include "dropout.cuh"
 #include "rnn_quantise.cuh"
 #include "rnn_tensors.cuh"
-
-// MurmurHash3's finaliser.
-__device__ inline unsigned mix(unsigned bits) {
-  bits = (bits ^ bits >> 16) * 0x85ebca6b;
-  bits = (bits ^ bits >> 13) * 0xc2b2ae35;
-  return bits ^ bits >> 16;
-}
 
 extern "C" __global__ void __launch_bounds__(kThreads)
     rnn_pack(const Arguments arguments, const Buffers buffers) {
@@ -22,10 +16,10 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   const int n = sequence.n, row = sequence.tape_row(sequence.time(t));
   const bool drops = tensors.kept.kIsGiven;
   const unsigned seed = tensors.dropout_seed.fetch(drops, 0);
-  const unsigned key = mix(mix(mix(seed) + layer) + t * arguments.batch + n);
+  const Draws draws(seed, layer, t * arguments.batch + n, least_kept);
   const double factor = bits_as<double>(factor_bits);
   for (int c = threadIdx.x % 32; c < width; c += 32) {
-    const real kept = !drops ? 1 : mix(key + c * 0x9e3779b9) >> 8 < least_kept ? 0 : factor;
+    const real kept = !drops ? 1 : draws.keeps(c) ? factor : 0;
     const real value = tensors.src_layer.get(sequence.runs(t), t, n, c) * kept;
     tensors.kept.set(true, kept, row, c);
     tensors.src.set(true, value, row, c);

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import inf, nan
 
 from primlib import Arg, Attr, Matmul, post
-from tests.conformance.case import Case, invalid, unimplemented
+from tests.conformance.case import Case, invalid
 from tests.conformance.cases.eltwise import KNOWN
 from tests.conformance.layouts import EDGES, in_body_and_tail, md, pick, random_layout
 
@@ -134,7 +134,6 @@ CASES = [
     invalid("dst has dims", Matmul(md((2, 3)), md((3, 5)), None, md((5, 2)))),
     invalid("dst has dims", Matmul(md((4, 2, 3)), md((3, 5)), None, md((1, 2, 5)))),
     invalid("post_op", matmul(1, 3, 5), Attr([binary("add", md((2, 5)))])),
-    unimplemented("dropout", matmul(2, 3, 5), Attr(dropout=0.5)),
 ]
 
 CONTRACT = [Case(Matmul(md((2, 7, 9)), md((2, 9, 19)), md((19,))))]
