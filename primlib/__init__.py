@@ -39,6 +39,7 @@ from primlib.runtime.pipeline import Pipeline as Pipeline
 from primlib.runtime.primitive import Primitive as Primitive
 from primlib.runtime.primitive_desc import PrimitiveDesc as PrimitiveDesc
 from primlib.runtime.selection import pack_selection as pack_selection
+from primlib.runtime.selection import pack_sparse as pack_sparse
 
 __version__ = "0.1.0"
 
@@ -110,6 +111,7 @@ if typing.TYPE_CHECKING:
     from primlib.ops.shuffle import ShuffleForward as ShuffleForward
     from primlib.ops.softmax import SoftmaxBackward as SoftmaxBackward
     from primlib.ops.softmax import SoftmaxForward as SoftmaxForward
+    from primlib.ops.sparse_matmul import SparseMatmul as SparseMatmul
     from primlib.ops.sum import Sum as Sum
 else:
 

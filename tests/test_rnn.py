@@ -10,7 +10,7 @@ import pytest
 import primlib as pl
 from primlib import Arg
 from primlib.reference import compute
-from primlib.reference.rnn import dropout_factors
+from primlib.reference.dropout import keeps
 from primlib.testing import Trial, random_arguments
 from tests.conformance.cases.rnn import CELLS, INT8, RAGGED, rnn, training
 from tests.conformance.cases.rnn_stack import SINGA, stack
@@ -132,9 +132,9 @@ def test_allocate_leaves_the_workspace_to_forward(cpu):
 
 
 def test_dropout_drops_its_share_independently():
-    masks = [dropout_factors(*key, (20, 50, 100), 0.25) for key in ((0, 1), (1, 1), (0, 2))]
-    assert np.unique(masks).tolist() == [0, 1 / 0.75]
-    assert np.mean(masks, (1, 2, 3)) == pytest.approx(1, abs=0.01)
+    keys = (0, 1), (1, 1), (0, 2)
+    masks = [keeps(*key, 1000, 100, 0.25).reshape(20, 50, 100) for key in keys]
+    assert np.mean(masks, (1, 2, 3)) == pytest.approx(0.75, abs=0.0075)
     masks += [np.roll(masks[0], 1, axis) for axis in range(3)]
     correlations = np.corrcoef(np.reshape(masks, (len(masks), -1)))
     np.testing.assert_allclose(correlations, np.eye(len(masks)), atol=0.015)

@@ -1,7 +1,7 @@
 """Matrix products. Problems look like 12x128x64:12x64x128, and may add dst's sizes."""
 
 import primlib as pl
-from benchdnn_py import options
+from benchdnn_py import options, sparse
 from benchdnn_py.driver import Case, Driver, Option, Task
 from benchdnn_py.options import Dims
 from benchdnn_py.parsing import problems, values
@@ -24,14 +24,7 @@ def _runtime_masks(text: str) -> list[int]:
     return [values.count(mask or "0") for mask in values.fields(text, 2)]
 
 
-def _encodings(text: str) -> list[str]:
-    encoding = values.choice("csr", "coo", "packed")
-    return [encoding(field.partition("+")[0]) for field in values.fields(text, 3) if field]
-
-
 def _task(case: Case) -> Task:
-    if case["encoding"]:
-        raise pl.UnimplementedError("primlib has no sparse encodings")
     shapes, tags = case.problem, (case["stag"], case["wtag"], case["dtag"])
     rank = len(shapes[0])
     m_bit, n_bit = 1 << rank - 2, 1 << rank - 1
@@ -44,6 +37,8 @@ def _task(case: Case) -> Task:
         bias = options.tensor(bias_dims, case["bia-dt"], "abx") if case["bia-dt"] else None
         return pl.Matmul(src, weights, bias, dst)
 
+    if case["encoding"]:
+        return sparse.sparse_task(case, matmul(0, 0))
     last_axes = {"per_oc": n_bit, "per_ocic": n_bit | m_bit}
     return task_for(
         case,
@@ -63,7 +58,7 @@ DRIVER = Driver(
         "bia-dt": options.BIAS_DATA_TYPE,
         "bia_mask": Option(values.count, "2", "a bit for each axis of dst that the bias spans"),
         "runtime_dims_masks": Option(_runtime_masks, "", "SRC:WEI bits of run-time sizes"),
-        "encoding": Option(_encodings, "", "SRC:WEI:DST sparse encodings"),
+        "encoding": Option(sparse.encodings, "", "SRC:WEI:DST, such as csr+0.99:: or :coo:"),
         **options.COMMON,
     },
     _problem,

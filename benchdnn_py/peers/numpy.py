@@ -1,5 +1,7 @@
-"""NumPy, writing into arrays that exist already."""
+"""NumPy, writing into arrays that exist already; and SciPy for sparse products."""
 
+import importlib.util
+import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -112,7 +114,21 @@ OPS: dict[type, Callable[[Job], Calls]] = {
 }
 
 
+def _sparse_entry(job: Job) -> Entry:
+    require(importlib.util.find_spec("scipy"), "SciPy")
+    op, sparse = job.op, importlib.import_module("scipy.sparse")
+    values, dense, rows, columns = map(job.array, (*op.factors, *op.pattern))
+    require(Arg.BIAS not in job.descs and dense.dtype.char in "fd", "sparse product of this kind")
+    parts = (values, columns, rows) if op.encoding == "csr" else (values, (rows, columns))
+    matrix = getattr(sparse, f"{op.encoding}_array")(parts, op.shape)
+    call = partial(operator.matmul, *((matrix, dense) if op.sparse == "src" else (dense, matrix)))
+    return Entry(timing.on_host(call), lambda: {Arg.DST: call()})
+
+
 def entries(job: Job) -> Iterator[Entry]:
     job.require_no_attributes()
+    if isinstance(job.op, pl.SparseMatmul):
+        yield _sparse_entry(job)
+        return
     for call in lookup(OPS, type(job.op))(job):
         yield Entry(timing.on_host(call), job.output_arrays)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import primlib as pl
-from benchdnn_py.peers import convolutions, onednn_layers, onednn_rnn
+from benchdnn_py.peers import convolutions, onednn_layers, onednn_rnn, onednn_sparse
 from benchdnn_py.peers import dnnl_api as dnnl
 from benchdnn_py.peers.dnnl_api import ALGORITHMS, ARGUMENTS, ENGINE, Descs, Handle, primitive_desc
 from benchdnn_py.race.job import Array, Entry, Job, Unsupported, lookup, require
@@ -192,6 +192,9 @@ def entries(job: Job) -> Iterator[Entry]:
         # These cannot choose a layout for their source.
         for tag in ("axb", "aBx16b", "aBx8b"):
             yield _entry(job, {arg: job.descs[arg].with_tag(tag) for arg in job.free})
+        return
+    if isinstance(job.op, pl.SparseMatmul):
+        yield onednn_sparse.entry(job)
         return
     lookup(OPS, type(job.op))
     # Its own choice of layout is not always its fastest, so plain weights get a turn too.

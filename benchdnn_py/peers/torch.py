@@ -190,6 +190,24 @@ def _selective_backward_weights(job: Job, tensors: Tensors) -> Calls:
     yield partial(torch.mm, gradient, tensors[Arg.SRC], out=tensors[Arg.DIFF_WEIGHTS])
 
 
+def _sparse_matmul(job: Job, tensors: Tensors) -> Calls:
+    """COO is also raced as CSR with the conversion included, which is often faster."""
+    op, dst = job.op, tensors[Arg.DST]
+    require(Arg.BIAS not in tensors and dst.dtype == torch.float32, "sparse product of this kind")
+    values, dense, *pattern = (tensors[arg] for arg in (*op.factors, *op.pattern))
+
+    def multiply(matrix: Tensor) -> Tensor:
+        return torch.mm(*((matrix, dense) if op.sparse == "src" else (dense, matrix)), out=dst)
+
+    warnings.filterwarnings("ignore", "Sparse")  # It says that CSR is in beta.
+    if op.encoding == "csr":
+        yield partial(multiply, torch.sparse_csr_tensor(*pattern, values, op.shape))
+        return
+    matrix = torch.sparse_coo_tensor(torch.stack(pattern), values, op.shape, is_coalesced=True)
+    yield partial(multiply, matrix)
+    yield lambda: multiply(matrix.to_sparse_csr())
+
+
 def _mse(job: Job, tensors: Tensors) -> Calls:
     src, target, dst = (tensors[arg] for arg in (Arg.SRC, Arg.TARGET, Arg.DST))
     errors = torch.empty_like(src)
@@ -237,6 +255,7 @@ OPS: dict[type, Callable[[Job, Tensors], Calls]] = {
     pl.SelectiveInnerProductBackwardData: _selective_backward_data,
     pl.SelectiveInnerProductBackwardWeights: _selective_backward_weights,
     pl.Matmul: _matmul,
+    pl.SparseMatmul: _sparse_matmul,
     pl.InnerProductForward: _inner_product,
     pl.InnerProductBackwardData: _inner_product_backward_data,
     pl.InnerProductBackwardWeights: _inner_product_backward_weights,

@@ -16,7 +16,7 @@ from primlib.cpu.epilogue import nanoseconds
 from primlib.cpu.machine import Machine
 from primlib.cpu.product import plan_product
 from primlib.cpu.product_plan import MatmulPlan
-from primlib.ops.product import Product, transposed
+from primlib.ops.product import Product, strides_of, transposed
 from primlib.ops.selective_inner_product import (
     SELECTION,
     SelectiveInnerProductBackwardData,
@@ -114,6 +114,16 @@ def backward(problem: Problem[Op], machine: Machine) -> Program:
     is_of_weights = Arg.DIFF_WEIGHTS in problem
     args = (Arg.SRC, Arg.DIFF_WEIGHTS) if is_of_weights else (Arg.WEIGHTS, Arg.DIFF_SRC)
     factor, result = (view(problem, arg) for arg in args)
+    if result.desc.size:
+        plan = gradient_plan(machine, sizes, factor, result, is_of_weights)
+        steps.append(step("SelectedGradient", gradients, *args, plan=plan))
+    return Program(f"{machine.isa}:selective", problem.descs, steps)
+
+
+def gradient_plan(
+    machine: Machine, sizes: Sizes, factor: View, result: View, is_of_weights: bool
+) -> GradientPlan:
+    """For the selection, or its transpose if `is_of_weights`, times `factor`."""
 
     def product(block: View) -> Product:
         if not is_of_weights:
@@ -121,14 +131,11 @@ def backward(problem: Problem[Op], machine: Machine) -> Program:
         adds = [Sum(1.0, 0, "f32")] * (block.desc.dims[0] < sizes.rows)
         return Product(transposed(block), _first_rows(factor, block), result, adds)
 
-    if result.desc.size:
-        is_f32 = result.desc.dtype == "f32"
-        streams = is_f32 and result.desc.is_dense and result.desc.nbytes >= machine.l3_bytes
-        dense = _dense_plan(machine, sizes, product) if is_f32 else None
-        matrices = _row_matrix(machine, factor), _row_matrix(machine, result)
-        plan = GradientPlan(sizes, *matrices, is_of_weights, streams, dense)
-        steps.append(step("SelectedGradient", gradients, *args, plan=plan))
-    return Program(f"{machine.isa}:selective", problem.descs, steps)
+    is_f32 = result.desc.dtype == "f32"
+    streams = is_f32 and result.desc.is_dense and result.desc.nbytes >= machine.l3_bytes
+    dense = _dense_plan(machine, sizes, product) if is_f32 else None
+    matrices = _row_matrix(machine, factor), _row_matrix(machine, result)
+    return GradientPlan(sizes, *matrices, is_of_weights, streams, dense)
 
 
 def _native(problem: Problem[OpT], *in_f32: Arg) -> Problem[OpT]:
@@ -146,9 +153,7 @@ def _step_maker(problem: Problem[Op], machine: Machine) -> Callable[..., Step]:
 
 def _row_matrix(machine: Machine, matrix: View) -> RowMatrix:
     desc = matrix.desc
-    return RowMatrix(
-        desc.dtype, desc.offset, desc.axes[0][0].stride, desc.nbytes > machine.l2_bytes
-    )
+    return RowMatrix(desc.dtype, desc.offset, strides_of(desc)[0], desc.nbytes > machine.l2_bytes)
 
 
 def _first_rows(matrix: View, block: View) -> View:

@@ -15,6 +15,7 @@ from primlib.gpu.device import Device, Geometry, Launch, Queue
 from primlib.gpu.formula import FRAGMENT_BYTES
 from primlib.gpu.integers import read_integers
 from primlib.gpu.source import C_TYPES, build, ceil_div, definitions, power_of_two_above
+from primlib.ops.product import strides_of
 from primlib.ops.selective_inner_product import SELECTION, Sizes, check_selection, sizes_of
 
 WARP = 32
@@ -60,7 +61,7 @@ def real_entries(problem: Problem[Op]) -> View:
 
 def rows_words(desc: MemoryDesc) -> tuple[int, int]:
     """The `Rows` of selection.cuh."""
-    return desc.offset, desc.axes[0][0].stride
+    return desc.offset, strides_of(desc)[0]
 
 
 def widest_lanes(matrices: Sequence[MemoryDesc]) -> int:

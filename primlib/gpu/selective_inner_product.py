@@ -4,16 +4,18 @@ from primlib.core.args import Arg
 from primlib.core.op import Op
 from primlib.core.problem import Problem
 from primlib.core.program import Buffer, Implementations, Program, Step
-from primlib.core.stages import view
+from primlib.core.stages import View, view
 from primlib.gpu import selection
 from primlib.gpu.device import Device, Launch
 from primlib.gpu.formula import by_alignment
 from primlib.gpu.selected_entries import entries_step
 from primlib.gpu.source import ceil_div, definitions, divisor_words, power_of_two_above
 from primlib.ops.selective_inner_product import (
+    SELECTION,
     SelectiveInnerProductBackwardData,
     SelectiveInnerProductBackwardWeights,
     SelectiveInnerProductForward,
+    Sizes,
     by_rows,
     sizes_of,
 )
@@ -41,19 +43,39 @@ def backward(problem: Problem[Op], device: Device) -> Program:
         given, gradients = gradients, selection.real_entries(problem)
         dst = view(problem, Arg.DST)
         steps.append(selection.softmax_step(device, problem, dst, gradients, given))
-    lists: tuple[Buffer, ...]
     if Arg.DIFF_SRC in problem:
-        factors, results = view(problem, Arg.WEIGHTS), view(problem, Arg.DIFF_SRC)
-        lists = Arg.SELECTION_OFFSETS, Arg.SELECTION_INDICES, Arg.SELECTION_INDICES
+        factors, results, row_of = view(problem, Arg.WEIGHTS), view(problem, Arg.DIFF_SRC), None
     else:
-        factors, results = view(problem, Arg.SRC), view(problem, Arg.DIFF_WEIGHTS)
-        starts, order, sorting = selection.by_columns(device, sizes)
-        lists = starts, order, check.row_of
-        steps += sorting
+        factors, results, row_of = (
+            view(problem, Arg.SRC),
+            view(problem, Arg.DIFF_WEIGHTS),
+            check.row_of,
+        )
+    steps += sums_steps(device, problem, sizes, (gradients, factors, results), row_of)
+    return Program("cuda:selective", problem.descs, steps)
+
+
+def sums_steps(
+    device: Device,
+    problem: Problem[Op],
+    sizes: Sizes,
+    operands: tuple[View, View, View],
+    row_of: Buffer | None,
+) -> list[Step]:
+    """The selection times a factor; with `row_of`, its transpose. It writes any diff_bias too.
+
+    `operands` are the entries' values, the factor and the result.
+    """
+    gradients, factors, results = operands
+    steps: list[Step] = []
+    lists: tuple[Buffer, ...] = *SELECTION, Arg.SELECTION_INDICES
+    if row_of:
+        starts, order, steps = selection.by_columns(device, sizes)
+        lists = starts, order, row_of
     totals = view(problem, Arg.DIFF_BIAS) if Arg.DIFF_BIAS in problem else results
     views = {"Gradient": gradients, "Factor": factors, "Result": results, "Total": totals}
     types = {name: each.desc.dtype for name, each in views.items()}
-    flags = {"kIsOrdered": Arg.DIFF_WEIGHTS in problem, "kHasTotals": Arg.DIFF_BIAS in problem}
+    flags = {"kIsOrdered": row_of is not None, "kHasTotals": Arg.DIFF_BIAS in problem}
     prelude = selection.aliases({"real": selection.real_type(problem), **types})
 
     def sums(aligned: bool) -> Launch:
@@ -69,8 +91,7 @@ def backward(problem: Problem[Op], device: Device) -> Program:
         text = prelude + definitions({"kLanes": lanes, **flags})
         return selection.kernel(device, "selection_sums.cu", threads, words, team, text)
 
-    steps.append(Step(by_alignment(sums), (*lists, *(each.buffer for each in views.values()))))
-    return Program("cuda:selective", problem.descs, steps)
+    return [*steps, Step(by_alignment(sums), (*lists, *(each.buffer for each in views.values())))]
 
 
 IMPLEMENTATIONS: Implementations = {

@@ -8,6 +8,7 @@ from primlib.core.args import Arg
 from primlib.core.attr import Attr
 from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, DataType
 from primlib.core.errors import UnimplementedError
+from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import AttrSupport
 from primlib.core.post import PostOp
 from primlib.core.problem import OpT, Problem
@@ -43,6 +44,12 @@ class Product(NamedTuple):
 def transposed(view: View) -> View:
     """The view with its last two axes exchanged."""
     return View(view.buffer, view.desc.permute((*range(view.desc.rank - 2), -1, -2)))
+
+
+def strides_of(desc: MemoryDesc) -> tuple[int, ...]:
+    """For a layout that is known to be strided, though it may be spelled with blocks."""
+    assert desc.strides is not None
+    return desc.strides
 
 
 def strided(problem: Problem[OpT], keep: Arg | None = None) -> Problem[OpT]:

@@ -23,7 +23,7 @@ from primlib.core.tags import Format
 
 SELECTION = (Arg.SELECTION_OFFSETS, Arg.SELECTION_INDICES)
 
-_MOST_S32 = 2**31 - 1
+MOST_S32 = 2**31 - 1
 
 
 class Sizes(NamedTuple):
@@ -148,7 +148,7 @@ def _add_selection(shapes: Shapes, op: Op) -> None:
     shapes.implied(Arg.SELECTION_OFFSETS, [ends], "s32", Format.row_major(1))
     shapes.implied(Arg.SELECTION_INDICES, ["S"], "s32", Format.row_major(1))
     for name, words in (("N", "rows of src"), ("O", "rows of weights"), ("S", "entries")):
-        if shapes.size(name) > _MOST_S32:
+        if shapes.size(name) > MOST_S32:
             raise InvalidArgumentsError(f"there are {shapes.size(name)} {words}; expected < 2**31")
 
 
@@ -168,11 +168,11 @@ def check_selection(offsets: Array, indices: Array, columns: int) -> None:
     lowest = np.concatenate([[0], offsets[:-1]])
     highest = np.where(np.arange(len(offsets)) > 0, len(indices), 0)
     for row in np.flatnonzero((offsets < lowest) | (offsets > highest))[:1]:
-        raise _out_of_range("offsets", row, offsets[row], lowest[row], highest[row])
+        raise out_of_range("offsets", row, offsets[row], lowest[row], highest[row])
     used = indices[: offsets[-1]]
     for entry in np.flatnonzero((used < 0) | (used >= columns))[:1]:
-        raise _out_of_range("indices", entry, used[entry], 0, columns - 1)
+        raise out_of_range("indices", entry, used[entry], 0, columns - 1)
 
 
-def _out_of_range(name: str, place: int, value: int, low: int, high: int) -> InvalidArgumentsError:
+def out_of_range(name: str, place: int, value: int, low: int, high: int) -> InvalidArgumentsError:
     return InvalidArgumentsError(f"selection_{name}[{place}] is {value}; expected {low} to {high}")

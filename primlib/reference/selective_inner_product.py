@@ -16,6 +16,7 @@ from primlib.ops.selective_inner_product import (
     SelectiveInnerProductBackwardData,
     SelectiveInnerProductBackwardWeights,
     SelectiveInnerProductForward,
+    Sizes,
     check_selection,
     sizes_of,
 )
@@ -54,30 +55,42 @@ def backward_weights(problem: Problem[_Backward], inputs: Inputs) -> Outputs:
     rows, columns = _selection(problem, inputs)
     gradient, src = _gradient(problem, inputs, rows), inputs[Arg.SRC]
     row_of = np.repeat(np.arange(len(rows)), np.diff(inputs[Arg.SELECTION_OFFSETS]))
-    order = np.argsort(columns)
-    used, starts = np.unique(columns[order], return_index=True)
     factors = {Arg.DIFF_WEIGHTS: src, Arg.DIFF_BIAS: np.ones((len(src), 1))}
-    outputs = {}
-    for arg in problem.outputs:
-        sums = (
-            _weighted_sum(problem, _part(gradient, entries), factors[arg][row_of[entries]])
-            for entries in np.split(order, starts)[1:]
-        )
-        outputs[arg] = _assembled(problem[arg].dims, zip(used, sums, strict=True))
-    return outputs
+    return {
+        arg: sums_by_line(problem, problem[arg].dims, columns, gradient, factors[arg], row_of)
+        for arg in problem.outputs
+    }
 
 
-def sample(problem: Problem[Op], sampler: Sampler) -> Inputs:
+def sums_by_line(
+    problem: Problem[Op], dims: Dims, lines: Array, values: Expected, factor: Array, partners: Array
+) -> Expected:
+    """Each entry j adds values[j] * factor[partners[j]] to row lines[j] of the result."""
+    order = np.argsort(lines)
+    used, starts = np.unique(lines[order], return_index=True)
+    sums = (
+        _weighted_sum(problem, _part(values, entries), factor[partners[entries]])
+        for entries in np.split(order, starts)[1:]
+    )
+    return _assembled(dims, zip(used, sums, strict=True))
+
+
+def sample_selection(sizes: Sizes, sampler: Sampler) -> dict[Arg, Array]:
     """Ragged, unsorted rows with repeats, and then a few entries that must be ignored."""
-    rows, features, columns, capacity = sizes_of(problem.descs)
+    rows, _, columns, capacity = sizes
     count = capacity - capacity // 8 if rows and columns else 0
     ends = np.sort(sampler.generator.integers(count + 1, size=rows + 1))
     ends[-1], ends[0] = count, 0
     indices = np.full(capacity, -1)
     indices[:count] = sampler.generator.integers(max(columns, 1), size=count)
-    inputs: dict[Arg, Array] = dict(zip(SELECTION, (ends, indices), strict=True))
+    return dict(zip(SELECTION, (ends, indices), strict=True))
+
+
+def sample(problem: Problem[Op], sampler: Sampler) -> Inputs:
+    sizes = sizes_of(problem.descs)
+    inputs = sample_selection(sizes, sampler)
     if Arg.WEIGHTS in problem:
-        inputs[Arg.WEIGHTS] = sample_factor(sampler, problem[Arg.WEIGHTS], features)
+        inputs[Arg.WEIGHTS] = sample_factor(sampler, problem[Arg.WEIGHTS], sizes.features)
     return inputs
 
 

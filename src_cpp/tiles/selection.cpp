@@ -27,15 +27,27 @@ SelectionSizes::SelectionSizes(const Plan& plan)
       columns(plan["columns"].integer()),
       capacity(plan["capacity"].integer()) {}
 
-void Selection::check() const {
-  for (int64_t i = 0; i <= rows; ++i) {
-    require_within("selection_offsets", i, offsets[i], i ? offsets[i - 1] : 0, i ? capacity : 0);
+void check_rising(const char* name, const int32_t* values, int64_t count, int64_t highest) {
+  int falls = 0;
+  for (int64_t i = 1; i < count; ++i) falls |= values[i] < values[i - 1];
+  if (count == 0 || (!falls && values[0] >= 0 && values[count - 1] <= highest)) return;
+  for (int64_t i = 0; i < count; ++i) {
+    require_within(name, i, values[i], i ? values[i - 1] : 0, highest);
   }
+}
+
+void check_indices(const int32_t* indices, int64_t count, int64_t columns) {
   uint32_t largest = 0;  // A negative index counts as a huge one.
-  for (int64_t i = 0; i < count(); ++i) largest = std::max<uint32_t>(largest, indices[i]);
-  for (int64_t i = 0; largest >= columns && i < count(); ++i) {
+  for (int64_t i = 0; i < count; ++i) largest = std::max<uint32_t>(largest, indices[i]);
+  for (int64_t i = 0; largest >= columns && i < count; ++i) {
     require_within("selection_indices", i, indices[i], 0, columns - 1);
   }
+}
+
+void Selection::check() const {
+  require_within("selection_offsets", 0, offsets[0], 0, 0);
+  check_rising("selection_offsets", offsets, rows + 1, capacity);
+  check_indices(indices, count(), columns);
 }
 
 SortedSelection::SortedSelection(const Selection& selection)

@@ -28,6 +28,11 @@ struct Lines {
   int64_t entries() const { return starts[count]; }
 };
 
+// Throw std::invalid_argument for the first value that is out of range: from the one before it, or
+// 0, to `highest`; and from 0 up to `columns`.
+void check_rising(const char* name, const int32_t* values, int64_t count, int64_t highest);
+void check_indices(const int32_t* indices, int64_t count, int64_t columns);
+
 struct Selection : SelectionSizes {
   Selection(const SelectionSizes& sizes, void* const* buffers)
       : SelectionSizes(sizes),

@@ -124,7 +124,7 @@ def test_cases_pass_and_each_repro_runs_its_own_case(benchdnn, given, count):
         ("--softmax --axis=2 2x3", "INVALID_ARGUMENTS", {"invalid_arguments", "failed"}),
         ("--softmax --stag=nchw 2x3", "INVALID_ARGUMENTS", {"invalid_arguments", "failed"}),
         ("--softmax --attr-post-ops=relu 2x3", "UNIMPLEMENTED", {"unimplemented", "failed"}),
-        ("--matmul --encoding=csr+0.9:: 2x3:3x4", "UNIMPLEMENTED", {"unimplemented", "failed"}),
+        ("--matmul --encoding=:packed+0.9: 2x3:3x4", "UNIMPLEMENTED", {"unimplemented", "failed"}),
         ("--reorder --ddt=e8m0 2x3", "UNIMPLEMENTED", {"unimplemented", "failed"}),
         ("--softmax 9999999x9999999", "FAILED", {"failed"}),
         ("--mode=I --softmax 2x3", "INITIALIZED", {"passed"}),

@@ -65,6 +65,8 @@ for name in ("onednn", "torch", "onnxruntime", "ncnn"):
         "--pool --dir=FWD_I --alg=max,avg_np,avg_p --tag=abx,any ic16ih8kh3sh2ph1 ic16ih4kh4",
         "--bnorm --dir=FWD_I --flags=GCH --tag=abx,any ic16ih5",
     ]
+for name in ("onednn", "torch", "numpy"):
+    COVERAGE[name] += ["--matmul --encoding=csr+0.8::,:coo+0.8: 5x16:16x24"]
 for name in ("onednn", "torch"):
     COVERAGE[name] += [
         "--binary --alg=GE,SELECT 2x16x5:1x16",
