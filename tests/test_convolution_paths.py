@@ -82,7 +82,11 @@ def random_problem(rng, engine, direction):
         return pl.MemoryDesc(dims, rng.choice(TYPES), rng.choice(["any", "abx", "axb"]))
 
     dst = tensor(batch, groups * outputs, *result)
-    post_ops = [pl.post.sum(2), pl.post.binary("add", tensor(*dst.dims)), pl.post.eltwise("relu")]
+    post_ops = [
+        pl.post.sum(rng.choice([1, 1, 2])),
+        pl.post.binary("add", tensor(*dst.dims)),
+        pl.post.eltwise("relu"),
+    ]
     return describe(
         engine,
         direction,
@@ -168,3 +172,21 @@ def test_plain_1x1_weights_need_no_reorder(cpu_engine, direction, tag):
     pd = describe(cpu_engine, direction, src, weights, dst, [pl.post.binary("mul", dst)])
     assert pd.impl_name.endswith("pointwise")
     verify(pd, small_integers(pd, np.random.default_rng(0)))
+
+
+@pytest.mark.parametrize("mask", range(4))
+@pytest.mark.parametrize("channels", [4, 24])
+def test_weight_scales_by_group_or_within_one(cpu_engine, mask, channels):
+    src = pl.MemoryDesc((2, 3 * channels, 5, 5), "f32", "nhwc")
+    weights = pl.MemoryDesc((3, channels, channels, 3, 3), "f32", "any")
+    op = pl.ConvolutionForward(src, weights, algorithm="direct")
+    verify(pl.PrimitiveDesc(op, cpu_engine, pl.Attr(scales={pl.Arg.WEIGHTS: mask})))
+
+
+@pytest.mark.parametrize("inputs", [3, 32, 200])
+@pytest.mark.parametrize("outputs", [4, 24, 70])
+def test_a_residual_sum_far_larger_than_the_products(cpu_engine, inputs, outputs):
+    src, dst = (pl.MemoryDesc((1, size, 9, 7), "f32", "nhwc") for size in (inputs, outputs))
+    weights = pl.MemoryDesc((outputs, inputs, 1, 1), "f32", "any")
+    pd = describe(cpu_engine, "forward", src, weights, dst, [pl.post.sum()])
+    verify(pd, {pl.Arg.DST: np.random.default_rng(0).normal(0, 1e5, dst.dims)})

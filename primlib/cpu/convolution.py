@@ -4,7 +4,7 @@ from primlib.core.args import Arg
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Declined, Implementations, Program, decline_types
-from primlib.cpu.direct import direct_step
+from primlib.cpu.direct import direct_steps
 from primlib.cpu.direct_weights import gradient_steps
 from primlib.cpu.filter import choose_filter, filter_format
 from primlib.cpu.machine import Machine
@@ -36,10 +36,7 @@ def direct(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
         if problem[arg].strides is None:
             layouts[arg] = channels_last(problem[arg])
     problem, conv = lowered(problem.using(layouts), sizes)
-    if is_gradient:
-        steps = gradient_steps(machine, conv, filter)
-    else:
-        steps = [direct_step(machine, conv, filter)]
+    steps = (gradient_steps if is_gradient else direct_steps)(machine, conv, filter)
     return Program(f"{machine.isa}:direct", problem.descs, steps)
 
 

@@ -4,19 +4,22 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from primlib.core.program import Step
-from primlib.core.stages import Binary, Eltwise, Stage, Sum, View, operands
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.program import Step, Temporary
+from primlib.core.stages import Binary, Eltwise, Stage, Sum, View, operands, with_operands
 from primlib.cpu.depthwise import DepthwisePlan, plan_depthwise
 from primlib.cpu.direct_blocks import Prefetch, Slices, choose_blocks
+from primlib.cpu.elementwise import elementwise_step
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.filter import Filter, Image, image, nanoseconds, sampled
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
+from primlib.cpu.tiles import LONGEST_CHAIN
 from primlib.cpu.window_classes import WindowAxis, backward_axis, forward_axis
 from primlib.ops.convolution_passes import Convolution
 from primlib.ops.window import Slide
 
-_RELU = Eltwise("relu", 0.0, 0.0)
+_RELU, _SUM = Eltwise("relu", 0.0, 0.0), Sum(1.0, 0, "f32")
 
 
 class ConvolutionPlan(NamedTuple):
@@ -29,6 +32,8 @@ class ConvolutionPlan(NamedTuple):
     block_columns: int
     copied_values: int
     bias_offset: int | None
+    accumulates: bool
+    """Whether the tile adds what the result held, for a sum post-op."""
     rectifies: bool
     sums_in_result: bool
     prefetches: Prefetch
@@ -36,8 +41,31 @@ class ConvolutionPlan(NamedTuple):
     nanoseconds: float
 
 
-def direct_step(machine: Machine, conv: Convolution, filter: Filter) -> Step:
+def direct_steps(machine: Machine, conv: Convolution, filter: Filter) -> list[Step]:
     """The data is strided, and the weights have the layout of `filter`."""
+    steps: list[Step] = []
+    if conv.geometry.groups > 1:
+        conv = conv._replace(stages=with_operands(conv.stages, _by_channel, (machine, steps)))
+    return [*steps, _step(machine, conv, filter)]
+
+
+def _by_channel(operand: View, plan: tuple[Machine, list[Step]]) -> View:
+    """The operand with evenly spaced channels. Scales by group alone, or within one, are copied."""
+    desc, (machine, steps) = operand.desc, plan
+    assert desc.strides is not None
+    channels = desc.dims[2]
+    if channels == 1 or desc.strides[1] == channels * desc.strides[2]:
+        return operand
+    dims = (1, *desc.dims[1:3], 1, 1, 1)
+    dense = MemoryDesc(dims, desc.dtype)
+    copy = View(Temporary(dense.nbytes), dense)
+    steps.append(
+        elementwise_step(machine, View(operand.buffer, desc.submemory(dims, (0,) * 6)), [], copy)
+    )
+    return View(copy.buffer, dense.broadcast_to(desc.dims))
+
+
+def _step(machine: Machine, conv: Convolution, filter: Filter) -> Step:
     sizes = conv.geometry
     slides = [Slide(source=sizes.batch, result=sizes.batch), *sizes.window]
     if sizes.direction == "forward":
@@ -53,6 +81,14 @@ def direct_step(machine: Machine, conv: Convolution, filter: Filter) -> Step:
 
     is_short = blocks.slices.total <= blocks.slices.in_float
     bias, rectifies, stages = split_stages(conv.stages) if is_short else (None, False, conv.stages)
+    # The old result would be rounded again with each chain, so only a single one may start on it.
+    is_one_chain = (
+        math.prod(filter.kernel) * filter.inputs <= LONGEST_CHAIN and blocks.slices.total == 1
+    )
+    accumulates = is_one_chain and result.is_f32_channels_last and not (depthwise or rectifies)
+    accumulates = accumulates and list(stages) in ([_SUM], [_SUM, _RELU])
+    if accumulates:
+        rectifies, stages = len(stages) > 1, []
     sums_in_result = is_short and result.is_f32_channels_last and not _reads_result(stages)
 
     others = operands(stages)
@@ -68,6 +104,7 @@ def direct_step(machine: Machine, conv: Convolution, filter: Filter) -> Step:
         blocks.columns,
         blocks.copied_values,
         bias and bias.desc.offset,
+        accumulates,
         rectifies,
         sums_in_result,
         blocks.prefetches,

@@ -70,6 +70,7 @@ class Convolution : public Kernel {
         block_columns_(plan["block_columns"].integer()),
         copied_values_(plan["copied_values"].integer()),
         bias_offset_(plan["bias_offset"].is_none() ? -1 : plan["bias_offset"].integer()),
+        accumulates_(plan["accumulates"].flag()),
         rectifies_(plan["rectifies"].flag()),
         sums_in_result_(plan["sums_in_result"].flag()),
         prefetches_weights_(plan["prefetches"].text() == "weights"),
@@ -151,7 +152,7 @@ class Convolution : public Kernel {
     Upcoming next_input;
     for (int64_t index = 0, block = 0; index < slices_; ++index) {
       step.slice = slice_at(index);
-      step.accumulate = index % float_slices_ > 0;
+      step.accumulate = accumulates_ || index % float_slices_ > 0;
       step.is_last = index + 1 == slices_;
       find_input(images_[0].in(buffers[0]), workspace, step);
       if (prefetches_input_ && index == 0) {
@@ -339,7 +340,7 @@ class Convolution : public Kernel {
   Pixel slice_taps_, result_steps_, input_steps_, tap_steps_, inputs_per_tap_;
   int64_t slice_inputs_, float_slices_, block_columns_, copied_values_, bias_offset_;
   int64_t slices_, segments_ = 0;
-  bool rectifies_, sums_in_result_, prefetches_weights_, prefetches_input_;
+  bool accumulates_, rectifies_, sums_in_result_, prefetches_weights_, prefetches_input_;
   double nanoseconds_;
 };
 

@@ -53,7 +53,7 @@ struct Rows {
   }
 };
 
-// kRows x kVectors vectors of sums in registers. A ragged tile is one vector of fewer `lanes`.
+// kRows x kVectors vectors of sums in registers. A ragged tile's last vector has fewer `lanes`.
 template <class T, int kRows, int kVectors, bool kRagged>
 struct Tile {
   static constexpr int kPanels = (kVectors + kPanelVectors - 1) / kPanelVectors;
@@ -65,15 +65,15 @@ struct Tile {
   Vec sums[kRows][kVectors] = {};
 
   template <class From>
-  PRIMLIB_INLINE Vec read(const From* from) const {
-    return kRagged ? load_first(from, lanes) : load(from);
+  PRIMLIB_INLINE Vec read(const From* from, int v) const {
+    return kRagged && v == kVectors - 1 ? load_first(from, lanes) : load(from);
   }
 
   // Of a row of b and a column of a, the shorter stays in registers.
   PRIMLIB_INLINE void add_product(const float* a, const T* b, int64_t panel_stride) {
     const auto a_at = [&](int row) { return splat_bits(a + a_rows[row]); };
     const auto b_at = [&](int v) {
-      return read(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
+      return read(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes, v);
     };
     constexpr bool kHoldsA = kRows < kVectors;
     constexpr int kHeld = std::min(kRows, kVectors), kPassing = std::max(kRows, kVectors);
@@ -108,23 +108,23 @@ struct Tile {
     }
   }
 
-  // Calls `function(sum, place in c, column)` for each vector.
+  // Calls `function(sum, place in c, vector)` for each vector.
   template <class Function>
   PRIMLIB_INLINE void for_each_sum(Function function) {
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
       float* to = c + c_rows[row];
 #pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) function(sums[row][v], to + v * kLanes, v * kLanes);
+      for (int v = 0; v < kVectors; ++v) function(sums[row][v], to + v * kLanes, v);
     }
   }
 
   PRIMLIB_INLINE void flush(bool accumulate, const float* bias = nullptr, bool rectifies = false) {
-    if (accumulate) for_each_sum([&](Vec& sum, float* to, int) { sum += read(to); });
-    if (bias) for_each_sum([&](Vec& sum, float*, int column) { sum += read(bias + column); });
+    if (accumulate) for_each_sum([&](Vec& sum, float* to, int v) { sum += read(to, v); });
+    if (bias) for_each_sum([&](Vec& sum, float*, int v) { sum += read(bias + v * kLanes, v); });
     if (rectifies) for_each_sum([](Vec& sum, float*, int) { sum = max(Vec{}, sum); });
-    for_each_sum([&](Vec& sum, float* to, int) {
-      kRagged ? store_first(to, sum, lanes) : store(to, sum);
+    for_each_sum([&](Vec& sum, float* to, int v) {
+      kRagged&& v == kVectors - 1 ? store_first(to, sum, lanes) : store(to, sum);
       sum = Vec{};
     });
   }
@@ -210,7 +210,8 @@ __attribute__((noinline)) void sweep(Strips& strips) {
     for (int row = 0; row < kRows; ++row) a_rows[row] = a.offsets[row] - a.offsets[0];
     const T* b = first_b;
     for (int64_t column = first; column < end; column += width, b += b_step) {
-      Tile<T, kRows, kVectors, kRagged> tile{width, a_rows, c.offsets, c.origin + column};
+      Tile<T, kRows, kVectors, kRagged> tile{width - (kVectors - 1) * kLanes, a_rows, c.offsets,
+                                             c.origin + column};
       const bool accumulate = tile.sum(job, strips, a.origin + a.offsets[0], b);
       tile.flush(accumulate, job.bias ? job.bias + column : nullptr, job.rectifies);
     }
@@ -222,6 +223,10 @@ __attribute__((noinline)) void sweep(Strips& strips) {
 template <class T, int kRows, int kVectors>
 PRIMLIB_INLINE void sweep_narrowing(Strips& strips) {
   if (strips.job.columns - strips.column >= kVectors * kLanes) sweep<T, kRows, kVectors>(strips);
+  // Two tiles of one vector would each wait for their own sums.
+  if constexpr (kVectors == 2 && kRows >= kTileRows - 1 && std::is_same_v<T, float>) {
+    if (strips.job.columns - strips.column > kLanes) return sweep<T, kRows, 2, true>(strips);
+  }
   if constexpr (kVectors > 1) {
     sweep_narrowing<T, kRows, (kVectors > kPanelVectors ? kVectors / 2 : kVectors - 1)>(strips);
   } else if (strips.column < strips.job.columns) {

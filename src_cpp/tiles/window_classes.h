@@ -36,15 +36,22 @@ struct WindowAxis {
     }
   }
 
-  // Writes the segments that have some of `results`, cut down to those and to `taps`.
+  // Writes the segments that have some of `results`, cut down to those and to `taps`. Neighbours
+  // that are left with the same taps become one.
   std::span<const Segment> clip(Range results, Range taps, Segment* to) const {
     size_t count = 0;
     for (const Segment& whole : segments) {
       const Range j = indices_in(results, whole.result, whole.results, result_step);
       if (j.size() == 0) continue;
       const Range t = indices_in(taps, whole.tap, whole.taps, tap_step);
-      to[count++] = {whole.result + j.begin * result_step, j.size(), whole.tap + t.begin * tap_step,
-                     t.size(), whole.input + j.begin * input_step + t.begin * input_per_tap};
+      const Segment cut{whole.result + j.begin * result_step, j.size(),
+                        whole.tap + t.begin * tap_step, t.size(),
+                        whole.input + j.begin * input_step + t.begin * input_per_tap};
+      if (count > 0 && continues(to[count - 1], cut)) {
+        to[count - 1].results += cut.results;
+      } else {
+        to[count++] = cut;
+      }
     }
     return {to, count};
   }
@@ -63,6 +70,11 @@ struct WindowAxis {
   }
 
  private:
+  bool continues(const Segment& first, const Segment& second) const {
+    return first.result + first.results * result_step == second.result &&
+           first.taps == second.taps && (first.tap == second.tap || first.taps == 0);
+  }
+
   // The i below `count` for which `first + i * step` is in `range`.
   static Range indices_in(Range range, int64_t first, int64_t count, int64_t step) {
     const auto reaching = [&](int64_t bound) {
