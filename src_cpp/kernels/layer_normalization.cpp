@@ -90,6 +90,7 @@ class LayerNormalization : public Kernel {
     const int64_t length = n_.length;
     const Parameter scale(t.scale, kOnes), shift(t.shift, kZeros);
     const Output<T> dst{t.result, n_.streams};
+    const bool only_scales = !n_.centres && t.scale && !t.shift;  // The usual RMS normalisation.
     for (int64_t first = rows.begin; first < rows.end; first += block_rows_) {
       const int count = std::min(block_rows_, rows.end - first);
       PerRow means{}, variances{};
@@ -104,11 +105,17 @@ class LayerNormalization : public Kernel {
       for (int i = 0; i < count; ++i) {
         const T *row = t.src + (first + i) * length, *upcoming = row + lead();
         const Vec mean = splat(means[i]), factor = splat(factors[i]);
-        dst.fill((first + i) * length, length, [&](int64_t at, int lanes) {
+        const auto scaled = [&](int64_t at, int lanes) {
           __builtin_prefetch(upcoming + at);
-          return fma((load_lanes(row + at, lanes) - mean) * factor, scale(at, lanes),
-                     shift(at, lanes));
-        });
+          return load_lanes(row + at, lanes) * factor * load_lanes(t.scale + at, lanes);
+        };
+        const auto affine = [&](int64_t at, int lanes) {
+          __builtin_prefetch(upcoming + at);
+          const Vec standard = (load_lanes(row + at, lanes) - mean) * factor;
+          return fma(standard, scale(at, lanes), shift(at, lanes));
+        };
+        const int64_t start = (first + i) * length;
+        only_scales ? dst.fill(start, length, scaled) : dst.fill(start, length, affine);
       }
     }
     dst.finish();

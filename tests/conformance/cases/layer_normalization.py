@@ -24,7 +24,7 @@ def shape_cases():
         yield from directions(forward(md((19, length))), may_be_trivial=length < 3)
     for dims in (40,), (2, 3, 2, 24), (100_003, 5), (1030, 4099):
         yield from directions(forward(md(dims)))
-    for flags in ("", "C", "H", "M", "G", "GCH", "GCHM"):
+    for flags in ("", "C", "H", "M", "CM", "G", "GCH", "GCHM"):
         for dtype in ("f32", "bf16", "f16", "f64"):
             yield from directions(forward(md((35, 70), dtype), flags, dtype))
     for tag in ("bac", "acb", "abC8c"):
