@@ -104,7 +104,7 @@ class Winograd : public Kernel {
               {dst_, tiles},
               room,
               // Short products need all their turns for the filters, which outweigh the images.
-              {tiles.size() > kChunk / 2 ? 3 : 1}};
+              {tiles.size() > kChunk / 2 ? 3 : 1, depth_}};
     fetch_images(task, tiles);
     transform_patches(task);
     for (int64_t first = all_columns.begin; first < all_columns.end; first += kChunk) {

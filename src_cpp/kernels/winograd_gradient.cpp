@@ -127,7 +127,7 @@ class WinogradGradient : public Kernel {
       const TileBlock block(diff_dst_, tiles);
       transform_patches(group.src, block, rows, room);
       // The strip's results and, if there is a next block, its src and diff_dst.
-      Fetches fetches{tiles.end < tiles_ ? 3 : 1};
+      Fetches fetches{tiles.end < tiles_ ? 3 : 1, rows.size()};
       const Place next = place_of(diff_dst_, std::min(tiles.end + tiles.size(), tiles_) - 1);
       const int64_t turns =
           divide_up(rows.size(), kStrip) * divide_up(all_columns.size(), kChunk) * fetches.turns();

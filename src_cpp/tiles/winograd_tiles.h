@@ -131,16 +131,19 @@ inline Upcoming contiguous(const float* first, int64_t count) {
   return {first, 1, count * int64_t{sizeof(float)}, 0};
 }
 
-// The 36 products leave the memory idle, so they fetch what comes next: the odd ones patches, and
-// the even ones, in turn, each of the first `count` streams.
+// The 36 products leave the memory idle, so they take turns to fetch the first `count` streams.
+// With more than a chunk of patches, which may have left the cache, the odd products fetch those
+// instead.
 struct Fetches {
-  int count;
-  Instalments streams[3] = {};
+  int count, period;
+  Instalments streams[3];
 
-  int64_t turns() const { return kPositions / 2 / count; }
+  Fetches(int count, int64_t channels) : count(count), period(channels > kChunk ? 2 : 1) {}
+
+  int64_t turns() const { return kPositions / period / count; }
 
   Upcoming next(int position, const Upcoming& patches) {
-    return position % 2 ? patches : streams[position / 2 % count].next();
+    return position % period ? patches : streams[position / period % count].next();
   }
 };
 
