@@ -108,6 +108,14 @@ class ChannelGroup {
     int64_t first, runs, length;
   };
 
+  // An array of vectors would be copied through memory, in halves, on AVX2.
+  struct Column {
+    const Columns<float>* numbers;
+    int64_t index;
+
+    PRIMLIB_INLINE Vec operator[](int kind) const { return load(&numbers[kind][index]); }
+  };
+
   ChannelGroup(const ChannelLayout& layout, int64_t index, bool is_shared)
       : first_channel(index * layout.group_channels),
         channels(std::min(layout.group_channels, layout.channels - first_channel)),
@@ -158,15 +166,12 @@ class ChannelGroup {
     for (int64_t run = 0, first = block.first; run < block.runs; ++run, first += stride) {
       for (int64_t at = 0, index = 0; at < block.length; at += span, ++index) {
         const int64_t count = std::min(span, block.length - at);
-        std::array<Vec, kCount> own;
         if (layout_.is_planar) {
+          Vec own[kCount];
           unrolled<kCount>([&](int i) { own[i] = splat(numbers[i][index]); });
-          formula.segment(first + at, count, [&](int64_t) { return own; });
+          formula.segment(first + at, count, [&](int64_t) -> const Vec* { return own; });
         } else {
-          formula.segment(first + at, count, [&](int64_t column) {
-            unrolled<kCount>([&](int i) { own[i] = load(&numbers[i][column]); });
-            return own;
-          });
+          formula.segment(first + at, count, [&](int64_t i) { return Column{numbers, i}; });
         }
       }
     }

@@ -69,7 +69,7 @@ struct Normalise : Output<T> {
   template <class Numbers>
   PRIMLIB_INLINE void segment(int64_t first, int64_t count, Numbers numbers_at) const {
     const auto affine = [&](int64_t at, int lanes) {
-      const auto numbers = numbers_at(at);
+      const auto& numbers = numbers_at(at);
       return fma(load_lanes(src + first + at, lanes) - numbers[kMean], numbers[kFactor],
                  numbers[kShift]);
     };
@@ -122,7 +122,7 @@ struct Differentiate : Output<T> {
   template <class Numbers>
   PRIMLIB_INLINE void segment(int64_t first, int64_t count, Numbers numbers_at) const {
     this->fill(first, count, [&](int64_t at, int lanes) {
-      const auto numbers = numbers_at(at);
+      const auto& numbers = numbers_at(at);
       const auto [gradient, distance] = gradients(first + at, lanes, numbers[kMean]);
       if (diff_addend) store_lanes(diff_addend + first + at, gradient, lanes);
       if (has_global_stats) return gradient * numbers[kFactor];

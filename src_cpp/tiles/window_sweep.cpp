@@ -111,10 +111,9 @@ __attribute__((flatten)) void reduce(const Sweep& plan, char* const* tensors) {
   const std::span<const Sweep::Tap> taps = plan.taps;
   const int64_t from_stride = plan.from_stride, to_stride = plan.to_stride;
   const bool has_byte_numbers = plan.number_type == DataType::u8;
-  const Reduction start(plan);
 
   for (Cursor cursor{plan.rows, plan.columns - count}; cursor.rows_left > 0;) {
-    Reduction slots[kSlots] = {start, start, start, start};
+    Reduction slots[kSlots] = {Reduction(plan), Reduction(plan), Reduction(plan), Reduction(plan)};
     const T* from[kSlots];
     int64_t to[kSlots];
     unrolled<kSlots>([&](int i) {
@@ -166,13 +165,21 @@ void scatter(const Sweep& plan, char* const* tensors) {
     const T* from = reinterpret_cast<const T*>(tensors[Sweep::kFrom]) + first;
     const Number* numbers = reinterpret_cast<const Number*>(tensors[Sweep::kFromNumbers]) + first;
     float* to = reinterpret_cast<float*>(tensors[Sweep::kTo]) + row * plan.to_stride;
-    for_each_vector(plan.columns, [&](int64_t at, int lanes) {
-      float values[kLanes];
-      store(values, load_lanes(from + at, lanes));
-      for (int i = 0; i < lanes; ++i, to += step) {
-        to[taps[std::min<uint32_t>(numbers[at + i], last_tap)].offset] += values[i];
+    const auto add = [&](const float* values, int64_t count) {
+#pragma GCC unroll 2
+      for (int64_t i = 0; i < count; ++i, to += step) {
+        to[taps[std::min<uint32_t>(*numbers++, last_tap)].offset] += values[i];
       }
-    });
+    };
+    if constexpr (std::is_same_v<T, float>) {
+      add(from, plan.columns);
+    } else {
+      for_each_vector(plan.columns, [&](int64_t at, int lanes) {
+        float values[kLanes];
+        store(values, load_lanes(from + at, lanes));
+        add(values, lanes);
+      });
+    }
   }
 }
 

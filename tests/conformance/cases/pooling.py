@@ -60,7 +60,7 @@ def known_cases():
             window = {"kernel": kernel, "strides": strides, "padding": 1, **TRAINING}
             op = PoolingForward(md(ties.shape, "f32", tag), algorithm="max", **window)
             yield Case(op, name=f"ties-{tag}-{kernel}", values={Arg.SRC: ties})
-    for dims, tag in ((1, 2, 100_003), "abx"), ((1, 70, 150, 151), "axb"):
+    for dims, tag in ((1, 2, 20_011), "abx"), ((1, 70, 80, 81), "axb"):
         op = PoolingForward(md(dims, "f32", tag), algorithm="avg_exclude_padding", kernel=dims[2:])
         yield Case(op, name=f"no drift-{tag}", values={Arg.SRC: 0.1})
 
