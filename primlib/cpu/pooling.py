@@ -138,7 +138,7 @@ def _shares(tiles: Tiles, counts: Sequence[int], machine: Machine) -> Shares:
     read, written = (desc.nbytes / math.prod(counts) for desc in (tiles.read, tiles.written))
     lead = counts[WIDTH] * counts[INNER]
     # Fetching doubles the speed from memory, and costs a fifth from the last cache (on Zen 5).
-    is_cached = tiles.read.nbytes + tiles.written.nbytes <= machine.l3_bytes * 3 // 4
+    is_cached = tiles.read.nbytes + tiles.written.nbytes <= machine.l3_bytes // 4
     fits = lead * (read + written) <= machine.l2_bytes // 2
     return Shares(lead if fits and not is_cached else 0, read, written)
 

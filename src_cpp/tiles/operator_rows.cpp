@@ -49,13 +49,34 @@ __attribute__((flatten)) void map_rows(const View& source, const View& dst, cons
   }
 }
 
+// The condition has a byte for each element.
+template <class T>
+void select_rows(const View& source, const View& dst, const View* operands, int64_t rows,
+                 int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const T* x = static_cast<const T*>(source.data) + row * source.row_stride;
+    const T* y = static_cast<const T*>(operands[0].data) + row * operands[0].row_stride;
+    const auto* keeps =
+        static_cast<const uint8_t*>(operands[1].data) + row * operands[1].row_stride;
+    T* out = static_cast<T*>(dst.data) + row * dst.row_stride;
+    for_each_vector(columns, [&](int64_t at, int lanes) {
+      const Vec first = load_lanes(x + at, lanes), second = load_lanes(y + at, lanes);
+      store_lanes(out + at, load_lanes(keeps + at, lanes) != 0.0f ? first : second, lanes);
+    });
+  }
+}
+
 }  // namespace
 
 OperatorRows::OperatorRows(const Plan& plan) : type_(data_type(plan["dst_dtype"])) {
   const std::vector<Plan>& stages = plan["stages"].items();
-  if (stages.size() != 1 || stages[0]["operand_dtypes"].items().size() != 1) return;
+  if (stages.size() != 1 || stages[0]["operand_dtypes"].items().empty()) return;
   if (type_ > DataType::f16 || data_type(plan["source_dtype"]) != type_) return;
   if (data_type(stages[0]["operand_dtypes"].items()[0]) != type_) return;
+  if (stages[0]["function"].text() == "select" &&
+      size_of(data_type(stages[0]["operand_dtypes"].items()[1])) == 1) {
+    with_float_type(type_, [&]<class T>(T) { select_ = select_rows<T>; });
+  }
   const auto offer = [&]<auto kFormula>(const char* name) {
     if (stages[0]["function"].text() != name) return;
     with_float_type(type_, [&]<class T>(T) {
@@ -69,11 +90,22 @@ OperatorRows::OperatorRows(const Plan& plan) : type_(data_type(plan["dst_dtype"]
   offer.operator()<binary::div>("div");
   offer.operator()<binary::min>("min");
   offer.operator()<binary::max>("max");
+  offer.operator()<binary::ge>("ge");
+  offer.operator()<binary::gt>("gt");
+  offer.operator()<binary::le>("le");
+  offer.operator()<binary::lt>("lt");
+  offer.operator()<binary::eq>("eq");
+  offer.operator()<binary::ne>("ne");
 }
 
 bool OperatorRows::try_apply(const View& source, const View& dst, const View* operands,
                              int64_t rows, int64_t columns) const {
-  if (!loops_[0] || source.column_stride != 1 || dst.column_stride != 1) return false;
+  if (source.column_stride != 1 || dst.column_stride != 1) return false;
+  if (select_ && operands[0].column_stride == 1 && operands[1].column_stride == 1) {
+    select_(source, dst, operands, rows, columns);
+    return true;
+  }
+  if (!loops_[0]) return false;
   const View& operand = operands[0];
   if (operand.column_stride != 0 && operand.column_stride != 1) return false;
   const Loop loop = loops_[operand.column_stride];
@@ -81,7 +113,10 @@ bool OperatorRows::try_apply(const View& source, const View& dst, const View* op
   const bool joins = operand.column_stride == 1 && operand.row_stride == 0 && columns < kLongRow &&
                      source.row_stride == columns && dst.row_stride == columns &&
                      rows * columns >= 4 * std::max(unit, kLongRow);
-  if (!joins) return loop(source, dst, operand, rows, columns), true;
+  if (!joins) {
+    loop(source, dst, operand, rows, columns);
+    return true;
+  }
 
   alignas(64) char copies[kJoined * sizeof(float)];
   const int64_t length = unit * (2 * kLongRow / unit + 1), size = size_of(type_);

@@ -21,6 +21,8 @@ class OperatorRows {
                         int64_t columns);
 
   DataType type_;
+  void (*select_)(const View& source, const View& dst, const View* operands, int64_t rows,
+                  int64_t columns) = nullptr;
   Loop loops_[2] = {};  // By the operand's column stride.
 };
 

@@ -108,6 +108,38 @@ __attribute__((flatten)) bool few_taps(const Sweep& plan, char* const* tensors,
   return has_no_nan(seen);
 }
 
+// Maxima of 16-bit floats on their bits, twice as many a vector. As integers, values of one sign
+// are in order, the negative ones backwards; and NaNs lie past the infinity of their sign.
+template <uint16_t kLowest>
+bool maxima_of_bits(const Sweep& plan, char* const* tensors, Lookahead& lookahead) {
+  typedef int16_t Signed __attribute__((vector_size(sizeof(Vec))));
+  typedef uint16_t Unsigned __attribute__((vector_size(sizeof(Vec))));
+  const auto* from = reinterpret_cast<const uint16_t*>(tensors[Sweep::kFrom]);
+  auto* to = reinterpret_cast<uint16_t*>(tensors[Sweep::kTo]);
+  const Sweep::Tap *const taps = plan.taps.data(), *const end = taps + plan.taps.size();
+  const int64_t last = plan.columns - 2 * kLanes;
+  Lookahead ahead = lookahead;
+  for (int64_t left = plan.rows; left > 0; --left, from += plan.from_stride, to += plan.to_stride) {
+    for (int64_t column = 0;; column = std::min(column + 2 * kLanes, last)) {
+      ahead.fetch();
+      ahead.fetch();
+      Unsigned least = load_as<Unsigned>(from + column), most = least;
+      Signed top = Signed(least);
+      for (const Sweep::Tap* tap = taps + 1; tap < end; ++tap) {
+        const auto bits = load_as<Unsigned>(from + column + tap->offset);
+        const Signed value = Signed(bits);
+        least = bits < least ? bits : least;
+        most = bits > most ? bits : most;
+        top = value > top ? value : top;
+      }
+      store_as(to + column, most > kLowest ? most : top < 0 ? least : Unsigned(top));
+      if (column == last) break;
+    }
+  }
+  lookahead = ahead;
+  return true;
+}
+
 // Many taps on many columns. It reads a few taps at a time from end to end, as memory likes best.
 template <bool kIsMax, class T>
 __attribute__((flatten)) bool many_taps(const Sweep& plan, char* const* tensors, Lookahead&) {
@@ -239,6 +271,11 @@ Sweep::QuickLoop quick_loop_for(const Sweep& plan) {
     offer<T, routed, 1, 1, 1, 2, 4>(plan, loop);
     offer<T, routed, 1, 2, 1, 2, 4>(plan, loop);
   });
+  const bool has_words = plan.from_type == plan.to_type && plan.to_type != DataType::f32 &&
+                         plan.from_step == 1 && plan.columns >= 2 * kLanes;
+  if (has_words && plan.reduction == Sweep::Reduction::max && plan.taps.size() > 1) {
+    return plan.to_type == DataType::bf16 ? maxima_of_bits<0xff80> : maxima_of_bits<0xfc00>;
+  }
   return loop;
 }
 

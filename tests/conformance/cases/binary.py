@@ -46,6 +46,9 @@ def broadcast_cases():
 
 
 def short_row_cases():
+    for dtype in ("bf16", "f16"):
+        sources = md((9, 35), dtype), md((35,), dtype)
+        yield Case(Binary(*sources, src_2=md((9, 35), "s8"), algorithm="select"))
     for dtype in ("f32", "bf16", "f16"):
         for algorithm, dims in zip(
             ALGORITHMS, [(3,), (24,), (100,), (127,), (49,), (300,)], strict=False

@@ -60,6 +60,12 @@ def known_cases():
             window = {"kernel": kernel, "strides": strides, "padding": 1, **TRAINING}
             op = PoolingForward(md(ties.shape, "f32", tag), algorithm="max", **window)
             yield Case(op, name=f"ties-{tag}-{kernel}", values={Arg.SRC: ties})
+    special = [NAN, -NAN, INF, -INF, 0, -1, -2, -3, -0.5, 2]
+    shares = [0.01, 0.01, 0.01, 0.27, 0.03, 0.16, 0.16, 0.16, 0.16, 0.03]
+    values = {Arg.SRC: np.random.default_rng(1).choice(special, (1, 70, 19, 20), p=shares)}
+    for dtype in ("bf16", "f16"):
+        op = PoolingForward(md((1, 70, 19, 20), dtype, "axb"), algorithm="max", **WINDOWS[1])
+        yield Case(op, name=f"signs and NaNs-{dtype}", values=values)
     for dims, tag in ((1, 2, 20_011), "abx"), ((1, 70, 80, 81), "axb"):
         op = PoolingForward(md(dims, "f32", tag), algorithm="avg_exclude_padding", kernel=dims[2:])
         yield Case(op, name=f"no drift-{tag}", values={Arg.SRC: 0.1})
