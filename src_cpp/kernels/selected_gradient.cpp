@@ -14,8 +14,8 @@
 namespace primlib {
 namespace {
 
-// The rows that are added in one pass over the sums, which hold a piece of the features.
-constexpr int kGroup = 4;
+// The vectors of sums that stay in registers, and how many entries ahead their terms are fetched.
+constexpr int kWidestStrip = 8, kFetchDistance = 8;
 constexpr int64_t kLongestPiece = 1024, kShortestPiece = 64;
 constexpr double kNanosecondsPerVector = 0.4, kNanosecondsPerEntry = 2;
 
@@ -30,40 +30,55 @@ struct Terms {
 
   const T* row(int64_t entry) const { return factor + lines.partners[entry] * stride; }
 
-  // Adds the terms of kCount entries to `sums`, or if `starts` stores them there.
-  template <int kCount>
-  PRIMLIB_INLINE void add(int64_t entry, bool starts, float* sums) const {
-    const T *rows[kCount], *ahead[kCount] = {};
-    Vec scales[kCount];
-    const bool fetches_now = fetches && entry + kGroup + kCount <= lines.entries();
-    unrolled<kCount>([&](int i) {
-      rows[i] = row(entry + i);
-      if (fetches_now) ahead[i] = row(entry + kGroup + i);
-      scales[i] = splat(gradients[entry + i]);
-    });
-    for_each_vector(width, [&](int64_t at, int lanes) {
-      if (fetches_now && at * sizeof(T) % kLineBytes == 0) {
-        unrolled<kCount>([&](int i) { __builtin_prefetch(ahead[i] + at); });
+  // Sums the terms of some entries over `size` features from `at`, which take kVectors. The last
+  // vector steps back to be whole, or if kIsShort is only a part.
+  template <int kVectors, bool kIsShort = false>
+  PRIMLIB_INLINE void add_strip(Range entries, int64_t at, int64_t size, float* sums) const {
+    const int lanes = kIsShort ? size : kLanes;
+    const auto place = [&](int i) { return at + (i + 1 < kVectors ? i * kLanes : size - lanes); };
+    const int64_t fetched = fetches ? lines.entries() - kFetchDistance : 0;
+    Vec strip[kVectors] = {};
+    for (int64_t entry = entries.begin; entry < entries.end; ++entry) {
+      if (entry < fetched) {
+        const T* ahead = row(entry + kFetchDistance);
+        unrolled<kVectors>([&](int i) {
+          if (i * kLanes * sizeof(T) % kLineBytes == 0) __builtin_prefetch(ahead + place(i));
+        });
       }
-      Vec sum{};
-      unrolled<kCount>([&](int i) { sum = fma(scales[i], load_lanes(rows[i] + at, lanes), sum); });
-      store_lanes(sums + at, starts ? sum : sum + load_lanes(sums + at, lanes), lanes);
-    });
+      const T* terms = row(entry);
+      const Vec scale = splat(gradients[entry]);
+      unrolled<kVectors>([&](int i) {
+        const Vec term = kIsShort ? load_first(terms + place(i), lanes) : load(terms + place(i));
+        strip[i] = fma(scale, term, strip[i]);
+      });
+    }
+    unrolled<kVectors>([&](int i) { store_lanes(sums + place(i), strip[i], lanes); });
   }
 
-  [[gnu::flatten]] void add_run(int64_t begin, int64_t end, float* sums) const {
+  template <int kVectors = kWidestStrip>
+  PRIMLIB_INLINE void add_last_strip(Range entries, int64_t at, float* sums) const {
+    const int64_t size = width - at;
+    if (size > (kVectors - 1) * kLanes) return add_strip<kVectors>(entries, at, size, sums);
+    if constexpr (kVectors > 1) add_last_strip<kVectors - 1>(entries, at, sums);
+  }
+
+  [[gnu::flatten, gnu::noinline]] void add_run(int64_t begin, int64_t end, float* sums) const {
+    constexpr int64_t kStripWidth = kWidestStrip * kLanes;
     const Terms self = *this;  // In registers, where the stores cannot alias it.
-    int64_t entry = begin;
-    for (; entry + kGroup <= end; entry += kGroup) self.add<kGroup>(entry, entry == begin, sums);
-    if (end - entry == 3) return self.add<3>(entry, entry == begin, sums);
-    if (end - entry == 2) return self.add<2>(entry, entry == begin, sums);
-    if (end - entry == 1) return self.add<1>(entry, entry == begin, sums);
-    if (begin < end) return;
-    for_each_vector(width, [&](int64_t at, int lanes) { store_lanes(sums + at, Vec{}, lanes); });
+    if (width < kLanes) return self.add_strip<1, true>({begin, end}, 0, width, sums);
+    int64_t at = 0;
+    for (; at + kStripWidth <= width; at += kStripWidth) {
+      self.add_strip<kWidestStrip>({begin, end}, at, kStripWidth, sums);
+    }
+    if (at < width) self.add_last_strip({begin, end}, at, sums);
   }
 
   void sum(int64_t line, float* sums) const {
     const int64_t begin = lines.starts[line], end = lines.starts[line + 1];
+    if (begin == end) {
+      return for_each_vector(width,
+                             [&](int64_t at, int lanes) { store_lanes(sums + at, Vec{}, lanes); });
+    }
     if (end - begin <= kLongestRun) return add_run(begin, end, sums);
     double totals[kLongestPiece];
     std::fill_n(totals, width, 0.0);

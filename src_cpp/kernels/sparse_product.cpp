@@ -46,6 +46,11 @@ struct Strides {
   int64_t offset, line, feature;
 };
 
+template <class T, int kCount>
+struct Several {
+  typedef T type __attribute__((vector_size(kCount * sizeof(T))));
+};
+
 // kCount neighbouring features of the product.
 template <class T, int kCount>
 struct Features {
@@ -85,16 +90,19 @@ struct Features {
 
   // The product of the transpose: each entry adds to the totals of its column.
   void scatter(const SelectionSizes& sizes, bool has_offsets) const {
+    using Doubles = Several<double, kCount>::type;
     const Scratch<double> room(sizes.columns * kCount);
     double* const totals = room.data();
     std::fill_n(totals, sizes.columns * kCount, 0.0);
     const auto add_row = [&](int64_t row, int64_t begin, int64_t end) {
-      double terms[kCount];
+      Doubles terms{};
       unrolled<kCount>([&](int i) { terms[i] = factor_at(row, i); });
       for (int64_t entry = begin; entry < end; ++entry) {
         double* const sums = totals + int64_t{columns[entry]} * kCount;
-        const double value = values[entry];
-        unrolled<kCount>([&](int i) { sums[i] += value * terms[i]; });
+        Doubles sum;
+        std::memcpy(&sum, sums, sizeof(sum));
+        sum += double{values[entry]} * terms;
+        std::memcpy(sums, &sum, sizeof(sum));
       }
     };
     if (has_offsets) {

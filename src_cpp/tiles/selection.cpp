@@ -1,11 +1,14 @@
 #include "tiles/selection.h"
 
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 #include <string>
 
 namespace primlib {
 namespace {
+
+constexpr double kNanosecondsPerIndex = 0.03;
 
 [[noreturn]] void refuse(const char* name, int64_t place, int64_t value, int64_t low,
                          int64_t high) {
@@ -37,9 +40,13 @@ void check_rising(const char* name, const int32_t* values, int64_t count, int64_
 }
 
 void check_indices(const int32_t* indices, int64_t count, int64_t columns) {
-  uint32_t largest = 0;  // A negative index counts as a huge one.
-  for (int64_t i = 0; i < count; ++i) largest = std::max<uint32_t>(largest, indices[i]);
-  for (int64_t i = 0; largest >= columns && i < count; ++i) {
+  std::atomic<bool> has_fault = false;
+  parallel_for(count, kNanosecondsPerIndex, [&](int64_t begin, int64_t end) {
+    uint32_t largest = 0;  // A negative index counts as a huge one.
+    for (int64_t i = begin; i < end; ++i) largest = std::max<uint32_t>(largest, indices[i]);
+    if (largest >= columns) has_fault = true;
+  });
+  for (int64_t i = 0; has_fault && i < count; ++i) {
     require_within("selection_indices", i, indices[i], 0, columns - 1);
   }
 }

@@ -137,6 +137,8 @@ CASES = [
     *shape_cases(),
     *typed_cases(),
     *attribute_cases(),
+    # One block is a plain layout, whose row stride is not that of its blocks.
+    *on_hardware(directions(*[md((8, 8), "f32", "AB8a8b")] * 2, None, md((15,)))),
     invalid("weights has dims", forward((2, 3), (3, 4))),
     invalid("src has dims", forward((2, 3, 1), (4, 3))),
     invalid("bias has dims", forward((2, 3), (4, 3), (5,))),
