@@ -65,6 +65,7 @@ class ConvolutionFamily(Op):
             shapes.expect(weights, ["G", "O / G", "I / G", *kernel])
             _join_groups(shapes, given, names[given][1], weights)
         else:
+            _refuse_merged_groups(shapes, weights)
             shapes.expect(weights, ["O", "I", *kernel])
 
         for name in kernel:
@@ -93,6 +94,18 @@ class ConvolutionFamily(Op):
             _check_forward(shapes, attr)
         else:
             shapes.require_types(FLOAT_TYPES)
+
+
+def _refuse_merged_groups(shapes: Shapes, weights: Arg) -> None:
+    """Names the likely cause where weights have a group's share of the input channels."""
+    dims, channels = shapes[weights].dims, shapes.size("I")
+    if len(dims) > 2 and 0 < dims[1] < channels and channels % dims[1] == 0:
+        groups = channels // dims[1]
+        if dims[0] % groups == 0:
+            raise InvalidArgumentsError(
+                f"{weights.name.lower()} has dims {dims}; expected {channels} input channels, "
+                f"or for {groups} groups the dims {(groups, dims[0] // groups, *dims[1:])}"
+            )
 
 
 def _join_groups(shapes: Shapes, data: Arg, channels: str, weights: Arg) -> None:

@@ -43,6 +43,10 @@ class Reduction(Composite):
         if self.is_norm and not 1 <= self.p < math.inf:
             raise InvalidArgumentsError(f"p is {self.p}; expected a finite number, at least 1")
         axes, stated = shapes.all_axes(Arg.SRC), self.tensors().get(Arg.DST) or shapes[Arg.DST]
+        if stated.rank != len(axes):
+            raise InvalidArgumentsError(
+                f"dst has {stated.rank} axes; expected src's {len(axes)}, with 1 on those to reduce"
+            )
         ones = {axis for axis, size in enumerate(stated.dims) if size == 1}
         shapes.expect(Arg.DST, [1 if axis in ones else name for axis, name in enumerate(axes)])
         shapes.require_types((*FLOAT_TYPES, "s8", "u8", "bool"), [Arg.SRC])
@@ -71,7 +75,7 @@ class Reduction(Composite):
 
     def _finish(self, count: int) -> list[Stage]:
         if self.algorithm == "mean":
-            return [Eltwise("linear", 1 / count if count else math.inf, 0.0)]
+            return [Eltwise("divide", float(count), 0.0)]
         stages: list[Stage] = []
         if self.is_norm and self.eps:
             takes_max = self.algorithm.endswith("max")

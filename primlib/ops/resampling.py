@@ -66,6 +66,8 @@ class ResamplingForward(_Resampling):
         source, result = self.axis_names(shapes, Arg.SRC)
         shapes.expect(Arg.SRC, source)
         if self.factors is None:
+            if Arg.DST not in shapes:
+                raise InvalidArgumentsError("dst is missing; expected a descriptor, or factors")
             shapes.expect(Arg.DST, result)
         else:
             count = len(source) - 2

@@ -5,13 +5,14 @@ from typing import Any
 
 from primlib.core.args import Arg
 from primlib.core.attr import Attr
-from primlib.core.errors import InvalidArgumentsError
+from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.layout import Factor
 from primlib.core.memory_desc import RUNTIME_DIM
 from primlib.core.op import Descs, Op, PropKind, Tensor, gradient_of, reads, writes
 from primlib.core.problem import Problem
 from primlib.core.shapes import Shapes, normal_axis
 from primlib.core.stages import View
+from primlib.core.tags import MAX_RANK
 from primlib.ops.composite import Composite, Composition, Map
 
 
@@ -27,6 +28,8 @@ class _Shuffle(Composite):
             raise InvalidArgumentsError(
                 f"group_size is {self.group_size}; expected a divisor of the axis's {size}"
             )
+        if len(axes) == MAX_RANK:  # The shuffled axis takes two places.
+            raise UnimplementedError(f"{given.name.lower()} has {MAX_RANK} axes; expected fewer")
         shapes.suppose(str(axes[axis]), self.group_size)
         shapes.output(result, axes, like=given)
 

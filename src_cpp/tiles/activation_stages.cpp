@@ -49,6 +49,7 @@ constexpr NamedStage kStages[] = {
     {"abs_s32", stage<abs_s32>},
     {"clip", stage<[](P p, Vec x) { return clamp(x, p.alpha, p.beta); }>},
     {"clip_s32", stage<clip_s32>},
+    {"divide", stage<[](P p, Vec x) { return x / p.alpha; }>},
     {"elu", stage<elu>},
     {"erf", stage<[](P, Vec x) { return erf(x); }>},
     {"exp", stage<[](P, Vec x) { return exp(x); }>},

@@ -56,6 +56,7 @@ __device__ inline real mish_gate(real x) {
 FUNCTION(abs, fabs(x))
 FUNCTION(clip, clamp(x, alpha, beta))
 FUNCTION(clip_v2, clamp(x, alpha, beta))
+FUNCTION(divide, x / alpha)
 FUNCTION(elu, x > 0 ? x : alpha * expm1(x))
 FUNCTION(exp, ::exp(x))
 FUNCTION(gelu_erf, (x * normal_cdf(x)))

@@ -200,6 +200,7 @@ CASES = [
     *on_hardware(empty_cases()),
     refused(r"dst has dims \(2, 6, 8, 8\); expected \(2, 6, 6, 6\)", dst=(2, 6, 8, 8)),
     refused(r"weights has dims \(6, 3, 3, 3\); expected \(6, 4, ", weights=(6, 3, 3, 3)),
+    refused(r"for 2 groups the dims \(2, 3, 2, 3, 3\)", weights=(6, 2, 3, 3)),
     refused("weights has dims", weights=(6, 4, 3)),
     refused("src has 4 channels; expected .* 6", weights=(2, 3, 3, 3, 3)),
     refused(r"bias has dims \(4\); expected \(6\)", bias=(4,)),

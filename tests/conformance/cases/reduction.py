@@ -30,6 +30,7 @@ def known_cases():
     yield known("all -inf", "max", in_body_and_tail([-np.inf]), [1], -np.inf)
     for algorithm, identity in (("sum", 0), ("mul", 1), ("min", np.inf), ("mean", np.nan)):
         yield known("nothing", algorithm, np.zeros((2, 0)), [1], identity)
+    yield known("an inexact reciprocal", "mean", np.ones((2, 41)), [1], 1)
     yield known("eps", "norm_lp_max", [[3, -4], [0, 0]], [1], [[5], [2]], eps=4)
     yield known("eps", "norm_lp_power_p_sum", [[3, -4]], [1], 7.5, p=1, eps=0.5)
     for dims in (3_000_000, 1), (1_000_000, 3):
@@ -57,6 +58,7 @@ CASES = [
         Attr([post.sum(), post.binary("add", md((5, 1, 1)))]),
     ),
     invalid("dst has dims", Reduction(md((4, 3)), md((2, 3)), algorithm="sum")),
+    invalid("with 1 on those to reduce", Reduction(md((4, 3)), md((4,)), algorithm="sum")),
     invalid("dst is missing", Reduction(md((4, 3)), algorithm="sum")),
     invalid("p is 0.5", reduction((4, 3), [0], "norm_lp_sum", p=0.5)),
     unimplemented("src is s32", reduction((4, 3), [0], "max", "s32")),

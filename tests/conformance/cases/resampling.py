@@ -58,7 +58,7 @@ CASES = [
     *on_hardware(shape_cases()),
     invalid("dst has dims", ResamplingForward(md((2, 3, 4)), md((2, 4, 8)))),
     invalid("dst has dims .2, 3, 9.", ResamplingForward(md((2, 3, 4)), md((2, 3, 9)), factors=2)),
-    invalid("dst is missing", ResamplingForward(md((2, 3, 4)))),
+    invalid("dst is missing.*or factors", ResamplingForward(md((2, 3, 4)))),
     invalid("factors are", ResamplingForward(md((2, 3, 4)), factors=(2, 2))),
     invalid("src has 2 axes", ResamplingForward(md((2, 3)), factors=2)),
     invalid("src has an empty axis", ResamplingForward(md((2, 3, 0)), md((2, 3, 4)))),

@@ -1,5 +1,5 @@
 from primlib import Arg, ShuffleBackward, ShuffleForward
-from tests.conformance.case import Case, invalid, on_hardware
+from tests.conformance.case import Case, invalid, on_hardware, unimplemented
 from tests.conformance.layouts import md, pick, random_dims, random_layout
 
 OPS = ShuffleForward, ShuffleBackward
@@ -20,6 +20,7 @@ CASES = [
     invalid("group_size is 5", ShuffleForward(md((2, 12)), group_size=5)),
     invalid("group_size is 0", ShuffleForward(md((2, 12)), group_size=0)),
     invalid("axis is 1", ShuffleBackward(md((12,)), group_size=2)),
+    unimplemented("src has 12 axes", ShuffleForward(md((2,) * 12), group_size=2)),
 ]
 
 CONTRACT = [
