@@ -59,7 +59,7 @@ class PoolingPlan(NamedTuple):
 def pooling(problem: PoolingProblem, machine: Machine) -> Program:
     decline_types(problem, "f64")
     pool = lowered(problem.using(_in_native_types(problem)))
-    problem, plans = pool.problem, []
+    problem, plans = pool.problem, list[PoolingPlan]()
     # A global window is also one long axis.
     for window in dict.fromkeys([joined(pool.window), pool.window]):
         shaped = pool._replace(window=window)

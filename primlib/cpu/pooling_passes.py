@@ -131,7 +131,7 @@ class Passes(list[Pass]):
             name = Reduction.SUM if reduction is Reduction.ROUTED and not taps else reduction
             name = Reduction.NUMBERED_MAX if name is Reduction.MERGED_MAX and not taps else name
             scale = math.prod(run.scale for run in runs)
-            outer, rows, columns = self._split(loops, to)
+            outer, rows, columns = self._split(loops, to, name)
             sweep = Sweep(name, *self._types(to, source), rows, columns, taps, repeats, step, scale)
             self._add(to, source, Box(offsets, outer), sweep)
 
@@ -139,7 +139,7 @@ class Passes(list[Pass]):
         loops = [
             Loop(len(held), (out, out)) for held, out in zip(to.places, to.strides, strict=True)
         ]
-        outer, rows, columns = self._split(loops, to)
+        outer, rows, columns = self._split(loops, to, Reduction.SUM)
         sweep = Sweep(Reduction.SUM, *self._types(to, to), rows, columns, [])
         self._add(to, to, Box((to.desc.offset,) * 2, outer), sweep)
 
@@ -171,10 +171,13 @@ class Passes(list[Pass]):
     def _types(self, to: Part, source: Part) -> tuple[DataType, DataType, DataType]:
         return to.desc.dtype, source.desc.dtype, self._number_type
 
-    def _split(self, loops: Sequence[Loop], to: Part) -> tuple[tuple[Loop, ...], Loop, Loop]:
+    def _split(
+        self, loops: Sequence[Loop], to: Part, reduction: Reduction
+    ) -> tuple[tuple[Loop, ...], Loop, Loop]:
         """The outer loops; the innermost that gives a sweep enough rows; and its columns."""
         outer, vector_steps = list(fused(loops)), [(1, 1), (1, 2), (1, 0)]
-        if self._lanes == _MASKED_LANES and to.desc.dtype == "f32":
+        writes_only_f32 = to.desc.dtype == "f32" and reduction in (Reduction.SUM, Reduction.ROUTED)
+        if self._lanes == _MASKED_LANES and writes_only_f32:
             vector_steps.append((2, 1))
         columns = outer.pop() if outer and outer[-1].strides in vector_steps else _ONCE
         enough = -(-_ENOUGH_VECTORS * self._lanes // max(columns.size, self._lanes))

@@ -72,7 +72,7 @@ class _Pooling(Op):
         for axis, slide in zip(axes, self.slides(len(axes)), strict=True):
             derive_result(shapes, slide, axis, f"result {axis}", self.ceil_mode)
             sized = slide._replace(source=shapes.size(axis), result=shapes.size(f"result {axis}"))
-            if self.algorithm == "avg_exclude_padding" and sized.source not in (0, RUNTIME_DIM):
+            if self.algorithm == "avg_exclude_padding" and sized.source != RUNTIME_DIM:
                 _require_taps(axis, sized)
         return ["N", "C", *(f"result {axis}" for axis in axes)]
 
@@ -217,4 +217,10 @@ def lowered(problem: PoolingProblem) -> Lowered:
         unrounded = written.desc.with_dtype(problem.real_type)
         written = View(Temporary(unrounded.nbytes), unrounded)
     planes = math.prod(point.padded_dims) // inner
-    return Lowered(problem, planes, inner, window_of(problem), read, written, stages)
+    sized = window_of(problem)
+    if read.desc.size == 0:  # Kernels get a source that has a value, which no window meets.
+        stand_in = dense(tuple(max(size, 1) for size in read.desc.dims), read.desc.dtype, format)
+        read = View(Temporary(stand_in.nbytes), stand_in)
+        depth, height, width = (s if s.source else s._replace(source=1, before=-1) for s in sized)
+        sized = depth, height, width
+    return Lowered(problem, planes, inner, sized, read, written, stages)

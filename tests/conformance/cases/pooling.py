@@ -96,6 +96,10 @@ def shape_cases():
             yield from on_hardware(directions(md(dims, dtype), algorithm, kernel=dims[2:]))
     for algorithm in ALGORITHMS[:2]:
         yield from directions(md((2, 1100, 9, 31), "f32", "axb"), algorithm, kernel=(9, 31))
+    narrow = {"kernel": 2, "padding": (0, 1), "dilation": 2}
+    yield from on_hardware(directions(md((2, 33, 3, 3)), "max", **narrow))
+    for algorithm in ALGORITHMS[:2]:
+        yield from directions(md((1, 4, 0, 5)), algorithm, kernel=2, padding=1)
     for dims in (2, 5, 9001), (1, 17, 11, 12, 13), (1, 3, 5, 3001), (3, 1100, 3, 4):
         for tag in ("abx", "axb"):
             for algorithm in ALGORITHMS[:2]:
