@@ -11,7 +11,7 @@ from primlib.core.dtypes import Array, numpy_type
 from primlib.core.errors import InvalidArgumentsError, require_type
 from primlib.core.memory_desc import MemoryDesc
 from primlib.ops.rnn_stack import RnnStack, flat_layout
-from primlib.runtime.memory import Memory
+from primlib.runtime.memory import Memory, as_numbers
 from primlib.runtime.primitive_desc import PrimitiveDesc
 
 NCNN_DIRECTIONS = ("left2right", "right2left", "concat")
@@ -33,7 +33,7 @@ def parameter_descs(pd: PrimitiveDesc) -> dict[str, MemoryDesc]:
 def split_parameters(pd: PrimitiveDesc, flat: Memory | ArrayLike) -> dict[str, Array]:
     """Flat weights, or their gradient, as named arrays. They are views of a NumPy array."""
     descs = parameter_descs(pd)
-    values = flat.read() if isinstance(flat, Memory) else np.asarray(flat)
+    values = flat.read() if isinstance(flat, Memory) else as_numbers(flat)
     _require_shape("flat", values, (sum(desc.size for desc in descs.values()),))
     return {
         name: values[desc.offset :][: desc.size].reshape(desc.dims) for name, desc in descs.items()
@@ -45,15 +45,15 @@ def flatten_parameters(pd: PrimitiveDesc, parameters: Any) -> Array:
 
     A layer that has no biases gets zeros.
     """
-    named = parameters if isinstance(parameters, Mapping) else dict(parameters.named_parameters())
     descs = list(parameter_descs(pd).values())
+    named = parameters if isinstance(parameters, Mapping) else _parameters_of(parameters, pd)
     flat = np.zeros(sum(desc.size for desc in descs), numpy_type(descs[0].dtype))
     views = split_parameters(pd, flat)
     matrices = {name for name in views if name.startswith("weight")}
     if set(named) not in (set(views), matrices):
         raise InvalidArgumentsError(f"the parameters are {list(named)}; expected {list(views)}")
     for name, given in named.items():
-        values = np.asarray(given.detach().cpu().double() if hasattr(given, "detach") else given)
+        values = as_numbers(given.detach().cpu().double() if hasattr(given, "detach") else given)
         _require_shape(name, values, views[name].shape)
         views[name][:] = values
     return flat
@@ -92,6 +92,20 @@ def from_ncnn_gru(
         if scales is not None:
             arrays[Arg.scales(arg)] = 1 / by_gate(name, scales).astype(np.float32)
     return arrays
+
+
+def _parameters_of(layer: Any, pd: PrimitiveDesc) -> dict[str, Any]:
+    if not hasattr(layer, "named_parameters"):
+        raise InvalidArgumentsError(
+            f"parameters is of type {type(layer).__name__}; expected a PyTorch layer or a map"
+        )
+    assert isinstance(pd.op, RnnStack)
+    # The two plain cells have parameters of the same shapes.
+    if getattr(layer, "nonlinearity", pd.op.cell) != pd.op.cell:
+        raise InvalidArgumentsError(
+            f"the layer's nonlinearity is {layer.nonlinearity!r}; expected {pd.op.cell!r}, the cell"
+        )
+    return dict(layer.named_parameters())
 
 
 def _require_shape(name: str, values: Array, expected: tuple[int, ...]) -> None:

@@ -126,3 +126,13 @@ def test_a_layer_without_biases_gets_zeros(cpu):
         pl.rnn.flatten_parameters(pd, torch_layer("tanh", 2, 1))
     with pytest.raises(pl.InvalidArgumentsError, match="weight_ih_l0 has dims"):
         pl.rnn.flatten_parameters(pd, torch_layer("lstm", 1, 1))
+
+
+def test_the_parameter_helpers_refuse_another_cell_and_read_bf16(cpu):
+    op = pl.RnnStackForward(pl.MemoryDesc((3, 2, 5), "f32"), cell="tanh", hidden_size=6)
+    pd, layer = pl.PrimitiveDesc(op, cpu), torch.nn.RNN(5, 6, nonlinearity="relu")
+    for given, cause in ((layer, "is 'relu'"), (list(layer.parameters()), "of type list")):
+        with pytest.raises(pl.InvalidArgumentsError, match=cause):
+            pl.rnn.flatten_parameters(pd, given)
+    flat = torch.arange(78).bfloat16()
+    assert pl.rnn.split_parameters(pd, flat)["bias_hh_l0"].tolist() == flat[-6:].tolist()

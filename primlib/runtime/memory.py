@@ -162,7 +162,10 @@ def as_numbers(array: ArrayLike) -> Array:
     try:
         values = np.asarray(array)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InvalidArgumentsError(f"array is not one that NumPy can read: {error}") from None
+        if not hasattr(array, "__dlpack__"):
+            raise InvalidArgumentsError(f"array is not one that NumPy can read: {error}") from None
+        # NumPy reads neither PyTorch's bf16, nor a blocked memory, nor a GPU's.
+        values = Memory._from_view(view_of("array", array)).read()
     if not np.can_cast(values.dtype, np.float64, "same_kind"):
         raise InvalidArgumentsError(f"array holds {values.dtype}; expected real numbers")
     return values

@@ -104,7 +104,8 @@ class PrimitiveDesc:
         if desc.is_zero:
             raise InvalidArgumentsError(f"arg is {arg}; expected one of {list(self.args)}")
         if desc.has_runtime_dims:
-            desc = _sized(arg, desc, as_numbers(array).shape)
+            array = as_numbers(array)
+            desc = _sized(arg, desc, array.shape)
         memory = Memory(desc, self.engine)
         memory.write(array)
         return memory
@@ -112,7 +113,12 @@ class PrimitiveDesc:
     def allocate(self) -> dict[Arg, Memory]:
         """New memories for the outputs and the workspace; a backward op uses forward's."""
         inherited = Arg.WORKSPACE if Arg.WORKSPACE in self.problem.inputs else None
-        outputs = (arg for arg in self.problem.outputs if arg is not inherited)
+        outputs = [arg for arg in self.problem.outputs if arg is not inherited]
+        if unsized := [arg for arg in outputs if self.problem[arg].has_runtime_dims]:
+            raise InvalidArgumentsError(
+                f"{unsized[0]} is {self.problem[unsized[0]]}; expected known sizes. "
+                "Make a Memory of each execution's dims, with that type and tag"
+            )
         return {arg: Memory(self.problem[arg], self.engine) for arg in outputs}
 
     def backward(self) -> tuple["PrimitiveDesc", ...]:

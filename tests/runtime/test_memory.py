@@ -128,6 +128,26 @@ def test_torch_tensors_go_in_and_out_without_a_copy(view, dtype):
     assert exported.tolist() == tensor.tolist() == torch.ones_like(tensor).tolist()
 
 
+def test_write_takes_a_torch_tensor_of_bf16(cpu):
+    torch = pytest.importorskip("torch")
+    memory = Memory(pl.MemoryDesc(GRID.shape, "f32"), cpu)
+    memory.write(torch.tensor(GRID).bfloat16())
+    assert_array_equal(memory.read(), GRID)
+
+
+def test_pack_takes_a_memory_in_any_layout_on_any_engine(engine, cpu):
+    blocked = Memory(pl.MemoryDesc(GRID.shape, "f32", "aBc8b"), engine)
+    blocked.write(GRID)
+    pd = pl.PrimitiveDesc(pl.Reorder(pl.MemoryDesc((pl.RUNTIME_DIM, 3, 4), "f32")), cpu)
+    assert_array_equal(pd.pack(pl.Arg.SRC, blocked).read(), GRID)
+
+
+def test_allocate_names_the_output_whose_size_is_not_known(cpu):
+    pd = pl.PrimitiveDesc(pl.Reorder(pl.MemoryDesc((pl.RUNTIME_DIM, 3), "f32")), cpu)
+    with pytest.raises(pl.InvalidArgumentsError, match=r"Arg.DST is .*RUNTIME_DIM"):
+        pd.allocate()
+
+
 def test_tensors_that_cannot_be_shared_are_refused():
     torch = pytest.importorskip("torch")
     plain = torch.ones(2)
