@@ -9,6 +9,8 @@ from typing import NamedTuple
 INPUTS = Path(__file__).parent.parent / "inputs"
 
 _VERBOSE_LINE = re.compile(r"primlib_verbose,.*?,--replay(.*)")
+# A problem's quoted name may hold a "#".
+_BEFORE_COMMENT = re.compile(r'(?:"[^"\s]*"|[^#])*')
 
 
 class Word(NamedTuple):
@@ -41,7 +43,7 @@ def read_words(path: Path) -> list[Word]:
     words = (
         Word(word, f"{path}:{number}")
         for number, line in enumerate(lines, start=1)
-        for word in line.partition("#")[0].split()
+        for word in _BEFORE_COMMENT.findall(line)[0].split()
     )
     return list(_join_continued(words))
 

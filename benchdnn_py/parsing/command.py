@@ -90,7 +90,7 @@ class _Parser:
         name = _spelling(written.removeprefix("--"))
         if not open_files:
             self.unused = text
-        if name == "batch":
+        if equals and name == "batch":
             self.unused = ""
             self._include(value, open_files)
         elif not equals and name in self._drivers:
@@ -113,7 +113,7 @@ class _Parser:
     def _set_option(self, spelling: str, value: str | None) -> None:
         options = find_driver(self._driver_name).options if self._driver_name else {}
         names = {_spelling(name): name for name in options}
-        if value is None and spelling in (*names, *SETTINGS):
+        if value is None and spelling in (*names, *SETTINGS, "batch"):
             raise ValueError(f"it needs a value, as in --{spelling}=VALUE")
         if value is None or spelling not in names:
             raise ValueError(self._unknown(spelling, names))

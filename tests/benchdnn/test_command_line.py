@@ -51,6 +51,7 @@ def test_options_persist_and_multiply(benchdnn, given, cases):
         ("--softmax --attr-post-ops=add 2x3", "is not one of f32"),
         ("--softmax --attr-scales=src:per_oc:f32:1:1 2x3", "at most 4"),
         ("--softmax --batch=absent", "there is no batch file 'absent'"),
+        ("--softmax --batch list", "it needs a value, as in --batch=VALUE"),
         ("--matmul 2x3:4x5", "K is 3 in src but 4 in the weights"),
         ("--matmul 2x3", "expected MxK:KxN"),
         ("--matmul --dt=f32:f32 2x3:3x4", "needs 1 or 3"),
@@ -101,6 +102,12 @@ def test_a_batch_file_reads_the_same_however_it_was_saved(benchdnn, saved):
     Path("list").write_bytes(saved.encode())
     listed = [repro.lower() for repro in benchdnn("--mode=L --batch=list").repros]
     assert listed == [f"--softmax --sdt={dtype} --axis=0 2x3" for dtype in ("f16", "bf16")]
+
+
+def test_a_hash_in_a_quoted_name_starts_no_comment(benchdnn):
+    Path("list").write_text('2x3_n"layer#1" 4x5 # "6x7"\n8x9#10x11')
+    listed = benchdnn("--mode=L --softmax --batch=list").repros
+    assert [repro.split()[-1] for repro in listed] == ['2x3_n"layer#1"', "4x5", "8x9"]
 
 
 def test_a_nested_file_is_found_beside_its_includer_and_shares_its_state(benchdnn):
