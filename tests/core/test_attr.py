@@ -87,6 +87,9 @@ def test_args_are_singletons():
 
     assert len({*named(), *named(), *pickle.loads(pickle.dumps(named()))}) == len(named())
     assert (Arg.src(0), Arg.FROM, Arg.TO, Arg.src(1)) == (Arg.SRC, Arg.SRC, Arg.DST, Arg.SRC_1)
+    assert Arg.src(3) is Arg.SRC_3
+    for name in ("SRC", "DST", "WEIGHTS", "DIFF_SRC", "DIFF_DST", "DIFF_WEIGHTS"):
+        assert Arg[f"{name}_0"] is Arg[name]
     assert Arg.post_op(np.int64(3)) is Arg.post_op(3)
 
 

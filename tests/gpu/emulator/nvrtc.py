@@ -5,6 +5,7 @@ import re
 from primlib.gpu.source import NVRTC_OPTIONS, kernel_file
 
 ARCHITECTURES = ("sm_80", "sm_90")
+ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 
 
 def compiled(text, architecture, *options):
@@ -12,8 +13,7 @@ def compiled(text, architecture, *options):
     from cupy_backends.cuda.libs import nvrtc
 
     program = nvrtc.createProgram(text, "kernel.cu", [], [])
-    # CuPy adds the last to every compilation.
-    options = [*options, f"-arch={architecture}", "--ptxas-options=-v", "-ftz=true"]
+    options = [*options, f"-arch={architecture}", "--ptxas-options=-v", *ADDED_BY_CUPY]
     try:
         nvrtc.compileProgram(program, [*NVRTC_OPTIONS, *options])
     except nvrtc.NVRTCError:
