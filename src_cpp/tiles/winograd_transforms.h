@@ -18,8 +18,8 @@ constexpr int64_t kChunk = 64;
 constexpr int64_t kFilterRow = kTaps * kTaps * kChunk;
 
 // How far the largest magnitude in a tile may exceed that in a window which is computed from it.
-// Constant filters on steps of 6, 8 and 32, equal in all channels, gave errors of 0.9, 1.2 and 5
-// times the bound. In ResNets, under 1 % of the tiles have more than 6.
+// Constant filters on steps of 5 and 8, equal in all channels, gave errors of 0.7 and 1.2 times the
+// bound. In ResNets, under 1 % of the tiles have more than 6.
 constexpr float kContrast = 6;
 
 // Channel c of pixel (y, x) is data[y * row_stride + x * pixel_stride + c].
