@@ -23,6 +23,8 @@ from primlib.ops.sparse_matmul import (
 
 # The most features for which scalars beat vectors, which for sparse weights first need a sort.
 _THIN_FEATURES, _THIN_FEATURES_UNSORTED = 2, 16
+# The entries of a row that pay for a mispredicted branch at its end.
+_LONG_ROW = 16
 
 
 class Matrix(NamedTuple):
@@ -52,7 +54,8 @@ def multiply(problem: Problem[SparseMatmul], machine: Machine) -> Program:
     problem, product = sparse_product(problem)
     sizes, _, factor, result, stages, is_transposed = product
     is_thin = _is_thin(product)
-    has_offsets = problem.op.encoding == "csr" or not (is_thin and is_transposed)
+    takes_single_entries = is_thin and is_transposed and sizes.capacity < _LONG_ROW * sizes.rows
+    has_offsets = problem.op.encoding == "csr" or not takes_single_entries
     rows, check = _checked_rows(machine, problem.op, sizes, has_offsets)
     steps, sums = [check], product.room_for_sums("f32", by_rows=not is_thin)
     if is_thin:

@@ -1,5 +1,6 @@
 // The kernels of sparse matmul that the selective inner product lacks: the check of a COO pattern,
 // and a product that takes single values of the dense factor, in any strides.
+#include <bit>
 #include <numeric>
 
 #include "base/arithmetic.h"
@@ -73,16 +74,24 @@ struct Features {
       double totals[kCount] = {};
       for (int64_t entry = rows[line], last = rows[line + 1]; entry < last;) {
         float sums[kChains][kCount] = {};
-        const auto add = [&](int chain) {
-          unrolled<kCount>(
-              [&](int i) { sums[chain][i] += values[entry] * factor_at(columns[entry], i); });
-          ++entry;
-        };
-        const int64_t end = std::min(last, entry + kLongestRun);
-        while (entry + kChains <= end) unrolled<kChains>(add);
-        while (entry < end) add(0);
-        unrolled<kChains * kCount>(
-            [&](int i) { totals[i % kCount] += sums[i / kCount][i % kCount]; });
+        const auto term = [&](int64_t at, int i) { return values[at] * factor_at(columns[at], i); };
+        const int64_t end = std::min(last, entry + kLongestRun), odd = (end - entry) % kChains;
+        // The odd terms come first, under a mask: a loop over them would be mispredicted.
+        unrolled<kChains - 1>([&](int chain) {
+          unrolled<kCount>([&](int i) {
+            const auto bits = std::bit_cast<int32_t>(term(std::min(entry + chain, end - 1), i));
+            sums[chain][i] = std::bit_cast<float>(bits & -int32_t{chain < odd});
+          });
+        });
+        for (entry += odd; entry < end; entry += kChains) {
+          unrolled<kChains>([&](int chain) {
+            unrolled<kCount>([&](int i) { sums[chain][i] += term(entry + chain, i); });
+          });
+        }
+        unrolled<kCount>([&](int i) {
+          unrolled<kChains - 1>([&](int chain) { sums[0][i] += sums[chain + 1][i]; });
+          totals[i] += sums[0][i];
+        });
       }
       unrolled<kCount>([&](int i) { result[line * to.line + i * to.feature] = totals[i]; });
     }
@@ -158,7 +167,7 @@ class ThinSparseProduct : public Kernel {
   template <class T, int kCount>
   [[gnu::flatten, gnu::noinline]] void multiply(void* const* buffers, int64_t first,
                                                 Range lines) const {
-    const Features<T, kCount> features{
+    Features<T, kCount> features{
         static_cast<const int32_t*>(buffers[0]),
         static_cast<const int32_t*>(buffers[1]),
         static_cast<const float*>(buffers[2]),
@@ -166,7 +175,12 @@ class ThinSparseProduct : public Kernel {
         static_cast<float*>(buffers[4]) + result_.offset + first * result_.feature,
         factor_,
         result_};
-    is_transposed_ ? features.scatter(sizes_, has_offsets_) : features.gather(lines);
+    if (is_transposed_) return features.scatter(sizes_, has_offsets_);
+    if (kCount == 1 && factor_.line == 1) {
+      features.from.line = 1;  // As a constant, which spares a vector's terms a multiplication.
+      return features.gather(lines);
+    }
+    features.gather(lines);
   }
 
   SelectionSizes sizes_;

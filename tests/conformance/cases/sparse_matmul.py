@@ -34,7 +34,8 @@ def shape_cases():
         next(layouts)
         for sizes in ((4, 4, 4), (32, 32, 32)):  # One block, which is a plain layout in disguise.
             yield Case(product(*sizes, 12, form, ("AB{0}a{0}b".format(sizes[0]),) * 2))
-        yield Case(product(3, 500, 35, 1400, form))
+        for sizes in ((3, 500, 35, 1400), (3, 500, 1, 1400), (40, 5, 7, 150)):
+            yield Case(product(*sizes, form))
         for sizes in ((0, 5, 3), (5, 0, 3), (5, 0, 35), (5, 3, 0), (5, 3, 35)):
             yield Case(product(*sizes, 0, form, ("ba", "ab")), values={}, expected={Arg.DST: 0})
 
