@@ -131,6 +131,20 @@ def test_the_bound_holds_where_all_channels_round_alike(direction, step, cpu_eng
     verify(pd, {data: image, weights: 0.3})
 
 
+@pytest.mark.parametrize("direction", DIRECTIONS[:2])
+@pytest.mark.parametrize(("channels", "period", "size"), [(32, 1, 20), (256, 1, 7), (96, 3, 20)])
+def test_the_bound_holds_for_copies_of_channels(direction, channels, period, size, cpu_engine):
+    pd = pl.PrimitiveDesc(layer(direction, 1, channels, channels, size, size), cpu_engine)
+    data, weights = factors(pd)
+    rng, copies = np.random.default_rng(0), np.arange(channels) % period
+    image = rng.choice([-1, 1, -1, 1, 5.9], (1, period, size, size))[:, copies]
+    one_tap = np.eye(9)[np.arange(channels) % 9].reshape(-1, 1, 3, 3)
+    filters = (rng.standard_normal((channels, period, 1, 1)) * one_tap)[:, copies]
+    verify(
+        pd, {data: image, weights: filters if direction == "forward" else filters.swapaxes(0, 1)}
+    )
+
+
 def test_a_tap_that_meets_only_zeros_gets_exactly_zero(cpu_engine):
     pd = pl.PrimitiveDesc(layer("backward_weights", 2, 70, 16, 9, 9), cpu_engine)
     image = normal(pd, Arg.SRC)

@@ -28,6 +28,7 @@ struct Room {
   Scratch<float> memory;
   float *filter_copy, *filters, *sums, *patches;
   int64_t held_piece = -1;  // Which piece `filters` was made from.
+  bool held_piece_repeats = false;
 
   Room(int64_t tiles, int64_t depth)
       : stride(matrix_stride(std::max<int64_t>(tiles, kFewTiles))),
@@ -50,6 +51,7 @@ struct Task {
   Room& room;
   Fetches fetches;  // The next piece of the filters, this block's dst and the next block's src.
   bool is_uneven[TileBlock::kMostTiles] = {};
+  bool filters_repeat = false;  // Those of the columns in hand.
 
   bool has_few_tiles() const { return kHasFewTiles && block.size() <= kFewTiles; }
 
@@ -109,6 +111,7 @@ class Winograd : public Kernel {
     transform_patches(task);
     for (int64_t first = all_columns.begin; first < all_columns.end; first += kChunk) {
       const Range columns = chunk_from(first, all_columns.end);
+      task.filters_repeat = false;
       for (int64_t chunk = 0; chunk < chunks_; ++chunk) multiply(task, chunk, columns);
       task.block.for_each_run([&](std::span<const Tile> run) { finish(task, columns, run); });
     }
@@ -156,15 +159,18 @@ class Winograd : public Kernel {
     float* sums = task.sums_for(columns);
     const Upcoming next = filters_after(task, rows, columns);
     if (task.has_few_tiles()) {
-      return multiply_few_tiles({patches, room.stride},
-                                task.filters.read(rows, columns, room.filter_copy), rows.size(),
-                                columns.size(), {sums, room.stride}, chunk > 0, next);
+      const FilterRows filters = task.filters.read(rows, columns, room.filter_copy);
+      task.filters_repeat |= repeats(filters, rows.size(), columns.size());
+      return multiply_few_tiles({patches, room.stride}, filters, rows.size(), columns.size(),
+                                {sums, room.stride}, chunk > 0, next);
     }
     const int64_t piece = (task.group * columns_.length + columns.begin) * chunks_ + chunk;
     if (std::exchange(room.held_piece, piece) != piece) {
-      evaluate_filters(task.filters.read(rows, columns, room.filter_copy), rows.size(),
-                       columns.size(), {room.filters, room.filter_stride});
+      const FilterRows filters = task.filters.read(rows, columns, room.filter_copy);
+      evaluate_filters(filters, rows.size(), columns.size(), {room.filters, room.filter_stride});
+      room.held_piece_repeats = repeats(filters, rows.size(), columns.size());
     }
+    task.filters_repeat |= room.held_piece_repeats;
     task.fetches.streams[0] = {next, task.fetches.turns()};
     // The patches are wanted two positions ahead, and after the last chunk from the start again.
     const auto patches_after = [&](int position) {
@@ -202,7 +208,7 @@ class Winograd : public Kernel {
     bool is_redone[TileBlock::kLongestRun] = {};
     for (size_t i = 0; i < run.size(); ++i) {
       const Tile& tile = run[i];
-      is_redone[i] = task.is_uneven[tile.slot] ||
+      is_redone[i] = task.filters_repeat || task.is_uneven[tile.slot] ||
                      !interpolate_tile(
                          {task.sums_for(columns) + tile.slot * kChunk, task.room.stride},
                          columns.size(), tile.rows, tile.columns, finish, results.from(i * kTile));

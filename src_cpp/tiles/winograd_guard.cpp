@@ -148,6 +148,30 @@ bool is_even(const Frame& src, int64_t channels, const Tile& tile, const Peaks& 
   return is_settled || is_even_by_windows(src, channels, tile, least);
 }
 
+bool repeats(const FilterRows& filters, int64_t channels, int64_t columns) {
+  // The distance is a multiple of each short period. Even filters of +-1 seldom agree on 36 taps.
+  constexpr int64_t kDistance = 12, kPairs = 4;
+  if (channels < kDistance + kPairs) return false;
+  const int64_t step = (channels - kDistance) / kPairs * filters.stride;
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    const int lanes = std::min<int64_t>(kLanes, columns - column);
+    Vec gap{}, size{};
+    for (int tap = 0; tap < kTaps * kTaps; ++tap) {
+      const float* first = filters.first.at(tap / kTaps, tap % kTaps) + column;
+      unrolled<kPairs>([&](int pair) {
+        const float* one = first + pair * step;
+        gap = max_magnitude(gap, abs(load(one)) - abs(load(one + kDistance * filters.stride)));
+        size = max_magnitude(size, load(one));
+      });
+    }
+    // Terms that differ by more than this have unrelated low bits.
+    float marks[kLanes];
+    store(marks, gap < size * 0x1p-16f ? splat(1.0f) : Vec{});
+    if (largest_lane(load_first(marks, lanes)) > 0) return true;
+  }
+  return false;
+}
+
 void redo_tiles(const Frame& src, const Filters& filters, int64_t channels, Range columns,
                 std::span<const Tile> run, const bool* is_redone, Finish finish,
                 const Square& results, float* copy) {

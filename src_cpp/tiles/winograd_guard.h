@@ -14,6 +14,10 @@ namespace primlib::winograd {
 // over all `channels`. The `peaks` of the patch nearly always settle it.
 bool is_even(const Frame& src, int64_t channels, const Tile& tile, const Peaks& peaks);
 
+// Whether some column of a piece has the same filter, not zero, for channel after channel. If the
+// data repeats too, each term of a sum rounds the same way, and the transform back magnifies that.
+bool repeats(const FilterRows& filters, int64_t channels, int64_t columns);
+
 // Sums directly the results of those tiles of a run that `is_redone` marks. `copy` is room for a
 // piece of the filters.
 void redo_tiles(const Frame& src, const Filters& filters, int64_t channels, Range columns,
