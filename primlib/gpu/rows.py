@@ -33,6 +33,8 @@ _THREADS = 256
 _MOST_THREADS = 1024
 # Of all inputs together; with more, the 64 registers of a thread in a full block would spill.
 _MOST_VALUES = 32
+# What each fragment of a strided row keeps beside its values; with fewer, ptxas reports spills.
+_ADDRESS_REGISTERS = 3
 _BYTES_PER_THREAD = 64
 # Below this, the partial fragments at both ends of a shifted row cost more than the rest saves.
 _SHIFTED_LENGTH = 256
@@ -236,9 +238,8 @@ def _split(
             power_of_two_above(ceil_div(128, run_bytes)), power_of_two_above(count), _WARP
         )
     needed = length if across else ceil_div(length + (width - 1) * shifted, width)
-    most = max(most_values // width, 1)
-    if set(rows.along.strides[kernel.reduces :]) != {1}:
-        most = min(most, max(most_values // 2, 1))  # Each fragment also keeps its address.
+    is_strided = set(rows.along.strides[kernel.reduces :]) != {1}
+    most = max(most_values // (width + _ADDRESS_REGISTERS * is_strided), 1)
     usual = min(max(_BYTES_PER_THREAD // (fragment_bytes * min(inputs, 2)), 1), most, 8)
     # A group reads whole 32-byte sectors, and few rows are spread over more threads.
     all_fragments = needed * math.prod(loop.size for loop in rows.loops) // (width if across else 1)

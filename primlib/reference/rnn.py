@@ -236,7 +236,10 @@ def sample(problem: Problem[RecurrentOp], sampler: Sampler) -> Inputs:
     if Arg.SEQ_LENGTHS in problem:
         steps, batch, _ = problem[sequence_arg(problem.descs)].dims
         lengths = generator.integers(steps + 1, size=batch, dtype=np.int32)
-        inputs[Arg.SEQ_LENGTHS] = np.where(np.arange(batch) == batch // 2, steps, lengths)
+        lengths = np.where(np.arange(batch) == batch // 2, steps, lengths)
+        # A broadcast view holds one length, and the workspace must be made for that.
+        is_one = problem[Arg.SEQ_LENGTHS].may_repeat
+        inputs[Arg.SEQ_LENGTHS] = np.full(batch, (steps + 1) // 2, np.int32) if is_one else lengths
     if Arg.WORKSPACE in problem.inputs:
         inputs[Arg.WORKSPACE] = _Run(problem, inputs).random_workspace(generator)
     return inputs

@@ -17,7 +17,7 @@ from primlib.core.problem import Problem
 from primlib.core.program import (
     Buffer,
     Declined,
-    Implementation,
+    Implementations,
     Program,
     Step,
     Temporary,
@@ -36,9 +36,10 @@ def programs(problem: Problem[Op], target: Target) -> Iterator[Program]:
         yield Program("empty", problem.settled().descs, ())
         return
     reasons = []
-    op_class: type = type(problem.op)
+    op_class = type(problem.op)
     on_cpu = isinstance(target, Machine)
-    implementations = _implementations(op_class, on_cpu)
+    spec = Composite if issubclass(op_class, Composite) else op_class
+    implementations = [*_back_end(spec.__module__, on_cpu)[spec], *[reference] * on_cpu]
     for implementation in implementations:
         try:
             program = implementation(problem, target)
@@ -59,10 +60,10 @@ _REORDER = Reorder()
 
 
 @functools.cache
-def _implementations(op_class: type[Op], on_cpu: bool) -> list[Implementation]:
-    spec = Composite if issubclass(op_class, Composite) else op_class
-    name = spec.__module__.replace("primlib.ops", "primlib.cpu" if on_cpu else "primlib.gpu")
-    return [*importlib.import_module(name).IMPLEMENTATIONS[spec], *[reference] * on_cpu]
+def _back_end(spec_module: str, on_cpu: bool) -> Implementations:
+    name = spec_module.replace("primlib.ops", "primlib.cpu" if on_cpu else "primlib.gpu")
+    implementations: Implementations = importlib.import_module(name).IMPLEMENTATIONS
+    return implementations
 
 
 def _adapted(program: Program, problem: Problem[Op], target: Target) -> Program:
