@@ -27,7 +27,7 @@ template <class Function>
 PRIMLIB_INLINE void for_each_vector(int64_t count, Function function) {
   int64_t at = 0;
   for (; at + kLanes <= count; at += kLanes) function(at, kLanes);
-  if (at < count) function(at, static_cast<int>(count - at));
+  if (at < count) function(at, static_cast<int>(count & (kLanes - 1)));
 }
 
 // The sum of all lanes of `term(at, lanes)` over those vectors. Its other lanes must be zero.
