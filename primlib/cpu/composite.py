@@ -13,7 +13,7 @@ from primlib.cpu.machine import Machine
 from primlib.ops.composite import Composite, Fold, Map, Operator
 
 # The most terms that one lane takes in sequence, so that sums do not drift.
-_LONGEST_RUN = 64
+LONGEST_RUN = 64
 # As in src_cpp/kernels/fold.cpp.
 _CHAINS, _PIECE = 4, 4096
 # The vectors of totals that hide the latency of updating one in memory.
@@ -35,7 +35,7 @@ def composed(problem: Problem[Composite], machine: Machine) -> Program:
     settled, parts = problem.op.compose(problem)
     steps = []
     for part in (part for part in parts if part.dst.desc.size):
-        steps += [map_step(machine, part)] if isinstance(part, Map) else _fold_steps(machine, part)
+        steps += [map_step(machine, part)] if isinstance(part, Map) else fold_steps(machine, part)
     return Program(f"{machine.isa}:composed", settled.descs, steps)
 
 
@@ -43,12 +43,12 @@ def map_step(machine: Machine, part: Map) -> Step:
     return elementwise_step(machine, *part, nanoseconds(part.stages, machine))
 
 
-def _fold_steps(machine: Machine, fold: Fold) -> list[Step]:
+def fold_steps(machine: Machine, fold: Fold) -> list[Step]:
     """A long axis is folded in parts, and then the parts are."""
     source, stages, dst, operator = fold
     outer, length, inner = source.desc.dims
     abreast = _rows_abreast(machine, length, inner)
-    longest = _LONGEST_RUN * (_CHAINS * machine.lanes if inner == 1 else abreast)
+    longest = LONGEST_RUN * (_CHAINS * machine.lanes if inner == 1 else abreast)
     part = max(min(length, longest), 1)
     is_plain = source.desc.dtype == "f32" and not stages
     epilogue = None if is_plain else plan_epilogue(stages, source.desc.dtype, "f32")
@@ -60,7 +60,7 @@ def _fold_steps(machine: Machine, fold: Fold) -> list[Step]:
         return [Step(kernel, (source.buffer, dst.buffer, *others))]
     desc = MemoryDesc((outer, math.ceil(length / part), inner), "f32")
     parts = View(Temporary(desc.nbytes), desc)
-    rest = _fold_steps(machine, Fold(parts, (), dst, operator))
+    rest = fold_steps(machine, Fold(parts, (), dst, operator))
     return [Step(kernel, (source.buffer, parts.buffer, *others)), *rest]
 
 

@@ -72,7 +72,9 @@ def _strided(problem: Problem[ConvolutionFamily]) -> Problem[ConvolutionFamily]:
     src, weights, dst = problem.op.parts
     layouts = {arg: channels_last(problem[arg]) for arg in (src, dst)}
     layouts[weights] = weights_in(problem, Format((0, 1, 3, 4, 5, 2)))
-    return problem.using({arg: it for arg, it in layouts.items() if problem[arg].strides is None})
+    # An axis of a single block has a stride, but cannot be cut or sampled.
+    plain = [arg for arg in layouts if {len(axis) for axis in problem[arg].axes} == {1}]
+    return problem.using({arg: desc for arg, desc in layouts.items() if arg not in plain})
 
 
 IMPLEMENTATIONS: Implementations = dict.fromkeys(

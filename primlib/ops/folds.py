@@ -24,19 +24,7 @@ def folds(
     """The folds, and their result of dims `kept`. Source and operands share a foldable layout."""
     desc, reduced = source.desc, _reduced(source.desc, kept)
     assert desc.format
-    order, blocks = desc.format
-    runs = [(desc.padded_dims[axis] // desc.format.block_size(axis), axis) for axis in order]
-    runs += [(size, axis) for axis, size in blocks]
-    # Kept and reduced runs of memory alternate, from a kept one to a kept one.
-    sizes = [1]
-    for size, axis in runs:
-        if size != 1:
-            if (axis in reduced) == bool(len(sizes) % 2):
-                sizes.append(1)
-            sizes[-1] *= size
-    sizes += [1] * (1 - len(sizes) % 2) if len(sizes) > 1 else [1, 1]
-
-    result = []
+    sizes, result = alternating_runs(desc, kept), []
     while len(sizes) > 1:
         # The longest run goes first and leaves the least; an empty one leaves nothing to read.
         place = max(range(1, len(sizes), 2), key=lambda place: sizes[place] or math.inf)
@@ -48,6 +36,21 @@ def folds(
         source, stages = dst, ()
         sizes[place - 1 : place + 2] = [sizes[place - 1] * sizes[place + 1]]
     return result, View(source.buffer, dense(kept, real, desc.format.without_blocks(reduced)))
+
+
+def alternating_runs(desc: MemoryDesc, kept: Dims) -> list[int]:
+    """The sizes of the kept and reduced runs of memory in turn; the first and last are kept."""
+    assert desc.format
+    order, blocks = desc.format
+    runs = [(desc.padded_dims[axis] // desc.format.block_size(axis), axis) for axis in order]
+    runs += [(size, axis) for axis, size in blocks]
+    sizes, reduced = [1], _reduced(desc, kept)
+    for size, axis in runs:
+        if size != 1:
+            if (axis in reduced) == bool(len(sizes) % 2):
+                sizes.append(1)
+            sizes[-1] *= size
+    return sizes + ([1] * (1 - len(sizes) % 2) if len(sizes) > 1 else [1, 1])
 
 
 def _reduced(desc: MemoryDesc, kept: Dims) -> list[int]:

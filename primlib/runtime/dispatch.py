@@ -1,11 +1,12 @@
 """Finds the implementations that take a problem.
 
 The op classes of `primlib/ops/name.py` have theirs in `primlib/cpu/name.py` and
-`primlib/gpu/name.py`, which are imported at first use. Every `Composite` shares one.
+`primlib/gpu/name.py`, which are imported at first use. A `Composite` may lack those files.
 """
 
 import functools
 import importlib
+import importlib.util
 from collections.abc import Iterator
 
 from primlib.core.args import Arg
@@ -38,8 +39,8 @@ def programs(problem: Problem[Op], target: Target) -> Iterator[Program]:
     reasons = []
     op_class = type(problem.op)
     on_cpu = isinstance(target, Machine)
-    spec = Composite if issubclass(op_class, Composite) else op_class
-    implementations = [*_back_end(spec.__module__, on_cpu)[spec], *[reference] * on_cpu]
+    table = _back_end(op_class.__module__, on_cpu)
+    implementations = [*(table.get(op_class) or table[Composite]), *[reference] * on_cpu]
     for implementation in implementations:
         try:
             program = implementation(problem, target)
@@ -62,6 +63,8 @@ _REORDER = Reorder()
 @functools.cache
 def _back_end(spec_module: str, on_cpu: bool) -> Implementations:
     name = spec_module.replace("primlib.ops", "primlib.cpu" if on_cpu else "primlib.gpu")
+    if not importlib.util.find_spec(name):
+        return _back_end(Composite.__module__, on_cpu)
     implementations: Implementations = importlib.import_module(name).IMPLEMENTATIONS
     return implementations
 

@@ -16,6 +16,7 @@ LAYERS = {
     "planes": (CONV, (3, 3, 18, 17), (10, 3, 3, 3), "f16", "abx", {"padding": 1}),
     "pointwise": (CONV, (2, 16, 16, 16), (12, 16, 1, 1), "f32", "abx", {}),
     "depthwise": (CONV, (2, 16, 9, 8), (16, 1, 1, 3, 3), "bf16", "axb", {"strides": 2}),
+    "one block": (CONV, (2, 4, 4, 4), (3, 4, 3, 3), "f32", "abCd4c", {"padding": 1}),
     "groups": (DECONV, (2, 20, 11), (2, 9, 10, 4), "f32", "abx", {"strides": 3, "dilation": 2}),
 }
 

@@ -29,6 +29,11 @@ CASES = [
         for dims in ((1, 1, 1, 1), (1, 19, 1, 1), (3, 1, 1, 5), (3, 19, 4, 5))
         for case in directions(md((3, 19, 4, 5), "f32", tag), md(dims, "f32", "any"))
     ),
+    *on_hardware(
+        Case(PreluBackward(md(dims, dtype), md(kept, dtype), md(dims, dtype)))
+        for dtype in ("f32", "bf16")
+        for dims, kept in (((2, 3, 40_001), (1, 3, 1)), ((5000, 32), (1, 32)), ((130, 3), (1, 3)))
+    ),
     invalid("weights has dims", PreluForward(md((2, 3)), md((3,)))),
     invalid("weights has dims .2, 2.", PreluForward(md((2, 3)), md((2, 2)))),
     unimplemented("src is s8", PreluBackward(md((2, 3), "s8"), md((1, 3)), md((2, 3)))),

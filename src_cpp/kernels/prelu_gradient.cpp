@@ -1,0 +1,96 @@
+// Both gradients of PReLU in one pass over dense tensors of outer x channels x inner, of one type.
+// Its buffers are src, diff_dst, diff_src, and in f32 a slope for each channel and parts x channels
+// partial sums of their gradients.
+#include "base/arithmetic.h"
+#include "base/kernel.h"
+#include "base/thread_pool.h"
+#include "tiles/convert.h"
+#include "tiles/long_sum.h"
+
+namespace primlib {
+namespace {
+
+constexpr double kNanosecondsPerVector = 1.5;
+
+template <class T>
+struct Tensors {
+  const T *src, *diff_dst;
+  T* diff_src;
+
+  // Writes one vector of diff_src, and returns its terms of the slopes' gradient.
+  PRIMLIB_INLINE Vec step(int64_t at, int lanes, Vec slopes) const {
+    const Vec x = load_lanes(src + at, lanes), gradient = load_lanes(diff_dst + at, lanes);
+    store_lanes(diff_src + at, x > 0.0f ? gradient : gradient * slopes, lanes);
+    return min(Vec{}, x) * gradient;
+  }
+};
+
+class PreluGradient : public Kernel {
+ public:
+  explicit PreluGradient(const Plan& plan)
+      : type_(data_type(plan["dtype"])),
+        outer_(plan["outer"].integer()),
+        channels_(plan["channels"].integer()),
+        inner_(plan["inner"].integer()),
+        part_(plan["part"].integer()) {}
+
+  void run(void* const* buffers) const override {
+    with_float_type(type_, [&]<class T>(T) {
+      const Tensors<T> tensors{static_cast<const T*>(buffers[0]), static_cast<const T*>(buffers[1]),
+                               static_cast<T*>(buffers[2])};
+      const float* slopes = static_cast<const float*>(buffers[3]);
+      float* sums = static_cast<float*>(buffers[4]);
+      inner_ == 1 ? down(tensors, slopes, sums) : along(tensors, slopes, sums);
+    });
+  }
+
+ private:
+  // A part is that many rows of channels.
+  template <class T>
+  void down(Tensors<T> tensors, const float* slopes, float* sums) const {
+    const double cost = part_ * divide_up(channels_, kLanes) * kNanosecondsPerVector;
+    parallel_for(divide_up(outer_, part_), cost, [&](int64_t begin, int64_t end) {
+      const int64_t channels = channels_;
+      std::fill(sums + begin * channels, sums + end * channels, 0.0f);
+      for (int64_t part = begin; part < end; ++part) {
+        float* own = sums + part * channels;
+        const int64_t last = std::min(outer_, (part + 1) * part_);
+        // The last lanes stay in a register: a load would wait on a masked store.
+        Vec tail{};
+        for (int64_t row = part * part_; row < last; ++row) {
+          for_each_vector(channels, [=, &tail](int64_t at, int lanes) {
+            const Vec terms =
+                tensors.step(row * channels + at, lanes, load_lanes(slopes + at, lanes));
+            lanes == kLanes ? store(own + at, load(own + at) + terms) : void(tail += terms);
+          });
+        }
+        store_first(own + channels - channels % kLanes, tail, channels % kLanes);
+      }
+    });
+  }
+
+  // A part is that many values of one channel.
+  template <class T>
+  void along(Tensors<T> tensors, const float* slopes, float* sums) const {
+    const int64_t pieces = divide_up(inner_, part_);
+    const double cost = divide_up(part_, kLanes) * kNanosecondsPerVector;
+    parallel_for(outer_ * channels_ * pieces, cost, [&](int64_t task, int64_t end) {
+      for (; task < end; ++task) {
+        const int64_t row = task / pieces, piece = task % pieces, channel = row % channels_;
+        const int64_t start = row * inner_ + piece * part_;
+        const Vec slope = splat(slopes[channel]);
+        sums[(row / channels_ * pieces + piece) * channels_ + channel] =
+            long_sum(std::min(part_, inner_ - piece * part_),
+                     [=](int64_t at, int lanes) { return tensors.step(start + at, lanes, slope); });
+      }
+    });
+  }
+
+  DataType type_;
+  int64_t outer_, channels_, inner_, part_;
+};
+
+PRIMLIB_KERNEL(PreluGradient);
+
+}  // namespace
+}  // namespace primlib
