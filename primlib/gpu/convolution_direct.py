@@ -2,7 +2,7 @@
 
 import math
 
-from primlib.core.dtypes import DataType, size_of
+from primlib.core.dtypes import DataType
 from primlib.core.loops import Loop
 from primlib.core.program import Step
 from primlib.core.stages import View
@@ -66,7 +66,7 @@ def weights_steps(device: Device, conv: Convolution) -> list[Step]:
         [strides_of(partials.desc)],
         [(0, by_group, by_output, 0, 0, 0, 0)],
     )
-    rolled = len(loops) - unrolled_count(loops[4:], size_of(real))
+    rolled = len(loops) - unrolled_count(loops[4:])
     threads = [Loop(size, (*strides, i == 0)) for i, (size, strides) in enumerate(loops[:rolled])]
     taps = joined(slider.taps(), [], [strides_of(partials.desc)[4:]])[rolled - 4 :]
     start, *coordinates = slider.origin()

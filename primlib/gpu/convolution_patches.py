@@ -117,7 +117,7 @@ def _patches(
     patches = room(tuple(loop.size for loop in loops), dtype, order, aligned_from=4)
 
     strides = strides_of(patches.desc)
-    rolled = len(loops) - unrolled_count(loops[6:], size_of(dtype))
+    rolled = len(loops) - unrolled_count(loops[6:])
     taps = joined(loops, [], [strides])[rolled:]
     sweep = Sweep((0, *slider.origin()), joined(loops[:rolled], [strides]), taps)
     step = sweep_step(device, "unfold.cu", Operands(copy_of(conv.src), patches), slider, sweep, ())

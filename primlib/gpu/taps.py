@@ -19,8 +19,8 @@ from primlib.gpu.source import build, ceil_div, definitions, nest_words
 from primlib.ops.window import Window
 
 _THREADS = 256
-# All of a 3x3x3 window; and as many values as leave a thread registers for its addresses.
-_MOST_TAPS, _MOST_VALUES = 27, 72
+# All of a 3x3 window. With more, the addresses of the taps spill from the registers.
+_MOST_TAPS = 9
 
 
 class Slider(NamedTuple):
@@ -85,11 +85,10 @@ def joined(loops: Sequence[Loop], before: Sequence[Dims], after: Sequence[Dims] 
     return result
 
 
-def unrolled_count(loops: Sequence[Loop], item_bytes: int = FRAGMENT_BYTES) -> int:
-    """How many of the last loops a thread unrolls, if it keeps a fragment for each tap."""
-    most = min(_MOST_TAPS, _MOST_VALUES * item_bytes // FRAGMENT_BYTES)
+def unrolled_count(loops: Sequence[Loop]) -> int:
+    """How many of the last loops a thread unrolls."""
     sizes = itertools.accumulate((loop.size for loop in reversed(loops)), int.__mul__)
-    return sum(size <= most for size in sizes)
+    return sum(size <= _MOST_TAPS for size in sizes)
 
 
 def room(dims: Dims, dtype: DataType, order: Sequence[int], aligned_from: int = 0) -> View:
