@@ -9,7 +9,6 @@ from primlib.core.program import Implementations, Program, Step, decline_types
 from primlib.core.stages import view
 from primlib.cpu.channel_groups import PIVOT_PLACES, ChannelLayout, channel_layout, may_stream
 from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
-from primlib.cpu.epilogue import nanoseconds
 from primlib.cpu.machine import Machine
 from primlib.ops.batch_normalization import (
     BatchNormalizationBackward,
@@ -59,8 +58,8 @@ def batch_normalization(problem: NormalizationProblem, machine: Machine) -> Prog
     for arg in problem.outputs:
         steps += zero_padding_steps(machine, arg, problem[arg])
     if norm.stages:
-        dst, cost = view(problem, Arg.DST), nanoseconds(norm.stages, machine)
-        steps.append(elementwise_step(machine, norm.result, norm.stages, dst, cost))
+        dst = view(problem, Arg.DST)
+        steps.append(elementwise_step(machine, norm.result, norm.stages, dst))
     return Program(f"{machine.isa}:batch_normalization", problem.descs, steps)
 
 

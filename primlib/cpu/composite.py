@@ -8,7 +8,7 @@ from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step, Temporary, decline_types
 from primlib.core.stages import View, operands
 from primlib.cpu.elementwise import elementwise_step
-from primlib.cpu.epilogue import EpiloguePlan, nanoseconds, plan_epilogue
+from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.machine import Machine
 from primlib.ops.composite import Composite, Fold, Map, Operator
 
@@ -35,12 +35,12 @@ def composed(problem: Problem[Composite], machine: Machine) -> Program:
     settled, parts = problem.op.compose(problem)
     steps = []
     for part in (part for part in parts if part.dst.desc.size):
-        steps += [map_step(machine, part)] if isinstance(part, Map) else fold_steps(machine, part)
+        steps += (
+            [elementwise_step(machine, *part)]
+            if isinstance(part, Map)
+            else fold_steps(machine, part)
+        )
     return Program(f"{machine.isa}:composed", settled.descs, steps)
-
-
-def map_step(machine: Machine, part: Map) -> Step:
-    return elementwise_step(machine, *part, nanoseconds(part.stages, machine))
 
 
 def fold_steps(machine: Machine, fold: Fold) -> list[Step]:

@@ -18,6 +18,7 @@ from primlib.core.stages import Stage, Sum, View, operands
 from primlib.cpu import passes
 from primlib.cpu.cache_blocks import Blocks, choose_extents, cut, smallest_block
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
+from primlib.cpu.epilogue import nanoseconds as epilogue_nanoseconds
 from primlib.cpu.machine import Machine
 from primlib.cpu.passes import Part, Pass
 
@@ -66,13 +67,9 @@ class _Route(enum.Enum):
     COMPUTE_THEN_MOVE = enum.auto()
 
 
-def elementwise_step(
-    machine: Machine, source: View, stages: Sequence[Stage], dst: View, stage_nanoseconds: float = 0
-) -> Step:
-    """Also zeroes the padding of dst. With no stages and one type, it keeps every bit.
-
-    `stage_nanoseconds` is the rough cost of the arithmetic on one element.
-    """
+def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], dst: View) -> Step:
+    """Also zeroes the padding of dst. With no stages and one type, it keeps every bit."""
+    stage_nanoseconds = epilogue_nanoseconds(stages, machine)
     views = [dst, source, *operands(stages)]
     descs = [view.desc for view in views]
     sizes = [size_of(desc.dtype) for desc in descs]

@@ -6,7 +6,6 @@ from primlib.core.program import Implementations, Program, decline_types
 from primlib.core.stages import Binary, Stage, View, dropout_stages, result_stages
 from primlib.cpu.dropout import with_dropout
 from primlib.cpu.elementwise import elementwise_step
-from primlib.cpu.epilogue import nanoseconds
 from primlib.cpu.machine import Machine
 from primlib.ops.eltwise import EltwiseBackward, EltwiseForward
 
@@ -43,7 +42,7 @@ def _program(
     stages: list[Stage],
     dst: View,
 ) -> Program:
-    step = elementwise_step(machine, source, stages, dst, nanoseconds(stages, machine))
+    step = elementwise_step(machine, source, stages, dst)
     return Program(f"{machine.isa}:eltwise", problem.descs, [step])
 
 

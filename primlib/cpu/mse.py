@@ -8,7 +8,6 @@ from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step, decline_types
 from primlib.core.stages import Binary, view
 from primlib.cpu.elementwise import elementwise_step
-from primlib.cpu.epilogue import nanoseconds
 from primlib.cpu.machine import Machine
 from primlib.ops.mse import MseBackward, MseForward, by_samples, sample_count
 
@@ -38,7 +37,7 @@ def backward(problem: Problem[MseBackward], machine: Machine) -> Program:
     difference = Binary("scaled_sub", view(problem, Arg.TARGET), 1 / sample_count(problem))
     src, stages = view(problem, Arg.SRC), [difference]
     diff_src = view(problem, Arg.DIFF_SRC)
-    step = elementwise_step(machine, src, stages, diff_src, nanoseconds(stages, machine))
+    step = elementwise_step(machine, src, stages, diff_src)
     return Program(f"{machine.isa}:mse", problem.descs, [step])
 
 

@@ -11,7 +11,6 @@ from primlib.core.op import Descs
 from primlib.core.program import Implementations, Program, Step, decline_types
 from primlib.core.stages import view
 from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
-from primlib.cpu.epilogue import nanoseconds
 from primlib.cpu.machine import Machine
 from primlib.cpu.pooling_passes import MOST_LISTED_TAPS, Pass
 from primlib.cpu.pooling_routes import AXES, DEPTH, HEIGHT, INNER, PLANES, WIDTH, Route, Tiles
@@ -69,8 +68,8 @@ def pooling(problem: PoolingProblem, machine: Machine) -> Program:
     for arg in problem.outputs:
         steps += zero_padding_steps(machine, arg, problem[arg])
     if pool.stages:
-        dst, cost = view(problem, Arg.DST), nanoseconds(pool.stages, machine)
-        steps.append(elementwise_step(machine, pool.written, pool.stages, dst, cost))
+        dst = view(problem, Arg.DST)
+        steps.append(elementwise_step(machine, pool.written, pool.stages, dst))
     return Program(f"{machine.isa}:pooling", problem.descs, steps)
 
 

@@ -6,8 +6,7 @@ from primlib.core.args import Arg
 from primlib.core.dtypes import DataType
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step, decline_types
-from primlib.cpu.composite import map_step
-from primlib.cpu.elementwise import zero_padding_steps
+from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
 from primlib.cpu.machine import Machine
 from primlib.ops.lines import Lines
 from primlib.ops.resampling import ResamplingBackward, ResamplingForward, Ruler, interpolation
@@ -32,7 +31,9 @@ def separable(problem: Problem[Any], machine: Machine) -> Program:
         types = "f32", "f32"  # It only copies, and so keeps all 32 bits.
     plan = ResamplePlan(*types, lines, rulers, is_linear, Arg.DIFF_SRC in problem)
     steps = [Step(machine.kernel("Resample", plan), (given.buffer, result.buffer))]
-    steps += [map_step(machine, each) for each in post_ops] or zero_padding_steps(machine, *result)
+    steps += [elementwise_step(machine, *each) for each in post_ops] or zero_padding_steps(
+        machine, *result
+    )
     return Program(f"{machine.isa}:separable", problem.descs, steps)
 
 

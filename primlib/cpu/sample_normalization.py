@@ -7,7 +7,6 @@ from primlib.core.dtypes import DataType, size_of
 from primlib.core.program import Program, Step
 from primlib.cpu.channel_groups import may_stream
 from primlib.cpu.elementwise import elementwise_step
-from primlib.cpu.epilogue import nanoseconds
 from primlib.cpu.machine import Machine
 from primlib.ops.sample_normalization import Conversion, Lowered, Sets
 
@@ -46,10 +45,7 @@ def normalization_program(
     kernel = machine.kernel(f"{kind.title()}Normalization", plan)
 
     def converting(conversions: list[Conversion]) -> list[Step]:
-        return [
-            elementwise_step(machine, *each, nanoseconds(each.stages, machine))
-            for each in conversions
-        ]
+        return [elementwise_step(machine, *each) for each in conversions]
 
     step = Step(kernel, tuple(buffer or Arg.SRC for buffer in norm.buffers))
     steps = [*converting(norm.before), step, *converting(norm.after)]

@@ -12,7 +12,6 @@ from primlib.core.problem import OpT, Problem
 from primlib.core.program import Buffer, Implementations, Program, Step, Temporary, decline_types
 from primlib.core.stages import Binary, Stage, Sum, View, result_stages, view
 from primlib.cpu.elementwise import elementwise_step
-from primlib.cpu.epilogue import nanoseconds
 from primlib.cpu.machine import Machine
 from primlib.cpu.product import plan_product
 from primlib.cpu.product_plan import MatmulPlan
@@ -91,8 +90,7 @@ def forward(problem: Problem[SelectiveInnerProductForward], machine: Machine) ->
     ]
     if stages:
         stages = [_reading(dst, stage) for stage in stages]
-        cost = nanoseconds(stages, machine)
-        steps.append(elementwise_step(machine, values, stages, values, cost))
+        steps.append(elementwise_step(machine, values, stages, values))
     if problem.op.softmax:
         steps.append(step("SelectionSoftmax", values.buffer))
     steps.append(step("SelectionTail", values.buffer))

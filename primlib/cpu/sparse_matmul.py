@@ -8,7 +8,6 @@ from primlib.core.problem import Problem
 from primlib.core.program import Buffer, Implementations, Program, Step, Temporary, decline_types
 from primlib.core.stages import View
 from primlib.cpu.elementwise import elementwise_step
-from primlib.cpu.epilogue import nanoseconds
 from primlib.cpu.machine import Machine
 from primlib.cpu.selective_inner_product import gradient_plan
 from primlib.ops.product import strides_of
@@ -70,7 +69,7 @@ def multiply(problem: Problem[SparseMatmul], machine: Machine) -> Program:
         kernel = machine.kernel("SelectedGradient", row_sums)
     steps.append(Step(kernel, (rows, Arg.SELECTION_INDICES, sparse, factor.buffer, sums.buffer)))
     if stages or sums is not result:
-        steps.append(elementwise_step(machine, sums, stages, result, nanoseconds(stages, machine)))
+        steps.append(elementwise_step(machine, sums, stages, result))
     return Program(f"{machine.isa}:sparse_{'thin' if is_thin else 'rows'}", problem.descs, steps)
 
 

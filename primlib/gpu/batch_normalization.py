@@ -11,8 +11,8 @@ from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Buffer, Implementations, Program, Step, Temporary
 from primlib.core.stages import View, view
 from primlib.gpu.device import Device, Geometry, Launch
-from primlib.gpu.elementwise import elementwise_steps, zero_padding_steps
-from primlib.gpu.formula import FRAGMENT_BYTES, by_alignment, copy_of
+from primlib.gpu.elementwise import map_steps, zero_padding_steps
+from primlib.gpu.formula import FRAGMENT_BYTES, by_alignment
 from primlib.gpu.rows import total_steps
 from primlib.gpu.source import (
     C_TYPES,
@@ -87,7 +87,7 @@ def batch_normalization(problem: NormalizationProblem, device: Device) -> Progra
             steps += zero_padding_steps(device, view(problem, arg))
     if norm.stages:
         dst = view(problem, Arg.DST)
-        steps += elementwise_steps(device, copy_of(norm.result).then(norm.stages, dst), dst)
+        steps += map_steps(device, norm.result, norm.stages, dst)
     return Program("cuda:batch_normalization", problem.descs, steps)
 
 

@@ -4,7 +4,7 @@ from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step
 from primlib.core.stages import View
 from primlib.gpu.device import Device
-from primlib.gpu.elementwise import elementwise_steps
+from primlib.gpu.elementwise import map_steps
 from primlib.gpu.formula import Formula, copy_of
 from primlib.gpu.rows import sum_steps
 from primlib.ops.composite import Composite, Fold, Map
@@ -14,12 +14,8 @@ def composed(problem: Problem[Composite], device: Device) -> Program:
     settled, parts = problem.op.compose(problem)
     steps = []
     for part in parts:
-        steps += map_steps(device, part) if isinstance(part, Map) else _fold_steps(device, part)
+        steps += map_steps(device, *part) if isinstance(part, Map) else _fold_steps(device, part)
     return Program("cuda:composed", settled.descs, steps)
-
-
-def map_steps(device: Device, part: Map) -> list[Step]:
-    return elementwise_steps(device, copy_of(part.source).then(part.stages, part.dst), part.dst)
 
 
 def _fold_steps(device: Device, fold: Fold) -> list[Step]:

@@ -11,8 +11,9 @@ from primlib.gpu.elementwise import elementwise_steps
 from primlib.gpu.formula import Formula, Operands, copy_of
 from primlib.gpu.rows import sum_steps
 from primlib.gpu.source import ceil_div
-from primlib.gpu.taps import Slider, Sweep, joined, room, strides_of, sweep_step, unrolled_count
+from primlib.gpu.taps import Slider, Sweep, joined, room, sweep_step, unrolled_count
 from primlib.ops.convolution_passes import Convolution
+from primlib.ops.product import strides_of
 
 LONGEST_SUM = 2048
 """The most terms that a thread adds in sequence, so that sums do not drift."""

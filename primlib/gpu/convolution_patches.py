@@ -10,14 +10,14 @@ from primlib.core.memory_desc import Dims
 from primlib.core.program import Step
 from primlib.core.stages import Stage, Sum, View, operands, with_operands
 from primlib.gpu.device import Device
-from primlib.gpu.elementwise import elementwise_steps
+from primlib.gpu.elementwise import elementwise_steps, map_steps
 from primlib.gpu.formula import FRAGMENT_BYTES, Operands, copy_of
 from primlib.gpu.gemm import matrix_layout
 from primlib.gpu.product import product_steps, product_types
 from primlib.gpu.source import ceil_div
-from primlib.gpu.taps import Slider, Sweep, joined, room, strides_of, sweep_step, unrolled_count
+from primlib.gpu.taps import Slider, Sweep, joined, room, sweep_step, unrolled_count
 from primlib.ops.convolution_passes import Convolution
-from primlib.ops.product import Product, transposed
+from primlib.ops.product import Product, strides_of, transposed
 
 _CHUNK_BYTES = 64 << 20
 # Two of cuBLAS's tiles: a smaller image is not a matrix of its own.
@@ -46,9 +46,7 @@ def forward_steps(device: Device, conv: Convolution, tf32: bool) -> list[Step]:
         else:
             sums = _room_like(chunk.dst, sum_type)
             steps += multiply(rows, _pixel_rows(sums, 1))
-            steps += elementwise_steps(
-                device, copy_of(sums).then(chunk.stages, chunk.dst), chunk.dst
-            )
+            steps += map_steps(device, sums, chunk.stages, chunk.dst)
     return steps
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from primlib.core.loops import Box, Loop, boxes, padding_boxes
 from primlib.core.program import Step
-from primlib.core.stages import View
+from primlib.core.stages import Stage, View
 from primlib.gpu.device import Device, Geometry, Launch
-from primlib.gpu.formula import FRAGMENT_BYTES, ZERO, Formula, Operands, by_alignment
+from primlib.gpu.formula import FRAGMENT_BYTES, ZERO, Formula, Operands, by_alignment, copy_of
 from primlib.gpu.source import build, ceil_div, definitions, nest_words, power_of_two_above
 
 _THREADS = 256
@@ -22,6 +22,11 @@ def elementwise_steps(device: Device, formula: Formula, output: View) -> list[St
     operands = Operands(formula, output)
     steps = [_step(device, operands, box) for box in boxes([view.desc for view in operands.views])]
     return steps + zero_padding_steps(device, output)
+
+
+def map_steps(device: Device, source: View, stages: Sequence[Stage], dst: View) -> list[Step]:
+    """dst = stages(source)."""
+    return elementwise_steps(device, copy_of(source).then(stages, dst), dst)
 
 
 def zero_padding_steps(device: Device, view: View) -> list[Step]:

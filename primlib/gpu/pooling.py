@@ -7,8 +7,8 @@ from primlib.core.dtypes import size_of
 from primlib.core.program import Implementations, Program, Step
 from primlib.core.stages import view
 from primlib.gpu.device import Device, Geometry, Launch
-from primlib.gpu.elementwise import elementwise_steps, zero_padding_steps
-from primlib.gpu.formula import FRAGMENT_BYTES, by_alignment, copy_of
+from primlib.gpu.elementwise import map_steps, zero_padding_steps
+from primlib.gpu.formula import FRAGMENT_BYTES, by_alignment
 from primlib.gpu.source import (
     C_TYPES,
     build,
@@ -48,7 +48,7 @@ def pooling(problem: PoolingProblem, device: Device) -> Program:
         steps += zero_padding_steps(device, output)
     if pool.stages:
         dst = view(problem, Arg.DST)
-        steps += elementwise_steps(device, copy_of(written).then(pool.stages, dst), dst)
+        steps += map_steps(device, written, pool.stages, dst)
     return Program("cuda:pooling", problem.descs, steps)
 
 

@@ -6,7 +6,7 @@ from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Step, Temporary
 from primlib.core.stages import Binary, Eltwise, Stage, Sum, View, with_operands
 from primlib.gpu.device import Device
-from primlib.gpu.elementwise import elementwise_steps
+from primlib.gpu.elementwise import elementwise_steps, map_steps
 from primlib.gpu.formula import ZERO, copy_of
 from primlib.gpu.gemm import LONGEST_SUM, gemm_step, matrix_layout
 from primlib.gpu.source import ceil_div
@@ -61,11 +61,7 @@ def _multiply(device: Device, product: Product, sum_type: DataType, tf32: bool) 
         else:
             rest = stages
         if all(not isinstance(s, Sum) if holds_sums else _commutes_with_rounding(s) for s in rest):
-            after = (
-                elementwise_steps(device, copy_of(result).then(rest, result), result)
-                if rest
-                else []
-            )
+            after = map_steps(device, result, rest, result) if rest else []
             return [*before, gemm_step(device, left, right, result, beta, tf32), *after]
 
     steps = []
@@ -74,7 +70,7 @@ def _multiply(device: Device, product: Product, sum_type: DataType, tf32: bool) 
     for left, right, result, stages in parts:
         sums = View(room, MemoryDesc(result.desc.dims, sum_type))
         steps.append(gemm_step(device, left, right, sums, 0.0, tf32))
-        steps += elementwise_steps(device, copy_of(sums).then(stages, result), result)
+        steps += map_steps(device, sums, stages, result)
     return steps
 
 

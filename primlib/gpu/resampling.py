@@ -7,9 +7,8 @@ from primlib.core.args import Arg
 from primlib.core.loops import Loop
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step
-from primlib.gpu.composite import map_steps
 from primlib.gpu.device import Device, Geometry, Launch
-from primlib.gpu.elementwise import zero_padding_steps
+from primlib.gpu.elementwise import map_steps, zero_padding_steps
 from primlib.gpu.formula import FRAGMENT_BYTES, Formula, Operands, by_alignment
 from primlib.gpu.source import build, ceil_div, definitions, divisor_words, nest_words
 from primlib.ops.resampling import ResamplingBackward, ResamplingForward, interpolation
@@ -37,7 +36,7 @@ def gathered(problem: Problem[Any], device: Device) -> Program:
         return build(device, "resample.cu", prelude, geometry, words)
 
     steps = [Step(by_alignment(launch), (result.buffer, given.buffer))]
-    steps += map_steps(device, *post_ops) if post_ops else zero_padding_steps(device, result)
+    steps += map_steps(device, *post_ops[0]) if post_ops else zero_padding_steps(device, result)
     return Program("cuda:resampling", problem.descs, steps)
 
 

@@ -9,8 +9,8 @@ from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step
 from primlib.core.stages import Stage, Sum, View
 from primlib.gpu.device import Device
-from primlib.gpu.elementwise import elementwise_steps
-from primlib.gpu.formula import Formula, copy_of
+from primlib.gpu.elementwise import elementwise_steps, map_steps
+from primlib.gpu.formula import Formula
 from primlib.gpu.product import allows_tf32, product_steps
 from primlib.gpu.rnn_launches import BACKWARD, FORWARD, Launcher, Views
 from primlib.gpu.rows import sum_steps
@@ -148,7 +148,7 @@ def _parameter_gradients(
         term = "in[0] * in[1]" if left else "in[0]"
         yield from sum_steps(device, term, Formula("value", factors), sums, axis=0)
         if accumulates:
-            yield from elementwise_steps(device, copy_of(sums).then(stages, result), result)
+            yield from map_steps(device, sums, stages, result)
 
 
 IMPLEMENTATIONS: Implementations = {RnnForward: (forward,), RnnBackward: (backward,)}

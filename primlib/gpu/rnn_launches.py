@@ -19,7 +19,7 @@ from primlib.gpu.formula import FRAGMENT_BYTES, ZERO
 from primlib.gpu.rnn_lengths import ranking_step
 from primlib.gpu.rnn_teams import THREADS, Recurrence, Shape, plan_teams
 from primlib.gpu.source import C_TYPES, build, ceil_div, definitions
-from primlib.ops.rnn_network import RecurrentOp, real_type, sequence_arg
+from primlib.ops.rnn_network import RecurrentOp, sequence_arg
 
 Views: TypeAlias = Mapping[str, View]
 """The tensors of one direction, by name."""
@@ -65,7 +65,7 @@ class Launcher:
         self.steps, self.batch, _ = problem[sequence_arg(problem.descs)].dims
         if max(self.steps * self.batch, self.network.inputs) >= 2**31:
             raise Declined("it takes fewer than 2**31 channels, and steps of all sequences")
-        self.real = real_type(problem.descs)
+        self.real = problem.real_type
         self.opening: list[Step] = []
         """What must run before any of the launches."""
         self._ranks: Views = {}

@@ -8,8 +8,8 @@ from primlib.core.layout import Factor
 from primlib.core.program import Step
 from primlib.core.stages import View, view
 from primlib.gpu.device import Device
-from primlib.gpu.elementwise import elementwise_steps
-from primlib.gpu.formula import ZERO, Formula, copy_of
+from primlib.gpu.elementwise import elementwise_steps, map_steps
+from primlib.gpu.formula import ZERO, Formula
 from primlib.gpu.rows import RowKernel, row_steps, sum_steps
 from primlib.ops.normalization import PARAMETERS, STATISTICS
 from primlib.ops.sample_normalization import Conversion, Lowered
@@ -70,7 +70,7 @@ def normalization_steps(device: Device, norm: Lowered) -> list[Step]:
         return [
             step
             for source, stages, dst in conversions
-            for step in elementwise_steps(device, copy_of(source).then(stages, dst), dst)
+            for step in map_steps(device, source, stages, dst)
         ]
 
     if norm.source.desc.size == 0:

@@ -49,13 +49,9 @@ def aliases(types: Mapping[str, DataType]) -> str:
     return '#include "types.cuh"\n' + "".join(lines)
 
 
-def real_type(problem: Problem[Op]) -> DataType:
-    return "f64" if any(desc.dtype == "f64" for desc in problem.descs.values()) else "f32"
-
-
 def real_entries(problem: Problem[Op]) -> View:
     """Room for an unrounded value for each entry."""
-    desc = MemoryDesc(problem[Arg.SELECTION_INDICES].dims, real_type(problem))
+    desc = MemoryDesc(problem[Arg.SELECTION_INDICES].dims, problem.real_type)
     return View(Temporary(desc.nbytes), desc)
 
 
@@ -106,7 +102,7 @@ def softmax_step(
     group = min(max(power_of_two_above(capacity // max(4 * rows, 1)), WARP), THREADS)
     views = {"Value": values, "Gradient": gradients or values, "Result": results}
     types = {name: view.desc.dtype for name, view in views.items()}
-    prelude = aliases({"real": real_type(problem), **types})
+    prelude = aliases({"real": problem.real_type, **types})
     prelude += definitions({"kIsBackward": gradients is not None})
     launch = kernel(
         device, "selection_softmax.cu", rows * group, (rows, capacity), Team(group), prelude

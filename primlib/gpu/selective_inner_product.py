@@ -76,7 +76,7 @@ def sums_steps(
     views = {"Gradient": gradients, "Factor": factors, "Result": results, "Total": totals}
     types = {name: each.desc.dtype for name, each in views.items()}
     flags = {"kIsOrdered": row_of is not None, "kHasTotals": Arg.DIFF_BIAS in problem}
-    prelude = selection.aliases({"real": selection.real_type(problem), **types})
+    prelude = selection.aliases({"real": problem.real_type, **types})
 
     def sums(aligned: bool) -> Launch:
         count, features = results.desc.dims

@@ -8,7 +8,7 @@ from primlib.core.problem import Problem
 from primlib.core.program import Buffer, Implementations, Program, Step, Temporary, renamed
 from primlib.gpu import selection
 from primlib.gpu.device import Device, Queue
-from primlib.gpu.elementwise import elementwise_steps
+from primlib.gpu.elementwise import elementwise_steps, map_steps
 from primlib.gpu.formula import copy_of
 from primlib.gpu.integers import read_integers
 from primlib.gpu.selective_inner_product import sums_steps
@@ -35,7 +35,7 @@ def multiply(problem: Problem[SparseMatmul], device: Device) -> Program:
     row_of = check.row_of if is_transposed else None
     steps += sums_steps(device, problem, sizes, (values, factor, sums), row_of)
     if stages or sums is not result:
-        steps += elementwise_steps(device, copy_of(sums).then(stages, result), result)
+        steps += map_steps(device, sums, stages, result)
     if problem.op.encoding == "coo":
         offsets: Buffer = Temporary((sizes.rows + 1) * size_of("s32"))
         steps = renamed([_offsets_step(device, sizes), *steps], {Arg.SELECTION_OFFSETS: offsets})

@@ -16,6 +16,7 @@ from primlib.gpu.device import Device, Geometry, Launch
 from primlib.gpu.elementwise import in_fragments, packed_operands
 from primlib.gpu.formula import FRAGMENT_BYTES, Operands, by_alignment
 from primlib.gpu.source import build, ceil_div, definitions, nest_words
+from primlib.ops.product import strides_of
 from primlib.ops.window import Window
 
 _THREADS = 256
@@ -69,11 +70,6 @@ class Sweep(NamedTuple):
     """Those that each thread unrolls, as the `Move`s of taps.cuh."""
     summed: Sequence[Loop] = ()
     """The `Move`s of a loop in each thread."""
-
-
-def strides_of(desc: MemoryDesc) -> Dims:
-    assert desc.strides is not None
-    return desc.strides
 
 
 def joined(loops: Sequence[Loop], before: Sequence[Dims], after: Sequence[Dims] = ()) -> list[Loop]:

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY
 
 from primlib.core.args import Arg
 from primlib.core.attr import Attr
-from primlib.core.op import Descs, Op, PropKind, Tensor, gradient_of, reads, writes
+from primlib.core.op import Descs, Op, PropKind, Tensor, reads, writes
 from primlib.core.shapes import Shapes
 from primlib.ops.convolution_family import ConvolutionFamily
 
@@ -29,13 +29,7 @@ class ConvolutionForward(ConvolutionFamily):
         self.name_axes(shapes, attr)
 
     def backward(self, descs: Descs) -> tuple[Op, ...]:
-        src, weights, dst = descs[Arg.SRC], descs[Arg.WEIGHTS], descs[Arg.DST]
-        diff_bias = gradient_of(descs[Arg.BIAS]) if Arg.BIAS in descs else None
-        parameters = self.shared_parameters()
-        return (
-            ConvolutionBackwardData(dst, weights, gradient_of(src), **parameters),
-            ConvolutionBackwardWeights(src, dst, gradient_of(weights), diff_bias, **parameters),
-        )
+        return self.gradient_ops(ConvolutionBackwardData, ConvolutionBackwardWeights, descs)
 
 
 class ConvolutionBackwardData(ConvolutionFamily):

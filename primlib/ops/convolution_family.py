@@ -1,16 +1,16 @@
 """The parameters and the shape rule that convolutions and deconvolutions share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 from primlib.core.args import Arg
 from primlib.core.attr import Attr
 from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, DataType
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.memory_desc import RUNTIME_DIM, Dims
-from primlib.core.op import AttrSupport, Descs, Op
+from primlib.core.op import AttrSupport, Descs, Op, gradient_of
 from primlib.core.shapes import Shapes
 from primlib.ops.product import PRODUCT_ATTRS, result_type
 from primlib.ops.window import PerAxis, Slide, derive_result, slides, spatial_axes
@@ -39,8 +39,16 @@ class ConvolutionFamily(Op):
     def slides(self, kernel: Dims) -> Sequence[Slide]:
         return slides(kernel, self.strides, self.dilation, self.padding, self.padding_r)
 
-    def shared_parameters(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ConvolutionFamily.parameters}
+    def gradient_ops(
+        self, of_data: Callable[..., Op], of_weights: Callable[..., Op], descs: Descs
+    ) -> tuple[Op, ...]:
+        src, weights, dst = descs[Arg.SRC], descs[Arg.WEIGHTS], descs[Arg.DST]
+        diff_bias = gradient_of(descs[Arg.BIAS]) if Arg.BIAS in descs else None
+        parameters = {name: getattr(self, name) for name in ConvolutionFamily.parameters}
+        return (
+            of_data(dst, weights, gradient_of(src), **parameters),
+            of_weights(src, dst, gradient_of(weights), diff_bias, **parameters),
+        )
 
     def operations(self, descs: Descs) -> int:
         _, weights, dst = (descs[arg].dims for arg in self.parts)

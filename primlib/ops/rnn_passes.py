@@ -11,7 +11,7 @@ from primlib.core.program import Temporary
 from primlib.core.stages import Binary, View
 from primlib.ops.product import Product, transposed
 from primlib.ops.rnn import MATRICES
-from primlib.ops.rnn_network import Network, RecurrentOp, real_type, sequence_arg
+from primlib.ops.rnn_network import Network, RecurrentOp, sequence_arg
 from primlib.ops.rnn_stack import PARAMETER_KINDS, flat_layout, parameter_name
 
 _STATES = ("src_iter", "src_iter_c", "dst_iter", "dst_iter_c")
@@ -79,9 +79,7 @@ def lower(problem: Problem[RecurrentOp]) -> list[list[Pass]]:
     """
     network = problem.op.network(problem.descs)
     steps, batch, _ = problem[sequence_arg(problem.descs)].dims
-    inner = MemoryDesc(
-        (steps, batch, network.directions * network.outputs), real_type(problem.descs)
-    )
+    inner = MemoryDesc((steps, batch, network.directions * network.outputs), problem.real_type)
     between = [View(Temporary(inner.nbytes), inner) for _ in range(2)]
     prefix = "diff_" if Arg.DIFF_SRC_LAYER in problem else ""
     given = {arg.name.lower(): View(arg, desc) for arg, desc in problem.descs.items()}
