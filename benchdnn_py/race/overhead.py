@@ -1,11 +1,12 @@
 """`--overhead`: what a call and a creation cost, beside PyTorch and oneDNN."""
 
 import itertools
+import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import primlib as pl
 from benchdnn_py.race.arena import Arena, Times
@@ -19,33 +20,49 @@ _PIPELINE_STEPS = 200
 _SECONDS = 0.5
 
 
-_Descs = list[pl.MemoryDesc]
-"""Of src, weights and dst."""
+class _Request(NamedTuple):
+    descs: list[pl.MemoryDesc | None]
+    """Of src, weights, bias and dst."""
+    parameters: dict[str, int]
 
 
-def _matmuls() -> Iterator[_Descs]:
-    for m, k, n in itertools.product(range(16, 64), range(256, 512), range(256, 512, 32)):
-        yield [pl.MemoryDesc(dims, "f32") for dims in ((m, k), (k, n), (m, n))]
+def _matmul(draw: random.Random) -> _Request:
+    """From one token to a few hundred, on plain or packed weights."""
+    m, k, n = round(2 ** draw.uniform(0, 9)), 8 * draw.randint(8, 512), 8 * draw.randint(8, 512)
+    tags = "ab", draw.choice(("ab", "ba", "any")), "ab", "ab"
+    shapes = (m, k), (k, n), draw.choice((None, (1, n))), (m, n)
+    descs = [
+        pl.MemoryDesc(dims, "f32", tag) if dims else None
+        for dims, tag in zip(shapes, tags, strict=True)
+    ]
+    return _Request(descs, {})
 
 
-def _convolutions() -> Iterator[_Descs]:
-    """Kernels of 3x3 and 1x1 in turn, with no padding."""
-    for h, w, c, k in itertools.product(range(14, 56), range(14, 56), range(32, 256, 32), (3, 1)):
-        shapes = (1, c, h + k - 1, w + k - 1), (c, c, k, k), (1, c, h, w)
-        yield [pl.MemoryDesc(dims, "f32", "any") for dims in shapes]
+def _convolution(draw: random.Random) -> _Request:
+    """The layers of image networks, in the layouts that each library chooses."""
+    batch, kernel = draw.choice((1, 1, 4, 16)), draw.choice((1, 1, 1, 3, 3, 3, 5, 7))
+    stride, sides = draw.choice((1, 1, 1, 2)), [draw.randint(7, 112) for _ in "hw"]
+    inputs, outputs = (8 * draw.randint(2, 64) for _ in "io")
+    weights: tuple[int, ...] = outputs, inputs, kernel, kernel
+    if kernel > 1 and draw.random() < 0.25:
+        outputs, weights = inputs, (inputs, 1, 1, kernel, kernel)
+    dst = batch, outputs, *[(side - 1) // stride + 1 for side in sides]
+    shapes = (batch, inputs, *sides), weights, draw.choice((None, (outputs,))), dst
+    descs = [pl.MemoryDesc(dims, "f32", "any") if dims else None for dims in shapes]
+    return _Request(descs, {"strides": stride, "padding": kernel // 2})
 
 
-_CREATED: dict[str, tuple[Any, Callable[[], Iterator[_Descs]]]] = {
-    "matmul": (pl.Matmul, _matmuls),
-    "convolution": (pl.ConvolutionForward, _convolutions),
+_CREATED: dict[str, tuple[Any, Callable[[random.Random], _Request]]] = {
+    "matmul": (pl.Matmul, _matmul),
+    "convolution": (pl.ConvolutionForward, _convolution),
 }
 
 
-def _requests(kind: str, *, are_new: bool) -> Iterator[_Descs]:
-    """New ones repeat only long after any cache forgets."""
-    _, make = _CREATED[kind]
+def _requests(kind: str, *, are_new: bool) -> Iterator[_Request]:
+    """The same for each library. New ones are drawn from millions, so a cache seldom has one."""
+    (_, make), draw = _CREATED[kind], random.Random(0)
     while True:
-        yield from make() if are_new else itertools.repeat(next(make()))
+        yield from [make(draw)] if are_new else itertools.repeat(make(draw))
 
 
 def _creation(requests: Iterator[T], create: Callable[[T], object]) -> Stopwatch:
@@ -64,18 +81,19 @@ def _creation(requests: Iterator[T], create: Callable[[T], object]) -> Stopwatch
 def _onednn_creation(job: Job, *, kind: str, are_new: bool) -> Iterator[Entry]:
     from benchdnn_py.peers import dnnl_api as dnnl
 
-    name, before, after = "matmul", [], []
-    if kind == "convolution":
-        name = "convolution_forward"
-        before = [dnnl.PROPAGATIONS["forward_inference"], dnnl.ALGORITHMS["convolution_auto"]]
-        after = [dnnl.sizes([1, 1]), *[dnnl.sizes([0, 0])] * 3]
+    def arguments(request: _Request) -> list[object]:
+        descs = [dnnl.memory_desc(desc) if desc else None for desc in request.descs]
+        if kind == "matmul":
+            return [*descs, None]
+        strides, padding = (dnnl.sizes([value] * 2) for value in request.parameters.values())
+        choices = dnnl.PROPAGATIONS["forward_inference"], dnnl.ALGORITHMS["convolution_auto"]
+        return [*choices, *descs, strides, dnnl.sizes([0, 0]), padding, padding, None]
 
-    def create(descs: list[dnnl.Handle]) -> object:
-        src, weights, dst = descs
-        arguments = *before, src, weights, None, dst, *after, None
-        return dnnl.primitive(dnnl.primitive_desc(name, dnnl.ENGINE, *arguments))
+    def create(given: list[object]) -> object:
+        name = "matmul" if kind == "matmul" else "convolution_forward"
+        return dnnl.primitive(dnnl.primitive_desc(name, dnnl.ENGINE, *given))
 
-    requests = (list(map(dnnl.memory_desc, descs)) for descs in _requests(kind, are_new=are_new))
+    requests = map(arguments, _requests(kind, are_new=are_new))
     yield Entry(_creation(requests, create), dict)
 
 
@@ -96,9 +114,8 @@ def report() -> None:
             pipeline.execute(softmax.stream)
         return (time.perf_counter() - start) / _PIPELINE_STEPS
 
-    def create(op: Any, descs: _Descs) -> object:
-        src, weights, dst = descs
-        return pl.Primitive(pl.PrimitiveDesc(op(src, weights, None, dst), engine))
+    def create(op: Any, request: _Request) -> object:
+        return pl.Primitive(pl.PrimitiveDesc(op(*request.descs, **request.parameters), engine))
 
     with closing(Arena(("onednn", "torch"), ("cpu", 0))) as arena:
         race = partial(arena.race, softmax, _SECONDS)
