@@ -52,6 +52,8 @@ SETTINGS = {
     ),
     "engine": Setting(_engine, "cpu (default) or gpu[:INDEX]"),
     "peer": Setting(_peers, f"race against all, or some of {','.join(peers.INSTALL_HINTS)}"),
+    "seed": Setting(values.count, "of the problems that --draw gives"),
+    "longest-ms": Setting(_within(1, 1000), "about the longest that a drawn problem runs (100)"),
     "jobs": Setting(_within(1, 256), "processes that check cases side by side"),
     "only-dt": Setting(_types, "run only the cases whose types are all in this list"),
     "max-ms-per-prb": Setting(_milliseconds, "how long to time each case (default 3000)"),
@@ -69,6 +71,10 @@ class Settings:
     mode: str = "C"
     engine: EngineName = ("cpu", 0)
     peer: tuple[str, ...] = ()
+    seed: int = 0
+    longest_ms: int = 100
+    family: str = ""
+    """Set by --draw, for the problems that it gives."""
     jobs: int = 1
     only_dt: frozenset[str] = frozenset()
     max_ms_per_prb: float = 3000

@@ -4,17 +4,20 @@ import difflib
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from benchdnn_py import families
 from benchdnn_py.driver import Case, driver_names, find_driver
 from benchdnn_py.messages import note
-from benchdnn_py.parsing import batch
+from benchdnn_py.parsing import batch, values
 from benchdnn_py.parsing.batch import Word
 from benchdnn_py.settings import SETTINGS, WITHOUT_EFFECT, Settings
 
 _MAX_DEPTH = 64
 _MAX_WORDS = 1_000_000
+_MAX_DRAWN = 1000
 _LONGEST_QUOTE = 500
 
 
@@ -93,6 +96,8 @@ class _Parser:
         if equals and name == "batch":
             self.unused = ""
             self._include(value, open_files)
+        elif equals and name == "draw":
+            self._draw(value)
         elif not equals and name in self._drivers:
             self._driver_name = self._drivers[name]
         elif not equals and name == "reset":
@@ -110,10 +115,24 @@ class _Parser:
             raise ValueError(f"batch files nest more than {_MAX_DEPTH} deep")
         self.read(batch.read_words(path), (*open_files, path))
 
+    def _draw(self, value: str) -> None:
+        """Leaves the driver and the options as it found them."""
+        listed, count_text = values.fields(value, 2)
+        names = list(map(values.choice("all", *families.FAMILIES), listed.split(",")))
+        count = values.count(count_text or "10")
+        if count > _MAX_DRAWN:
+            raise ValueError(f"at most {_MAX_DRAWN} problems are drawn from a family")
+        settings, driver_name, given = self._settings, self._driver_name, dict(self._given)
+        for name in families.FAMILIES if "all" in names else names:
+            self._settings = replace(settings, family=name)
+            for words in families.draw(name, count, settings.seed, settings.longest_ms / 1e3):
+                self.read((Word(word, name) for word in words), ())
+        self._settings, self._driver_name, self._given = settings, driver_name, given
+
     def _set_option(self, spelling: str, value: str | None) -> None:
         options = find_driver(self._driver_name).options if self._driver_name else {}
         names = {_spelling(name): name for name in options}
-        if value is None and spelling in (*names, *SETTINGS, "batch"):
+        if value is None and spelling in (*names, *SETTINGS, "batch", "draw"):
             raise ValueError(f"it needs a value, as in --{spelling}=VALUE")
         if value is None or spelling not in names:
             raise ValueError(self._unknown(spelling, names))
@@ -126,7 +145,7 @@ class _Parser:
         self._given[self._driver_name][names[spelling]] = items
 
     def _unknown(self, spelling: str, options: Iterable[str]) -> str:
-        known = [*options, *SETTINGS, *self._drivers, "batch", "reset"]
+        known = [*options, *SETTINGS, *self._drivers, "batch", "draw", "reset"]
         close = [name for name in difflib.get_close_matches(spelling, known) if name != spelling]
         hint = f"; did you mean --{close[0]}?" if close else ""
         if self._driver_name:
