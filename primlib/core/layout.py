@@ -19,17 +19,18 @@ class Factor(NamedTuple):
 Axis: TypeAlias = tuple[Factor, ...]
 
 
-def dense_axes(dims: Sequence[int], format: Format) -> tuple[Axis, ...]:
+def dense_axes(dims: Sequence[int], format: Format) -> tuple[tuple[Axis, ...], int]:
+    """The axes, and the elements of the buffer if no axis is empty."""
     axes: list[Axis] = [()] * len(dims)
-    stride = 1
+    counts, stride = list(dims), 1
     for axis, size in reversed(format.blocks):
         axes[axis] = (Factor(size, stride), *axes[axis])
+        counts[axis] = -(-counts[axis] // size)
         stride *= size
     for axis in reversed(format.order):
-        count = -(-dims[axis] // padded_size(axes[axis]))
-        axes[axis] = (Factor(count, stride), *axes[axis])
-        stride *= max(count, 1)
-    return tuple(axes)
+        axes[axis] = (Factor(counts[axis], stride), *axes[axis])
+        stride *= counts[axis] or 1
+    return tuple(axes), stride
 
 
 def format_of(axes: Sequence[Axis]) -> Format:
@@ -46,18 +47,17 @@ def padded_size(axis: Axis) -> int:
     return math.prod([factor.size for factor in axis])
 
 
-def sizes_and_strides(axes: Sequence[Axis]) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
-    """Each axis's padded size; and its stride, if every one is a single run."""
-    sizes, strides = [], []
-    for axis in axes:
+def strides_of(axes: Sequence[Axis], dims: Sequence[int]) -> tuple[int, ...] | None:
+    """The stride of each axis, if every one is a single run with no padding."""
+    strides = []
+    for place, axis in enumerate(axes):
         if len(axis) > 1:
             axis = merged(axis) or axis[:1]
-        if len(axis) == 1:
-            sizes.append(axis[0].size)
-            strides.append(axis[0].stride)
-        else:
-            sizes.append(padded_size(axis))
-    return tuple(sizes), tuple(strides) if len(strides) == len(sizes) else None
+        size, stride = axis[0]
+        if len(axis) > 1 or size != dims[place]:
+            return None
+        strides.append(stride)
+    return tuple(strides)
 
 
 def merged(factors: Iterable[Factor]) -> Axis:

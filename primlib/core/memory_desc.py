@@ -41,15 +41,8 @@ class MemoryDesc:
     """Elements from the start of the buffer to the element whose indices are all 0."""
     rank: int
     has_runtime_dims: bool
-    padded_dims: Dims
-    strides: Dims | None
-    """Elements between neighbours on each axis; None if the layout is blocked or unknown."""
     size: int
     """The number of elements, padding aside; 0 while a size is unknown."""
-    nbytes: int
-    """The size of the smallest buffer that holds it; 0 unless it is concrete."""
-    first_byte: int
-    """Where in the buffer the lowest element lies; past 0 only in a submemory."""
 
     def __new__(
         cls,
@@ -76,6 +69,25 @@ class MemoryDesc:
         return layout.format_of(self.axes)
 
     @lazy
+    def padded_dims(self) -> Dims:
+        return tuple(map(layout.padded_size, self.axes)) or self.dims
+
+    @lazy
+    def strides(self) -> Dims | None:
+        """Elements between neighbours on each axis; None if the layout is blocked or unknown."""
+        return layout.strides_of(self.axes, self.dims)
+
+    @lazy
+    def nbytes(self) -> int:
+        """The size of the smallest buffer that holds it; 0 unless it is concrete."""
+        return self.size and (self.offset + layout.reach(self.axes)[1] + 1) * size_of(self.dtype)
+
+    @lazy
+    def first_byte(self) -> int:
+        """Where in the buffer the lowest element lies; past 0 only in a submemory."""
+        return self.size and (self.offset + layout.reach(self.axes)[0]) * size_of(self.dtype)
+
+    @lazy
     def may_repeat(self) -> bool:
         """Whether two elements may lie at one address, as in a broadcast view."""
         return self.size > 0 and layout.may_repeat(self.axes)
@@ -84,8 +96,12 @@ class MemoryDesc:
     def _identity(self) -> object:
         if not self.is_concrete:
             return self.dims, self.dtype, self.format
-        placement = (self.offset, tuple(map(layout.merged, self.axes))) if self.size else ()
-        return self.dims, self.dtype, placement
+        if self.size == 0:
+            return self.dims, self.dtype
+        # Where no axis has one element, whose stride means nothing, strides say it all.
+        if 1 not in self.dims and self.strides:
+            return self.dims, self.dtype, self.offset, self.strides
+        return self.dims, self.dtype, self.offset, tuple(map(layout.merged, self.axes))
 
     @lazy
     def _hash(self) -> int:
@@ -139,10 +155,6 @@ class MemoryDesc:
                 f"offset is {offset}; expected no element before the buffer"
             )
         return _checked_size(_view(self.dims, self.dtype, axes, start))
-
-    def reinterpreted(self, dtype: DataType) -> "MemoryDesc":
-        """The same places, counted in elements of another type."""
-        return _make(self.dims, dtype, self.format, self.axes, self.offset)
 
     def with_axes(self, dims: Dims, axes: tuple[Axis, ...], moved: int = 0) -> "MemoryDesc":
         """The same buffer, from `moved` elements on, under factors that must stay inside it."""
@@ -267,7 +279,11 @@ def dense(dims: Dims, dtype: DataType, format: Format | None) -> MemoryDesc:
     _check_dims(dims)
     if format is None or RUNTIME_DIM in dims:
         return _make(dims, dtype, format, (), 0)
-    return _checked_size(_make(dims, dtype, format, layout.dense_axes(dims, format), 0))
+    axes, room = layout.dense_axes(dims, format)
+    desc = _view(dims, dtype, axes, 0)
+    nbytes = desc.size and room * size_of(dtype)
+    vars(desc).update(format=format, nbytes=nbytes, first_byte=0, may_repeat=False, is_dense=True)
+    return _checked_size(desc)
 
 
 @functools.lru_cache(maxsize=2048)
@@ -293,6 +309,8 @@ def _strided(dims: Dims, dtype: DataType, strides: Dims) -> MemoryDesc:
 def _check_dims(dims: Dims) -> None:
     if len(dims) > MAX_RANK:
         raise InvalidArgumentsError(f"dims has {len(dims)} axes; expected at most {MAX_RANK}")
+    if 0 < math.prod(dims) <= _MAX_ELEMENTS and min(dims, default=1) > 0:
+        return
     if any(size < 0 and size != RUNTIME_DIM for size in dims):
         raise InvalidArgumentsError(f"dims are {dims}; expected no negative size")
     if math.prod(size for size in dims if size > 0) > _MAX_ELEMENTS:
@@ -310,38 +328,21 @@ def _checked_size(desc: MemoryDesc) -> MemoryDesc:
 def _make(
     dims: Dims, dtype: Any, format: Format | None, axes: tuple[Axis, ...], offset: int
 ) -> MemoryDesc:
-    desc = _view(dims, dtype, axes, offset, format is not None and RUNTIME_DIM not in dims)
-    desc.__dict__["format"] = format
+    desc = _view(dims, dtype, axes, offset)
+    vars(desc)["format"] = format
+    if format is None or desc.has_runtime_dims:
+        vars(desc).update(strides=None, nbytes=0, first_byte=0, may_repeat=False)
     return desc
 
 
-def _view(
-    dims: Dims, dtype: Any, axes: tuple[Axis, ...], offset: int, is_concrete: bool = True
-) -> MemoryDesc:
+def _view(dims: Dims, dtype: Any, axes: tuple[Axis, ...], offset: int) -> MemoryDesc:
     """Plans make many of these, so it leaves for later all that they seldom ask."""
-    has_runtime_dims = RUNTIME_DIM in dims
-    size = 0 if has_runtime_dims or dtype == "undef" else math.prod(dims)
-    padded_dims, strides, first_byte, nbytes = dims, None, 0, 0
-    if is_concrete:
-        padded_dims, strides = layout.sizes_and_strides(axes)
-        if size:
-            lowest, highest = layout.reach(axes)
-            first_byte = (offset + lowest) * size_of(dtype)
-            nbytes = (offset + highest + 1) * size_of(dtype)
     desc = object.__new__(MemoryDesc)
-    desc.__dict__.update(
-        dims=dims,
-        dtype=dtype,
-        axes=axes,
-        offset=offset if size else 0,
-        rank=len(dims),
-        has_runtime_dims=has_runtime_dims,
-        padded_dims=padded_dims,
-        strides=strides if padded_dims == dims else None,
-        size=size,
-        nbytes=nbytes,
-        first_byte=first_byte,
-    )
+    fields = desc.__dict__
+    fields["has_runtime_dims"] = has_runtime_dims = RUNTIME_DIM in dims
+    fields["size"] = size = 0 if has_runtime_dims or dtype == "undef" else math.prod(dims)
+    fields["dims"], fields["rank"], fields["dtype"] = dims, len(dims), dtype
+    fields["axes"], fields["offset"] = axes, size and offset
     return desc
 
 

@@ -42,6 +42,7 @@ class Format(NamedTuple):
     blocks: tuple[Block, ...] = ()
 
     @staticmethod
+    @functools.cache
     def row_major(rank: int) -> "Format":
         return Format(tuple(range(rank)))
 

@@ -54,7 +54,7 @@ class Formula(NamedTuple):
                 case Select(operand, condition):
                     text = f"({read(condition)} != 0 ? {text} : {read(operand)})"
                 case Sum(scale, zero_point, dtype):
-                    old = read(View(dst.buffer, dst.desc.reinterpreted(dtype or dst.desc.dtype)))
+                    old = read(View(dst.buffer, dst.desc.with_dtype(dtype or dst.desc.dtype)))
                     text = f"({text} + {constant(scale)} * ({old} - {constant(zero_point)}))"
         return Formula(text, tuple(inputs), tuple(constants))
 

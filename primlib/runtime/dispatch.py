@@ -73,19 +73,17 @@ def _adapted(program: Program, problem: Problem[Op], target: Target) -> Program:
     """Puts reorders around a program for each argument that it wants in another layout or type."""
     if program.descs is problem.descs:
         return program
-    descs = {
-        arg: program.descs[arg].with_format(program.descs[arg].format, given.dtype)
-        if given.is_any
-        else given
-        for arg, given in problem.descs.items()
-    }
-    copies: dict[Buffer, Buffer] = {
-        arg: Temporary(program.descs[arg].nbytes)
-        for arg, desc in descs.items()
-        if desc is not program.descs[arg] and desc != program.descs[arg]
-    }
+    descs: dict[Arg, MemoryDesc] = {}
+    copies: dict[Buffer, Buffer] = {}
+    for arg, desc in problem.descs.items():
+        wanted = program.descs[arg]
+        if desc.is_any:
+            desc = wanted.with_format(wanted.format, desc.dtype)
+        if desc is not wanted and desc != wanted:
+            copies[arg] = Temporary(wanted.nbytes)
+        descs[arg] = desc
     if not copies:
-        return program._replace(descs=descs)
+        return Program(program.name, descs, program.steps)
 
     def reorder(src: MemoryDesc, source: Buffer, dst: MemoryDesc, result: Buffer) -> list[Step]:
         steps = next(programs(reorder_problem(src, dst), target)).steps

@@ -196,12 +196,13 @@ def _candidates(
     has_runtime_dims = shapes.has_runtime_dims
     planned = typical(op, attr, shapes) if has_runtime_dims else given
     for program in programs(planned, engine._target):
-        layouts = {
-            arg: desc.with_format(program.descs[arg].format)
-            for arg, desc in shapes.descs.items()
-            if desc.is_any
-        }
+        descs = program.descs
+        if has_runtime_dims:
+            descs = {
+                arg: desc.with_format(descs[arg].format) if desc.is_any else desc
+                for arg, desc in shapes.descs.items()
+            }
         pd = object.__new__(PrimitiveDesc)
-        pd.engine, pd.problem, pd._program = engine, given.using(layouts), program
+        pd.engine, pd.problem, pd._program = engine, Problem(op, attr, descs), program
         pd._has_runtime_dims = has_runtime_dims
         yield pd
