@@ -19,13 +19,17 @@ class Factor(NamedTuple):
 Axis: TypeAlias = tuple[Factor, ...]
 
 
+def divide_up(count: int, size: int) -> int:
+    return -(-count // size)
+
+
 def dense_axes(dims: Sequence[int], format: Format) -> tuple[tuple[Axis, ...], int]:
     """The axes, and the elements of the buffer if no axis is empty."""
     axes: list[Axis] = [()] * len(dims)
     counts, stride = list(dims), 1
     for axis, size in reversed(format.blocks):
         axes[axis] = (Factor(size, stride), *axes[axis])
-        counts[axis] = -(-counts[axis] // size)
+        counts[axis] = divide_up(counts[axis], size)
         stride *= size
     for axis in reversed(format.order):
         axes[axis] = (Factor(counts[axis], stride), *axes[axis])

@@ -46,8 +46,7 @@ class Problem(Generic[OpT]):
 
     @property
     def real_type(self) -> DataType:
-        """The type of the arithmetic, and of values between two steps."""
-        return "f64" if any(desc.dtype == "f64" for desc in self.descs.values()) else "f32"
+        return real_type(self.descs)
 
     def using(self, changes: Descs) -> "Problem[OpT]":
         return Problem(self.op, self.attr, {**self.descs, **changes}) if changes else self
@@ -67,6 +66,11 @@ class Problem(Generic[OpT]):
         """Gives each "any" of the model's rank its format, and settles the rest."""
         free = [arg for arg, desc in self.descs.items() if desc.is_any and desc.rank == model.rank]
         return self.using({arg: self[arg].with_format(model.format) for arg in free}).settled()
+
+
+def real_type(descs: Descs) -> DataType:
+    """The type of the arithmetic, and of values between two steps."""
+    return "f64" if any(desc.dtype == "f64" for desc in descs.values()) else "f32"
 
 
 def describe(op: Op, attr: Attr, actual: Descs | None = None) -> Shapes:

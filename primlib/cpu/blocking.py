@@ -3,17 +3,10 @@
 from typing import NamedTuple
 
 from primlib.core.dtypes import size_of
+from primlib.core.layout import divide_up
 from primlib.cpu import tiles
 from primlib.cpu.machine import Machine
-from primlib.cpu.tiles import (
-    DOT_COLUMNS,
-    LONGEST_CHAIN,
-    TILE_ROWS,
-    Method,
-    Sizes,
-    Tensor,
-    divide_up,
-)
+from primlib.cpu.tiles import DOT_COLUMNS, LONGEST_CHAIN, TILE_ROWS, Method, Sizes, Tensor
 
 # Roundings that a product may meet in f32: 160 * 2**-24 leaves a little room below 1e-5.
 _ROUNDINGS = 160

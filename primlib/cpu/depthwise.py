@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from primlib.core.layout import divide_up
 from primlib.cpu.boxes import largest_box
 from primlib.cpu.filter import Filter
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
-from primlib.cpu.tiles import divide_up
 from primlib.cpu.window_classes import forward_axis
 from primlib.ops.convolution_passes import Geometry
 

@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from primlib.core.layout import divide_up
 from primlib.cpu.boxes import largest_box, whole
 from primlib.cpu.depthwise import DepthwisePlan
 from primlib.cpu.filter import Filter, Image, padded_channels
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
-from primlib.cpu.tiles import LONGEST_CHAIN, TILE_ROWS, divide_up, panel_columns
+from primlib.cpu.tiles import LONGEST_CHAIN, TILE_ROWS, panel_columns
 from primlib.cpu.window_classes import WindowAxis
 
 # The chains that a sum in f32 can take within the error bound, as tiles/contraction.h has it.

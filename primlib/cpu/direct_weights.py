@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from primlib.core.layout import divide_up
 from primlib.core.memory_desc import Dims
 from primlib.core.program import Step
 from primlib.core.stages import View
@@ -13,7 +14,7 @@ from primlib.cpu.direct_blocks import FLOAT_CHAINS, MOST_COPIED
 from primlib.cpu.filter import Filter, Image, image, nanoseconds, padded_channels, sampled
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
-from primlib.cpu.tiles import LONGEST_CHAIN, divide_up, panel_columns
+from primlib.cpu.tiles import LONGEST_CHAIN, panel_columns
 from primlib.ops.convolution_passes import Convolution
 from primlib.ops.window import Slide
 

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 from primlib.core.dtypes import DataType
+from primlib.core.layout import divide_up
 from primlib.core.memory_desc import Dims, MemoryDesc
 from primlib.core.tags import Block, Format
 from primlib.cpu.machine import Machine
-from primlib.cpu.tiles import divide_up, panel_columns
+from primlib.cpu.tiles import panel_columns
 from primlib.ops.convolution_passes import Geometry
 from primlib.ops.window import Slide
 

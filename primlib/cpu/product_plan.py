@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from primlib.core.layout import divide_up
 from primlib.cpu import blocking, tiles
 from primlib.cpu.blocking import Blocks
 from primlib.cpu.epilogue import EpiloguePlan, StagePlan
@@ -75,7 +76,7 @@ def plan_matmul(
     task_rows = min(rows, _TASK_ROWS)
     if method.packs_a:
         task_rows = min(task_rows, _TASK_ROWS // 2, _PACKED_VALUES // blocks.depth)
-    task_blocks = tiles.divide_up(columns, blocks.columns) if blocks.depth_outermost else 1
+    task_blocks = divide_up(columns, blocks.columns) if blocks.depth_outermost else 1
     if depth > (float_depth if sums_in_dst else blocks.depth):
         task_rows = min(task_rows, _SUMS // blocks.columns)
         task_blocks = min(task_blocks, _SUMS // task_rows // blocks.columns)

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from primlib.core.args import Arg
 from primlib.core.dtypes import DataType
+from primlib.core.layout import divide_up
 from primlib.core.problem import Problem
 from primlib.core.program import Declined, Implementations, Program, Step, decline_types
 from primlib.cpu.machine import Machine
-from primlib.cpu.tiles import LONGEST_CHAIN, divide_up
+from primlib.cpu.tiles import LONGEST_CHAIN
 from primlib.ops.sdpa import (
     Attention,
     Sdpa,

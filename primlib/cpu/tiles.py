@@ -7,6 +7,7 @@ are cycles of a core with two multipliers, fitted on Zen 3 and Zen 5; only their
 from typing import Literal, NamedTuple, TypeAlias
 
 from primlib.core.dtypes import DataType, size_of
+from primlib.core.layout import divide_up
 from primlib.cpu.machine import Machine
 
 # As in tiles/contraction*.
@@ -59,10 +60,6 @@ class Method(NamedTuple):
 
 def panel_columns(machine: Machine) -> int:
     return machine.registers // 8 * machine.lanes
-
-
-def divide_up(count: int, size: int) -> int:
-    return -(-count // size)
 
 
 def choose_method(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor, dst: Tensor) -> Method:

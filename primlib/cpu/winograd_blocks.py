@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from primlib.core.layout import divide_up
 from primlib.cpu.machine import Machine
-from primlib.cpu.tiles import divide_up
 from primlib.ops.convolution_passes import Geometry
 
 # As in tiles/winograd_*.h.

@@ -4,9 +4,9 @@ The figures were fitted on Zen 5, to 1,800 random shapes on AVX-512 and AVX2. Th
 the number of threads, and so neither does the choice that `auto` makes.
 """
 
+from primlib.core.layout import divide_up
 from primlib.cpu.filter import Filter
 from primlib.cpu.machine import Machine
-from primlib.cpu.tiles import divide_up
 from primlib.cpu.winograd_blocks import CHUNK, MOST_TILES, STRIP, TAPS, TILE, products, result_sizes
 from primlib.ops.convolution_passes import Geometry
 

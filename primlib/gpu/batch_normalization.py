@@ -7,6 +7,7 @@ import numpy as np
 
 from primlib.core.args import Arg
 from primlib.core.dtypes import size_of
+from primlib.core.layout import divide_up
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Buffer, Implementations, Program, Step, Temporary
 from primlib.core.stages import View, view
@@ -17,7 +18,6 @@ from primlib.gpu.rows import total_steps
 from primlib.gpu.source import (
     C_TYPES,
     build,
-    ceil_div,
     definitions,
     divisor_words,
     power_of_two_above,
@@ -57,7 +57,7 @@ class _Split(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        return ceil_div(self.columns, self.team_columns)
+        return divide_up(self.columns, self.team_columns)
 
     @property
     def group(self) -> int:
@@ -65,11 +65,11 @@ class _Split(NamedTuple):
 
     @property
     def batches(self) -> int:
-        return max(ceil_div(self.positions, _BATCH * self.group), 1)
+        return max(divide_up(self.positions, _BATCH * self.group), 1)
 
     def parts(self, device: Device, most_batches: int) -> int:
-        filling = ceil_div(_BLOCKS_A_MULTIPROCESSOR * device.multiprocessors, self.tiles)
-        return min(max(filling, ceil_div(self.batches, most_batches)), self.batches)
+        filling = divide_up(_BLOCKS_A_MULTIPROCESSOR * device.multiprocessors, self.tiles)
+        return min(max(filling, divide_up(self.batches, most_batches)), self.batches)
 
 
 class _Phase(NamedTuple):
@@ -150,7 +150,7 @@ def _launch(device: Device, norm: Lowered, split: _Split, phase: _Phase) -> Laun
         *divisor_words(max(split.run_positions, 1)),
         *(split.columns, split.positions, count),
         *(rows * width, groups * rows * width, split.width if width == 1 else width),
-        ceil_div(split.batches, phase.parts) * _BATCH * split.group,
+        divide_up(split.batches, phase.parts) * _BATCH * split.group,
         *phase,
         *(problem.op.has_global_stats, norm.rectifies),
         *(arg in problem for arg in (Arg.SCALE, *optional)),

@@ -3,6 +3,7 @@
 import math
 
 from primlib.core.dtypes import DataType
+from primlib.core.layout import divide_up
 from primlib.core.loops import Loop
 from primlib.core.program import Step
 from primlib.core.stages import View
@@ -10,7 +11,6 @@ from primlib.gpu.device import Device
 from primlib.gpu.elementwise import elementwise_steps
 from primlib.gpu.formula import Formula, Operands, copy_of
 from primlib.gpu.rows import sum_steps
-from primlib.gpu.source import ceil_div
 from primlib.gpu.taps import Slider, Sweep, joined, room, sweep_step, unrolled_count
 from primlib.ops.convolution_passes import Convolution
 from primlib.ops.product import strides_of
@@ -55,8 +55,10 @@ def weights_steps(device: Device, conv: Convolution) -> list[Step]:
     by_image, by_group, by_output, *by_pixel = strides_of(conv.dst.desc)
     pixels = joined([slider.across(batch, 0), *slider.pixels()], [], [(by_image, *by_pixel)])
     count = math.prod(loop.size for loop in pixels)
-    wanted = ceil_div(device.multiprocessors * _THREADS_A_MULTIPROCESSOR, groups * outputs * inputs)
-    shares = min(max(wanted, ceil_div(count, LONGEST_SUM)), ceil_div(count, 8))
+    wanted = divide_up(
+        device.multiprocessors * _THREADS_A_MULTIPROCESSOR, groups * outputs * inputs
+    )
+    shares = min(max(wanted, divide_up(count, LONGEST_SUM)), divide_up(count, 8))
 
     real: DataType = "f64" if "f64" in (view.desc.dtype for view in conv.views) else "f32"
     order = (0, 4, 5, 6, 2, 1, 3) if is_last else (1, 2, 3, 4, 5, 6, 0)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from primlib.core import layout
 from primlib.core.dtypes import DataType, size_of
+from primlib.core.layout import divide_up
 from primlib.core.memory_desc import Dims
 from primlib.core.program import Step
 from primlib.core.stages import Stage, Sum, View, operands, with_operands
@@ -14,7 +15,6 @@ from primlib.gpu.elementwise import elementwise_steps, map_steps
 from primlib.gpu.formula import FRAGMENT_BYTES, Operands, copy_of
 from primlib.gpu.gemm import matrix_layout
 from primlib.gpu.product import product_steps, product_types
-from primlib.gpu.source import ceil_div
 from primlib.gpu.taps import Slider, Sweep, joined, room, sweep_step, unrolled_count
 from primlib.ops.convolution_passes import Convolution
 from primlib.ops.product import Product, strides_of, transposed
@@ -78,7 +78,7 @@ def _chunks(conv: Convolution, dtype: DataType) -> Iterator[Convolution]:
     sizes, lengths = (batch, *(slide.result for slide in window)), []
     for axis, size in enumerate(sizes):
         fitting = max(_CHUNK_BYTES // pixel_bytes // math.prod(sizes[axis + 1 :]), 1)
-        lengths.append(ceil_div(size, ceil_div(size, fitting)))
+        lengths.append(divide_up(size, divide_up(size, fitting)))
     for starts in itertools.product(*map(range, [0] * 4, sizes, lengths)):
         box = [range(a, min(a + n, end)) for a, n, end in zip(starts, lengths, sizes, strict=True)]
         depth, height, width = (

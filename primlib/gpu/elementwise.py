@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 
+from primlib.core.layout import divide_up
 from primlib.core.loops import Box, Loop, boxes, padding_boxes
 from primlib.core.program import Step
 from primlib.core.stages import Stage, View
 from primlib.gpu.device import Device, Geometry, Launch
 from primlib.gpu.formula import FRAGMENT_BYTES, ZERO, Formula, Operands, by_alignment, copy_of
-from primlib.gpu.source import build, ceil_div, definitions, nest_words, power_of_two_above
+from primlib.gpu.source import build, definitions, nest_words, power_of_two_above
 
 _THREADS = 256
 # What a thread has in flight, of each operand.
@@ -61,7 +62,7 @@ def packed_operands(width: int, offsets: Sequence[int], loops: Sequence[Loop]) -
 
 
 def in_fragments(loop: Loop, width: int) -> Loop:
-    return Loop(ceil_div(loop.size, width), tuple(stride * width for stride in loop.strides))
+    return Loop(divide_up(loop.size, width), tuple(stride * width for stride in loop.strides))
 
 
 def _map(
@@ -79,7 +80,7 @@ def _map(
     prelude = operands.prelude(width, packed) + definitions(
         {"kLoops": len(loops), "kThreads": _THREADS, "kUnroll": unroll}
     )
-    geometry = Geometry(ceil_div(nest[0], _THREADS * unroll), _THREADS)
+    geometry = Geometry(divide_up(nest[0], _THREADS * unroll), _THREADS)
     words = (*nest, inner.size, *inner.strides, *operands.constant_words())
     return build(device, "map.cu", prelude, geometry, words)
 

@@ -4,6 +4,7 @@ import math
 
 from primlib.core.args import Arg
 from primlib.core.dtypes import size_of
+from primlib.core.layout import divide_up
 from primlib.core.program import Implementations, Program, Step
 from primlib.core.stages import view
 from primlib.gpu.device import Device, Geometry, Launch
@@ -12,7 +13,6 @@ from primlib.gpu.formula import FRAGMENT_BYTES, by_alignment
 from primlib.gpu.source import (
     C_TYPES,
     build,
-    ceil_div,
     definitions,
     divisor_words,
     power_of_two_above,
@@ -98,20 +98,20 @@ def _launch(device: Device, pool: Lowered, aligned: bool) -> Launch:
         before, after = problem.op.counted_padding(slide)
         words += slide.before, -before, slide.source + after
     shared_bytes = 16 * width * columns * _THREADS // 32 if columns * group > 32 else 0
-    geometry = Geometry(ceil_div(fragments * group, _THREADS), _THREADS, shared_bytes)
+    geometry = Geometry(divide_up(fragments * group, _THREADS), _THREADS, shared_bytes)
     file = "pooling_forward.cu" if pool.is_forward else "pooling_backward.cu"
     return build(device, file, type_definitions(types) + definitions(constants), geometry, words)
 
 
 def _reach(slide: Slide) -> int:
-    return ceil_div(slide.extent, slide.stride)
+    return divide_up(slide.extent, slide.stride)
 
 
 def _team(device: Device, fragments: int, inner: int, taps: int) -> tuple[int, int]:
     """The neighbouring fragments that a team takes, and the threads that share each window."""
     columns = min(power_of_two_above(inner), 8)
     # Threads on end must read neighbours, and there must be enough of them to fill the device.
-    wanted = max(32 // columns, ceil_div(2048 * device.multiprocessors, fragments))
+    wanted = max(32 // columns, divide_up(2048 * device.multiprocessors, fragments))
     most = min(_THREADS // columns, power_of_two_above(taps // (2 * _BATCH)))
     group = min(power_of_two_above(wanted), most)
     return (columns, group) if group > 2 else (1, 1)

@@ -2,6 +2,7 @@
 
 from primlib.core.attr import Attr
 from primlib.core.dtypes import DataType, size_of
+from primlib.core.layout import divide_up
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Step, Temporary
 from primlib.core.stages import Binary, Eltwise, Stage, Sum, View, with_operands
@@ -9,7 +10,6 @@ from primlib.gpu.device import Device
 from primlib.gpu.elementwise import elementwise_steps, map_steps
 from primlib.gpu.formula import ZERO, copy_of
 from primlib.gpu.gemm import LONGEST_SUM, gemm_step, matrix_layout
-from primlib.gpu.source import ceil_div
 from primlib.ops.product import Product
 
 # f32 sums for a narrower result are made in parts of this size, which stay in a large GPU's cache.
@@ -94,7 +94,7 @@ def _parts(product: Product, sum_bytes: int) -> list[Product]:
     if result.size * sum_bytes <= _PART_BYTES:
         return [product]
     axis = max(range(result.rank), key=result.dims.__getitem__)
-    count = ceil_div(sum_bytes, size_of(result.dtype))
+    count = divide_up(sum_bytes, size_of(result.dtype))
     length = max(result.dims[axis] // count // 128 * 128, result.dims[axis] // count // 2, 1)
 
     def cut(view: View, start: int) -> View:

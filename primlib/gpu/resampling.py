@@ -4,13 +4,14 @@ import math
 from typing import Any
 
 from primlib.core.args import Arg
+from primlib.core.layout import divide_up
 from primlib.core.loops import Loop
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step
 from primlib.gpu.device import Device, Geometry, Launch
 from primlib.gpu.elementwise import map_steps, zero_padding_steps
 from primlib.gpu.formula import FRAGMENT_BYTES, Formula, Operands, by_alignment
-from primlib.gpu.source import build, ceil_div, definitions, divisor_words, nest_words
+from primlib.gpu.source import build, definitions, divisor_words, nest_words
 from primlib.ops.resampling import ResamplingBackward, ResamplingForward, interpolation
 
 _THREADS = 256
@@ -25,7 +26,7 @@ def gathered(problem: Problem[Any], device: Device) -> Program:
         width = math.gcd(FRAGMENT_BYTES // max(operands.item_bytes), inner) if aligned else 1
         loops = [Loop(inner // width, (width,)), *(Loop(size, (0,)) for size in written[::-1])]
         words = nest_words((0,), (*loops, Loop(outer, (math.prod(read) * inner,))))
-        geometry = Geometry(ceil_div(words[0], _THREADS), _THREADS)
+        geometry = Geometry(divide_up(words[0], _THREADS), _THREADS)
         for axis, (source, size, step, start, unit) in enumerate(rulers):
             stride = math.prod(read[axis + 1 :]) * inner
             words += (source, size, start, stride, *divisor_words(step), *divisor_words(unit))

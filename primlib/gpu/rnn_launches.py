@@ -9,6 +9,7 @@ import numpy as np
 from primlib.core.args import Arg
 from primlib.core.dropout import kept_factor, least_kept
 from primlib.core.dtypes import size_of
+from primlib.core.layout import divide_up
 from primlib.core.memory_desc import Dims, MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Declined, Step, Temporary
@@ -18,7 +19,7 @@ from primlib.gpu.elementwise import elementwise_steps
 from primlib.gpu.formula import FRAGMENT_BYTES, ZERO
 from primlib.gpu.rnn_lengths import ranking_step
 from primlib.gpu.rnn_teams import THREADS, Recurrence, Shape, plan_teams
-from primlib.gpu.source import C_TYPES, build, ceil_div, definitions
+from primlib.gpu.source import C_TYPES, build, definitions
 from primlib.ops.rnn_network import RecurrentOp, sequence_arg
 
 Views: TypeAlias = Mapping[str, View]
@@ -156,7 +157,7 @@ class Launcher:
         return [*clearing, step]
 
     def _warps(self, each_step: int) -> Geometry:
-        return Geometry(ceil_div(each_step * self.steps * self.batch * 32, THREADS), THREADS)
+        return Geometry(divide_up(each_step * self.steps * self.batch * 32, THREADS), THREADS)
 
     def _launch(
         self,

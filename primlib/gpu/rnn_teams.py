@@ -5,10 +5,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from primlib.core.layout import divide_up
 from primlib.core.program import Declined
 from primlib.gpu.device import Device, Geometry
 from primlib.gpu.formula import FRAGMENT_BYTES
-from primlib.gpu.source import ceil_div, power_of_two_above
+from primlib.gpu.source import power_of_two_above
 
 THREADS = 256
 _WARP = 32
@@ -60,7 +61,7 @@ class Slice(NamedTuple):
 
     def row_bytes(self, real_bytes: int) -> int:
         """The shared memory for each row of a job."""
-        sums = ceil_div(self.split, _WARP) * THREADS // self.split * self.columns
+        sums = divide_up(self.split, _WARP) * THREADS // self.split * self.columns
         return (
             self.split * self.vectors + sums * real_bytes // FRAGMENT_BYTES + 1
         ) * FRAGMENT_BYTES
@@ -89,7 +90,7 @@ class Teams(NamedTuple):
     """A team's blocks cannot wait for each other, so each step is a launch."""
 
     def in_flight(self, part: Slice) -> int:
-        vectors = ceil_div(self.rows * part.split * part.vectors, THREADS)
+        vectors = divide_up(self.rows * part.split * part.vectors, THREADS)
         return min(power_of_two_above(vectors), _MOST_IN_FLIGHT)
 
     def geometry(self, real_bytes: int) -> Geometry:
@@ -121,7 +122,7 @@ def plan_teams(device: Device, work: Recurrence) -> Teams:
 def candidates(device: Device, work: Recurrence) -> Iterator[Teams]:
     most = device.multiprocessors
     sizes = {most, max(most // 2, 1), *(1 << power for power in range(most.bit_length()))}
-    for units in sorted({ceil_div(work.width, size) for size in sizes}, reverse=True):
+    for units in sorted({divide_up(work.width, size) for size in sizes}, reverse=True):
         if units <= THREADS:
             for kept_bytes in (device.shared_bytes * _WEIGHTS_SHARE, 0):
                 slices = tuple(_slice(work, shape, units, kept_bytes) for shape in work.shapes)
@@ -136,15 +137,15 @@ def _teams(device: Device, work: Recurrence, units: int, slices: tuple[Slice, ..
     most_rows = min(THREADS // units, room // row_bytes)
     if most_rows < 1:
         return None
-    blocks = ceil_div(work.width, units)
+    blocks = divide_up(work.width, units)
     most_teams = device.multiprocessors // blocks
     # The fewest rounds of jobs, and then the fewest rows that take no more.
-    rounds = ceil_div(work.directions * ceil_div(work.batch, most_rows), most_teams)
-    rows = ceil_div(work.batch, most_teams * rounds // work.directions)
+    rounds = divide_up(work.directions * divide_up(work.batch, most_rows), most_teams)
+    rows = divide_up(work.batch, most_teams * rounds // work.directions)
     # The shuffles of two rows overlap.
     at_once = 2 if rows > 1 and rows + rows % 2 <= most_rows else 1
     rows += rows % at_once
-    count = min(most_teams, work.directions * ceil_div(work.batch, rows))
+    count = min(most_teams, work.directions * divide_up(work.batch, rows))
     is_stepwise = blocks > 1 and not device.launches_cooperatively
     return Teams(count, blocks, units, rows, at_once, slices, is_stepwise)
 
@@ -153,15 +154,15 @@ def _slice(work: Recurrence, shape: Shape, units: int, kept_bytes: float) -> Sli
     """The matrices have equal shares of the registers, and of `kept_bytes`."""
     options, matrices = [], len(work.shapes)
     for split in (1 << power for power in range(THREADS.bit_length())):
-        columns = ceil_div(shape.gates_out * units, THREADS // split)
+        columns = divide_up(shape.gates_out * units, THREADS // split)
         if columns > _MOST_COLUMNS:
             break
-        vectors = ceil_div(max(shape.depth, 1) * work.real_bytes, FRAGMENT_BYTES * split)
+        vectors = divide_up(max(shape.depth, 1) * work.real_bytes, FRAGMENT_BYTES * split)
         held = min(vectors, _MOST_HELD // matrices // columns)
         option = Slice(split, columns, held, vectors - held, 1)
         if option.kept and option.tile_bytes > kept_bytes / matrices:
-            chunks = ceil_div(vectors, _MOST_STREAMED // columns)
-            option = Slice(split, columns, ceil_div(vectors, chunks), 0, chunks)
+            chunks = divide_up(vectors, _MOST_STREAMED // columns)
+            option = Slice(split, columns, divide_up(vectors, chunks), 0, chunks)
         options.append(option)
     return min(options, key=lambda option: (option.chunks > 1, option.row_cycles()))
 
@@ -175,7 +176,7 @@ def _cycles(work: Recurrence, teams: Teams) -> float:
         part.load_cycles() * (work.steps if teams.is_stepwise or part.chunks > 1 else 1)
         for part in teams.slices
     )
-    rounds = ceil_div(work.directions * ceil_div(work.batch, teams.rows), teams.at_once)
+    rounds = divide_up(work.directions * divide_up(work.batch, teams.rows), teams.at_once)
     cycles = rounds * (work.steps * step + loads)
     if teams.is_stepwise:
         return len(work.shapes) * (cycles + (work.steps + 1) * _LAUNCH_CYCLES)

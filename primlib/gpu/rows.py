@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from primlib.core import layout
-from primlib.core.layout import Factor
+from primlib.core.layout import Factor, divide_up
 from primlib.core.loops import Box, Loop, boxes
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import OpT, Problem
@@ -19,14 +19,7 @@ from primlib.gpu.elementwise import (
     zero_padding_steps,
 )
 from primlib.gpu.formula import FRAGMENT_BYTES, ZERO, Formula, Operands, by_alignment
-from primlib.gpu.source import (
-    build,
-    ceil_div,
-    definitions,
-    divisor_words,
-    nest_words,
-    power_of_two_above,
-)
+from primlib.gpu.source import build, definitions, divisor_words, nest_words, power_of_two_above
 
 _WARP = 32
 _THREADS = 256
@@ -235,9 +228,9 @@ def _split(
         run_bytes = fragment_bytes if across else rows.block * item_bytes or fragment_bytes
         count = math.prod(loop.size for loop in rows.loops) // (width if across else 1)
         columns = min(
-            power_of_two_above(ceil_div(128, run_bytes)), power_of_two_above(count), _WARP
+            power_of_two_above(divide_up(128, run_bytes)), power_of_two_above(count), _WARP
         )
-    needed = length if across else ceil_div(length + (width - 1) * shifted, width)
+    needed = length if across else divide_up(length + (width - 1) * shifted, width)
     is_strided = set(rows.along.strides[kernel.reduces :]) != {1}
     most = max(most_values // (width + _ADDRESS_REGISTERS * is_strided), 1)
     usual = min(max(_BYTES_PER_THREAD // (fragment_bytes * min(inputs, 2)), 1), most, 8)
@@ -245,19 +238,19 @@ def _split(
     all_fragments = needed * math.prod(loop.size for loop in rows.loops) // (width if across else 1)
     usual = min(usual, max(all_fragments // (1024 * device.multiprocessors), 1))
     least_group = 1 if across else min(32 // fragment_bytes, power_of_two_above(needed))
-    group = max(power_of_two_above(ceil_div(needed, usual)), least_group)
+    group = max(power_of_two_above(divide_up(needed, usual)), least_group)
     if group * columns > _THREADS:
         # Small blocks overlap each other's loads and stores, so threads fill up before blocks grow.
-        group = power_of_two_above(ceil_div(needed, most))
+        group = power_of_two_above(divide_up(needed, most))
         if group * columns > 2 * _THREADS:
-            group = ceil_div(group, device.cluster_blocks)
+            group = divide_up(group, device.cluster_blocks)
         group = max(group, _THREADS // columns)
         if group * columns > _MOST_THREADS:
             group = _THREADS // columns
-    tiles = ceil_div(needed, group * most)
+    tiles = divide_up(needed, group * most)
     if tiles < device.cluster_blocks:
         tiles = power_of_two_above(tiles)
-    return _Split(width, across, shifted, columns, group, ceil_div(needed, group * tiles), tiles)
+    return _Split(width, across, shifted, columns, group, divide_up(needed, group * tiles), tiles)
 
 
 def _launch(
@@ -267,9 +260,9 @@ def _launch(
     threads = max(team, _THREADS)
     inner = in_fragments(rows.loops[0], split.width) if split.across else rows.loops[0]
     nest = nest_words(rows.offsets, (inner, *rows.loops[1:]))
-    row_blocks = ceil_div(nest[0], threads // split.group)
-    tiles_per_chunk = ceil_div(split.tiles, _MOST_CHUNKS)
-    partials = chunks = ceil_div(split.tiles, tiles_per_chunk)
+    row_blocks = divide_up(nest[0], threads // split.group)
+    tiles_per_chunk = divide_up(split.tiles, _MOST_CHUNKS)
+    partials = chunks = divide_up(split.tiles, tiles_per_chunk)
     if phase == 2 and kernel.reduces:
         chunks = tiles_per_chunk = 1
     constants = {

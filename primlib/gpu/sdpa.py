@@ -9,6 +9,7 @@ import numpy as np
 
 from primlib.core.args import Arg
 from primlib.core.dtypes import DataType, size_of
+from primlib.core.layout import divide_up
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step, Temporary
@@ -20,7 +21,6 @@ from primlib.gpu.gemm import matrix_layout
 from primlib.gpu.integers import read_integers
 from primlib.gpu.product import allows_tf32, product_steps
 from primlib.gpu.sdpa_weights import Chunk, Scores, weights_step
-from primlib.gpu.source import ceil_div
 from primlib.ops.product import Product, transposed
 from primlib.ops.sdpa import (
     Attention,
@@ -106,7 +106,7 @@ def _chunks(sizes: Attention) -> Iterator[Chunk]:
     whole = sizes.batch, sizes.heads, sizes.group, sizes.queries
     limits = list(whole)
     if sizes.causal != "none":
-        limits[3] = min(sizes.queries, max(ceil_div(sizes.queries, _SLABS), _LOWEST_SLAB))
+        limits[3] = min(sizes.queries, max(divide_up(sizes.queries, _SLABS), _LOWEST_SLAB))
     room, steps = _MOST_SCORES // max(sizes.keys, 1), list[int]()
     for limit in reversed(limits):
         steps.insert(0, max(min(limit, room), 1))
@@ -119,7 +119,7 @@ def _chunks(sizes: Attention) -> Iterator[Chunk]:
 
 
 def _pitch(chunk: Chunk) -> int:
-    return ceil_div(chunk.keys, _ALIGNMENT) * _ALIGNMENT
+    return divide_up(chunk.keys, _ALIGNMENT) * _ALIGNMENT
 
 
 def _scores_view(room: Temporary, dtype: DataType, chunk: Chunk) -> View:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from primlib.core.args import Arg
+from primlib.core.layout import divide_up
 from primlib.core.loops import Loop
 from primlib.core.problem import Problem
 from primlib.core.program import Step
@@ -14,7 +15,6 @@ from primlib.gpu.device import Device, Geometry
 from primlib.gpu.source import (
     C_TYPES,
     build,
-    ceil_div,
     definitions,
     nest_words,
     power_of_two_above,
@@ -76,7 +76,7 @@ def weights_step(
         *(sizes.causal != "none", sizes.causal == "bottom_right"),
         int(np.float64(sizes.scale).view(np.uint64)),
     ]
-    group = power_of_two_above(ceil_div(sizes.keys, _KEYS_A_THREAD))
+    group = power_of_two_above(divide_up(sizes.keys, _KEYS_A_THREAD))
     group = min(max(group, _SMALLEST_GROUP), _THREADS)
     constants = {
         **{"kThreads": _THREADS, "kGroup": group, "kColumns": 1, "kRows": 1},
@@ -89,7 +89,7 @@ def weights_step(
     typed = {"real": scores.dots, "Weight": scores.weights, "Mask": mask}
     typed |= {"Dst": dst, "DiffDst": diff_dst}
     types = {name: C_TYPES[view.desc.dtype] for name, view in typed.items()}
-    geometry = Geometry(ceil_div(nest[0] * group, _THREADS), _THREADS, _THREADS // 32 * 8)
+    geometry = Geometry(divide_up(nest[0] * group, _THREADS), _THREADS, _THREADS // 32 * 8)
     prelude = type_definitions(types) + definitions(constants)
     buffers = (
         *(view.buffer if view else Arg.DST for view in scores),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from primlib.core.args import Arg
 from primlib.core.dtypes import DataType, size_of
+from primlib.core.layout import divide_up
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import Op
 from primlib.core.problem import Problem
@@ -14,7 +15,7 @@ from primlib.core.stages import View
 from primlib.gpu.device import Device, Geometry, Launch, Queue
 from primlib.gpu.formula import FRAGMENT_BYTES
 from primlib.gpu.integers import read_integers
-from primlib.gpu.source import C_TYPES, build, ceil_div, definitions, power_of_two_above
+from primlib.gpu.source import C_TYPES, build, definitions, power_of_two_above
 from primlib.ops.product import strides_of
 from primlib.ops.selective_inner_product import SELECTION, Sizes, check_selection, sizes_of
 
@@ -39,7 +40,7 @@ def kernel(
     sizes = {"kGroup": team.group, "kColumns": team.columns, "kRows": team.values}
     spans_warps = team.group * team.columns > WARP
     shared_bytes = THREADS // WARP * team.columns * team.values * size_of("f64") * spans_warps
-    geometry = Geometry(max(ceil_div(threads, THREADS), 1), THREADS, shared_bytes)
+    geometry = Geometry(max(divide_up(threads, THREADS), 1), THREADS, shared_bytes)
     prelude += definitions({"kThreads": THREADS, **sizes})
     return build(device, file, prelude, geometry, words)
 
@@ -73,7 +74,7 @@ class Check:
     def __init__(self, device: Device, sizes: Sizes) -> None:
         self._device, self._sizes = device, sizes
         rows, _, columns, capacity = sizes
-        self._blocks = min(ceil_div(max(rows + 1, capacity), THREADS), 8 * device.multiprocessors)
+        self._blocks = min(divide_up(max(rows + 1, capacity), THREADS), 8 * device.multiprocessors)
         words = rows, columns, capacity
         self._launch = kernel(
             device, "selection_check.cu", self._blocks * THREADS, words, Team(THREADS)

@@ -1,6 +1,7 @@
 """The selective inner product on the GPU."""
 
 from primlib.core.args import Arg
+from primlib.core.layout import divide_up
 from primlib.core.op import Op
 from primlib.core.problem import Problem
 from primlib.core.program import Buffer, Implementations, Program, Step
@@ -9,7 +10,7 @@ from primlib.gpu import selection
 from primlib.gpu.device import Device, Launch
 from primlib.gpu.formula import by_alignment
 from primlib.gpu.selected_entries import entries_step
-from primlib.gpu.source import ceil_div, definitions, divisor_words, power_of_two_above
+from primlib.gpu.source import definitions, divisor_words, power_of_two_above
 from primlib.ops.selective_inner_product import (
     SELECTION,
     SelectiveInnerProductBackwardData,
@@ -84,7 +85,7 @@ def sums_steps(
         columns = min(power_of_two_above(features // lanes), selection.WARP)
         wanted = power_of_two_above(sizes.capacity // (count * _ENTRIES_PER_THREAD))
         team = selection.Team(min(wanted, selection.THREADS // columns), columns, lanes + 1)
-        pieces = max(ceil_div(features, lanes * columns), 1)
+        pieces = max(divide_up(features, lanes * columns), 1)
         places = (*selection.rows_words(factors.desc), *selection.rows_words(results.desc))
         words = (count, features, *divisor_words(pieces), *places)
         threads = count * pieces * columns * team.group

@@ -68,10 +68,6 @@ def nest_words(offsets: Sequence[int], loops: Sequence[Loop]) -> list[int]:
     return [count, *offsets, *divisors, *strides]
 
 
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
 def power_of_two_above(count: int) -> int:
     """The least power of two that is `count` or more."""
     return 1 << max(count - 1, 0).bit_length()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from primlib.core.args import Arg
 from primlib.core.dtypes import size_of
+from primlib.core.layout import divide_up
 from primlib.core.problem import Problem
 from primlib.core.program import Buffer, Implementations, Program, Step, Temporary, renamed
 from primlib.gpu import selection
@@ -12,7 +13,6 @@ from primlib.gpu.elementwise import elementwise_steps, map_steps
 from primlib.gpu.formula import copy_of
 from primlib.gpu.integers import read_integers
 from primlib.gpu.selective_inner_product import sums_steps
-from primlib.gpu.source import ceil_div
 from primlib.ops.selective_inner_product import Sizes
 from primlib.ops.sparse_matmul import (
     SparseMatmul,
@@ -45,7 +45,7 @@ def multiply(problem: Problem[SparseMatmul], device: Device) -> Program:
 def _offsets_step(device: Device, sizes: Sizes) -> Step:
     """Makes offsets of the entries' rows. It waits for the device, and refuses bad rows."""
     count, _, _, capacity = sizes
-    blocks = min(ceil_div(max(count + 1, capacity), selection.THREADS), 8 * device.multiprocessors)
+    blocks = min(divide_up(max(count + 1, capacity), selection.THREADS), 8 * device.multiprocessors)
     threads, team = blocks * selection.THREADS, selection.Team(selection.THREADS)
     launch = selection.kernel(device, "selection_offsets.cu", threads, (count, capacity), team)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from primlib.core.dtypes import DataType
-from primlib.core.layout import Factor
+from primlib.core.layout import Factor, divide_up
 from primlib.core.loops import Loop, fused
 from primlib.core.memory_desc import Dims, MemoryDesc, dense
 from primlib.core.program import Step, Temporary
@@ -15,7 +15,7 @@ from primlib.core.tags import Format
 from primlib.gpu.device import Device, Geometry, Launch
 from primlib.gpu.elementwise import in_fragments, packed_operands
 from primlib.gpu.formula import FRAGMENT_BYTES, Operands, by_alignment
-from primlib.gpu.source import build, ceil_div, definitions, nest_words
+from primlib.gpu.source import build, definitions, nest_words
 from primlib.ops.product import strides_of
 from primlib.ops.window import Window
 
@@ -92,7 +92,7 @@ def room(dims: Dims, dtype: DataType, order: Sequence[int], aligned_from: int = 
     desc = dense(dims, dtype, Format(tuple(order)))
     if aligned_from:
         strides, inner = list(strides_of(desc)), order[-aligned_from:]
-        stride = ceil_div(math.prod(dims[axis] for axis in inner), 8) * 8
+        stride = divide_up(math.prod(dims[axis] for axis in inner), 8) * 8
         for axis in reversed(order[:-aligned_from]):
             strides[axis], stride = stride, stride * dims[axis]
         desc = desc.with_axes(
@@ -142,7 +142,7 @@ def sweep_step(
         words = [*threads, inner.size, *inner.strides[:count], *sources, *itertools.chain(*taps)]
         if tail:
             words += [*nest_words((0,) * 5, summed), *tail]
-        geometry = Geometry(ceil_div(threads[0], _THREADS), _THREADS)
+        geometry = Geometry(divide_up(threads[0], _THREADS), _THREADS)
         return build(device, file, prelude + definitions(constants), geometry, words)
 
     return Step(by_alignment(launch), tuple(view.buffer for view in operands.views))

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from primlib.core.args import Arg
-from primlib.core.dtypes import DataType
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.memory_desc import RUNTIME_DIM, Dims
 from primlib.core.op import Descs, Op
+from primlib.core.problem import real_type
 from primlib.core.shapes import Shapes
 from primlib.core.tags import Format
 
@@ -118,11 +118,6 @@ class RecurrentOp(Op):
         if is_training:
             names: list[str | int] = ["T", "N", self.network(shapes.given).tape_width]
             shapes.implied(Arg.WORKSPACE, names, real_type(shapes.descs), Format.row_major(3))
-
-
-def real_type(descs: Descs) -> DataType:
-    """The type of states, and of the tape."""
-    return "f64" if any(desc.dtype == "f64" for desc in descs.values()) else "f32"
 
 
 def sequence_arg(descs: Descs) -> Arg:
