@@ -29,14 +29,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0, or 1 if a case failed, or 2 if the command cannot be run."""
     try:
         return _run(list(sys.argv[1:] if arguments is None else arguments))
-    except (command.UsageError, pl.Error, BrokenExecutor) as error:
-        note(str(error))
-        return _CANNOT_RUN
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _FAILED
+    except (command.UsageError, pl.Error, BrokenExecutor, OSError) as error:
+        note(str(error))
+        return _CANNOT_RUN
 
 
 def _run(arguments: list[str]) -> int:
@@ -48,24 +48,29 @@ def _run(arguments: list[str]) -> int:
             raise command.UsageError("--overhead takes no other arguments")
         overhead.report()
         return 0
-    report = Report()
-    for (engine, peers, jobs), cases in itertools.groupby(
-        command.cases(command.parse(arguments)), _resources
-    ):
-        pl.Engine(*engine)  # A missing device is one error, not one for each case.
-        if peers:
-            with closing(Arena(peers, engine)) as arena:
-                race = Race(arena)
-                for case in cases:
-                    report.add(case, run_case(case, race))
-                race.summarise()
-        elif jobs > 1:
-            _run_side_by_side(cases, jobs, report)
-        else:
-            for case in cases:
-                report.add(case, run_case(case))
-    report.summarise()
+    groups = command.parse(arguments)
+    with closing(Report(sum(group.case_count for group in groups))) as report:
+        for resources, cases in itertools.groupby(command.cases(groups), _resources):
+            _run_cases(cases, *resources, report)
+        report.summarise()
     return _FAILED if report.failed else 0
+
+
+def _run_cases(
+    cases: Iterable[Case], engine: EngineName, peers: Sequence[str], jobs: int, report: Report
+) -> None:
+    pl.Engine(*engine)  # A missing device is one error, not one for each case.
+    if peers:
+        with closing(Arena(peers, engine)) as arena:
+            race = Race(arena)
+            for case in cases:
+                report.add(case, run_case(case, race))
+            race.summarise()
+    elif jobs > 1:
+        _run_side_by_side(cases, jobs, report)
+    else:
+        for case in cases:
+            report.add(case, run_case(case))
 
 
 def _resources(case: Case) -> tuple[EngineName, tuple[str, ...], int]:

@@ -1,23 +1,36 @@
 """Result lines, performance lines and the summary, in benchdnn's forms."""
 
 import statistics
-from collections import Counter
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
 
-from benchdnn_py import perf_template
+from tqdm import tqdm
+
+from benchdnn_py import files, perf_template, records
 from benchdnn_py.driver import Case
+from benchdnn_py.messages import show
 from benchdnn_py.parsing import problems
 from benchdnn_py.perf_template import Measurement
+from benchdnn_py.race.heat import Heat
 from benchdnn_py.runner import Result, Status
 
 _PASSES = (Status.PASSED, Status.EXECUTED, Status.INITIALIZED)
 _FAILURES = (Status.FAILED, Status.UNIMPLEMENTED, Status.INVALID_ARGUMENTS)
+_FAILURES_SHOWN = 50
 
 
 class Report:
-    def __init__(self) -> None:
+    def __init__(self, case_count: int) -> None:
+        # Shown only where a terminal gets both it and the results.
+        is_hidden = not (sys.stdout.isatty() and sys.stderr.isatty())
+        self._progress = tqdm(total=case_count, unit="case", leave=False, disable=is_hidden)
         self._counts: Counter[Status] = Counter()
         self._template = ""
         self._timings: list[tuple[float, float]] = []
+        self._failures: list[Case] = []
+        self._records: defaultdict[Path, list[records.Record]] = defaultdict(list)
+        self._heats: defaultdict[Path, list[Heat]] = defaultdict(list)
 
     @property
     def failed(self) -> int:
@@ -25,9 +38,16 @@ class Report:
 
     def add(self, case: Case, result: Result) -> None:
         self._counts[result.status] += 1
+        self._progress.update()
+        if result.status in _FAILURES and len(self._failures) < _FAILURES_SHOWN:
+            self._failures.append(case)
+        if case.settings.results:
+            self._records[case.settings.results].append(records.record_of(case, result))
+        if case.settings.plot and result.heat:
+            self._heats[case.settings.plot].append(result.heat)
         if not (result.status is Status.EXECUTED and result.measurement):
             detail = f" ({' '.join(result.detail.split())})" if result.detail else ""
-            print(f"{case.index}:{result.status.name}{detail} __REPRO: {case.repro()}", flush=True)
+            show(f"{case.index}:{result.status.name}{detail} __REPRO: {case.repro()}")
         # A race prints its own table.
         if result.measurement and not (case.settings.peer and case.settings.perf_template == "def"):
             self._add_timing(case, result.measurement)
@@ -35,11 +55,27 @@ class Report:
     def _add_timing(self, case: Case, measured: Measurement) -> None:
         if self._template != case.settings.perf_template:
             self._template = case.settings.perf_template
-            print(perf_template.heading(self._template))
+            show(perf_template.heading(self._template))
         self._timings.append((min(measured.seconds), statistics.fmean(measured.seconds)))
-        print(perf_template.line(self._template, _texts(case, measured), measured), flush=True)
+        show(perf_template.line(self._template, _texts(case, measured), measured))
+
+    def close(self) -> None:
+        """Writes the files, with the cases that have run."""
+        self._progress.close()
+        for path, rows in self._records.items():
+            with files.replacing(path) as draft:
+                records.write(draft, rows)
+        for path, heats in self._heats.items():
+            from benchdnn_py import plots  # Only this needs Matplotlib.
+
+            with files.replacing(path) as draft:
+                plots.write(draft, heats)
 
     def summarise(self) -> None:
+        if self._failures:
+            show(f"{self.failed} failed. To replay {len(self._failures)} of them:")
+        for case in self._failures:
+            show(f"  benchdnn-py {case.repro()}")
         counts = self._counts
         totals = {
             "tests": counts.total(),
@@ -51,10 +87,10 @@ class Report:
             "failed": self.failed,
             "listed": counts[Status.LISTED],
         }
-        print(" ".join(f"{name}:{count}" for name, count in totals.items()))
+        show(" ".join(f"{name}:{count}" for name, count in totals.items()))
         if self._timings:
             least, mean = (sum(column) * 1e3 for column in zip(*self._timings, strict=True))
-            print(f"total perf: min(ms):{least:g} avg(ms):{mean:g}")
+            show(f"total perf: min(ms):{least:g} avg(ms):{mean:g}")
 
 
 def _texts(case: Case, measured: Measurement) -> dict[str, str]:

@@ -9,6 +9,7 @@ import primlib as pl
 from benchdnn_py import timing
 from benchdnn_py.driver import Case, Task
 from benchdnn_py.perf_template import Measurement
+from benchdnn_py.race.heat import Heat
 from benchdnn_py.race.table import Race
 from benchdnn_py.skips import Reason, Skipped
 from benchdnn_py.workload import Workload, sized_descs
@@ -27,6 +28,7 @@ class Result(NamedTuple):
     status: Status
     detail: str = ""
     measurement: Measurement | None = None
+    heat: Heat | None = None
 
 
 def run_case(case: Case, race: Race | None = None) -> Result:
@@ -71,13 +73,14 @@ def _run(case: Case, race: Race | None) -> Result:
     if settings.mode == "C":
         return Result(status)
     # Peers differ in what they can do in place, so no contestant does.
-    workload = Workload(task._replace(in_place=False) if race else task, pd)
+    workload = Workload(task._replace(in_place=False) if race else task, pd, settings.interface)
     if settings.mode == "R":
         return Result(status)
     if race:
         label = case.repro().removeprefix(f"--mode={settings.mode} ")
-        seconds = race.run(workload, settings.seconds_a_case, label)
-    elif settings.fix_times_per_prb:
+        heat = race.run(workload, settings.seconds_a_case, label, settings.family)
+        return Result(status, "", workload.measurement(heat.times.ours, descriptor_seconds), heat)
+    if settings.fix_times_per_prb:
         seconds = [workload.stopwatch(1) for _ in range(settings.fix_times_per_prb)]
     else:
         seconds = timing.sample(workload.stopwatch, settings.seconds_a_case)

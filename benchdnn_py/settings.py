@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from benchdnn_py import peers, perf_template
+from benchdnn_py import files, peers, perf_template
 from benchdnn_py.parsing import values
 
 EngineName = tuple[Literal["cpu", "gpu"], int]
@@ -52,6 +53,14 @@ SETTINGS = {
     ),
     "engine": Setting(_engine, "cpu (default) or gpu[:INDEX]"),
     "peer": Setting(_peers, f"race against all, or some of {','.join(peers.INSTALL_HINTS)}"),
+    "interface": Setting(
+        values.choice("execute", "pipeline"), "time execute (default) or pipeline"
+    ),
+    "results": Setting(files.output_path(".csv", ".json"), "write every case to a .csv or .json"),
+    "plot": Setting(
+        files.output_path(".svg", ".png", ".pdf", needs="matplotlib"),
+        "draw a race's ratios and roofline in a .svg, .png or .pdf",
+    ),
     "seed": Setting(values.count, "of the problems that --draw gives"),
     "longest-ms": Setting(_within(1, 1000), "about the longest that a drawn problem runs (100)"),
     "jobs": Setting(_within(1, 256), "processes that check cases side by side"),
@@ -71,6 +80,9 @@ class Settings:
     mode: str = "C"
     engine: EngineName = ("cpu", 0)
     peer: tuple[str, ...] = ()
+    interface: str = "execute"
+    results: Path | None = None
+    plot: Path | None = None
     seed: int = 0
     longest_ms: int = 100
     family: str = ""
@@ -94,6 +106,8 @@ class Settings:
     def check(self) -> None:
         if self.peer and not self.is_timed and self.mode != "L":
             raise ValueError("--peer needs a mode that times, such as --mode=P")
+        if self.plot and not self.peer:
+            raise ValueError("--plot draws a race, so it needs --mode=P and --peer")
         if self.jobs > 1 and self.is_timed:
             raise ValueError("--jobs would disturb the timing; use it with --mode=C")
 

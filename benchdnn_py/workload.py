@@ -25,7 +25,7 @@ def sized_descs(task: Task, pd: pl.PrimitiveDesc) -> dict[Arg, pl.MemoryDesc]:
 class Workload:
     """Runs once when it is made, so that no timing meets an untouched page."""
 
-    def __init__(self, task: Task, pd: pl.PrimitiveDesc) -> None:
+    def __init__(self, task: Task, pd: pl.PrimitiveDesc, interface: str = "execute") -> None:
         self.pd, self.op = pd, task.op
         self._unread_bytes = task.unread_bytes
         descs = sized_descs(task, pd)
@@ -43,6 +43,8 @@ class Workload:
         self._primitive_seconds = time.perf_counter() - start
         self.stream = pl.Stream(pd.engine)
         call = partial(self.primitive.execute, self.stream, self.args)
+        if interface == "pipeline":
+            call = partial(pl.Pipeline([(self.primitive, self.args)]).execute, self.stream)
         self.stopwatch = timing.on_stream(call, self.stream)
         call()
         self.stream.wait()

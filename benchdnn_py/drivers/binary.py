@@ -1,4 +1,7 @@
-"""Binary operators. Problems look like 8x16x5x5:1x16, where missing last sizes are 1."""
+"""Binary operators. Problems look like 8x16x5x5:1x16, where missing last sizes are 1.
+
+benchdnn-py --binary --alg=ADD,MUL --stag=abx:abx,axb:axb 8x16x5x5:1x16
+"""
 
 from typing import get_args
 

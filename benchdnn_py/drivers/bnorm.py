@@ -1,4 +1,7 @@
-"""Batch normalisation. Problems look like mb2ic64ih56eps0.001."""
+"""Batch normalisation. Problems look like mb2ic64ih56eps0.001.
+
+benchdnn-py --bnorm --dir=FWD_D,BWD_DW --flags=CH --tag=abx,axb mb2ic16ih14
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Tensors end to end. Problems look like 2x16x3:2x8x3."""
+"""Tensors end to end. Problems look like 2x16x3:2x8x3.
+
+benchdnn-py --concat --axis=1 --stag=abx,axb 2x16x3:2x8x3
+"""
 
 import primlib as pl
 from benchdnn_py import options

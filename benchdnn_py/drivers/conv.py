@@ -1,4 +1,8 @@
-"""Convolutions. Problems look like g1mb2ic3ih224oc64oh112kh7sh2ph3."""
+"""Convolutions. Problems look like g1mb2ic3ih224oc64oh112kh7sh2ph3.
+
+benchdnn-py --conv --dir=FWD_B,BWD_D,BWD_WB --alg=AUTO mb1ic32ih14oc32kh3ph1
+benchdnn-py --conv --attr-post-ops=sum+relu g16mb1ic16ih28oc16kh3sh2ph1
+"""
 
 from functools import partial
 from typing import Any, NamedTuple

@@ -1,4 +1,7 @@
-"""Element-wise functions. Problems look like 2x19x16x64."""
+"""Element-wise functions. Problems look like 2x19x16x64.
+
+benchdnn-py --eltwise --dir=FWD_D,BWD_D --alg=gelu_erf,tanh --alpha=0 --beta=0 2x19x16
+"""
 
 import primlib as pl
 from benchdnn_py import options

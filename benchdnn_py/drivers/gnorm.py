@@ -1,4 +1,7 @@
-"""Group normalisation. Problems look like g32mb2ic320ih64eps0.001."""
+"""Group normalisation. Problems look like g32mb2ic320ih64eps0.001.
+
+benchdnn-py --gnorm --dir=FWD_D,BWD_DW --flags=CH g4mb2ic16ih8
+"""
 
 from functools import partial
 

@@ -1,4 +1,7 @@
-"""Inner products. Problems look like mb2ic64ih7iw7oc1000."""
+"""Inner products. Problems look like mb2ic64ih7iw7oc1000.
+
+benchdnn-py --ip --dir=FWD_B,BWD_D,BWD_WB mb2ic16ih3iw3oc100
+"""
 
 import primlib as pl
 from benchdnn_py import options

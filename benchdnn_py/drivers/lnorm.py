@@ -1,4 +1,7 @@
-"""Layer and RMS normalisation. Problems look like 8x128x768."""
+"""Layer and RMS normalisation. Problems look like 8x128x768.
+
+benchdnn-py --lnorm --flags=CH,CM --dt=f32,bf16 8x768
+"""
 
 import primlib as pl
 from benchdnn_py import normalizations, options

@@ -1,4 +1,7 @@
-"""Local response normalisation. Problems look like mb2ic96ih55ls5alpha0.0001beta0.75k1."""
+"""Local response normalisation. Problems look like mb2ic96ih55ls5alpha0.0001beta0.75k1.
+
+benchdnn-py --lrn --dir=FWD_D,BWD_D --alg=ACROSS,WITHIN mb2ic16ih9ls5
+"""
 
 from typing import Any
 

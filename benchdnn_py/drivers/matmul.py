@@ -1,4 +1,8 @@
-"""Matrix products. Problems look like 12x128x64:12x64x128, and may add dst's sizes."""
+"""Matrix products. Problems look like 12x128x64:12x64x128, and may add dst's sizes.
+
+benchdnn-py --matmul --wtag=ab,any --bia-dt=f32 --attr-post-ops=gelu_erf 32x256:256x100
+benchdnn-py --matmul --dt=f32,bf16 12x32x64:12x64x32
+"""
 
 import primlib as pl
 from benchdnn_py import options, sparse

@@ -1,4 +1,7 @@
-"""The squared error of each sample. Problems look like 64x1000."""
+"""The squared error of each sample. Problems look like 64x1000.
+
+benchdnn-py --mse --dir=FWD_D,BWD_D 64x100
+"""
 
 import primlib as pl
 from benchdnn_py import options

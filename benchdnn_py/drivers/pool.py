@@ -1,4 +1,7 @@
-"""Pooling. Problems look like mb2ic64ih112oh56kh3sh2ph1."""
+"""Pooling. Problems look like mb2ic64ih112oh56kh3sh2ph1.
+
+benchdnn-py --pool --alg=max,avg_np --tag=abx,axb mb2ic16ih28kh3sh2ph1
+"""
 
 import primlib as pl
 from benchdnn_py import options

@@ -1,4 +1,7 @@
-"""ReLU with trained slopes. Problems are SRC:WEIGHTS, such as 2x16x3x4:1x16x1x1."""
+"""ReLU with trained slopes. Problems are SRC:WEIGHTS, such as 2x16x3x4:1x16x1x1.
+
+benchdnn-py --prelu --dir=FWD_D,BWD_DW 2x16x3x4:1x16x1x1
+"""
 
 import primlib as pl
 from benchdnn_py import options

@@ -1,4 +1,7 @@
-"""Sums, products, extremes and norms. Problems are SRC:DST, such as 32x17x2x3:1x17x1x1."""
+"""Sums, products, extremes and norms. Problems are SRC:DST, such as 32x17x2x3:1x17x1x1.
+
+benchdnn-py --reduction --alg=sum,max 32x17x2x3:1x17x1x1
+"""
 
 from typing import get_args
 

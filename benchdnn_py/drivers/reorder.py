@@ -1,4 +1,7 @@
-"""Copies between layouts and types. Problems look like 2x19x16x64."""
+"""Copies between layouts and types. Problems look like 2x19x16x64.
+
+benchdnn-py --reorder --stag=abx --dtag=axb,aBx8b --ddt=f32,bf16 2x19x16x8
+"""
 
 import primlib as pl
 from benchdnn_py import options

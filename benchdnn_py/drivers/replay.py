@@ -1,4 +1,7 @@
-"""Any op, as a PRIMLIB_VERBOSE line spells it. --batch takes a whole log of such lines."""
+"""Any op, as a PRIMLIB_VERBOSE line spells it. --batch takes a whole log of such lines.
+
+benchdnn-py --replay 'SoftmaxForward(MemoryDesc((2,19),"f32"),axis=1)'
+"""
 
 import ast
 import math

@@ -1,4 +1,7 @@
-"""Interpolation. Problems look like mb2ic16ih7oh14iw5ow10."""
+"""Interpolation. Problems look like mb2ic16ih7oh14iw5ow10.
+
+benchdnn-py --resampling --alg=nearest,linear mb2ic16ih7oh14
+"""
 
 import primlib as pl
 from benchdnn_py import options

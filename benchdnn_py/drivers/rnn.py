@@ -1,4 +1,7 @@
-"""Recurrent networks. Problems look like l2t30mb4sic512, or l1t1sic16slc32dhc64dic80."""
+"""Recurrent networks. Problems look like l2t30mb4sic512, or l1t1sic16slc32dhc64dic80.
+
+benchdnn-py --rnn --alg=VANILLA_LSTM,LBR_GRU --prop=FWD_I,BWD_DW --lengths=ragged t5mb4sic32
+"""
 
 import dataclasses
 from typing import Any

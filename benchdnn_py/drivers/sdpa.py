@@ -1,4 +1,7 @@
-"""Attention. Problems look like 1x12x128x64:1x12x64x128:1x12x128x64, with transposed keys."""
+"""Attention. Problems look like 1x12x128x64:1x12x64x128:1x12x128x64, with transposed keys.
+
+benchdnn-py --sdpa --mask=none,causal_top_left 1x2x32x16:1x2x16x32:1x2x32x16
+"""
 
 from typing import Any
 

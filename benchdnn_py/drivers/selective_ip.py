@@ -1,4 +1,7 @@
-"""Selective inner products. Problems look like mb100ic512oc1024sel15, for 15 columns a row."""
+"""Selective inner products. Problems look like mb100ic512oc1024sel15, for 15 columns a row.
+
+benchdnn-py --selective_ip --dir=FWD_B,BWD_D --ragged=true mb10ic64oc1024sel15
+"""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""Channel shuffles. Problems look like 2x12x32x17."""
+"""Channel shuffles. Problems look like 2x12x32x17.
+
+benchdnn-py --shuffle --group=3 --tag=abx,axb 2x12x8x5
+"""
 
 import primlib as pl
 from benchdnn_py import options

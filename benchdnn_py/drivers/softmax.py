@@ -1,4 +1,7 @@
-"""Softmax and log-softmax. Problems look like 2x19x16x64."""
+"""Softmax and log-softmax. Problems look like 2x19x16x64.
+
+benchdnn-py --softmax --dir=FWD_D,BWD_D --stag=abx,aBx8b --axis=1,3 2x19x16x8
+"""
 
 import primlib as pl
 from benchdnn_py import options

@@ -1,4 +1,7 @@
-"""Weighted sums of tensors. Problems look like 2x16x3, and --sdt has a type for each source."""
+"""Weighted sums of tensors. Problems look like 2x16x3, and --sdt has a type for each source.
+
+benchdnn-py --sum --sdt=f32:bf16 --scales=0.5:2 2x16x3
+"""
 
 import primlib as pl
 from benchdnn_py import options

@@ -1,4 +1,7 @@
-"""Zeros in the padding of blocked layouts, after a write over dirty memory. Problems: 3x33x1."""
+"""Zeros in the padding of blocked layouts, after a write over dirty memory. Problems: 3x33x1.
+
+benchdnn-py --zeropad --tag=aBx8b,aBx16b 3x33x1
+"""
 
 import primlib as pl
 from benchdnn_py import options

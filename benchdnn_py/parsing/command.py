@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -32,6 +33,10 @@ class Group(NamedTuple):
     driver_name: str
     lists: Mapping[str, Sequence[str]]
     problem_text: str
+
+    @property
+    def case_count(self) -> int:
+        return math.prod(map(len, self.lists.values())) * self.settings.repeats_per_prb
 
 
 def parse(arguments: Sequence[str]) -> list[Group]:

@@ -1,6 +1,8 @@
 """The machine's limits, measured once in each run and only when a case needs them."""
 
 import functools
+import math
+from typing import NamedTuple
 
 import primlib as pl
 from benchdnn_py import timing
@@ -16,24 +18,41 @@ _SMALLEST_COPY, _LARGEST_COPY = 2**16, 2**28
 _GPU_PRODUCT_SIZE = 4096
 
 
+class Limits(NamedTuple):
+    """A case's work, and the best rates at which the machine does such work."""
+
+    traffic: int
+    bytes_a_second: float
+    operations: float = 0
+    operations_a_second: float = math.inf
+
+    @property
+    def seconds(self) -> float:
+        return max(self.traffic / self.bytes_a_second, self.operations / self.operations_a_second)
+
+    def __str__(self) -> str:
+        """The limit that binds."""
+        if self.seconds > self.traffic / self.bytes_a_second:
+            return f"{self.operations_a_second / 1e9:.0f} GF/s"
+        return f"{self.bytes_a_second / 1e9:.0f} GB/s"
+
+
 class Ceilings:
     def __init__(self, arena: Arena) -> None:
         self._arena, self._engine = arena, pl.Engine(*arena.engine)
         self._bytes_a_second = functools.cache(self._copy_rate)
         self._operations_a_second = functools.cache(self._product_rate)
 
-    def share(self, measured: Measurement, seconds: float, dtype: str) -> tuple[float, str]:
-        """How near `seconds` is to the limit that binds, and that limit in words."""
+    def limits(self, measured: Measurement, dtype: str) -> Limits:
         traffic = measured.input_bytes + measured.output_bytes
         # Cases share a measurement, rounded down so that it never spills from a cache they fit.
         footprint = min(max(traffic, _SMALLEST_COPY), _LARGEST_COPY)
         footprint -= footprint % 2 ** (footprint.bit_length() - 2)
-        bandwidth = self._bytes_a_second(footprint)
-        limits = [(traffic / bandwidth / seconds, f"{bandwidth / 1e9:.0f} GB/s")]
-        if measured.operations:
-            rate = self._operations_a_second(dtype if self._engine.kind == "gpu" else "f32")
-            limits.append((measured.operations / rate / seconds, f"{rate / 1e9:.0f} GF/s"))
-        return max(limits)
+        limits = Limits(traffic, self._bytes_a_second(footprint))
+        if not measured.operations:
+            return limits
+        rate = self._operations_a_second(dtype if self._engine.kind == "gpu" else "f32")
+        return limits._replace(operations=measured.operations, operations_a_second=rate)
 
     def _copy_rate(self, footprint: int) -> float:
         """Bytes read and written by the best contestant's copy, which meets the same caches."""

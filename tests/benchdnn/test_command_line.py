@@ -1,9 +1,11 @@
 import random
+import re
 from pathlib import Path
 
 import pytest
 
 from benchdnn_py.driver import driver_names, find_driver
+from benchdnn_py.families import FAMILIES
 from benchdnn_py.parsing import command
 from benchdnn_py.parsing.batch import INPUTS
 from benchdnn_py.runner import Status, run_case
@@ -66,6 +68,10 @@ def test_options_persist_and_multiply(benchdnn, given, cases):
         ("--peer=numpy --softmax 2x3", "--peer needs a mode that times"),
         ("--peer=mkl --mode=P --softmax 2x3", "'mkl' is not one of all"),
         ("--perf-template=%speed% --softmax 2x3", "%speed% is not a field"),
+        ("--draw=sofmax:3", "'sofmax' is not one of all"),
+        ("--draw=softmax:1001", "at most 1000"),
+        ("--results=out.txt --softmax 2x3", "must end in one of .csv, .json"),
+        ("--results=absent/out.csv --softmax 2x3", "absent is not a folder"),
     ],
 )
 def test_a_bad_command_gets_one_line(benchdnn, given, cause):
@@ -161,6 +167,23 @@ def test_help_lists_each_driver_and_its_options(benchdnn, driver):
     assert f"--{driver} " in benchdnn("--help").out
     text = benchdnn(f"--{driver} --help").out
     assert all(f"--{option}=" in text for option in find_driver(driver).options)
+    examples = re.findall(r"^  benchdnn-py (.*)", text, re.MULTILINE)
+    assert {status for line in examples for status in benchdnn(line).statuses} == {"PASSED"}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_seed_draws_its_own_valid_problems(benchdnn, family):
+    first, same, other = (
+        benchdnn(f"--mode=L --seed={seed} --draw={family}:3").repros for seed in (1, 1, 2)
+    )
+    assert first == same
+    assert len({*first, *other}) == 6
+    assert benchdnn(f"--mode=I --longest-ms=1 --draw={family}:5").statuses == ["INITIALIZED"] * 5
+
+
+def test_drawing_leaves_the_options_as_they_were(benchdnn):
+    run = benchdnn("--mode=L --softmax --axis=0 --draw=softmax,mse:1 2x3")
+    assert run.repros[2:] == ["--softmax --axis=0 2x3"]
 
 
 WELL_FORMED = [

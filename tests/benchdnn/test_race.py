@@ -14,6 +14,8 @@ from benchdnn_py import peers, timing
 from benchdnn_py.parsing import command
 from benchdnn_py.race import table
 from benchdnn_py.race.arena import Arena, Times
+from benchdnn_py.race.ceilings import Limits
+from benchdnn_py.race.heat import Heat, overall_mean
 from benchdnn_py.race.job import Entry
 from benchdnn_py.workload import Workload
 from primlib import Arg
@@ -129,22 +131,29 @@ def test_the_mean_caps_ratios_and_leaves_out_short_cases(cpu, capsys, monkeypatc
     outcomes = [
         Times([1e-3], {"a": 9e-3, "b": 20e-3}, {}),
         Times([1e-3, 5e-3, 9e-3], {"a": 8e-3, "b": 4e-3}, {}),
+        Times([1e-3], {"a": 0.85e-3}, {}),
         Times([1e-3], {"a": 9e-6}, {"b": "no such op"}),
     ]
     arena = SimpleNamespace(engine=CPU, names=["a", "b"], race=lambda *_: outcomes.pop(0))
-    monkeypatch.setattr(table.Ceilings, "share", lambda *_: (0.5, "7 GB/s"))
+    monkeypatch.setattr(table.Ceilings, "limits", lambda *_: Limits(3_500_000, 7e9))
     race, workload = table.Race(arena), Workload.of(pl.Reorder(pl.MemoryDesc((4,), "f32")), cpu)
     for case in ("fast", "slow", "short"):
         race.run(workload, 0, case)
     race.summarise()
     assert [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[2:]] == [
         "1000 9000 20000 9.00x 50% of 7 GB/s fast",
-        "5000 8000 4000 0.80x 50% of 7 GB/s slow",
+        "5000 8000 4000 0.80x 10% of 7 GB/s slow",
         "1000 9.00 - (0.01) 50% of 7 GB/s short",
         "b sat out 1: no such op",
         "geometric mean: 2.00x over 2 cases of 10 us or more",
-        "worst: 0.80x slow",
+        "worst: 0.85x again after 0.80x, 10% of 7 GB/s, slow",
     ]
+
+
+def test_each_group_of_families_weighs_the_same():
+    ratios = [("softmax", 4), ("softmax", 4), ("softmax", 4), ("reorder", 4), ("eltwise", 0.25)]
+    heats = [Heat("", name, Times([1], {"a": it}, {}), Limits(1, 1)) for name, it in ratios]
+    assert overall_mean(heats) == pytest.approx(2)
 
 
 def test_a_race_names_a_missing_peer_and_goes_on(benchdnn, monkeypatch):
