@@ -203,7 +203,10 @@ class MemoryDesc:
             if not 0 <= start <= end <= whole:
                 raise InvalidArgumentsError(f"dims {sizes} at {starts} do not fit in {self.dims}")
             if start % block or (end % block and end != whole):
-                raise InvalidArgumentsError(f"dims {sizes} at {starts} cut a block of {self}")
+                if self.strides is None:
+                    raise InvalidArgumentsError(f"dims {sizes} at {starts} cut a block of {self}")
+                plain = tuple((factor,) for factor in map(Factor, self.dims, self.strides))
+                return self.with_axes(self.dims, plain).submemory(sizes, starts)
             axes.append((Factor(-(-size // block), axis[0].stride), *axis[1:]))
         offset = self.offset + sum(map(layout.offset_along, self.axes, starts))
         return _make(sizes, self.dtype, self.format, tuple(axes), offset)

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY
 
 from primlib.core.args import Arg
 from primlib.core.attr import Attr
-from primlib.core.errors import UnimplementedError
+from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.memory_desc import RUNTIME_DIM
 from primlib.core.op import AttrSupport, Descs, Tensor, writes
 from primlib.core.problem import Problem
@@ -36,8 +36,8 @@ class Concat(OfSources):
         for arg, length in zip(self.source_args, lengths, strict=True):
             shapes.expect(arg, names(length))
         if RUNTIME_DIM in map(shapes.size, lengths):
-            for length in lengths:
-                shapes.suppose(length, shapes.typical_size(length))
+            stated = shapes[Arg.DST].dims[axis : axis + 1] if Arg.DST in shapes else ()
+            _suppose_lengths(shapes, lengths, *stated)
             shapes.suppose(_JOINED, sum(map(shapes.typical_size, lengths)))
         else:
             shapes.fix(_JOINED, sum(map(shapes.size, lengths)))
@@ -69,3 +69,14 @@ class Concat(OfSources):
             stages = [Binary("mul", View(scales, factor)) for factor in factors]
             maps.append(Map(source, stages, View(Arg.DST, part)))
         return Composition(problem, maps)
+
+
+def _suppose_lengths(shapes: Shapes, lengths: list[str], joined: int = RUNTIME_DIM) -> None:
+    """Where dst's length is known, the lengths that come at run time share what is left of it."""
+    late = [length for length in lengths if shapes.size(length) == RUNTIME_DIM]
+    known = sum(shapes.size(length) for length in lengths if length not in late)
+    if 0 <= joined < known:
+        raise InvalidArgumentsError(f"dst has the length {joined}; expected at least {known}")
+    for index, length in enumerate(late):
+        share = (joined - known + index) // len(late)
+        shapes.suppose(length, shapes.typical_size(length) if joined == RUNTIME_DIM else share)

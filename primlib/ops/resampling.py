@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from primlib.core.args import Arg
 from primlib.core.attr import Attr
-from primlib.core.dtypes import FLOAT_TYPES
+from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.memory_desc import RUNTIME_DIM
 from primlib.core.op import AttrSupport, Descs, Op, PropKind, Tensor, gradient_of, reads, writes
@@ -80,6 +80,7 @@ class ResamplingForward(_Resampling):
                 derive = shapes.suppose if shapes.size(given) == RUNTIME_DIM else shapes.fix
                 derive(str(derived), math.floor(shapes.typical_size(given) * factor))
             shapes.output(Arg.DST, result, like=Arg.SRC)
+        shapes.require_types(FLOAT_TYPES + INTEGER_TYPES)
         self.check_sizes(shapes, Arg.SRC, Arg.DST)
 
     def attr_support(self, descs: Descs) -> AttrSupport:

@@ -23,10 +23,13 @@ class Formulas(NamedTuple):
 
     def forward(self) -> dict[Arg, Expected]:
         """dst is as before any post-op."""
-        src, statistics = dequantised(Arg.SRC, self.inputs).values.reshape(self.dims), {}
+        real, statistics = dequantised(Arg.SRC, self.inputs), {}
+        src = real.values.reshape(self.dims)
         if self.problem.op.has_global_stats:
             mean, variance = self._of_sets(Arg.MEAN), self._of_sets(Arg.VARIANCE)
-            mean_error, relative_error = np.zeros(()), 4 * ULP
+            # A scale on src rounds it before the given mean cancels most of it.
+            mean_error = np.broadcast_to(real.bound, real.values.shape).reshape(self.dims)
+            relative_error = 4 * ULP
         else:
             mean = self._mean(src) if self.centres else np.zeros(())
             variance = self._mean((src - mean) ** 2)

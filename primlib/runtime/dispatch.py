@@ -41,9 +41,10 @@ def programs(problem: Problem[Op], target: Target) -> Iterator[Program]:
     on_cpu = isinstance(target, Machine)
     table = _back_end(op_class.__module__, on_cpu)
     implementations = [*(table.get(op_class) or table[Composite]), *[reference] * on_cpu]
+    ungrouped = _without_dst_groups(problem)
     for implementation in implementations:
         try:
-            program = implementation(problem, target)
+            program = implementation(ungrouped, target)
         except Declined as reason:
             reasons.append(f"{implementation.__name__}: {reason}")
         else:
@@ -58,6 +59,7 @@ def reorder_problem(src: MemoryDesc, dst: MemoryDesc) -> Problem[Op]:
 
 
 _REORDER = Reorder()
+_DST_QUANTISATION = {Arg.scales(Arg.DST), Arg.zero_points(Arg.DST)}
 
 
 @functools.cache
@@ -67,6 +69,19 @@ def _back_end(spec_module: str, on_cpu: bool) -> Implementations:
         return _back_end(Composite.__module__, on_cpu)
     implementations: Implementations = importlib.import_module(name).IMPLEMENTATIONS
     return implementations
+
+
+def _without_dst_groups(problem: Problem[Op]) -> Problem[Op]:
+    """An epilogue takes plain broadcasts, so the adapter repeats dst's scales over their groups."""
+    if problem.attr is NO_ATTR or isinstance(problem.op, Reorder):
+        return problem
+    changes = {}
+    for arg in _DST_QUANTISATION & problem.descs.keys():
+        sizes = zip(problem[arg].dims, problem[Arg.DST].dims, strict=True)
+        dims = tuple(1 if own == 1 else whole for own, whole in sizes)
+        if dims != problem[arg].dims:
+            changes[arg] = MemoryDesc(dims, problem[arg].dtype)
+    return problem.using(changes)
 
 
 def _adapted(program: Program, problem: Problem[Op], target: Target) -> Program:
@@ -86,7 +101,7 @@ def _adapted(program: Program, problem: Problem[Op], target: Target) -> Program:
         return Program(program.name, descs, program.steps)
 
     def reorder(src: MemoryDesc, source: Buffer, dst: MemoryDesc, result: Buffer) -> list[Step]:
-        steps = next(programs(reorder_problem(src, dst), target)).steps
+        steps = next(programs(reorder_problem(src.broadcast_to(dst.dims), dst), target)).steps
         return renamed(steps, {Arg.SRC: source, Arg.DST: result})
 
     steps = []

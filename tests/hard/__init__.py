@@ -1,0 +1,1 @@
+"""Random problems, fuzzing and hostile conditions. See docs/testing.md."""

@@ -1,0 +1,55 @@
+"""Plays many rounds of one kind of random test, and goes on after a crash or a hang."""
+
+import argparse
+import faulthandler
+import multiprocessing
+import signal
+import sys
+import time
+import traceback
+
+from tests.hard.rounds import KINDS, play, replay_command
+
+# Of CPU time, so that a busy machine is not taken for a hang.
+_SECONDS_A_ROUND = 30
+
+
+def _play_on(options, seed, failures):
+    faulthandler.enable()
+    show = print if options.count == 1 else None
+    while seed.value < options.first + options.count and time.monotonic() < options.deadline:
+        signal.setitimer(signal.ITIMER_PROF, _SECONDS_A_ROUND)
+        try:
+            play(options.kind, seed.value, show)
+        except Exception:
+            failures.value += 1
+            traceback.print_exc(limit=None if show else -2)
+        seed.value += 1
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.hard", description=__doc__)
+    parser.add_argument("kind", choices=KINDS)
+    parser.add_argument("--first", type=int, default=0, help="the seed of the first round")
+    parser.add_argument("--count", type=int, default=2**40, help="the most rounds")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="the longest time")
+    options = parser.parse_args()
+    options.deadline = time.monotonic() + options.seconds
+    context = multiprocessing.get_context("fork")
+    seed, failures = context.RawValue("q", options.first), context.RawValue("q", 0)
+    while True:
+        player = context.Process(target=_play_on, args=(options, seed, failures))
+        player.start()
+        player.join()
+        if player.exitcode == 0:
+            break
+        command = replay_command(options.kind, seed.value)
+        print(f"The process died with {player.exitcode}. To replay: {command}", file=sys.stderr)
+        failures.value += 1
+        seed.value += 1
+    print(f"{options.kind}: {seed.value - options.first} rounds, {failures.value} failed")
+    return int(failures.value > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,51 @@
+"""A small case of each kind of fault that the random tests have found."""
+
+import pytest
+
+import primlib as pl
+from primlib import RUNTIME_DIM, Arg, Attr, Quant, post
+from primlib.testing import verify
+from tests.conformance.layouts import md
+
+GROUPS = {Arg.DST: Quant(0b11, (3, 2))}
+IMAGE_GROUPS = {Arg.DST: Quant(0b1111, (3, 2))}
+IN_PAIRS = md((4, 2, 6), "f32", "abC2c")
+
+PROBLEMS = {
+    "groups on dst": (pl.Matmul(md((6, 5)), md((5, 8))), Attr([], GROUPS, GROUPS)),
+    "groups on an image": (
+        pl.ConvolutionForward(md((1, 2, 6, 8)), md((3, 2, 1, 1))),
+        Attr([], IMAGE_GROUPS, IMAGE_GROUPS),
+    ),
+    "a strided layout spelled with blocks": (
+        pl.RnnStackForward(IN_PAIRS, cell="tanh", hidden_size=3, bidirectional=True),
+        Attr(),
+    ),
+    "post-ops on an empty dst beside statistics": (
+        pl.BatchNormalizationForward(md((0, 7)), prop_kind="forward_training"),
+        Attr([post.eltwise("relu")]),
+    ),
+}
+UNIMPLEMENTED = {
+    "resampling to bool": (pl.ResamplingForward(md((1, 1, 2)), md((1, 1, 3), "bool")), Attr()),
+}
+
+
+@pytest.mark.parametrize(("op", "attr"), PROBLEMS.values(), ids=PROBLEMS)
+def test_results(op, attr, engine):
+    for pd in pl.PrimitiveDesc.candidates(op, engine, attr):
+        verify(pd)
+
+
+@pytest.mark.parametrize(("op", "attr"), UNIMPLEMENTED.values(), ids=UNIMPLEMENTED)
+def test_refusals(op, attr, cpu):
+    with pytest.raises(pl.UnimplementedError):
+        pl.PrimitiveDesc(op, cpu, attr)
+
+
+def test_lengths_that_come_at_run_time_may_join_into_a_known_one(cpu):
+    late = md((RUNTIME_DIM, 3))
+    pd = pl.PrimitiveDesc(pl.Concat([late, md((4, 3)), late], md((9, 3)), axis=0), cpu)
+    verify(pd, descs={Arg.SRC: md((1, 3)), Arg.SRC_2: md((4, 3))})
+    with pytest.raises(pl.InvalidArgumentsError, match="at least 4"):
+        pl.PrimitiveDesc(pl.Concat([late, md((4, 3))], md((3, 3)), axis=0), cpu)

@@ -1,0 +1,56 @@
+"""A random valid problem must run natively, stay inside its buffers and match the reference."""
+
+import dataclasses
+import functools
+
+import primlib as pl
+from primlib.testing import Trial
+from tests.conformance.layouts import pick
+from tests.hard.guard_pages import execute_fenced
+from tests.hard.problems import Draft, random_problem
+
+_SMALL_CACHES = {"l1_bytes": 16 << 10, "l2_bytes": 64 << 10, "l3_bytes": 256 << 10}
+
+
+@functools.cache
+def _engines(isa):
+    """This CPU; one without its optional instructions; one whose caches small problems outgrow."""
+    machine = pl.Engine("cpu", isa=isa)._target
+    options = {name: False for name, value in vars(machine).items() if value is True}
+    engines = [pl.Engine("cpu", isa=isa) for _ in range(4)]
+    engines[0]._target = dataclasses.replace(machine, **options)
+    engines[1]._target = dataclasses.replace(machine, **_SMALL_CACHES)
+    return engines
+
+
+def random_engine(rng):
+    return pick(rng, _engines(pl.Engine.isas()[0]))
+
+
+def verify(rng, draft, engine, sizes=None):
+    """Checks each implementation. `sizes` has the descriptors that `draft` leaves to run time."""
+    for pd in pl.PrimitiveDesc.candidates(draft.op, engine, draft.attr):
+        assert pd.impl_name != "reference" or pd.problem.real_type == "f64"
+        trial = Trial(pd, in_place=rng.random() < 0.3, descs=sizes, seed=int(rng.integers(1000)))
+        execute_fenced(trial, rng)
+        trial.check()
+
+
+def _at_run_time(rng, draft):
+    """The same problem with one axis left to run time, and its real descriptors; or None."""
+    late, tensors = Draft(draft.op, draft.attr), draft.op.tensors()
+    names = draft.axis_names()
+    if names and all(desc.is_dense for desc in tensors.values()):
+        late.resize(pick(rng, names), pl.RUNTIME_DIM)
+    sizes = {arg: draft.descs[arg] for arg, desc in late.descs.items() if desc.has_runtime_dims}
+    return (late, sizes) if sizes else (draft, None)
+
+
+def check(rng, note):
+    draft, engine, sizes = random_problem(rng), random_engine(rng), None
+    if rng.random() < 0.1:
+        draft, sizes = _at_run_time(rng, draft)
+    threads = pick(rng, (*[1] * 10, 2, 5))
+    note(lambda: f"{draft}\n{engine._target}, {threads} threads, run-time sizes {sizes}")
+    pl.set_num_threads(threads)
+    verify(rng, draft, engine, sizes)
