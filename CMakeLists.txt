@@ -44,7 +44,8 @@ file(GLOB chained_sources CONFIGURE_DEPENDS src_cpp/tiles/*_stages.cpp src_cpp/t
 set_source_files_properties(${chained_sources} PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>)
 # A second copy of each tile for a stride of 1 is no faster, and is slow to compile.
-set_source_files_properties(src_cpp/tiles/contraction.cpp PROPERTIES
+set_source_files_properties(src_cpp/tiles/contraction.cpp
+  src_cpp/tiles/contraction_of_integers.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-version-loops-for-strides>)
 foreach(isa IN LISTS PRIMLIB_ISAS)
   string(TOUPPER ${isa} upper_isa)

@@ -14,6 +14,9 @@ std::vector<std::string> supported_isas();
 // Whether the AVX-512 kernels may use its extension for bf16.
 bool multiplies_pairs();
 
+// Whether the CPU has the dot product of bytes that the AVX-512 or the NEON kernels need.
+bool multiplies_bytes();
+
 // Bytes of data cache that one core can reach at each level. Typical sizes stand in for any that
 // the system does not report.
 struct CacheSizes {

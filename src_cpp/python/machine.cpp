@@ -25,6 +25,7 @@ void bind_machine(py::module_& module) {
   module.def("get_num_threads", num_threads);
   module.def("supported_isas", supported_isas);
   module.def("multiplies_pairs", multiplies_pairs);
+  module.def("multiplies_bytes", multiplies_bytes);
   module.def("cache_sizes", [] {
     const auto [l1, l2, l3] = cache_sizes();
     return std::tuple(l1, l2, l3);

@@ -1,0 +1,19 @@
+"""What kernels on the integer tile need to know of the CPU (src_cpp/simd/integers.h)."""
+
+from primlib import _native
+from primlib.cpu.machine import Machine, open_machine
+
+# These multiply four bytes to a lane, with an extension. Without it the older set does the work.
+_WITHOUT_EXTENSION = {"avx512": "avx2", "neon": "portable"}
+
+
+def integer_machine(machine: Machine) -> Machine:
+    """The machine whose kernels multiply integers for `machine`."""
+    if machine.isa in _WITHOUT_EXTENSION and not _native.multiplies_bytes():
+        return open_machine(_WITHOUT_EXTENSION[machine.isa])
+    return machine
+
+
+def step_depth(machine: Machine) -> int:
+    """How many neighbours along the depth an integer machine multiplies in one lane."""
+    return 4 if machine.isa in _WITHOUT_EXTENSION else 2

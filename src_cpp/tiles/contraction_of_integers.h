@@ -1,0 +1,43 @@
+// The main tile on 8-bit integers. Sums are exact modulo 2^32, and all that follows from them has
+// the same bits on every instruction set.
+//
+// The job counts its depth, and the strides of a and b, in steps of kStepDepth values:
+//
+//   level(i, k)  = ((const Level*)((const int32_t*)a + i * row_stride + step * column_stride))[t]
+//   weight(k, j) = ((const int8_t*)((const Bytes*)b + step * row_stride + j))[t]
+//
+// where k = step * kStepDepth + t. b is read in whole vectors. c has elements of `c_type`, which
+// its strides count, and holds s32 sums beforehand if the job accumulates.
+#pragma once
+
+#include <span>
+
+#include "simd/integers.h"
+#include "tiles/contraction.h"
+
+namespace primlib {
+
+// rows[i] * columns[j], such as a zero point times the sums of the other factor.
+struct Correction {
+  const int32_t* rows;  // Null for ones.
+  const int32_t* columns;
+};
+
+// What becomes of the finished sums, in registers and in this order. Each operation rounds.
+struct Requantisation {
+  std::span<const Correction> corrections = {};  // Added to the sums.
+  // Of s32, f32, s8 and u8. With s32, the job may rectify, and nothing else follows.
+  DataType c_type = DataType::s32;
+  const float* column_scales = nullptr;
+  const float* row_scales = nullptr;
+  bool adds_c = false;  // Whether the f32 values in c are added. The job's bias and ReLU follow.
+  float factor = 1, zero_point = 0;  // For 8 bits: value * factor + zero_point.
+};
+
+// With `raises`, which needs kMayRaiseBytes, the levels are s8, and each weight counts as 128 more.
+void contract_integers(const Contraction& job, std::span<const Term> terms,
+                       const Requantisation& requantisation, bool raises = false);
+void contract_integers(const Contraction& job, const Requantisation& requantisation,
+                       bool raises = false);
+
+}  // namespace primlib

@@ -1,0 +1,164 @@
+#include "tiles/pack_integers.h"
+
+#include <algorithm>
+
+#include "tiles/contraction.h"
+
+namespace primlib {
+namespace {
+
+// The bytes of one step of a vector of columns fill a `Line`. So do as many of a row as this.
+constexpr int kLineValues = kLanes * kStepDepth;
+typedef uint8_t Line __attribute__((vector_size(kLineValues)));
+
+// Rows that are read side by side: few enough for the hardware to follow each as a stream.
+constexpr int64_t kStreams = 8;
+
+// Up to a line of contiguous bytes, and then zeros.
+PRIMLIB_INLINE Line load_line(const uint8_t* from, int64_t count) {
+  return count >= kLineValues ? load_as<Line>(from) : load_first_bytes<Line>(from, count);
+}
+
+template <class Source>
+PRIMLIB_INLINE Line shuffle_bytes(Line a, Line b, Source) {
+  return [&]<int... kByte>(std::integer_sequence<int, kByte...>) __attribute__((always_inline)) {
+    return __builtin_shufflevector(a, b, Source{}(kByte)...);
+  }(std::make_integer_sequence<int, kLineValues>{});
+}
+
+// Within each 16 bytes: runs of kRun from a and b in turn, from the first halves or the second.
+template <int kRun, int kHalf>
+PRIMLIB_INLINE Line zip(Line a, Line b) {
+  constexpr int kGroup = std::min(16, kLineValues);
+  return shuffle_bytes(a, b, [](int byte) {
+    const int run = byte % kGroup / kRun;
+    return byte / kGroup * kGroup + kHalf * kGroup / 2 + run / 2 * kRun + byte % kRun +
+           run % 2 * kLineValues;
+  });
+}
+
+// From a line of each row of a step, to a line for each vector of their columns.
+template <int kCount>
+PRIMLIB_INLINE void interleave(Line (&lines)[kCount]) {
+  if constexpr (kCount == 2) {
+    const Line low = zip<1, 0>(lines[0], lines[1]), high = zip<1, 1>(lines[0], lines[1]);
+    lines[0] = low;
+    lines[1] = high;
+  } else {
+    // The zips stay within 16 bytes, so each four columns first go where they will be needed.
+    for (Line& line : lines) {
+      line = shuffle_bytes(line, line, [](int byte) {
+        return (byte / 4 % 4 * (kLanes / 4) + byte / 16) * 4 + byte % 4;
+      });
+    }
+    const Line low01 = zip<1, 0>(lines[0], lines[1]), high01 = zip<1, 1>(lines[0], lines[1]);
+    const Line low23 = zip<1, 0>(lines[2], lines[3]), high23 = zip<1, 1>(lines[2], lines[3]);
+    lines[0] = zip<2, 0>(low01, low23);
+    lines[1] = zip<2, 1>(low01, low23);
+    lines[2] = zip<2, 0>(high01, high23);
+    lines[3] = zip<2, 1>(high01, high23);
+  }
+}
+
+// A panel's row is one line.
+static_assert(kPanel == kLineValues);
+
+void pack_rows(const uint8_t* from, int64_t stride, int64_t depth, int64_t columns, uint8_t flip,
+               Bytes* to) {
+  const int64_t steps = divide_up(depth, kStepDepth);
+  for (int64_t first = 0; first < steps; first += kStreams / kStepDepth) {
+    const int64_t last = std::min(steps, first + kStreams / kStepDepth);
+    for (int64_t column = 0; column < columns; column += kPanel) {
+      for (int64_t step = first; step < last; ++step) {
+        Line lines[kStepDepth];
+        unrolled<kStepDepth>([&](int t) {
+          const int64_t row = std::min(step * kStepDepth + t, depth - 1);
+          lines[t] = load_line(from + row * stride + column, columns - column) ^ flip;
+        });
+        interleave(lines);
+        Bytes* target = to + column * steps + step * kPanel;
+        unrolled<kStepDepth>([&](int v) { store_as(target + v * kLanes, lines[v]); });
+      }
+    }
+  }
+}
+
+// Transposes squares of 32-bit words, each of which holds one step or two.
+void pack_columns(const uint8_t* from, int64_t stride, int64_t depth, int64_t columns, uint8_t flip,
+                  Bytes* to) {
+  constexpr int kWordSteps = sizeof(float) / sizeof(Bytes);
+  const int64_t steps = divide_up(depth, kStepDepth);
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    Bytes* vector = to + column / kPanel * kPanel * steps + column % kPanel;
+    for (int64_t k = 0; k < depth; k += sizeof(Vec)) {
+      Vec square[kLanes];
+      const bool is_whole = k + int64_t{sizeof(Vec)} <= depth;
+      unrolled<kLanes>([&](int j) {
+        const uint8_t* source = from + std::min(column + j, columns - 1) * stride + k;
+        const Bits bytes =
+            is_whole ? load_as<Bits>(source) : load_first_bytes<Bits>(source, depth - k);
+        square[j] = Vec(bytes ^ flip * 0x01010101u);
+      });
+      transpose(square);
+      unrolled<kLanes * kWordSteps>([&](int i) {
+        const int64_t step = k / kStepDepth + i;
+        if (!is_whole && step >= steps) return;
+        const Bits words = Bits(square[i / kWordSteps]);
+        if constexpr (kWordSteps == 1) {
+          store_as(vector + step * kPanel, words);
+        } else {
+          narrow(reinterpret_cast<uint16_t*>(vector + step * kPanel),
+                 Ints(i % 2 ? words >> 16 : words & 0xffffu));
+        }
+      });
+    }
+  }
+}
+
+template <class Function>
+PRIMLIB_INLINE void with_byte_type(DataType type, Function function) {
+  type == DataType::s8 ? function(int8_t{}) : function(uint8_t{});
+}
+
+}  // namespace
+
+void pack_levels(DataType type, const View& from, int64_t rows, int64_t depth, int32_t shift,
+                 Level* to, int64_t to_stride) {
+  const int64_t stride = from.column_stride, padded = divide_up(depth, kStepDepth) * kStepDepth;
+  with_byte_type(type, [&]<class T>(T) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const T* __restrict source = static_cast<const T*>(from.data) + row * from.row_stride;
+      Level* __restrict target = to + row * to_stride;
+      if (padded > depth) store_as(target + padded - kStepDepth, 0);
+      for (int64_t k = 0; k < depth; ++k) target[k] = source[k * stride] + shift;
+    }
+  });
+}
+
+void pack_bytes(DataType type, const View& from, int64_t depth, int64_t columns, Bytes* to) {
+  const uint8_t flip = shift_into<int8_t>(type);
+  const uint8_t* source = static_cast<const uint8_t*>(from.data);
+  if (from.column_stride == 1) return pack_rows(source, from.row_stride, depth, columns, flip, to);
+  pack_columns(source, from.column_stride, depth, columns, flip, to);
+}
+
+void sum_rows(DataType type, const View& from, int64_t rows, int64_t depth, int32_t* sums) {
+  const uint8_t flip = shift_into<uint8_t>(type);
+  for (int64_t row = 0; row < rows; ++row) {
+    const uint8_t* source = static_cast<const uint8_t*>(from.data) + row * from.row_stride;
+    Bits total{};
+    int64_t k = 0;
+    for (; k + int64_t{sizeof(Bits)} <= depth; k += sizeof(Bits)) {
+      total += sums_of_bytes(load_as<Bits>(source + k) ^ flip * 0x01010101u);
+    }
+    if (k < depth) {
+      total += sums_of_bytes(load_first_bytes<Bits>(source + k, depth - k) ^ flip * 0x01010101u);
+      k += sizeof(Bits);
+    }
+    uint32_t sum = -uint32_t(k) * flip;
+    for (int lane = 0; lane < kLanes; ++lane) sum += total[lane];
+    sums[row] = sum;
+  }
+}
+
+}  // namespace primlib
