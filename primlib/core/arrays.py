@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from primlib.core.dlpack import HOST, ArrayView, view_dlpack
-from primlib.core.dtypes import Array, DataType, data_type, numpy_type
+from primlib.core.dtypes import NIBBLE_TYPES, Array, DataType, bits_of, data_type, numpy_type
 from primlib.core.errors import Error, InvalidArgumentsError
 from primlib.core.memory_desc import MemoryDesc
 
@@ -42,9 +42,11 @@ def _view_numpy(name: str, array: Array) -> ArrayView:
         raise type(error)(f"{name}: {error}") from None
     if not array.flags.aligned:
         raise InvalidArgumentsError(f"{name} is not aligned to its {array.itemsize}-byte elements")
-    strides = [stride // array.itemsize for stride in array.strides]
+    # A 4-bit array has each value in the low half of a byte, so its strides come out even.
+    bits = bits_of(dtype)
+    strides = [stride * 8 // bits for stride in array.strides]
     desc = MemoryDesc(array.shape, dtype, strides=strides)
-    address = array.ctypes.data - desc.offset * array.itemsize
+    address = array.ctypes.data - desc.offset * bits // 8
     return ArrayView(desc, address, HOST, array.flags.writeable, array)
 
 
@@ -64,6 +66,20 @@ def flat_array(
 ) -> Array:
     """Host memory as a flat array that keeps `owner` alive."""
     return np.asarray(_HostBytes(address, nbytes, writable, owner)).view(numpy_type(dtype))
+
+
+def elements_of(data: Array, dtype: DataType) -> Array:
+    """Bytes as a flat array of `dtype`: a view, or of a 4-bit type a copy."""
+    if dtype in NIBBLE_TYPES:
+        data = np.stack([data & 15, data >> 4], axis=1).reshape(-1)
+    return data.view(numpy_type(dtype))
+
+
+def store_elements(flat: Array, data: Array) -> None:
+    """Takes the changes to an array from `elements_of` back to its bytes, if it is a copy."""
+    if flat.nbytes != data.nbytes:
+        codes = flat.view(np.uint8)
+        data[:] = codes[::2] & 15 | codes[1::2] << 4
 
 
 def factor_view(desc: MemoryDesc, flat: Array) -> Array:

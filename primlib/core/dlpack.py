@@ -13,17 +13,20 @@ HOST = -1
 CPU_DEVICE, CUDA_DEVICE, _PINNED_DEVICE, _MANAGED_DEVICE = 1, 2, 3, 13
 _DEFAULT_CUDA_STREAM = 1
 _READ_ONLY_FLAG = 1
-_BFLOAT_CODE = 4
 _TYPES: dict[tuple[int, int], DataType] = {
     (2, 32): "f32",
-    (_BFLOAT_CODE, 16): "bf16",
+    (4, 16): "bf16",
     (2, 16): "f16",
     (2, 64): "f64",
     (0, 32): "s32",
     (0, 8): "s8",
     (1, 8): "u8",
     (6, 8): "bool",
+    (10, 8): "f8_e4m3",
+    (12, 8): "f8_e5m2",
+    (14, 8): "e8m0",
 }
+_CODES = {dtype: code for (code, _), dtype in _TYPES.items()}
 
 
 class ArrayView(NamedTuple):
@@ -108,8 +111,8 @@ def _view(name: str, array: Any) -> ArrayView:
     return ArrayView(desc, address, location, not flags & _READ_ONLY_FLAG, capsule)
 
 
-def relabel_as_bf16(capsule: object) -> None:
-    _contents(capsule)[0].type_code = _BFLOAT_CODE
+def relabel(capsule: object, dtype: DataType) -> None:
+    _contents(capsule)[0].type_code = _CODES[dtype]
 
 
 def _contents(capsule: object) -> tuple[_Tensor, int]:

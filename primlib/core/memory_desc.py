@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NoReturn, SupportsIndex, TypeAlias
 
 from primlib.core import layout
-from primlib.core.dtypes import DataType, DataTypeLike, data_type, size_of
+from primlib.core.dtypes import DataType, DataTypeLike, bits_of, bytes_of, data_type, size_of
 from primlib.core.errors import InvalidArgumentsError, require_type
 from primlib.core.layout import Axis, Factor
 from primlib.core.lazy import lazy
@@ -80,12 +80,12 @@ class MemoryDesc:
     @lazy
     def nbytes(self) -> int:
         """The size of the smallest buffer that holds it; 0 unless it is concrete."""
-        return self.size and (self.offset + layout.reach(self.axes)[1] + 1) * size_of(self.dtype)
+        return self.size and bytes_of(self.offset + layout.reach(self.axes)[1] + 1, self.dtype)
 
     @lazy
     def first_byte(self) -> int:
         """Where in the buffer the lowest element lies; past 0 only in a submemory."""
-        return self.size and (self.offset + layout.reach(self.axes)[0]) * size_of(self.dtype)
+        return self.size and (self.offset + layout.reach(self.axes)[0]) * bits_of(self.dtype) // 8
 
     @lazy
     def may_repeat(self) -> bool:
@@ -124,6 +124,11 @@ class MemoryDesc:
     def is_dense(self) -> bool:
         """Whether a tag describes it: no gaps, repeats, reversals or offset."""
         return self.format is not None and self == self.with_format(self.format)
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether its bytes may hold anything but its elements and padding, if only half a byte."""
+        return not self.is_dense or math.prod(self.padded_dims) * bits_of(self.dtype) % 8 != 0
 
     @property
     def tag(self) -> str | None:
@@ -284,7 +289,7 @@ def dense(dims: Dims, dtype: DataType, format: Format | None) -> MemoryDesc:
         return _make(dims, dtype, format, (), 0)
     axes, room = layout.dense_axes(dims, format)
     desc = _view(dims, dtype, axes, 0)
-    nbytes = desc.size and room * size_of(dtype)
+    nbytes = desc.size and bytes_of(room, dtype)
     vars(desc).update(format=format, nbytes=nbytes, first_byte=0, may_repeat=False, is_dense=True)
     return _checked_size(desc)
 

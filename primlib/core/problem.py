@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from primlib.core import post
 from primlib.core.args import Arg
 from primlib.core.attr import NO_ATTR, Attr, Quant
-from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, DataType, size_of
+from primlib.core.dtypes import INTEGER_TYPES, SCALE_TYPES, WIDENED, DataType, size_of
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.memory_desc import RUNTIME_DIM, MemoryDesc, dense
 from primlib.core.op import Descs, Op
@@ -81,7 +81,7 @@ def describe(op: Op, attr: Attr, actual: Descs | None = None) -> Shapes:
         _check_support(op, attr, shapes.descs)
     for arg, quant in attr.scales.items():
         _add_quantisation(shapes, Arg.scales(arg), arg, quant)
-        shapes.require_types(FLOAT_TYPES, [Arg.scales(arg)])
+        shapes.require_types(SCALE_TYPES, [Arg.scales(arg)])
     for arg, quant in attr.zero_points.items():
         _add_quantisation(shapes, Arg.zero_points(arg), arg, quant)
         shapes.require_types(INTEGER_TYPES, [Arg.zero_points(arg)])
@@ -137,6 +137,8 @@ def _add_post_op(shapes: Shapes, index: int, post_op: post.PostOp) -> None:
             raise InvalidArgumentsError(
                 f"the sum's dtype is {post_op.dtype}; expected one of the size of dst's {dtype}"
             )
+        if post_op.dtype not in (None, dtype) and (dtype in WIDENED or post_op.dtype in WIDENED):
+            raise UnimplementedError(f"the sum's dtype is {post_op.dtype}; expected dst's {dtype}")
     else:
         for arg in (Arg.post_op(index), Arg.post_op_condition(index)):
             if arg in shapes and shapes[arg].is_zero:

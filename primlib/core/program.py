@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from primlib.core.args import Arg
 from primlib.core.dtypes import DataType
@@ -43,6 +43,22 @@ Implementation: TypeAlias = Callable[[Problem[Any], Any], Program]
 
 Implementations: TypeAlias = Mapping[type[Op], Sequence[Implementation]]
 """A back end's module for an op file holds one as `IMPLEMENTATIONS`, each op's best first."""
+
+
+Function = TypeVar("Function", bound=Implementation)
+
+
+def takes_narrow(*args: Arg) -> Callable[[Function], Function]:
+    """Marks an implementation that takes these arguments in the narrow types: f8, f4, s4 and u4.
+
+    None named is all. Any other reaches it in the type that `WIDENED` gives, through the adapter.
+    """
+
+    def mark(implementation: Function) -> Function:
+        vars(implementation)["narrow_args"] = args or None
+        return implementation
+
+    return mark
 
 
 def renamed(steps: Sequence[Step], buffers: Mapping[Buffer, Buffer]) -> list[Step]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from primlib.core.dtypes import size_of
+from primlib.core.dtypes import WIDENED, size_of
 from primlib.core.stages import Binary, Eltwise, Select, Stage, Sum, View
 from primlib.gpu.device import Launch, Queue
 from primlib.gpu.source import C_TYPES, definitions
@@ -103,6 +103,7 @@ class Operands:
             (
                 f"using real = {real};\n{definitions(counts)}",
                 '#include "formula.cuh"',
+                '#include "narrow.cuh"' * any(view.desc.dtype in WIDENED for view in self.views),
                 "" if self._moves_bits else '#include "functions.cuh"',
                 *(
                     f"template <> struct Operand<{index}> : Tensor<{name}, {int(is_packed)}> {{}};"

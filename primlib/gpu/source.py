@@ -20,6 +20,12 @@ C_TYPES: dict[DataType, str] = {
     "s8": "signed char",
     "u8": "unsigned char",
     "bool": "bool",
+    "f8_e4m3": "Minifloat<4, 3>",
+    "f8_e5m2": "Minifloat<5, 2>",
+    "e8m0": "PowerOfTwo",
+    "f4_e2m1": "Minifloat<2, 1>",
+    "s4": "Nibble<-8>",
+    "u4": "Nibble<0>",
 }
 
 NVRTC_OPTIONS = ("--std=c++17",)

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias, get_args
 
 from primlib.core.args import Arg
 from primlib.core.attr import Attr
-from primlib.core.dtypes import FLOAT_TYPES
+from primlib.core.dtypes import FLOAT_TYPES, size_of
 from primlib.core.errors import UnimplementedError
 from primlib.core.op import AttrSupport, Descs, Op, PropKind, Tensor, gradient_of, reads, writes
 from primlib.core.post import PostOp
@@ -37,7 +37,7 @@ class SoftmaxForward(Op):
                 raise UnimplementedError(f"the mask of scales on {arg} is {quant.mask}; expected 0")
 
     def attr_support(self, descs: Descs) -> AttrSupport:
-        if all(desc.dtype in FLOAT_TYPES for desc in descs.values()):
+        if all(size_of(desc.dtype) > 1 for desc in descs.values()):
             return AttrSupport(dropout=True)
         return AttrSupport(get_args(PostOp), scales=(Arg.SRC, Arg.DST), dropout=True)
 

@@ -34,7 +34,7 @@ class Sampler:
         """Normal values, passed through `then`, in the dims and type of `desc`."""
         dtype = dtype or desc.dtype
         block = spread * self.generator.standard_normal(min(desc.size, _PERIOD))
-        block = then(np.abs(block) if dtype == "u8" else block)
+        block = then(np.abs(block) if dtype in ("u8", "u4", "e8m0") else block)
         return np.resize(block > 0 if dtype == "bool" else convert(block, dtype), desc.dims)
 
 

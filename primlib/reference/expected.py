@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from primlib.core.dtypes import Array, DataType, convert
+from primlib.core.dtypes import WIDENED, Array, DataType, convert
 from primlib.core.op import Op
 from primlib.core.problem import Problem
 
@@ -35,10 +35,22 @@ class Expected(NamedTuple):
             if dtype == "bool":
                 may_be_true, may_be_false = (low != 0) | (high != 0), (low <= 0) & (high >= 0)
                 return np.where(actual, may_be_true, may_be_false)
+            if dtype in WIDENED:
+                return _admits_narrow(low, high, actual.astype(np.float32), dtype) | np.isinf(
+                    self.bound
+                )
             right = (convert(low, dtype) <= actual) & (actual <= convert(high, dtype))
             if not right.all():
                 right |= np.isinf(self.bound) | (np.isnan(self.values) & np.isnan(actual))
         return np.asarray(right)
+
+
+def _admits_narrow(low: Array, high: Array, actual: Array, dtype: DataType) -> Array:
+    """An end that the type cannot hold may become NaN, and then leaves the range open."""
+    low, high = (convert(np.asarray(end), dtype).astype(np.float32) for end in (low, high))
+    is_open_below, is_open_above = np.isnan(low), np.isnan(high)
+    is_within = ~(actual < low) & ~(actual > high) & ~(is_open_below & is_open_above)
+    return np.where(np.isnan(actual), is_open_below | is_open_above, is_within)
 
 
 def parameter(problem: Problem[Op], value: float) -> float:

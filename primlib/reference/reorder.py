@@ -4,7 +4,7 @@ import numpy as np
 
 from primlib.core.args import Arg
 from primlib.core.attr import NO_ATTR
-from primlib.core.dtypes import INTEGER_TYPES
+from primlib.core.dtypes import INTEGER_TYPES, NIBBLE_TYPES
 from primlib.core.problem import Problem
 from primlib.ops.reorder import Reorder
 from primlib.reference.attributes import dequantised, finished
@@ -22,7 +22,9 @@ def sample(problem: Problem[Reorder], sampler: Sampler) -> Inputs:
     """Wide enough that a few values saturate 8 bits, and under u8 mostly positive."""
     src, dst = problem[Arg.SRC], problem[Arg.DST]
     spread = 60 if src.dtype in INTEGER_TYPES or dst.dtype in INTEGER_TYPES else 4
-    shift = spread if dst.dtype == "u8" else 0
+    if src.dtype in NIBBLE_TYPES or dst.dtype in NIBBLE_TYPES:
+        spread = 3
+    shift = spread if dst.dtype in ("u8", "u4", "e8m0") else 0
     return {Arg.SRC: sampler.normal(src, spread, then=lambda x: x + shift)}
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from primlib.core.args import ATTRIBUTE_ARGS, Arg
 from primlib.core.arrays import factor_view, flat_array
+from primlib.core.dtypes import NIBBLE_TYPES
 from primlib.core.errors import InvalidArgumentsError, require_type
 from primlib.core.op import Op
 from primlib.core.problem import Problem
@@ -69,6 +70,8 @@ def _overlap(one: Memory, other: Memory) -> bool:
     end = min(memory._address + memory.desc.nbytes for memory in (one, other))
     if start >= end or one._location != other._location:
         return False
+    if one.desc.dtype in NIBBLE_TYPES or other.desc.dtype in NIBBLE_TYPES:
+        return True
     # Only the addresses are compared, so this holds for device memory too.
     first, second = (
         factor_view(memory.desc, flat_array(memory._address, memory.desc.nbytes, memory.desc.dtype))

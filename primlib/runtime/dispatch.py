@@ -8,16 +8,20 @@ import functools
 import importlib
 import importlib.util
 from collections.abc import Iterator
+from dataclasses import replace
 
 from primlib.core.args import Arg
 from primlib.core.attr import NO_ATTR
+from primlib.core.dtypes import WIDENED
 from primlib.core.errors import UnimplementedError
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import Op
+from primlib.core.post import Sum
 from primlib.core.problem import Problem
 from primlib.core.program import (
     Buffer,
     Declined,
+    Implementation,
     Implementations,
     Program,
     Step,
@@ -44,7 +48,7 @@ def programs(problem: Problem[Op], target: Target) -> Iterator[Program]:
     ungrouped = _without_dst_groups(problem)
     for implementation in implementations:
         try:
-            program = implementation(ungrouped, target)
+            program = implementation(_widened(ungrouped, implementation), target)
         except Declined as reason:
             reasons.append(f"{implementation.__name__}: {reason}")
         else:
@@ -81,6 +85,25 @@ def _without_dst_groups(problem: Problem[Op]) -> Problem[Op]:
         dims = tuple(1 if own == 1 else whole for own, whole in sizes)
         if dims != problem[arg].dims:
             changes[arg] = MemoryDesc(dims, problem[arg].dtype)
+    return problem.using(changes)
+
+
+def _widened(problem: Problem[Op], implementation: Implementation) -> Problem[Op]:
+    """The problem without the narrow types that the implementation does not take."""
+    taken = getattr(implementation, "narrow_args", ())
+    if taken is None:
+        return problem
+    changes = {
+        arg: desc.with_format(desc.format, WIDENED[desc.dtype])
+        for arg, desc in problem.descs.items()
+        if desc.dtype in WIDENED and arg not in taken
+    }
+    if Arg.DST in changes and problem.attr.post_ops:
+        post_ops = tuple(
+            each._replace(dtype=None) if isinstance(each, Sum) else each
+            for each in problem.attr.post_ops
+        )
+        problem = Problem(problem.op, replace(problem.attr, post_ops=post_ops), problem.descs)
     return problem.using(changes)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from primlib import _native
 from primlib.core.args import ATTRIBUTE_ARGS, Arg
-from primlib.core.dtypes import numpy_type, size_of
+from primlib.core.dtypes import NIBBLE_TYPES, numpy_type, size_of
 from primlib.core.memory_desc import Dims, MemoryDesc
 from primlib.core.op import Op
 from primlib.core.problem import Problem
@@ -84,7 +84,9 @@ def make_executable(
 def _slot(problem: Problem[Op], arg: Arg, args: list[Arg], location: int) -> _Slot:
     desc, role = problem.descs[arg], problem.op.role(arg)
     source = role.in_place_of and in_place_input(problem, arg)
-    fits_an_array = desc.strides is not None and desc.first_byte == 0
+    fits_an_array = (
+        desc.strides is not None and desc.first_byte == 0 and desc.dtype not in NIBBLE_TYPES
+    )
     return _Slot(
         arg,
         desc,

@@ -9,7 +9,16 @@ from primlib import _native
 from primlib.core import dlpack
 from primlib.core.arrays import SupportsDLPack, factor_view, flat_array, view_array
 from primlib.core.dlpack import HOST, ArrayView
-from primlib.core.dtypes import FLOAT_TYPES, Array, convert, name_of, size_of
+from primlib.core.dtypes import (
+    FLOAT_TYPES,
+    NIBBLE_TYPES,
+    WIDENED,
+    Array,
+    convert,
+    name_of,
+    numpy_type,
+    size_of,
+)
 from primlib.core.errors import InvalidArgumentsError, require_type
 from primlib.core.memory_desc import MemoryDesc
 from primlib.cpu.machine import Machine
@@ -54,8 +63,11 @@ class Memory(_native.Buffer):
 
     @property
     def raw(self) -> Any:
-        """A flat view of the whole buffer, padding included: a NumPy array, or CuPy's on a GPU."""
-        dtype = "u8" if self.desc.is_zero else self.desc.dtype
+        """A flat view of the whole buffer, padding included: a NumPy array, or CuPy's on a GPU.
+
+        That of a 4-bit type holds bytes, each with its first value in the low half.
+        """
+        dtype = "u8" if self.desc.is_zero or self.desc.dtype in NIBBLE_TYPES else self.desc.dtype
         target = self.engine._target
         if isinstance(target, Machine):
             return flat_array(self._address, self.desc.nbytes, dtype, bool(self._writable), self)
@@ -83,6 +95,10 @@ class Memory(_native.Buffer):
         """A row-major NumPy copy of the logical values, after all the work enqueued on them."""
         if self.desc.is_zero:
             raise InvalidArgumentsError("a memory of the zero descriptor has no values")
+        if self.desc.dtype in NIBBLE_TYPES:
+            spread = np.zeros(self.desc.dims, numpy_type(self.desc.dtype))
+            transfer(self, Memory.from_array(spread), self.engine)
+            return spread
         result = Memory(MemoryDesc(self.desc.dims, self.desc.dtype), _engine_at(HOST))
         transfer(self, result, self.engine)
         values: Array = result.raw.reshape(self.desc.dims)
@@ -109,10 +125,10 @@ class Memory(_native.Buffer):
 
     def __dlpack__(self, **options: Any) -> object:
         view = self._strided_view()
-        if self.desc.dtype != "bf16":
+        if self.desc.dtype not in ("bf16", *WIDENED):
             return view.__dlpack__(**options)
-        capsule = view.view(np.uint16).__dlpack__(**options)
-        dlpack.relabel_as_bf16(capsule)
+        capsule = view.view(f"u{view.itemsize}").__dlpack__(**options)
+        dlpack.relabel(capsule, self.desc.dtype)
         return capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -121,9 +137,9 @@ class Memory(_native.Buffer):
 
     def _strided_view(self) -> Any:
         desc, target = self.desc, self.engine._target
-        if desc.strides is None:
+        if desc.strides is None or desc.dtype in NIBBLE_TYPES:
             raise InvalidArgumentsError(
-                f"{desc} is not strided; `read` and `to` make copies that are"
+                f"{desc} is not strided in whole bytes; `read` and `to` make copies that are"
             )
         if isinstance(target, Machine):
             return factor_view(desc, self.raw).reshape(desc.dims)

@@ -44,11 +44,11 @@ def staged(problem: Problem[Op], target: Target, on_host: Arg) -> list[Step]:
     if count == 0:
         return []
     same_bytes = problem[Arg.SRC] == problem[Arg.DST] and desc.padded_dims == desc.dims
-    if same_bytes and desc.is_dense and problem.attr == NO_ATTR:
+    if same_bytes and not desc.has_gaps and problem.attr == NO_ATTR:
         return [Step(copy, (Arg.DST, Arg.SRC))]
     twin = Temporary(desc.nbytes)
     # The gaps of a destination travel both ways, so that they keep their values.
-    upload = [Step(copy, (twin, on_host))] if on_host in problem.inputs or not desc.is_dense else []
+    upload = [Step(copy, (twin, on_host))] if on_host in problem.inputs or desc.has_gaps else []
     download = [Step(copy, (on_host, twin))] if on_host is Arg.DST else []
     steps = next(programs(problem, target)).steps
     return [*upload, *renamed(steps, {on_host: twin}), *download]

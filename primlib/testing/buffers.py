@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from primlib.core.arrays import gather, scatter
-from primlib.core.dtypes import Array, numpy_type, size_of
+from primlib.core.arrays import elements_of, gather, scatter, store_elements
+from primlib.core.dtypes import WIDENED, Array, bits_of
 from primlib.core.memory_desc import MemoryDesc
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory, view_of
 
-# Repeated, each is a NaN in every float type. They differ so that a copy past the end shows.
+# Repeated, each is a NaN in f32, bf16 and f16. They differ so that a copy past the end shows.
 INPUT_POISON, OUTPUT_POISON = 0xFFFF, 0x7FF9
 
 # Four of the widest vectors, which also keeps the alignment of the allocation.
@@ -25,7 +25,7 @@ def check_zero_tail(memory: Memory) -> None:
 def dirty_padding(memory: Memory) -> None:
     """Sets every bit of the padding of `memory`, which makes it NaN in a float type."""
     desc, data = memory.desc, _download(memory)
-    data.reshape(-1, size_of(desc.dtype))[_places(desc) == _PADDING] = 0xFF
+    data |= _bits_at(desc, _PADDING)
     _upload(memory, data)
 
 
@@ -41,7 +41,7 @@ class GuardedBuffer:
         self._inside = slice(_GUARD_BYTES, -_GUARD_BYTES)
         self._before = np.full(size // 2 + 1, poison, np.uint16).view(np.uint8)[:size]
         if values is not None:
-            flat = self._before[self._inside].view(numpy_type(desc.dtype))
+            flat = elements_of(self._before[self._inside], desc.dtype)
             if is_clean or desc.padded_dims == desc.dims:
                 scatter(values, desc, flat)
             else:
@@ -49,32 +49,31 @@ class GuardedBuffer:
                 dirt = flat[padding]
                 scatter(values, desc, flat)
                 flat[padding] = dirt
+            store_elements(flat, self._before[self._inside])
         self._whole = Memory(MemoryDesc((size,), "u8"), engine)
         _upload(self._whole, self._before)
         self.memory = window(self._whole, desc, _GUARD_BYTES)
 
     def first_values(self) -> Array:
         """The logical values that it began with."""
-        return gather(self._desc, self._before[self._inside].view(numpy_type(self._desc.dtype)))
+        return gather(self._desc, elements_of(self._before[self._inside], self._desc.dtype))
 
     def check_untouched(self, name: str) -> None:
-        self._refuse_changes(name, _download(self._whole) != self._before)
+        self._refuse_changes(name, _download(self._whole) ^ self._before)
 
     def checked_values(self, name: str) -> Array:
         """The logical values, if the padding is zero and the gaps and guards are untouched."""
         desc, after = self._desc, _download(self._whole)
-        changed = after != self._before
-        if desc.is_dense:
-            changed[self._inside] = False
-        else:
-            changed[self._inside] &= np.repeat(_places(desc) == _GAP, size_of(desc.dtype))
+        changed = after ^ self._before
+        changed[self._inside] &= _bits_at(desc, _GAP) if desc.has_gaps else 0
         self._refuse_changes(name, changed)
         if desc.padded_dims != desc.dims:
             _check_padding(name, desc, after[self._inside])
-        return gather(desc, after[self._inside].view(numpy_type(desc.dtype)))
+        return gather(desc, elements_of(after[self._inside], desc.dtype))
 
     def _refuse_changes(self, name: str, changed: Array) -> None:
         if changed.any():
+            changed = changed != 0
             raise AssertionError(
                 f"{name}: {changed.sum()} bytes that must stay untouched were written, the first "
                 f"at {changed.argmax() - _GUARD_BYTES} in a buffer of {self._desc.nbytes}"
@@ -82,7 +81,9 @@ class GuardedBuffer:
 
 
 def _check_padding(name: str, desc: MemoryDesc, data: Array) -> None:
-    flat = data.view(numpy_type(desc.dtype))
+    flat = elements_of(data, desc.dtype)
+    if desc.dtype in WIDENED:
+        flat = flat.view(np.uint8)
     with np.errstate(invalid="ignore"):
         dirty = (_places(desc) == _PADDING) & (flat != 0)
     if dirty.any():
@@ -94,9 +95,15 @@ def _check_padding(name: str, desc: MemoryDesc, data: Array) -> None:
 
 def _places(desc: MemoryDesc) -> Array:
     """What each element of the buffer is."""
-    places = np.full(desc.nbytes // size_of(desc.dtype), _GAP, np.uint8)
+    places = np.full(desc.nbytes * 8 // bits_of(desc.dtype), _GAP, np.uint8)
     scatter(np.full(desc.dims, _ELEMENT, np.uint8), desc, places)
     return places
+
+
+def _bits_at(desc: MemoryDesc, place: int) -> Array:
+    """The bytes of the buffer, with the bits set of each element that is such a place."""
+    nibbles = np.repeat(_places(desc) == place, bits_of(desc.dtype) // 4).astype(np.uint8)
+    return np.asarray(nibbles[::2] * 0x0F | nibbles[1::2] * 0xF0)
 
 
 def window(memory: Memory, desc: MemoryDesc, start: int = 0) -> Memory:

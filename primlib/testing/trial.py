@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from primlib.core.args import Arg
-from primlib.core.dtypes import INTEGER_TYPES, Array, DataType
+from primlib.core.dtypes import INTEGER_TYPES, WIDENED, Array, DataType, limits_of
 from primlib.core.op import Descs, Op
 from primlib.core.problem import Problem
 from primlib.reference import Expected, compute, definition_of
@@ -133,8 +133,11 @@ def check_outputs(
 def _shows_little(expected: Expected, right: Array, dtype: DataType, reached: float) -> bool:
     if reached * right.size < _FEWEST_TO_MISTRUST:
         return False
+    if dtype in WIDENED:
+        right = right.astype(np.float32)
     with np.errstate(invalid="ignore"):
         blind = (right == 0) | ~np.isfinite(right) | np.isinf(expected.bound)
     if dtype in INTEGER_TYPES:
-        blind |= (right == np.iinfo(right.dtype).min) | (right == np.iinfo(right.dtype).max)
+        lowest, highest = limits_of(dtype)
+        blind |= (right == lowest) | (right == highest)
     return bool(np.count_nonzero(~blind) < (1 - _MISTRUSTED_SHARE) * reached * right.size)

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <string_view>
+
+#include "simd/narrow.h"
 
 namespace primlib {
 namespace {
@@ -126,22 +129,30 @@ void convert(Tile<const From> from, Tile<To> to, int64_t rows, int64_t columns) 
   }
 }
 
+template <class Function>
+void with_any_type(DataType type, Function function) {
+  if (!is_narrow(type)) return with_type(type, function);
+  if (type == DataType::f8_e4m3) return function(E4M3{});
+  if (type == DataType::f8_e5m2) return function(E5M2{});
+  if (type == DataType::e8m0) return function(E8M0{});
+  if (type == DataType::f4_e2m1) return function(E2M1{});
+  type == DataType::s4 ? function(Int4{}) : function(UInt4{});
+}
+
 }  // namespace
 
 DataType data_type(const Plan& name) {
-  const std::string& text = name.text();
-  if (text == "f32") return DataType::f32;
-  if (text == "bf16") return DataType::bf16;
-  if (text == "f16") return DataType::f16;
-  if (text == "s32") return DataType::s32;
-  if (text == "s8") return DataType::s8;
-  if (text == "u8" || text == "bool") return DataType::u8;
-  throw std::logic_error("no kernel converts " + text);
+  static constexpr std::string_view kNames[] = {
+      "f32", "bf16", "f16", "s32", "s8", "u8", "f8_e4m3", "f8_e5m2", "e8m0", "f4_e2m1", "s4", "u4"};
+  if (name.text() == "bool") return DataType::u8;
+  const auto found = std::ranges::find(kNames, name.text());
+  if (found == std::end(kNames)) throw std::logic_error("no kernel converts " + name.text());
+  return static_cast<DataType>(found - kNames);
 }
 
 void to_f32(DataType type, const View& from, int64_t rows, int64_t columns, float* to,
             int64_t to_stride) {
-  with_type(type, [&]<class T>(T) {
+  with_any_type(type, [&]<class T>(T) {
     convert<T, float>({static_cast<const T*>(from.data), from.row_stride, from.column_stride},
                       {to, to_stride, 1}, rows, columns);
   });
@@ -149,7 +160,7 @@ void to_f32(DataType type, const View& from, int64_t rows, int64_t columns, floa
 
 void from_f32(DataType type, const float* from, int64_t from_stride, int64_t rows, int64_t columns,
               const View& to) {
-  with_type(type, [&]<class T>(T) {
+  with_any_type(type, [&]<class T>(T) {
     convert<float, T>({from, from_stride, 1},
                       {static_cast<T*>(to.data), to.row_stride, to.column_stride}, rows, columns);
   });

@@ -9,13 +9,16 @@
 
 namespace primlib {
 
-// A bool is stored as a u8, and read as one.
-enum class DataType { f32, bf16, f16, s32, s8, u8 };
+// A bool is stored as a u8, and read as one. The types after u8 are those of simd/narrow.h. Here
+// each of their values has a byte, even one of 4 bits.
+enum class DataType { f32, bf16, f16, s32, s8, u8, f8_e4m3, f8_e5m2, e8m0, f4_e2m1, s4, u4 };
+
+inline bool is_narrow(DataType type) { return type > DataType::u8; }
 
 // From the type's name in Python.
 DataType data_type(const Plan& name);
 
-// Calls `function(T{})` with the storage type T of `type`.
+// Calls `function(T{})` with the storage type T of `type`, which is not narrow.
 template <class Function>
 PRIMLIB_INLINE auto with_type(DataType type, Function function) {
   switch (type) {
@@ -43,7 +46,7 @@ PRIMLIB_INLINE void with_float_type(DataType type, Function function) {
 }
 
 inline int64_t size_of(DataType type) {
-  static constexpr int8_t kSizes[] = {4, 2, 2, 4, 1, 1};
+  static constexpr int8_t kSizes[] = {4, 2, 2, 4, 1, 1, 1, 1, 1, 1, 1, 1};
   return kSizes[static_cast<int>(type)];
 }
 

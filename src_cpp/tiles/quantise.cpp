@@ -38,6 +38,7 @@ void quantise_row(const void* source, void* dst, int64_t count, const float* ter
 
 Quantiser::Quantiser(const Plan& plan)
     : source_type_(data_type(plan["source_dtype"])), dst_type_(data_type(plan["dst_dtype"])) {
+  if (is_narrow(source_type_) || is_narrow(dst_type_)) return;
   const bool has_f32_end = source_type_ == DataType::f32 || dst_type_ == DataType::f32;
   if (plan["stages"].items().empty() && has_f32_end) return;  // The epilogue takes one loop too.
   auto next = kTermStages.begin();

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import primlib as pl
 from primlib import Memory
-from primlib.core.dtypes import DataType, numpy_type
+from primlib.core.dtypes import NIBBLE_TYPES, DataType, numpy_type
 from primlib.testing import check_zero_tail, dirty_padding
 from tests.conformance.layouts import md, random_dims, random_layout
 from tests.core.addresses import offsets_by_tag
@@ -28,10 +28,11 @@ def test_write_and_read_keep_every_bit(dtype, engine):
     rng, stored = np.random.default_rng(0), numpy_type(dtype)
     for _ in range(12):
         desc = random_layout(rng, random_dims(rng, rng.integers(1, 4)), dtype, is_output=True)
-        noise = rng.integers(2 if dtype == "bool" else 256, size=desc.size * stored.itemsize)
+        codes = 2 if dtype == "bool" else 16 if dtype in NIBBLE_TYPES else 256
+        noise = rng.integers(codes, size=desc.size * stored.itemsize)
         values = noise.astype(np.uint8).view(stored).reshape(desc.dims)
         memory = Memory(desc, engine)
-        assert not memory.read().any()
+        assert not any(memory.read().tobytes())
         dirty_padding(memory)
         memory.write(values)
         check_zero_tail(memory)

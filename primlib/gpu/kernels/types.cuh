@@ -20,6 +20,11 @@ constexpr bool kSame<A, A> = true;
 template <class T>
 constexpr bool kIs16BitFloat = kSame<T, Half> || kSame<T, BFloat16>;
 
+// The types of narrow.cuh, which convert themselves.
+struct Narrow {
+  unsigned char code;
+};
+
 template <class To, class From>
 __device__ inline To bits_as(From value) {
   To result;
@@ -57,6 +62,10 @@ template <class To, class From>
 __device__ inline To convert(From value) {
   if constexpr (kSame<To, From>) {
     return value;
+  } else if constexpr (__is_base_of(Narrow, From)) {
+    return To(value.decode());
+  } else if constexpr (__is_base_of(Narrow, To)) {
+    return To{{static_cast<unsigned char>(To::encode(value))}};
   } else if constexpr (kSame<From, Half>) {
     return To(half_to_float(value.bits));
   } else if constexpr (kSame<From, BFloat16>) {
