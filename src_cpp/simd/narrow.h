@@ -67,7 +67,7 @@ PRIMLIB_INLINE Vec decode(E8M0, Bits codes) {
 // Rounds to nearest, ties up. All that is not a positive number gives NaN.
 PRIMLIB_INLINE Bits encode(E8M0, Vec v) {
   const Ints bits = Ints(v);
-  const Bits code = bits <= 0x400000 ? Bits{} : (Bits(v) + 0x400000u) >> 23;
+  const Bits code = bits < 0x600000 ? Bits{} : (Bits(v) + 0x400000u) >> 23;
   return (bits > 0) & (bits < 0x7f800000) ? code : Bits{} + 0xffu;
 }
 

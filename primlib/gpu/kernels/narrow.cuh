@@ -40,7 +40,7 @@ struct PowerOfTwo : Narrow {
   __device__ static unsigned encode(float value) {
     const int bits = bits_as<int>(value);
     if (bits <= 0 || bits >= 0x7f800000) return 0xff;
-    return bits <= 0x400000 ? 0 : (bits + 0x400000) >> 23;
+    return bits < 0x600000 ? 0 : (bits + 0x400000) >> 23;
   }
 };
 
