@@ -11,6 +11,12 @@
 
 #include "simd/vec.h"
 
+#if defined(__ARM_FEATURE_DOTPROD)
+#define PRIMLIB_ALLOW_DOTS
+#else
+#define PRIMLIB_ALLOW_DOTS ".arch armv8.2-a+dotprod\n\t"
+#endif
+
 namespace primlib {
 
 #if defined(PRIMLIB_AVX512)
@@ -60,9 +66,7 @@ PRIMLIB_INLINE Vec add_dots(Vec levels, Vec weights, Vec sums) {
       : "+x"(sums), "=&x"(dots)
       : "x"(levels), "x"(weights));
 #elif defined(PRIMLIB_NEON)
-  asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
-      : "+w"(sums)
-      : "w"(levels), "w"(weights));
+  asm(PRIMLIB_ALLOW_DOTS "sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(levels), "w"(weights));
 #else
   typedef int16_t Words __attribute__((vector_size(sizeof(Vec))));
   const Ints products = Ints(Words(levels) * Words(weights));  // Each fits in 16 bits.
