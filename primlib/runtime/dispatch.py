@@ -69,7 +69,7 @@ _DST_QUANTISATION = {Arg.scales(Arg.DST), Arg.zero_points(Arg.DST)}
 @functools.cache
 def _back_end(spec_module: str, on_cpu: bool) -> Implementations:
     name = spec_module.replace("primlib.ops", "primlib.cpu" if on_cpu else "primlib.gpu")
-    if not importlib.util.find_spec(name):
+    if name == spec_module or not importlib.util.find_spec(name):
         return _back_end(Composite.__module__, on_cpu)
     implementations: Implementations = importlib.import_module(name).IMPLEMENTATIONS
     return implementations
