@@ -16,6 +16,7 @@ class Reason(Enum):
     WIDTHS_DO_NOT_CHAIN = "a step or layer cannot read what the one before gives"
     NOT_FOR_WINOGRAD = "Winograd is for a dense 3x3 kernel with stride 1"
     NOT_A_STACK = "the options mix the two families of recurrent ops"
+    PRIVATE_FORMAT = "compensation and the packed encoding are oneDNN's private formats"
 
 
 class Skipped(Exception):

@@ -7,6 +7,7 @@ import numpy as np
 import primlib as pl
 from benchdnn_py.driver import Case, Task
 from benchdnn_py.parsing import values
+from benchdnn_py.skips import Reason, Skipped
 from benchdnn_py.tasks import task_for
 from primlib import Arg
 
@@ -34,7 +35,9 @@ def sparse_task(case: Case, dense: pl.Op) -> Task:
     """`dense` with a factor made sparse: distinct places in rising order, as peers need them."""
     (tensor, name, sparsity), *others = case["encoding"]
     tensors = dense.tensors()
-    if others or tensor == "dst" or name == "packed" or tensors[Arg.SRC].rank != 2:
+    if name == "packed":
+        raise Skipped(Reason.PRIVATE_FORMAT)
+    if others or tensor == "dst" or tensors[Arg.SRC].rank != 2:
         raise pl.UnimplementedError("primlib takes one sparse factor, in CSR or COO, and no batch")
     if any(case["runtime_dims_masks"]):
         raise pl.UnimplementedError("a sparse factor's sizes cannot come at run time")

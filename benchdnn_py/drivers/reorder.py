@@ -7,6 +7,7 @@ import primlib as pl
 from benchdnn_py import options
 from benchdnn_py.driver import Case, Driver, Option, Task
 from benchdnn_py.parsing import problems, values
+from benchdnn_py.skips import Reason, Skipped
 from benchdnn_py.tasks import task_for
 
 
@@ -18,7 +19,7 @@ def _compensations(text: str) -> list[tuple[str, int]]:
 
 def _task(case: Case) -> Task:
     if case["oflag"]:
-        raise pl.UnimplementedError("primlib's descriptors hold no compensation")
+        raise Skipped(Reason.PRIVATE_FORMAT)
 
     def reorder(runtime_mask: int) -> pl.Op:
         src_strides, dst_strides = case["strides"]

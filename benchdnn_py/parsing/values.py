@@ -15,8 +15,8 @@ PLUS = re.compile(r"(?<![0-9][eE])(?<!:)\+")
 
 _MAX_RANK = 12
 # A type of benchdnn's that primlib lacks makes a case UNIMPLEMENTED; it is no syntax error.
-UNKNOWN_TO_PRIMLIB = ("f4_e3m0", "e8m0")
-_DATA_TYPES = "f32 bf16 f16 f64 s32 s8 u8 bool s4 u4 f8_e5m2 f8_e4m3 f4_e2m1"
+UNKNOWN_TO_PRIMLIB = ("f4_e3m0",)
+_DATA_TYPES = "f32 bf16 f16 f64 s32 s8 u8 bool s4 u4 f8_e5m2 f8_e4m3 f4_e2m1 e8m0"
 
 
 def named(meanings: Mapping[str, T]) -> Callable[[str], T]:

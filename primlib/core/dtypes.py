@@ -18,6 +18,7 @@ Array: TypeAlias = NDArray[Any]
 
 FLOAT_TYPES: tuple[DataType, ...] = ("f32", "bf16", "f16", "f64", "f8_e4m3", "f8_e5m2", "f4_e2m1")
 INTEGER_TYPES: tuple[DataType, ...] = ("s32", "s8", "u8", "s4", "u4")
+UNSIGNED_TYPES: tuple[DataType, ...] = ("u8", "u4", "e8m0")
 SCALE_TYPES: tuple[DataType, ...] = (*FLOAT_TYPES, "e8m0")
 NIBBLE_TYPES: tuple[DataType, ...] = ("f4_e2m1", "s4", "u4")
 """A buffer holds two of their values in a byte, the first in the low half."""
@@ -96,7 +97,7 @@ def bytes_of(count: int, dtype: DataType) -> int:
 def limits_of(dtype: DataType) -> tuple[int, int]:
     """The lowest and the highest value of an integer type."""
     count = 1 << bits_of(dtype)
-    return (0, count - 1) if dtype.startswith("u") else (-count // 2, count // 2 - 1)
+    return (0, count - 1) if dtype in UNSIGNED_TYPES else (-count // 2, count // 2 - 1)
 
 
 def convert(values: Array, dtype: DataType) -> Array:
@@ -108,6 +109,17 @@ def convert(values: Array, dtype: DataType) -> Array:
         if dtype in INTEGER_TYPES:
             whole = np.asarray(np.rint(values.astype(np.float64)))
             values = np.where(whole == whole, whole, 0.0).clip(*limits_of(dtype))
+        elif dtype == "bf16" and values.dtype == np.float64:
+            return _bf16_from_f64(values)
         elif dtype in WIDENED or name_of(values.dtype) in WIDENED:
             values = values.astype(np.float64)  # ml_dtypes lacks casts between some of its own
         return np.asarray(values.astype(target))
+
+
+def _bf16_from_f64(values: Array) -> Array:
+    """By way of f32, which is ten times as fast, but for what that would round to a tie."""
+    singles = np.asarray(values.astype(np.float32))
+    result = np.asarray(singles.astype(numpy_type("bf16")))
+    is_tie = singles.view(np.uint32) & 0xFFFF == 0x8000
+    result[is_tie] = values[is_tie]
+    return result

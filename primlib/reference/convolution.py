@@ -56,7 +56,7 @@ def sample(problem: Problem[ConvolutionFamily], sampler: Sampler) -> Inputs:
     return {Arg.WEIGHTS: sample_factor(sampler, problem[Arg.WEIGHTS], depth)}
 
 
-def reached_share(problem: Problem[ConvolutionFamily]) -> float:
+def reached_share(problem: Problem[ConvolutionFamily], inputs: Inputs) -> float:
     return passes.reached_share(geometry(problem))
 
 

@@ -30,8 +30,11 @@ class Expected(NamedTuple):
 
     def admits(self, actual: Array, dtype: DataType) -> Array:
         """Whether each stored value is the rounding of one within the bound."""
+        if self.values.dtype == actual.dtype and self.values.tobytes() == actual.tobytes():
+            return np.ones(actual.shape, bool)
         with np.errstate(all="ignore"):
-            low, high = self.values - self.bound, self.values + self.bound
+            values = np.asarray(self.values, np.float64)
+            low, high = values - self.bound, values + self.bound
             if dtype == "bool":
                 may_be_true, may_be_false = (low != 0) | (high != 0), (low <= 0) & (high >= 0)
                 return np.where(actual, may_be_true, may_be_false)
@@ -41,7 +44,7 @@ class Expected(NamedTuple):
                 )
             right = (convert(low, dtype) <= actual) & (actual <= convert(high, dtype))
             if not right.all():
-                right |= np.isinf(self.bound) | (np.isnan(self.values) & np.isnan(actual))
+                right |= np.isinf(self.bound) | (np.isnan(values) & np.isnan(actual))
         return np.asarray(right)
 
 
@@ -61,7 +64,8 @@ def parameter(problem: Problem[Op], value: float) -> float:
 
 def finite(error: Bound) -> Array:
     """An error drawn from the size of a value. A value that is not finite has none."""
-    return np.where(np.isfinite(error), error, 0.0)
+    is_finite = np.isfinite(error)
+    return np.asarray(error) if is_finite.all() else np.where(is_finite, error, 0.0)
 
 
 def loaded(stored: Array) -> Expected:

@@ -105,7 +105,14 @@ def sample_backward(problem: Problem[PoolingBackward], sampler: Sampler) -> Inpu
     return {Arg.WORKSPACE: taps.values}
 
 
+def reached_by_gradient(problem: Problem[PoolingBackward], inputs: Inputs) -> float:
+    """A window sends its gradient to one tap under `max`, and else to all."""
+    taps = math.prod(slide.kernel for slide in _slides(problem))
+    sent = problem[Arg.DIFF_DST].size * (1 if problem.op.algorithm == "max" else taps)
+    return min(sent / max(problem[Arg.DIFF_SRC].size, 1), 1.0)
+
+
 DEFINITIONS = {
     PoolingForward: Definition(forward, sample_forward),
-    PoolingBackward: Definition(backward, sample_backward),
+    PoolingBackward: Definition(backward, sample_backward, reached_share=reached_by_gradient),
 }

@@ -16,10 +16,20 @@ from primlib.reference.expected import SMALLEST_NORMAL, SUM_ERROR, Expected, fin
 
 # What cutting both factors to the narrower type may add, relative to each term.
 _FPMATH_ERRORS = {"strict": 0.0, "tf32": 2**-9, "f16": 2**-9, "bf16": 2**-6, "any": 2**-6}
+_BLOCK = 1 << 16
 
 
 def product(problem: Problem[Op], left: Array, right: Array) -> Expected:
-    return contracted(problem, np.matmul, left, right, left.shape[-1])
+    """`left @ right`. A large `right` goes in blocks of columns, which stay in cache as f64."""
+    count = min(right.size // max(_BLOCK, 4 * left.size), right.shape[-1])
+    if count < 2:
+        return contracted(problem, np.matmul, left, right, left.shape[-1])
+    left = np.asarray(left, np.float64)
+    parts = [
+        contracted(problem, np.matmul, left, block, left.shape[-1])
+        for block in np.array_split(right, count, axis=-1)
+    ]
+    return Expected(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
 
 
 def contracted(

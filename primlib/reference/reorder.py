@@ -1,10 +1,8 @@
 """Reorder. With no attributes it is exact up to the last rounding."""
 
-import numpy as np
-
 from primlib.core.args import Arg
 from primlib.core.attr import NO_ATTR
-from primlib.core.dtypes import INTEGER_TYPES, NIBBLE_TYPES
+from primlib.core.dtypes import INTEGER_TYPES, NIBBLE_TYPES, UNSIGNED_TYPES
 from primlib.core.problem import Problem
 from primlib.ops.reorder import Reorder
 from primlib.reference.attributes import dequantised, finished
@@ -14,7 +12,7 @@ from primlib.reference.expected import Expected
 
 def reorder(problem: Problem[Reorder], inputs: Inputs) -> Outputs:
     if problem.attr == NO_ATTR:
-        return {Arg.DST: Expected(inputs[Arg.SRC].astype(np.float64))}
+        return {Arg.DST: Expected(inputs[Arg.SRC])}
     return {Arg.DST: finished(problem, inputs, dequantised(Arg.SRC, inputs))}
 
 
@@ -24,7 +22,7 @@ def sample(problem: Problem[Reorder], sampler: Sampler) -> Inputs:
     spread = 60 if src.dtype in INTEGER_TYPES or dst.dtype in INTEGER_TYPES else 4
     if src.dtype in NIBBLE_TYPES or dst.dtype in NIBBLE_TYPES:
         spread = 3
-    shift = spread if dst.dtype in ("u8", "u4", "e8m0") else 0
+    shift = spread if dst.dtype in UNSIGNED_TYPES else 0
     return {Arg.SRC: sampler.normal(src, spread, then=lambda x: x + shift)}
 
 

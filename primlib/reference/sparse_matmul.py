@@ -51,7 +51,7 @@ def _mean_terms(problem: Problem[SparseMatmul]) -> float:
     return problem[op.factors[0]].size / max(op.shape[op.sparse == "weights"], 1)
 
 
-def reached_share(problem: Problem[SparseMatmul]) -> float:
+def reached_share(problem: Problem[SparseMatmul], inputs: Inputs) -> float:
     return 1 - math.exp(-_mean_terms(problem))
 
 

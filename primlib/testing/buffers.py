@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from primlib.core.arrays import elements_of, gather, scatter, store_elements
+from primlib.core.arrays import elements_of, factor_view, gather, scatter, store_elements
 from primlib.core.dtypes import WIDENED, Array, bits_of
 from primlib.core.memory_desc import MemoryDesc
 from primlib.runtime.engine import Engine
@@ -13,13 +13,14 @@ INPUT_POISON, OUTPUT_POISON = 0xFFFF, 0x7FF9
 
 # Four of the widest vectors, which also keeps the alignment of the allocation.
 _GUARD_BYTES = 256
+_INSIDE = slice(_GUARD_BYTES, -_GUARD_BYTES)
 _PADDING, _ELEMENT, _GAP = 0, 1, 2
 
 
 def check_zero_tail(memory: Memory) -> None:
     """Raises `AssertionError` unless all the padding of `memory` is zero."""
     if memory.desc.padded_dims != memory.desc.dims:
-        _check_padding("memory", memory.desc, _download(memory))
+        _values_in_clean_padding("memory", memory.desc, _download(memory))
 
 
 def dirty_padding(memory: Memory) -> None:
@@ -38,10 +39,11 @@ class GuardedBuffer:
         """`is_clean` asks for zeros in the padding."""
         size = desc.nbytes + 2 * _GUARD_BYTES
         self._desc = desc
-        self._inside = slice(_GUARD_BYTES, -_GUARD_BYTES)
-        self._before = np.full(size // 2 + 1, poison, np.uint16).view(np.uint8)[:size]
+        self._before = np.empty(size + size % 2, np.uint8)
+        self._before.view(np.uint16).fill(poison)
+        self._before = self._before[:size]
         if values is not None:
-            flat = elements_of(self._before[self._inside], desc.dtype)
+            flat = elements_of(self._before[_INSIDE], desc.dtype)
             if is_clean or desc.padded_dims == desc.dims:
                 scatter(values, desc, flat)
             else:
@@ -49,48 +51,71 @@ class GuardedBuffer:
                 dirt = flat[padding]
                 scatter(values, desc, flat)
                 flat[padding] = dirt
-            store_elements(flat, self._before[self._inside])
-        self._whole = Memory(MemoryDesc((size,), "u8"), engine)
-        _upload(self._whole, self._before)
+            store_elements(flat, self._before[_INSIDE])
+        self._whole = _copy_on(engine, self._before)
         self.memory = window(self._whole, desc, _GUARD_BYTES)
 
     def first_values(self) -> Array:
         """The logical values that it began with."""
-        return gather(self._desc, elements_of(self._before[self._inside], self._desc.dtype))
+        return gather(self._desc, elements_of(self._before[_INSIDE], self._desc.dtype))
 
     def check_untouched(self, name: str) -> None:
-        self._refuse_changes(name, _download(self._whole) ^ self._before)
+        self._refuse_changes(name, _download(self._whole), slice(0, None))
 
     def checked_values(self, name: str) -> Array:
         """The logical values, if the padding is zero and the gaps and guards are untouched."""
         desc, after = self._desc, _download(self._whole)
-        changed = after ^ self._before
-        changed[self._inside] &= _bits_at(desc, _GAP) if desc.has_gaps else 0
-        self._refuse_changes(name, changed)
-        if desc.padded_dims != desc.dims:
-            _check_padding(name, desc, after[self._inside])
-        return gather(desc, elements_of(after[self._inside], desc.dtype))
+        self._refuse_changes(name, after, slice(0, _GUARD_BYTES))
+        if desc.has_gaps:
+            self._refuse_changes(name, after, _INSIDE, _bits_at(desc, _GAP))
+        self._refuse_changes(name, after, slice(_GUARD_BYTES + desc.nbytes, None))
+        return _values_in_clean_padding(name, desc, after[_INSIDE])
 
-    def _refuse_changes(self, name: str, changed: Array) -> None:
-        if changed.any():
-            changed = changed != 0
-            raise AssertionError(
-                f"{name}: {changed.sum()} bytes that must stay untouched were written, the first "
-                f"at {changed.argmax() - _GUARD_BYTES} in a buffer of {self._desc.nbytes}"
-            )
-
-
-def _check_padding(name: str, desc: MemoryDesc, data: Array) -> None:
-    flat = elements_of(data, desc.dtype)
-    if desc.dtype in WIDENED:
-        flat = flat.view(np.uint8)
-    with np.errstate(invalid="ignore"):
-        dirty = (_places(desc) == _PADDING) & (flat != 0)
-    if dirty.any():
+    def _refuse_changes(
+        self, name: str, after: Array, part: slice, bits: Array | None = None
+    ) -> None:
+        new, old = after[part], self._before[part]
+        if bits is not None:
+            new, old = new & bits, old & bits
+        words = len(new) // 8 * 8
+        if np.array_equal(new[:words].view(np.uint64), old[:words].view(np.uint64)) and (
+            new[words:].tobytes() == old[words:].tobytes()
+        ):
+            return
+        changed = new != old
         raise AssertionError(
-            f"{name}: {dirty.sum()} padded elements are not zero, "
-            f"the first at {dirty.argmax()} being {flat[dirty.argmax()]}"
+            f"{name}: {changed.sum()} bytes that must stay untouched were written, the first at "
+            f"{part.start + changed.argmax() - _GUARD_BYTES} in a buffer of {self._desc.nbytes}"
         )
+
+
+def _copy_on(engine: Engine, data: Array) -> Memory:
+    desc = MemoryDesc(data.shape, "u8")
+    if engine.kind == "cpu":  # A memory's own buffer would be zeroed first.
+        room = np.empty(len(data) + _GUARD_BYTES, np.uint8)
+        memory = Memory(desc, engine, room[-room.ctypes.data % _GUARD_BYTES :])
+    else:
+        memory = Memory(desc, engine)
+    _upload(memory, data)
+    return memory
+
+
+def _values_in_clean_padding(name: str, desc: MemoryDesc, data: Array) -> Array:
+    """A copy of the logical values. Raises `AssertionError` unless the padding is zero."""
+    padded = factor_view(desc, elements_of(data, desc.dtype)).copy().reshape(desc.padded_dims)
+    inside = tuple(map(slice, desc.dims))
+    for axis, size in enumerate(desc.dims):
+        padding = padded[(*inside[:axis], slice(size, None))]
+        if padding.view(f"u{padding.itemsize}").any():
+            dirt = padding.view(np.uint8) if desc.dtype in WIDENED else padding
+            with np.errstate(invalid="ignore"):
+                dirt = dirt[dirt != 0]
+            if dirt.size:
+                raise AssertionError(
+                    f"{name}: {dirt.size} padded elements are not zero on axis {axis}, "
+                    f"the first being {dirt[0]}"
+                )
+    return np.asarray(padded[(*inside, ...)], order="C")
 
 
 def _places(desc: MemoryDesc) -> Array:

@@ -33,7 +33,7 @@ def random_inputs(
 
     Those in `values` are broadcast and converted instead of drawn.
     """
-    problem, sampler = sized_problem(pd, descs), Sampler(seed)
+    problem, sampler = sized_problem(pd, descs), Sampler(seed, values)
     with np.errstate(all="ignore"):
         chosen = {
             **sample_attributes(problem, sampler),

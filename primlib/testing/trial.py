@@ -1,7 +1,7 @@
 """One execution on hostile buffers, and its comparison with the reference."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from primlib.testing.inputs import Values, random_inputs, sized_problem
 # chance alone could pass it.
 _MISTRUSTED_SHARE = 0.8
 _FEWEST_TO_MISTRUST = 10
+_PIECE = 1 << 14
 
 
 class Outcome(NamedTuple):
@@ -113,26 +114,41 @@ def check_outputs(
     impl_name: str = "",
 ) -> Outcome:
     """Raises `AssertionError` unless the logical `outputs` are within the reference's bounds."""
-    is_mistrusted, reached = False, definition_of(problem.op).reached_share(problem)
+    is_mistrusted, reached = False, definition_of(problem.op).reached_share(problem, inputs)
     for arg, expected in compute(problem, inputs, impl_name).items():
         actual, dtype = outputs[arg], problem[arg].dtype
-        wrong = ~expected.admits(actual, dtype)
-        if wrong.any():
-            index = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
-            raise AssertionError(
-                f"{arg}: {wrong.sum()} of {wrong.size} values are wrong, the first at {index} "
-                f"being {float(actual[index]):.9g}; expected {expected.values[index]:.9g} "
-                f"within {np.asarray(expected.bound)[index]:.3g}"
-            )
-        is_mistrusted |= arg is not Arg.WORKSPACE and _shows_little(
-            expected, actual, dtype, reached
-        )
+        needed = (1 - _MISTRUSTED_SHARE) * reached * actual.size
+        if arg is Arg.WORKSPACE or reached * actual.size < _FEWEST_TO_MISTRUST:
+            needed = 0
+        for part, stored in _pieces(expected, actual):
+            if not part.admits(stored, dtype).all():
+                raise AssertionError(f"{arg}: {_faults(expected, actual, dtype)}")
+            if needed > 0:
+                needed -= _count_telling(part, stored, dtype)
+        is_mistrusted |= needed > 0
     return Outcome(dict(outputs), is_mistrusted)
 
 
-def _shows_little(expected: Expected, right: Array, dtype: DataType, reached: float) -> bool:
-    if reached * right.size < _FEWEST_TO_MISTRUST:
-        return False
+def _pieces(expected: Expected, actual: Array) -> Iterator[tuple[Expected, Array]]:
+    """Flat runs, short enough that the arithmetic on them stays in cache."""
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    arrays = [*map(np.asarray, expected), actual]
+    for values, bound, stored in np.nditer(arrays, flags, buffersize=_PIECE):
+        yield Expected(values, bound), stored
+
+
+def _faults(expected: Expected, actual: Array, dtype: DataType) -> str:
+    wrong = ~expected.admits(actual, dtype)
+    index = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+    return (
+        f"{wrong.sum()} of {wrong.size} values are wrong, the first at {index} "
+        f"being {float(actual[index]):.9g}; expected {float(expected.values[index]):.9g} "
+        f"within {np.asarray(expected.bound)[index]:.3g}"
+    )
+
+
+def _count_telling(expected: Expected, right: Array, dtype: DataType) -> int:
+    """How many results are neither zero, saturated nor unbounded."""
     if dtype in WIDENED:
         right = right.astype(np.float32)
     with np.errstate(invalid="ignore"):
@@ -140,4 +156,4 @@ def _shows_little(expected: Expected, right: Array, dtype: DataType, reached: fl
     if dtype in INTEGER_TYPES:
         lowest, highest = limits_of(dtype)
         blind |= (right == lowest) | (right == highest)
-    return bool(np.count_nonzero(~blind) < (1 - _MISTRUSTED_SHARE) * reached * right.size)
+    return int(np.count_nonzero(~blind))
