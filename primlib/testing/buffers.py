@@ -115,7 +115,7 @@ def _values_in_clean_padding(name: str, desc: MemoryDesc, data: Array) -> Array:
                     f"{name}: {dirt.size} padded elements are not zero on axis {axis}, "
                     f"the first being {dirt[0]}"
                 )
-    return np.asarray(padded[(*inside, ...)], order="C")
+    return np.asarray(padded[inside], order="C")
 
 
 def _places(desc: MemoryDesc) -> Array:
