@@ -4,7 +4,8 @@ benchdnn-py --rnn --alg=VANILLA_LSTM,LBR_GRU --prop=FWD_I,BWD_DW --lengths=ragge
 """
 
 import dataclasses
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from benchdnn_py.skips import Reason, Skipped
 from benchdnn_py.tasks import task_for
 from benchdnn_py.workload import Workload
 from primlib import Arg
-from primlib.ops.rnn import MATRICES
+from primlib.core.op import Descs
+from primlib.ops.rnn import ALL_MATRICES, MATRICES
 from primlib.ops.rnn_network import Cell, direction_count, gate_count
 from primlib.rnn import GATE_ROW_MASK
 
@@ -28,16 +30,31 @@ _CELLS = {
     "VANILLA_AUGRU": "augru",
     "LBR_AUGRU": "lbr_augru",
 }
-# The types of the data and of the bias. Those with 8-bit data quantise it with fixed scales.
+
+
+class _Types(NamedTuple):
+    """An 8-bit src_layer has a fixed scale and zero point, and s8 matrices."""
+
+    states: str
+    src_layer: str
+    dst_layer: str
+    others: str
+
+
 _CONFIGURATIONS = {
-    **{name: (name, name) for name in ("f32", "bf16", "f16")},
-    "bf16f32": ("bf16", "f32"),
+    **{name: _Types(name, name, name, name) for name in ("f32", "bf16", "f16")},
+    "bf16f32": _Types("bf16", "bf16", "bf16", "f32"),
     **{
-        name: (byte, "f32")
+        f"{states}{byte}{states}{dst}": _Types(states, byte, dst, "f32")
         for byte in ("u8", "s8")
-        for name in (byte * 4, byte * 3 + "f32", f"f32{byte}f32{byte}", f"f32{byte}f32f32")
+        for states in (byte, "f32")
+        for dst in (byte, "f32")
     },
 }
+
+
+def _is_static(case: Case) -> bool:
+    return case["cfg"].src_layer in ("u8", "s8")
 
 
 def _problem(text: str) -> dict[str, int]:
@@ -58,16 +75,19 @@ def _require_meaning(case: Case, cell: Cell, sizes: dict[str, int]) -> None:
         or (sizes["slc"] != sizes["dic"] and sizes["l"] > 1 and not case["stack"])
     ):
         raise Skipped(Reason.WIDTHS_DO_NOT_CHAIN)
-    is_beyond_stack = extras or case["dynamic-int8"] or case["direction"] in ("right2left", "sum")
+    is_int8 = case["dynamic-int8"] or _is_static(case)
+    if is_int8 and case["prop"] != "FWD_I":
+        raise Skipped(Reason.INTEGERS_DO_NOT_TRAIN)
+    is_beyond_stack = extras or is_int8 or case["direction"] in ("right2left", "sum")
     if case["stack"] and (is_beyond_stack or cell not in ("relu", "tanh", "lstm", "lbr_gru")):
         raise Skipped(Reason.NOT_A_STACK)
     if not case["stack"] and case["prop"] in ("BWD_D", "BWD_W"):
         raise Skipped(Reason.NOT_A_STACK)
 
 
-def _data(case: Case, dims: tuple[int, ...], tag: str = "any") -> pl.MemoryDesc:
+def _data(case: Case, dims: tuple[int, ...], dtype: str, tag: str = "any") -> pl.MemoryDesc:
     """Unless strides are trivial, a plain layout gets a gap after each row."""
-    desc = options.tensor(dims, case["cfg"][0], tag)
+    desc = options.tensor(dims, dtype, tag)
     if case["trivial-strides"] or desc.is_any or desc.strides is None:
         return desc
     wider = options.tensor((*dims[:-1], dims[-1] + 1), desc.dtype, tag)
@@ -79,14 +99,19 @@ def _forward(case: Case, cell: Cell, sizes: dict[str, int]) -> pl.Op:
     (src_tag, weights_tag, dst_tag), direction = case["tag"], case["direction"]
     directions = direction_count(direction)
     passes = (layers * directions,) if case["stack"] else (layers, directions)
-    widths = {"src_iter": sizes["sic"], "dst_iter": sizes["dic"]}
+    types = case["cfg"]
+    floats = "f32" if _is_static(case) else types.src_layer
+    states = {"src_iter": (sizes["sic"], types.states), "dst_iter": (sizes["dic"], types.states)}
     if cell == "lstm":
-        widths |= {"src_iter_c": hidden, "dst_iter_c": hidden}
+        states |= dict.fromkeys(("src_iter_c", "dst_iter_c"), (hidden, floats))
     outputs = sizes["dic"] * (2 if direction == "concat" else 1)
     fields: dict[str, Any] = {
-        "src_layer": _data(case, (steps, batch, sizes["slc"]), src_tag),
-        "dst_layer": _data(case, (steps, batch, outputs), dst_tag),
-        **{name: _data(case, (*passes, batch, width)) for name, width in widths.items()},
+        "src_layer": _data(case, (steps, batch, sizes["slc"]), types.src_layer, src_tag),
+        "dst_layer": _data(case, (steps, batch, outputs), types.dst_layer, dst_tag),
+        **{
+            name: _data(case, (*passes, batch, size), dtype)
+            for name, (size, dtype) in states.items()
+        },
         "seq_lengths": None if case["lengths"] == "none" else pl.MemoryDesc((batch,), "s32"),
         "cell": cell,
         "prop_kind": options.PROP_KINDS.get(case["prop"], "forward_training"),
@@ -95,7 +120,7 @@ def _forward(case: Case, cell: Cell, sizes: dict[str, int]) -> pl.Op:
         fields |= {"hidden_size": hidden, "num_layers": layers, "dropout": case["dropout"]}
         return pl.RnnStackForward(**fields, bidirectional=directions == 2)
 
-    (dtype, bias_type), gates = case["cfg"], gate_count(cell)
+    dtype, bias_type, gates = "s8" if _is_static(case) else floats, types.others, gate_count(cell)
     for name, depth in (("weights_layer", sizes["slc"]), ("weights_iter", sizes["sic"])):
         weights_type = "s8" if case["dynamic-int8"] else dtype
         fields[name] = options.tensor((*passes, depth, gates, hidden), weights_type, weights_tag)
@@ -105,7 +130,7 @@ def _forward(case: Case, cell: Cell, sizes: dict[str, int]) -> pl.Op:
     if case["with-projection"]:
         fields["weights_projection"] = options.tensor((*passes, hidden, sizes["dic"]), dtype, "any")
     if cell.endswith("augru"):
-        fields["augru_attention"] = pl.MemoryDesc((steps, batch, 1), dtype)
+        fields["augru_attention"] = pl.MemoryDesc((steps, batch, 1), floats)
     return pl.RnnForward(**fields, direction=direction)
 
 
@@ -119,6 +144,8 @@ def _task(case: Case) -> Task:
     if case["dynamic-int8"]:
         scales = dict.fromkeys(MATRICES, 0 if case["scaling"] == "common" else GATE_ROW_MASK)
         task = task._replace(attr=pl.Attr(scales=scales, dynamic_quantization=True))
+    elif _is_static(case):
+        task = _with_fixed_scales(task, case, forward.tensors())
     if not case["prop"].startswith("BWD"):
         return task
 
@@ -134,6 +161,20 @@ def _task(case: Case) -> Task:
     return task._replace(op=dataclasses.replace(op, accumulate=True) if accumulates else op)
 
 
+def _with_fixed_scales(task: Task, case: Case, tensors: Descs) -> Task:
+    """As in oneDNN, layers and directions share the weights' scales, and so do the two matrices."""
+    masks, values = {Arg.SRC_LAYER: 0}, dict(task.values)
+    # With the levels that are drawn for weights, this keeps the gates off their flat ends.
+    typical = 0.025 / math.sqrt(max(sum(tensors[arg].dims[2] for arg in MATRICES), 1))
+    for arg in tensors.keys() & ALL_MATRICES:
+        is_common = case["scaling" if arg in MATRICES else "scaling-proj"] != "per_oc"
+        columns = () if is_common else tensors[arg].dims[3:]
+        masks[arg] = (2 ** len(columns) - 1) << 3
+        values[Arg.scales(arg)] = typical * np.random.default_rng(0).uniform(0.5, 1.5, columns)
+    attr = pl.Attr(scales=masks, zero_points={Arg.SRC_LAYER: 0})
+    return task._replace(attr=attr, values=values)
+
+
 def _lengths(case: Case, sizes: dict[str, int]) -> Any:
     """Ragged lengths lie evenly from T down to T / N, in a shuffled order."""
     shares = np.random.default_rng(0).permutation(sizes["mb"]) + 1
@@ -141,7 +182,7 @@ def _lengths(case: Case, sizes: dict[str, int]) -> Any:
 
 
 def _data_types(case: Case) -> list[str]:
-    return [*case["cfg"], *["s8"] * case["dynamic-int8"]]
+    return [*case["cfg"], *["s8"] * (case["dynamic-int8"] or _is_static(case))]
 
 
 def _switch(summary: str) -> Option:

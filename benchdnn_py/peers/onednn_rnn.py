@@ -1,5 +1,6 @@
 """oneDNN's recurrent primitives. Backward reads the workspace of oneDNN's own forward."""
 
+import ctypes
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,7 @@ from benchdnn_py.peers import dnnl_api as dnnl
 from benchdnn_py.peers.dnnl_api import ARGUMENTS, ENGINE, Handle
 from benchdnn_py.race.job import Array, Entry, Job, require
 from primlib import Arg
+from primlib.ops.rnn import DATA_SCALE, DATA_ZERO_POINT
 
 _DIRECTIONS = ("undef", "left2right", "right2left", "concat", "sum")
 _OVERWRITE = 1
@@ -21,6 +23,21 @@ def _tensor_names(cell: str) -> list[str]:
         return f"SRC_LAYER SRC_ITER {inputs} BIAS DST_LAYER DST_ITER DST_ITER_C".split()
     inputs = "AUGRU_ATTENTION " * cell.endswith("augru") + "WEIGHTS_LAYER WEIGHTS_ITER"
     return f"SRC_LAYER SRC_ITER {inputs} BIAS DST_LAYER DST_ITER".split()
+
+
+def _attr(job: Job) -> Handle | None:
+    """Its scales multiply real values, so they are the reciprocals of primlib's."""
+    if DATA_SCALE not in job.inputs:
+        return None
+    attr = dnnl.create("primitive_attr", "primitive_attr_create")
+    scale, shift = (float(job.inputs[arg].item()) for arg in (DATA_SCALE, DATA_ZERO_POINT))
+    dnnl.call("primitive_attr_set_rnn_data_qparams", attr, 1 / scale, shift)
+    for arg, name in (Arg.WEIGHTS_LAYER, "weights"), (Arg.WEIGHTS_PROJECTION, "weights_projection"):
+        if quant := job.attr.scales.get(arg):
+            scales = 1 / job.inputs[Arg.scales(arg)].ravel()
+            given = ctypes.c_int64(scales.size), quant.mask, scales.ctypes
+            dnnl.call(f"primitive_attr_set_rnn_{name}_qparams", attr, *given)
+    return attr
 
 
 def _descriptor(job: Job, names: list[str], propagation: str, hint: list[Handle]) -> Handle:
@@ -38,7 +55,7 @@ def _descriptor(job: Job, names: list[str], propagation: str, hint: list[Handle]
         cell, middle = "vanilla_rnn", [dnnl.ALGORITHMS[f"eltwise_{cell}"], *middle, 0.0, 0.0]
     function = f"{cell}_{'backward' if hint else 'forward'}"
     return dnnl.primitive_desc(
-        function, ENGINE, dnnl.PROPAGATIONS[propagation], *middle, *hint, None
+        function, ENGINE, dnnl.PROPAGATIONS[propagation], *middle, *hint, _attr(job)
     )
 
 
@@ -53,7 +70,7 @@ def _memories(job: Job, descriptor: Handle, names: list[str]) -> dict[int, dnnl.
 
 
 def entries(job: Job) -> Iterator[Entry]:
-    require(job.attr == pl.Attr(fpmath=job.attr.fpmath), "dynamic quantisation")
+    require(not job.attr.dynamic_quantization, "dynamic quantisation")
     require(Arg.SEQ_LENGTHS not in job.descs, "sequence lengths")
     names = _tensor_names(job.op.cell)
     descriptor = _descriptor(job, names, getattr(job.op, "prop_kind", "forward_training"), [])

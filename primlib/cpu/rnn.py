@@ -7,14 +7,24 @@ from primlib.core import layout
 from primlib.core.args import Arg
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
-from primlib.core.program import Buffer, Implementations, Program, Step, Temporary, decline_types
-from primlib.core.stages import Sum, View
+from primlib.core.program import (
+    Buffer,
+    Implementations,
+    Program,
+    Step,
+    Temporary,
+    decline_types,
+    renamed,
+)
+from primlib.core.stages import Sum, View, temporary_like
 from primlib.core.tags import Format
+from primlib.cpu.elementwise import elementwise_step
+from primlib.cpu.integers import integer_machine
 from primlib.cpu.machine import Machine
 from primlib.cpu.product import product_steps
 from primlib.cpu.rnn_plan import NamedView, Planner, named_views, packed
 from primlib.ops.product import Product, strided, transposed
-from primlib.ops.rnn import MATRICES, RnnBackward, RnnForward
+from primlib.ops.rnn import ALL_MATRICES, MATRICES, RnnBackward, RnnForward
 from primlib.ops.rnn_network import Network, RecurrentOp, gradient_arg, sequence_arg
 from primlib.ops.rnn_passes import (
     Pass,
@@ -22,7 +32,9 @@ from primlib.ops.rnn_passes import (
     as_rows,
     joined_gates,
     lower,
+    one_gate,
     part,
+    sum_stages,
     weight_gradients,
 )
 
@@ -34,23 +46,30 @@ class TallyPlan(NamedTuple):
 
 
 def forward(problem: Problem[RecurrentOp], machine: Machine) -> Program:
+    if any(desc.dtype == "s8" for desc in problem.descs.values()):
+        machine = integer_machine(machine)
     planner = _planner(problem, machine)
     network, descs = planner.network, dict(strided(problem).descs)
-    for arg in MATRICES:
+    for arg in ALL_MATRICES:
         if arg in problem:
-            desc, best = problem[arg], packed(machine, problem[arg])
+            desc, best = problem[arg], packed(machine, problem[arg], gate_axes=arg in MATRICES)
             # Training shares the layout with backward, and with the user's update.
             is_free = desc.is_any and Arg.WORKSPACE not in problem
             if is_free or desc.dtype == "s8" or desc.format == best.format:
                 descs[arg] = best
     for arg in map(Arg.scales, problem.attr.scales):
         descs[arg] = _row_major_f32(problem[arg])
-    if network.direction == "sum":
-        _require_f32(descs, Arg.DST_LAYER)
-    for layer in lower(problem.using(descs)):
+    dst = View(Arg.DST_LAYER, descs[Arg.DST_LAYER])
+    # The sum of two directions is rounded once.
+    is_summed_apart = network.direction == "sum" and dst.desc.dtype != "f32"
+    sums = temporary_like(dst, "f32") if is_summed_apart else dst
+    for layer in lower(problem.using({**descs, Arg.DST_LAYER: sums.desc})):
         passes = [(one, _forward_matrices(one)) for one in layer]
         for together in [[each] for each in passes] if layer[-1].adds else [passes]:
             planner.add("RnnForward", together)
+    if is_summed_apart:
+        planner.steps = renamed(planner.steps, {dst.buffer: sums.buffer})
+        planner.steps.append(elementwise_step(machine, sums, sum_stages(problem.using(descs)), dst))
     return Program(f"{machine.isa}:recurrent", descs, planner.steps)
 
 
@@ -93,15 +112,10 @@ def _joins_gates(desc: MemoryDesc) -> bool:
     return len(layout.merged((*desc.axes[-2], *desc.axes[-1]))) <= 1
 
 
-def _one_gate(view: View) -> View:
-    depth, width = view.desc.dims
-    return View(view.buffer, view.desc.reshape((depth, 1, width)))
-
-
 def _forward_matrices(one: Pass) -> dict[str, View]:
     matrices = {name: one.views[name] for name in ("weights_layer", "weights_iter")}
     if projection := one.views.get("weights_projection"):
-        matrices["weights_projection"] = _one_gate(projection)
+        matrices["weights_projection"] = one_gate(projection)
     return matrices
 
 
@@ -110,7 +124,7 @@ def _backward_matrices(network: Network, one: Pass) -> dict[str, View]:
     if network.gates == 3:
         matrices["weights_candidate"] = part(matrices["weights_iter"], 1, 2, 1)
         matrices["weights_iter"] = part(matrices["weights_iter"], 1, 0, 2)
-    return {name: _one_gate(transposed(joined_gates(view))) for name, view in matrices.items()}
+    return {name: one_gate(transposed(joined_gates(view))) for name, view in matrices.items()}
 
 
 def _weight_steps(planner: Planner, passes: list[Pass], accumulate: bool) -> Iterator[Step]:

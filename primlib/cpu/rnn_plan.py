@@ -10,6 +10,7 @@ from primlib.core.program import Buffer, Step, Temporary
 from primlib.core.stages import View
 from primlib.core.tags import Block, Format
 from primlib.cpu.elementwise import elementwise_step
+from primlib.cpu.integers import step_depth
 from primlib.cpu.machine import Machine
 from primlib.cpu.tiles import LONGEST_CHAIN, panel_columns
 from primlib.ops.rnn_network import Network
@@ -62,15 +63,19 @@ class PassPlan(NamedTuple):
     reverse: bool
     least_kept: int
     kept_factor: float
+    levels: DataType | None
     views: list[NamedView]
     matrices: list[GateMatrix]
 
 
-def packed(machine: Machine, desc: MemoryDesc) -> MemoryDesc:
-    """(..., depth, gates, width) as one panel after another. s8 has four of the depth together."""
-    *outer, depth, gates, width = range(desc.rank)
-    blocks = [Block(width, panel_columns(machine))] + [Block(depth, 4)] * (desc.dtype == "s8")
-    return desc.with_format(Format((*outer, gates, width, depth), tuple(blocks)))
+def packed(machine: Machine, desc: MemoryDesc, gate_axes: int = 1) -> MemoryDesc:
+    """(..., depth, gates, width) as one panel after another. s8 has whole steps together."""
+    *others, width = range(desc.rank)
+    depth = others.pop(-1 - gate_axes)
+    blocks = [Block(width, panel_columns(machine))]
+    if desc.dtype == "s8":
+        blocks.append(Block(depth, step_depth(machine)))
+    return desc.with_format(Format((*others, width, depth), tuple(blocks)))
 
 
 def named_views(
@@ -117,6 +122,7 @@ class Planner:
                     one.reverse,
                     least_kept(network.dropout),
                     kept_factor(network.dropout),
+                    network.levels,
                     named_views({**one.views, **one.tape, **matrices}, buffers, one.adds),
                     [self._matrix(name, view.desc) for name, view in matrices.items()],
                 )
@@ -144,7 +150,8 @@ class Planner:
         return result
 
     def _is_packed(self, desc: MemoryDesc) -> bool:
-        return desc.axes == packed(self.machine, desc).axes
+        compared = slice(None, None, 2 if desc.dims[1] == 1 else 1)
+        return desc.axes[compared] == packed(self.machine, desc).axes[compared]
 
     def _matrix(self, name: str, desc: MemoryDesc) -> GateMatrix:
         machine, panel = self.machine, panel_columns(self.machine)

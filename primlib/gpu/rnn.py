@@ -17,7 +17,16 @@ from primlib.gpu.rows import sum_steps
 from primlib.ops.product import strided, transposed
 from primlib.ops.rnn import MATRICES, RnnBackward, RnnForward
 from primlib.ops.rnn_network import Network, RecurrentOp, gradient_arg
-from primlib.ops.rnn_passes import Pass, as_rows, joined_gates, lower, part, weight_gradients
+from primlib.ops.rnn_passes import (
+    Pass,
+    as_rows,
+    joined_gates,
+    lower,
+    one_gate,
+    part,
+    sum_stages,
+    weight_gradients,
+)
 
 
 def forward(problem: Problem[RecurrentOp], device: Device) -> Program:
@@ -62,8 +71,8 @@ def _forward_layer(
     problem: Problem[RecurrentOp], launcher: Launcher, layer: Sequence[Pass]
 ) -> Iterator[Step]:
     network, device, index = launcher.network, launcher.device, layer[0].layer
-    quantises, adds = problem.attr.dynamic_quantization, bool(layer[-1].adds)
-    prepares = quantises or "kept" in layer[0].tape
+    adds = bool(layer[-1].adds)
+    prepares = problem.attr.dynamic_quantization or network.levels or "kept" in layer[0].tape
     widths = {"products": network.gates * network.hidden}
     if prepares:
         widths["prepared"] = network.inputs_of(index)
@@ -74,29 +83,25 @@ def _forward_layer(
         {name: (launcher.steps, launcher.batch, width) for name, width in widths.items()},
     )
     if prepares or layer[0].tape:
-        yield from launcher.pack(index, passes, quantises)
+        yield from launcher.pack(index, passes)
     for one, views in zip(layer, passes, strict=True):
         product = one.input_product(views.get("prepared", views["src_layer"]), views["products"])
         yield from product_steps(device, product, allows_tf32(problem.attr))
     yield from launcher.recur(FORWARD, passes, inputs=1)
     if adds:
         total = Formula("in[0] + in[1]", tuple(views["dst_layer"] for views in passes))
-        yield from elementwise_steps(device, total, layer[0].views["dst_layer"])
+        dst = layer[0].views["dst_layer"]
+        yield from elementwise_steps(device, total.then(sum_stages(problem), dst), dst)
 
 
 def _matrices(network: Network, one: Pass) -> dict[str, View]:
     """What multiplies a state at each step, as (depth, gates, width)."""
     first = one.views["weights_iter"]
     if projection := one.views.get("weights_projection"):
-        return {"first_matrix": first, "second_matrix": _one_gate(projection)}
+        return {"first_matrix": first, "second_matrix": one_gate(projection)}
     if network.gates == 3 and not network.linear_before_reset:
         return {"first_matrix": part(first, 1, 0, 2), "second_matrix": part(first, 1, 2, 1)}
     return {"first_matrix": first}
-
-
-def _one_gate(matrix: View) -> View:
-    depth, width = matrix.desc.dims
-    return View(matrix.buffer, matrix.desc.reshape((depth, 1, width)))
 
 
 def _data_gradients(
@@ -112,7 +117,7 @@ def _data_gradients(
         for direction, one in enumerate(layer):
             matrices, views = _matrices(network, one), {**one.views, **one.tape}
             for name, matrix in matrices.items():
-                views[name] = _one_gate(transposed(joined_gates(matrix)))
+                views[name] = one_gate(transposed(joined_gates(matrix)))
             if attends:
                 place = one.layer * network.directions + direction
                 views["attention_terms"] = View(terms.buffer, terms.desc.at(place))

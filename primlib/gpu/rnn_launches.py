@@ -26,6 +26,8 @@ Views: TypeAlias = Mapping[str, View]
 """The tensors of one direction, by name."""
 
 _LENGTHS = ("seq_lengths", "ranking", "first_rows")
+_GRID = ("data_scale", "data_zero_point")
+_SCALES = ("weights_layer_scales", "weights_iter_scales", "weights_projection_scales")
 _RECURRENCE = ("first_matrix", "second_matrix", "weights_peephole", "augru_attention")
 _RECURRENCE_ROWS = (
     *("first_mail", "second_mail", "carried_h", "carried_c"),
@@ -41,12 +43,12 @@ class _Kernel(NamedTuple):
     rows: Sequence[str]
 
 
-_PACK = _Kernel("rnn_pack.cu", ("dropout_seed", "src_layer"), ("src", "kept", "prepared"))
+_PACK = _Kernel("rnn_pack.cu", ("dropout_seed", "src_layer", *_GRID), ("src", "kept", "prepared"))
 _UNPACK = _Kernel("rnn_unpack.cu", ("diff_src_layer",), ("diff_src",))
 _STATES = ("src_iter", "src_iter_c", "dst_layer", "dst_iter", "dst_iter_c")
 FORWARD = _Kernel(
     "rnn_forward.cu",
-    (*_RECURRENCE, *_STATES, "bias", "bias_iter", "weights_layer_scales", "weights_iter_scales"),
+    (*_RECURRENCE, *_STATES, "bias", "bias_iter", *_SCALES, *_GRID),
     (*_RECURRENCE_ROWS, "products", "unprojected", "reset_h"),
 )
 BACKWARD = _Kernel(
@@ -66,7 +68,7 @@ class Launcher:
         self.steps, self.batch, _ = problem[sequence_arg(problem.descs)].dims
         if max(self.steps * self.batch, self.network.inputs) >= 2**31:
             raise Declined("it takes fewer than 2**31 channels, and steps of all sequences")
-        self.real = problem.real_type
+        self.real, self._is_dynamic = problem.real_type, problem.attr.dynamic_quantization
         self.opening: list[Step] = []
         """What must run before any of the launches."""
         self._ranks: Views = {}
@@ -91,13 +93,12 @@ class Launcher:
             for way, views in enumerate(passes)
         ]
 
-    def pack(self, layer: int, passes: Sequence[Views], quantises: bool) -> list[Step]:
+    def pack(self, layer: int, passes: Sequence[Views]) -> list[Step]:
         """From `src_layer` to any of `src`, `kept` and `prepared`."""
         rate = self.network.dropout
         factor = np.float64(kept_factor(rate)).view(np.uint64)
         settings = (self.network.inputs_of(layer), layer, least_kept(rate), int(factor))
-        prelude = definitions({"kQuantises": quantises})
-        return self._launch(_PACK, prelude, self._warps(len(passes)), settings, passes)
+        return self._launch(_PACK, "", self._warps(len(passes)), settings, passes)
 
     def unpack(self, layer: int, passes: Sequence[Views], adds: bool) -> list[Step]:
         """From `diff_src` to `diff_src_layer`."""
@@ -135,7 +136,6 @@ class Launcher:
             "kAttends": network.cell.endswith("augru"),
             "kResetGate": network.reset_gate,
             "kIterBiases": network.gates if network.is_stack else network.linear_before_reset,
-            "kQuantises": passes[0]["first_matrix"].desc.dtype == "s8",
             "kPeeps": "weights_peephole" in passes[0],
             "kMatrices": len(shapes),
             "kState": network.state,
@@ -190,7 +190,9 @@ class Launcher:
             "kTensors": len(names),
             "kSettings": len(settings),
             "kIsRagged": bool(self._ranks),
+            "kQuantises": self._is_dynamic,
         }
+        prelude += f"using Level = {C_TYPES[self.network.levels or self.real]};\n"
         prelude += f"using real = {C_TYPES[self.real]};\n{definitions(counts)}"
         prelude += f"using Bits = unsigned{' long long' if self.real == 'f64' else ''};\n"
         prelude += f"#define TENSORS {' '.join(tensors)}\n"

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from primlib.core.args import Arg
 from primlib.core.attr import Attr
-from primlib.core.dtypes import FLOAT_TYPES
+from primlib.core.dtypes import FLOAT_TYPES, DataType
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.op import (
     UPDATED,
@@ -34,9 +34,17 @@ from primlib.ops.rnn_network import (
 )
 
 MATRICES = (Arg.WEIGHTS_LAYER, Arg.WEIGHTS_ITER)
-_PARAMETERS = (*MATRICES, Arg.BIAS, Arg.WEIGHTS_PEEPHOLE, Arg.WEIGHTS_PROJECTION)
+ALL_MATRICES = (*MATRICES, Arg.WEIGHTS_PROJECTION)
+DATA = (Arg.SRC_LAYER, Arg.SRC_ITER, Arg.DST_LAYER, Arg.DST_ITER)
+DATA_SCALE, DATA_ZERO_POINT = Arg.scales(Arg.SRC_LAYER), Arg.zero_points(Arg.SRC_LAYER)
+_PARAMETERS = (*ALL_MATRICES, Arg.BIAS, Arg.WEIGHTS_PEEPHOLE)
 _LSTM_ONLY = (Arg.SRC_ITER_C, Arg.DST_ITER_C, Arg.WEIGHTS_PEEPHOLE, Arg.WEIGHTS_PROJECTION)
 _DEPTH_AXIS = 2
+
+
+def _levels(descs: Descs) -> DataType | None:
+    dtype = descs[Arg.SRC_LAYER].dtype
+    return dtype if dtype in ("u8", "s8") else None
 
 
 class _Rnn(RecurrentOp):
@@ -49,9 +57,8 @@ class _Rnn(RecurrentOp):
         state = descs[Arg.WEIGHTS_ITER].dims[_DEPTH_AXIS]
         projection = descs.get(Arg.WEIGHTS_PROJECTION)
         outputs = projection.dims[-1] if projection else hidden
-        return Network(
-            self.cell, self.direction, layers, inputs, state, hidden, outputs, bool(projection)
-        )
+        sizes = layers, inputs, state, hidden, outputs
+        return Network(self.cell, self.direction, *sizes, bool(projection), levels=_levels(descs))
 
     def _name_axes(self, shapes: Shapes) -> Mapping[Arg, Names]:
         """Checks the forward op's tensors, and returns the axes of all that it may have."""
@@ -64,7 +71,7 @@ class _Rnn(RecurrentOp):
         shapes.expect(Arg.WEIGHTS_LAYER, [*passes, "I", gates, "H"])
         shapes.optional(Arg.WEIGHTS_PROJECTION, [*passes, "H", "P"])
         shapes.expect(Arg.WEIGHTS_ITER, [*passes, state, gates, "H"])
-        for arg in (*MATRICES, Arg.WEIGHTS_PROJECTION):
+        for arg in ALL_MATRICES:
             if arg in shapes:
                 fixed_sizes(arg, shapes[arg].dims)
         network = self.network(shapes.given)
@@ -108,6 +115,10 @@ class RnnForward(_Rnn):
 
     With `Attr(dynamic_quantization=True)` the two weight tensors are s8, with optional scales, and
     each row that multiplies them is first quantised by 127 / max|row|, with ties away from zero.
+
+    A u8 or s8 src_layer means static quantisation. All matrices are s8, and each row that
+    multiplies them is first rounded to that type by the one scale and zero point of src_layer. So
+    is each new h. src_iter, dst_layer and dst_iter hold those levels, or as floats their values.
     """
 
     src_layer: Tensor = reads()
@@ -131,16 +142,27 @@ class RnnForward(_Rnn):
     def infer(self, shapes: Shapes, attr: Attr) -> None:
         names = self._name_axes(shapes)
         shapes.output(Arg.DST_LAYER, names[Arg.DST_LAYER], like=Arg.SRC_LAYER)
-        shapes.require_types(FLOAT_TYPES, [arg for arg in names if arg not in MATRICES])
-        shapes.require_types(["s8"] if attr.dynamic_quantization else FLOAT_TYPES, MATRICES)
-        for arg, quant in attr.scales.items():
+        self._check_types(shapes, attr)
+        for arg, quant in (*attr.scales.items(), *attr.zero_points.items()):
+            if arg is Arg.SRC_LAYER and quant.mask:
+                raise UnimplementedError(f"the mask of {arg} is {quant.mask}; expected 0")
             if quant.mask >> _DEPTH_AXIS & 1 or any(group != 1 for group in quant.groups):
                 raise UnimplementedError(
                     f"the scales on {arg} are {quant}; expected no groups and no summed axis"
                 )
         self._add_lengths_and_workspace(shapes, self.prop_kind == "forward_training")
 
+    def _check_types(self, shapes: Shapes, attr: Attr) -> None:
+        levels = _levels(shapes.descs) if self.prop_kind == "forward_inference" else None
+        integers = ALL_MATRICES if levels else MATRICES if attr.dynamic_quantization else ()
+        for arg in shapes.descs:
+            floats = (*FLOAT_TYPES, levels) if levels and arg in DATA else FLOAT_TYPES
+            shapes.require_types(["s8"] if arg in integers else floats, [arg])
+
     def attr_support(self, descs: Descs) -> AttrSupport:
+        if _levels(descs):
+            scaled = (Arg.SRC_LAYER, *(arg for arg in ALL_MATRICES if arg in descs))
+            return AttrSupport(scales=scaled, zero_points=(Arg.SRC_LAYER,))
         if descs[Arg.WEIGHTS_LAYER].dtype == "s8" and self.prop_kind == "forward_inference":
             return AttrSupport(scales=MATRICES, dynamic_quantization=True)
         return AttrSupport()

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from primlib.core.args import Arg
+from primlib.core.dtypes import DataType
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.memory_desc import RUNTIME_DIM, Dims
 from primlib.core.op import Descs, Op
@@ -42,6 +43,8 @@ class Network(NamedTuple):
     is_stack: bool = False
     """Each layer reads both directions of the one below, and a GRU's reset gate comes first."""
     dropout: float = 0.0
+    levels: DataType | None = None
+    """Under static quantisation, the 8-bit type to which every factor of the weights is rounded."""
 
     @property
     def gates(self) -> int:

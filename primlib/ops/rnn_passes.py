@@ -5,17 +5,25 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from primlib.core.args import Arg
+from primlib.core.layout import Factor
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Temporary
-from primlib.core.stages import Binary, View
+from primlib.core.stages import Binary, Stage, View
 from primlib.ops.product import Product, transposed
-from primlib.ops.rnn import MATRICES
+from primlib.ops.rnn import ALL_MATRICES, DATA_SCALE, DATA_ZERO_POINT
 from primlib.ops.rnn_network import Network, RecurrentOp, sequence_arg
 from primlib.ops.rnn_stack import PARAMETER_KINDS, flat_layout, parameter_name
 
 _STATES = ("src_iter", "src_iter_c", "dst_iter", "dst_iter_c")
-_SHARED = (Arg.SEQ_LENGTHS, Arg.DROPOUT_SEED, Arg.AUGRU_ATTENTION, Arg.DIFF_AUGRU_ATTENTION)
+_SHARED = {
+    "seq_lengths": Arg.SEQ_LENGTHS,
+    "dropout_seed": Arg.DROPOUT_SEED,
+    "augru_attention": Arg.AUGRU_ATTENTION,
+    "diff_augru_attention": Arg.DIFF_AUGRU_ATTENTION,
+    "data_scale": DATA_SCALE,
+    "data_zero_point": DATA_ZERO_POINT,
+}
 
 
 class Pass(NamedTuple):
@@ -27,7 +35,8 @@ class Pass(NamedTuple):
     bias (G, H), weights_peephole (3, H)
     bias_iter (1 or G, H), which is added to the recurrent product of the last gates
     a twin of each of those, whose name starts with "diff_"
-    weights_layer_scales and weights_iter_scales (G, H), seq_lengths (N,), dropout_seed (1,)
+    weights_layer_scales and weights_iter_scales (G, H), weights_projection_scales (1, P)
+    data_scale and data_zero_point (1, 1, 1), seq_lengths (N,), dropout_seed (1,)
     """
 
     layer: int
@@ -83,13 +92,12 @@ def lower(problem: Problem[RecurrentOp]) -> list[list[Pass]]:
     between = [View(Temporary(inner.nbytes), inner) for _ in range(2)]
     prefix = "diff_" if Arg.DIFF_SRC_LAYER in problem else ""
     given = {arg.name.lower(): View(arg, desc) for arg, desc in problem.descs.items()}
+    shared = {name: View(arg, problem[arg]) for name, arg in _SHARED.items() if arg in problem}
     parameters, tapes = _parameters(problem, network), _tapes(problem, network)
 
     def make_pass(layer: int, direction: int) -> Pass:
         is_last = layer == network.layers - 1
-        views = next(parameters) | {
-            a.name.lower(): View(a, problem[a]) for a in _SHARED if a in problem
-        }
+        views = next(parameters) | shared
         adds = set() if is_last and not direction else {"diff_augru_attention"}
         place = [layer * network.directions + direction] if network.is_stack else [layer, direction]
         for name in (*_STATES, *(f"diff_{state}" for state in _STATES)):
@@ -151,6 +159,18 @@ def weight_gradients(network: Network, one: Pass) -> list[WeightGradient]:
     return gradients
 
 
+def sum_stages(problem: Problem[RecurrentOp]) -> list[Stage]:
+    """What turns the sum of two directions' values into dst_layer."""
+    if problem[Arg.DST_LAYER].dtype not in ("u8", "s8"):
+        return []
+    dims = problem[Arg.DST_LAYER].dims
+    return [
+        Binary(algorithm, View(arg, problem[arg].broadcast_to(dims)))
+        for algorithm, arg in (("div", DATA_SCALE), ("add", DATA_ZERO_POINT))
+        if arg in problem
+    ]
+
+
 def part(view: View, axis: int, start: int, size: int) -> View:
     dims, offsets = list(view.desc.dims), [0] * view.desc.rank
     dims[axis], offsets[axis] = size, start
@@ -167,6 +187,13 @@ def joined_gates(view: View) -> View:
     """(..., G, H) as (..., G * H), which ldigo, ldgoi and the flat weights all allow."""
     *outer, gates, hidden = view.desc.dims
     return View(view.buffer, view.desc.reshape((*outer, gates * hidden)))
+
+
+def one_gate(matrix: View) -> View:
+    """(depth, width) as (depth, 1, width)."""
+    (depth, width), (down, across) = matrix.desc.dims, matrix.desc.axes
+    axes = down, (Factor(1, 0),), across
+    return View(matrix.buffer, matrix.desc.with_axes((depth, 1, width), axes))
 
 
 def _at(view: View, *index: int) -> View:
@@ -200,11 +227,13 @@ def _parameters(problem: Problem[RecurrentOp], network: Network) -> Iterator[dic
                     views[f"{name}_iter"] = part(bias, 0, gates, 1)
             elif name.removeprefix("diff_").startswith("weights_"):
                 views[name] = View(arg, desc.at(*place))
-        for arg in MATRICES:
+        for arg in ALL_MATRICES:
             if (scales := Arg.scales(arg)) in problem:
-                dims = (network.layers, network.directions, 1, gates, hidden)
-                desc = problem[scales].broadcast_to(dims).at(*place, 0)
-                views[f"{arg.name.lower()}_scales"] = View(scales, desc)
+                layers, directions, _, *columns = problem[arg].dims
+                desc = problem[scales].broadcast_to((layers, directions, 1, *columns)).at(*place)
+                views[f"{arg.name.lower()}_scales"] = View(
+                    scales, desc.at(0) if desc.rank == 3 else desc
+                )
         yield views
 
 

@@ -10,23 +10,26 @@ import numpy as np
 
 from primlib.core.args import Arg
 from primlib.core.dropout import kept_factor
-from primlib.core.dtypes import Array
+from primlib.core.dtypes import Array, convert
 from primlib.core.errors import InvalidArgumentsError
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
-from primlib.ops.rnn import MATRICES, RnnBackward, RnnForward
+from primlib.ops.rnn import ALL_MATRICES, DATA, DATA_SCALE, DATA_ZERO_POINT, RnnBackward, RnnForward
 from primlib.ops.rnn_network import RecurrentOp, sequence_arg
 from primlib.ops.rnn_stack import PARAMETER_KINDS, flat_layout, parameter_name
 from primlib.reference.definition import Definition, Inputs, Outputs, Sampler
 from primlib.reference.dropout import keeps
-from primlib.reference.expected import SMALLEST_NORMAL, Expected, finite
+from primlib.reference.expected import SMALLEST_NORMAL, Bound, Expected, finite
 from primlib.reference.rnn_cells import multiply, parameter_gradients, step, step_back
 
 # Errors relative to an output's largest value. A strict bound would grow exponentially with the
 # steps; this one holds for weights that do not amplify errors, as those of `sample` do not.
 _ERRORS = {"strict": 2e-5, "tf32": 1e-2, "f16": 1e-2, "bf16": 5e-2, "any": 5e-2}
-# A quantised value this near a tie may round either way, which moves results by about 1 / 127.
-_NEAR_TIE, _FLIPPED_ERROR = 1e-4, 3e-2
+# A quantised value this near a tie may round either way. That moves the results of its sequence by
+# a small share of the largest, and under static quantisation by a few levels more.
+_NEAR_TIE, _FLIPPED_ERROR, _FLIPPED_LEVELS = 1e-4, 3e-2, 2
+# Of a state that comes from exact products, before it is rounded to a level.
+_STATE_ERROR = 3e-6
 
 
 class _Run:
@@ -42,8 +45,15 @@ class _Run:
             else np.zeros(desc.dims)
             for arg, desc in problem.descs.items()
         }
-        for arg in problem.attr.scales:
+        for arg in problem.attr.scales.keys() - DATA:
             self.arrays[arg.name.lower()] *= inputs[Arg.scales(arg)].astype(np.float64)
+        self.scale = float(np.sum(inputs.get(DATA_SCALE, 1)))
+        self.zero_point = float(np.sum(inputs.get(DATA_ZERO_POINT, 0)))
+        self.in_levels = [arg for arg in DATA if arg in problem and self._holds_levels(arg)]
+        for arg in self.in_levels:
+            name = arg.name.lower()
+            self.arrays[name] = (self.arrays[name] - self.zero_point) * self.scale
+        self.may_flip = np.zeros((self.batch, 1), bool)
         self.lengths = lengths = inputs.get(Arg.SEQ_LENGTHS, np.full(self.batch, self.steps))
         if not np.all((lengths >= 0) & (lengths <= self.steps)):
             raise InvalidArgumentsError(f"seq_lengths is {lengths}; expected 0 to {self.steps}")
@@ -57,6 +67,9 @@ class _Run:
         for place, name, rows, order in self._fields(self.arrays.get("workspace")):
             field = self.tapes[place][name] = np.zeros((self.steps, self.batch, rows.shape[1]))
             field[order] = rows
+
+    def _holds_levels(self, arg: Arg) -> bool:
+        return self.problem[arg].dtype == self.network.levels
 
     def _fields(self, workspace: Array | None) -> Iterator[tuple[Any, str, Array, Any]]:
         """The rows that each field has in `workspace`, with their times and sequences."""
@@ -104,22 +117,46 @@ class _Run:
     def times(self, direction: int) -> range:
         return range(self.steps)[:: -1 if self._reverses(direction) else 1]
 
-    def quantised_product(self, rows: Array, matrix: Array) -> Array:
+    def _dynamic_product(self, rows: Array, matrix: Array) -> Array:
         rows = rows.astype(np.float32)
         peak = np.abs(rows).max(1, keepdims=True, initial=0)
         scaled = np.where(peak == 0, 0, rows * (np.float32(127) / peak)).astype(np.float64)
-        if np.any(np.abs(np.abs(scaled) % 1 - 0.5) < _NEAR_TIE):
-            self.error = max(self.error, _FLIPPED_ERROR)
+        self._note_ties(scaled, _NEAR_TIE)
         return multiply(np.trunc(scaled + np.copysign(0.5, scaled)) * peak / 127, matrix)
+
+    def snapped(self, rows: Array) -> Array:
+        """Under static quantisation, the value of the level that is nearest to each."""
+        if not self.network.levels:
+            return rows
+        self._note_ties(rows / self.scale, _STATE_ERROR * np.fmax(abs(rows), 1) / abs(self.scale))
+        levels = convert(np.rint(rows / self.scale) + self.zero_point, self.network.levels)
+        return np.asarray((levels - self.zero_point) * self.scale)
+
+    def product(self, rows: Array, matrix: Array) -> Array:
+        if self.problem.attr.dynamic_quantization:
+            return self._dynamic_product(rows, matrix)
+        return multiply(self.snapped(rows), matrix)
+
+    def _note_ties(self, scaled: Array, error: Bound) -> None:
+        self.may_flip |= np.any(np.abs(np.abs(scaled) % 1 - 0.5) < error, 1, keepdims=True)
+
+    def _expected(self, arg: Arg) -> Expected:
+        values = self.arrays[arg.name.lower()]
+        bound: Bound = self._bound(values)
+        if self.may_flip.any():
+            flip = _FLIPPED_LEVELS * abs(self.scale) if self.network.levels else 0
+            bound = bound + self.may_flip * (bound * _FLIPPED_ERROR / self.error + flip)
+        if arg in self.in_levels:
+            return Expected(values / self.scale + self.zero_point, bound / abs(self.scale))
+        return Expected(values, bound)
 
     def _bound(self, values: Array) -> float:
         return float(self.error * finite(abs(values)).max(initial=0) + SMALLEST_NORMAL)
 
     def outputs(self) -> Outputs:
-        arrays = {arg: self.arrays[arg.name.lower()] for arg in self.problem.outputs}
-        outputs = {arg: Expected(values, self._bound(values)) for arg, values in arrays.items()}
+        outputs = {arg: self._expected(arg) for arg in self.problem.outputs}
         if Arg.WORKSPACE in outputs:
-            values = arrays[Arg.WORKSPACE]
+            values = self.arrays["workspace"]
             bounds = np.full(values.shape, np.inf)
             for (place, name, rows, order), (_, _, bound, _) in zip(
                 self._fields(values), self._fields(bounds), strict=True
@@ -140,19 +177,19 @@ class _Run:
 def _forward_pass(run: _Run, src: Array, layer: int, direction: int) -> Array:
     network, place = run.network, (layer, direction)
     weights, tape = run.parameters(*place), run.tapes[place]
-    times = run.quantised_product if run.problem.attr.dynamic_quantization else multiply
     if "kept" in tape:
         seed = int(run.arrays["dropout_seed"][0])
         kept_inputs = keeps(seed, layer, run.steps * run.batch, src.shape[2], network.dropout)
         tape["kept"][:] = kept_inputs.reshape(src.shape) * kept_factor(network.dropout)
         src = src * tape["kept"]
-    h = run.state("src_iter", *place, network.state)
+    h = run.snapped(run.state("src_iter", *place, network.state))
     c = run.state("src_iter_c", *place, network.hidden)
     dst = np.zeros((run.steps, run.batch, network.outputs))
     for t in run.times(direction):
         running = run.running[t]
         before = {"src": np.where(running, src[t], 0), "h": h, "c": c}
-        new_h, kept = step(network, weights, before, run.attention[t], times)
+        new_h, kept = step(network, weights, before, run.attention[t], run.product)
+        new_h = run.snapped(new_h)
         for name, values in (before | kept).items():
             if name in tape:
                 tape[name][t] = np.where(running, values, 0)
@@ -226,11 +263,21 @@ def sample(problem: Problem[RecurrentOp], sampler: Sampler) -> Inputs:
     spread = 1 / math.sqrt(max(network.inputs + network.state, network.hidden, 1))
     inputs = {
         arg: sampler.normal(problem[arg], 40 if problem[arg].dtype == "s8" else spread)
-        for arg in (*MATRICES, Arg.WEIGHTS, Arg.WEIGHTS_PROJECTION)
+        for arg in (*ALL_MATRICES, Arg.WEIGHTS)
         if arg in problem
     }
     for arg in map(Arg.scales, problem.attr.scales):
         inputs[arg] = generator.uniform(0.5, 1.5, problem[arg].dims) * spread / 40
+    if network.levels:
+        # The levels reach from about -1.25 to 1.25, which holds every h but a relu's.
+        zero_point = generator.integers(-20, 20) + (128 if network.levels == "u8" else 0)
+        inputs[DATA_SCALE] = generator.uniform(0.009, 0.011, (1, 1, 1))
+        inputs[DATA_ZERO_POINT] = np.full((1, 1, 1), zero_point, np.int32)
+        for arg in (Arg.SRC_LAYER, Arg.SRC_ITER):
+            if arg in problem and problem[arg].dtype == network.levels:
+                levels = sampler.normal(problem[arg], 70, dtype="f32") + zero_point
+                inputs[arg] = convert(levels, network.levels)
+        inputs = {arg: values for arg, values in inputs.items() if arg in problem}
     if Arg.AUGRU_ATTENTION in problem:
         inputs[Arg.AUGRU_ATTENTION] = generator.uniform(size=problem[Arg.AUGRU_ATTENTION].dims)
     if Arg.SEQ_LENGTHS in problem:

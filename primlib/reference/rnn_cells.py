@@ -53,7 +53,9 @@ def step(
         o = logistic(sums[3] if peephole is None else sums[3] + peephole[2] * new_c)
         gates, new_h = [i, f, g, o], o * np.tanh(new_c)
         if network.has_projection:
-            kept["unprojected"], new_h = new_h, new_h @ weights["weights_projection"]
+            project = times if network.levels else multiply
+            kept["unprojected"] = new_h
+            (new_h,) = project(new_h, weights["weights_projection"][:, None])
     else:
         gates = [logistic(sums[0]), logistic(sums[1])]
         r, u = gates[network.reset_gate], (1 - attention) * gates[1 - network.reset_gate]

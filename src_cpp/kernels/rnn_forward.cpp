@@ -4,6 +4,7 @@
 //     for each step:          multiply the state by weights_iter, and apply the cell
 #include <atomic>
 #include <cmath>
+#include <optional>
 #include <vector>
 
 #include "base/float_mode.h"
@@ -23,16 +24,29 @@ struct ForwardPass : RnnPass {
         bias(plan["views"], "bias"),
         bias_iter(plan["views"], "bias_iter"),
         seed(plan["views"], "dropout_seed"),
+        scale(plan["views"], "data_scale"),
+        zero_point(plan["views"], "data_zero_point"),
+        levels(plan["levels"].is_none() ? DataType::f32 : data_type(plan["levels"])),
         biased_gates(plan["biased_gates"].integer()),
         layer(plan["layer"].integer()),
         least_kept(plan["least_kept"].integer()),
         kept_factor(plan["kept_factor"].real()) {}
 
   int64_t room_for_row() const {
-    return std::max(input_weights.room_for_row(), state_weights.room_for_row());
+    return std::max(
+        {input_weights.room_for_row(), state_weights.room_for_row(), projection.room_for_row()});
   }
 
-  NamedView bias, bias_iter, seed;
+  std::optional<LevelGrid> grid(Buffers buffers) const {
+    if (levels == DataType::f32) return {};
+    float terms[] = {1, 0};
+    if (scale) scale.read(buffers, 0, 0, {0, 1}, terms);
+    zero_point.read(buffers, 0, 0, {0, 1}, terms + 1);
+    return LevelGrid(terms[0], terms[1], levels == DataType::s8);
+  }
+
+  NamedView bias, bias_iter, seed, scale, zero_point;
+  DataType levels;       // u8 or s8 under static quantisation.
   int64_t biased_gates;  // The last gates, for which bias_iter has a row.
   uint32_t layer, least_kept;
   float kept_factor;
@@ -48,6 +62,7 @@ class Walk {
         buffers_(buffers),
         sequences_(sequences),
         share_(share),
+        grid_(pass.grid(buffers)),
         rows_(share.count),
         units_(share.columns(pass.cell.hidden)),
         outputs_(share.columns(pass.outputs)),
@@ -59,13 +74,17 @@ class Walk {
         chunk_rows_(std::clamp(std::clamp(kChunkFloats / (input_stride_ + sums_stride_),
                                           kFewestChunkRows, kMostChunkRows),
                                rows_, rows_ * std::max<int64_t>(pass.steps, 1))),
-        scratch_(chunk_rows_ * (input_stride_ + sums_stride_ + pass.room_for_row()) +
-                 rows_ * sums_stride_ + kParameterRows * gate_stride_),
+        scratch_(chunk_rows_ * (input_stride_ + sums_stride_) +
+                 (chunk_rows_ + 1) * pass.room_for_row() + rows_ * sums_stride_ +
+                 kParameterRows * gate_stride_ +
+                 (grid_ ? kGridRows * std::max(sums_stride_, pass.state_stride()) : 0)),
         inputs_{scratch_.data(), input_stride_},
         input_sums_{inputs_.at(chunk_rows_), sums_stride_, gate_stride_},
         state_sums_(input_sums_.from(chunk_rows_)),
         bias_(state_sums_.at(rows_)),
         room_(bias_ + kParameterRows * gate_stride_),
+        grid_rows_{room_ + (chunk_rows_ + 1) * pass.room_for_row(),
+                   std::max(sums_stride_, pass.state_stride())},
         h_{share.shared, pass.state_stride()},
         new_h_(h_.from(rows_)),
         c_(h_.from(2 * rows_)),
@@ -81,7 +100,7 @@ class Walk {
       // The last run ended on weights_iter; a backwards one starts there.
       const bool state_first = step == 0 && share_.backwards;
       if (state_first) multiply_state(0);
-      multiply(pass_.input_weights, rows, inputs_, input_sums_, all_gates(), state_first);
+      multiply(kInput, step, {rows, inputs_, input_sums_, all_gates(), units_, false, state_first});
       for (Rows sums = input_sums_; step < end; sums = sums.from(running(step++))) {
         if (step > 0 || !state_first) multiply_state(step);
         advance(step, sums);
@@ -92,6 +111,8 @@ class Walk {
 
  private:
   static constexpr int kPeepholeRow = 5, kParameterRows = kPeepholeRow + 3;
+  // A row for the sums of each matrix's columns, and one for levels on their way out.
+  enum GridRow { kInput, kState, kProjection, kLevels, kGridRows };
 
   int64_t running(int64_t step) const { return share_.rows(sequences_.running(step)); }
   Range all_gates() const { return {0, pass_.cell.gates}; }
@@ -114,17 +135,37 @@ class Walk {
     }
     pass_.read_peephole(buffers_, units_, bias_ + kPeepholeRow * gate_stride_, gate_stride_);
     for (int64_t row = 0; row < rows_; ++row) {
-      pass_.first_h.read(buffers_, 0, index(row), state_, h_.at(row) + state_.begin);
+      float* h = h_.at(row) + state_.begin;
+      read_data(pass_.first_h, 0, row, state_, h);
+      if (grid_) grid_->snap(h, state_.end - state_.begin);
       if (cell.kind != CellKind::lstm) continue;
       pass_.first_c.read(buffers_, 0, index(row), units_, c_.at(row) + units_.begin);
     }
   }
 
+  // These two take values, whether the tensor holds those or their levels.
+  PRIMLIB_INLINE void read_data(const NamedView& data, int64_t time, int64_t row, Range columns,
+                                float* to) const {
+    data.read(buffers_, time, index(row), columns, to);
+    if (holds_levels(data)) grid_->to_values(to, columns.end - columns.begin);
+  }
+
+  PRIMLIB_INLINE void write_data(const NamedView& data, int64_t time, int64_t row,
+                                 const float* from) const {
+    if (holds_levels(data)) {
+      grid_->to_levels(from, grid_rows_.at(kLevels), outputs_.end - outputs_.begin);
+      from = grid_rows_.at(kLevels);
+    }
+    data.write(buffers_, time, index(row), outputs_, from);
+  }
+
+  bool holds_levels(const NamedView& data) const { return grid_ && data.type() == pass_.levels; }
+
   // Each slice reads the whole input, and records its own part of it.
   void gather(int64_t step, Rows to) const {
     const int64_t first = sequences_.first_row(step);
     for (int64_t row = 0, rows = running(step); row < rows; ++row) {
-      pass_.src.read(buffers_, time(row, step), index(row), {0, pass_.inputs}, to.at(row));
+      read_data(pass_.src, time(row, step), row, {0, pass_.inputs}, to.at(row));
       if (pass_.tape.kept) drop(step, row, to.at(row));
       record(pass_.tape.src, first + share_.rank(row), to.at(row) + own_inputs_.begin, own_inputs_);
     }
@@ -152,9 +193,19 @@ class Walk {
     copy_floats(from, to, columns.end - columns.begin);
   }
 
-  void multiply(const GateMatrix& matrix, int64_t rows, Rows a, Rows c, Range gates,
-                bool backwards) const {
-    matrix.multiply(buffers_, {rows, a, c, gates, units_, false, backwards, room_});
+  const GateMatrix& matrix(GridRow which) const {
+    if (which == kProjection) return pass_.projection;
+    return which == kInput ? pass_.input_weights : pass_.state_weights;
+  }
+
+  PRIMLIB_INLINE void multiply(GridRow which, int64_t step, GateProduct job) const {
+    job.room = room_;
+    if (grid_) {
+      job.grid = &*grid_;
+      job.column_sums = grid_rows_.at(which);
+      job.is_first = step == 0;
+    }
+    matrix(which).multiply(buffers_, job);
   }
 
   PRIMLIB_INLINE CellStep cell_step(int64_t step, int64_t row, Rows sums, Rows result) const {
@@ -179,7 +230,7 @@ class Walk {
       exchange_lines(std::min<int64_t>(rows, kTileRows));
     }
     const Range gates = pass_.cell.kind == CellKind::gru ? Range{0, 2} : all_gates();
-    multiply(pass_.state_weights, rows, h_, state_sums_, gates, goes_backwards(step));
+    multiply(kState, step, {rows, h_, state_sums_, gates, units_, false, goes_backwards(step)});
   }
 
   // Asks the other cores at once for every line that this step reads or writes. One after another,
@@ -206,10 +257,11 @@ class Walk {
     if (has_two_halves) {
       share_.meet();
       if (resets_first) {
-        multiply(pass_.state_weights, rows, halfway_, state_sums_, {2, 3}, goes_backwards(step));
+        multiply(kState, step,
+                 {rows, halfway_, state_sums_, {2, 3}, units_, false, goes_backwards(step)});
       } else {
-        const Rows result = new_h_.from(0, outputs_.begin);
-        pass_.projection.multiply(buffers_, {rows, halfway_, result, {0, 1}, outputs_});
+        multiply(kProjection, step,
+                 {rows, halfway_, new_h_.from(0, outputs_.begin), {0, 1}, outputs_});
       }
       for (int64_t row = 0; row < rows; ++row) {
         if (resets_first) finish_gru(pass_.cell, cell_step(step, row, sums, new_h_));
@@ -228,8 +280,9 @@ class Walk {
   }
 
   PRIMLIB_INLINE void store_row(int64_t step, int64_t row, Rows sums) const {
-    const float* result = new_h_.at(row) + outputs_.begin;
-    pass_.dst.write(buffers_, time(row, step), index(row), outputs_, result);
+    float* result = new_h_.at(row) + outputs_.begin;
+    if (grid_) grid_->snap(result, outputs_.end - outputs_.begin);
+    write_data(pass_.dst, time(row, step), row, result);
     if (pass_.tape.gates) record_row(sequences_.first_row(step) + share_.rank(row), row, sums);
   }
 
@@ -250,9 +303,10 @@ class Walk {
     for (int64_t row = 0; row < rows_; ++row) {
       const int64_t length = sequences_.length(share_.rank(row));
       const Rows h = (sequences_.length(share_.first) - length) % 2 ? new_h_ : h_;
-      pass_.last_h.write(buffers_, 0, index(row), outputs_, h.at(row) + outputs_.begin);
+      write_data(pass_.last_h, 0, row, h.at(row) + outputs_.begin);
       pass_.last_c.write(buffers_, 0, index(row), units_, c_.at(row) + units_.begin);
-      pass_.dst.clear(buffers_, {length, pass_.steps}, index(row), outputs_);
+      const float zero = holds_levels(pass_.dst) ? grid_->level(Vec{})[0] : 0;
+      pass_.dst.clear(buffers_, {length, pass_.steps}, index(row), outputs_, zero);
     }
   }
 
@@ -260,12 +314,14 @@ class Walk {
   const Buffers buffers_;
   const Sequences& sequences_;
   const Share& share_;
+  const std::optional<LevelGrid> grid_;
   const int64_t rows_;
   const Range units_, outputs_, own_inputs_, state_;
   const int64_t gate_stride_, input_stride_, sums_stride_, chunk_rows_;
   const Scratch<float> scratch_;
   const Rows inputs_, input_sums_, state_sums_;
   float *const bias_, *const room_;
+  const Rows grid_rows_;
   // Shared among the slices. `halfway_` is r * h, or the state before its projection.
   Rows h_, new_h_, c_, halfway_;
 };

@@ -37,17 +37,19 @@ PRIMLIB_INLINE void* GateMatrix::corner(Buffers buffers, int64_t gate, int64_t c
 // neighbours. More rows take one panel at a time.
 template <class Multiply>
 PRIMLIB_INLINE void GateMatrix::for_each_panel(Buffers buffers, const GateProduct& job,
-                                               const Multiply& multiply) const {
+                                               bool is_one_row, const Multiply& multiply) const {
   const int64_t gates = job.gates.end - job.gates.begin;
   const int64_t width = job.columns.end - job.columns.begin;
-  const int64_t gates_at_once = job.rows == 1 ? gates : 1;
-  const int64_t most = job.rows == 1 && gates == 1 ? kMostPanels * kPanel : kPanel;
-  for (int64_t done = 0, columns; done < width; done += columns) {
-    const int64_t left = width - done;
-    const bool is_ragged = job.backwards ? left % kPanel : left < kPanel;
-    columns = is_ragged ? left % kPanel : std::min(most, left / kPanel * kPanel);
-    const int64_t first = job.backwards ? left - columns : done, column = job.columns.begin + first;
-    for (int64_t gate = job.gates.begin; gate < job.gates.end; gate += gates_at_once) {
+  const int64_t gates_at_once = is_one_row ? gates : 1;
+  const int64_t most = is_one_row && gates == 1 ? kMostPanels * kPanel : kPanel;
+  for (int64_t turn = 0; turn < gates; turn += gates_at_once) {
+    const int64_t gate = job.gates.begin + (job.backwards ? gates - gates_at_once - turn : turn);
+    for (int64_t done = 0, columns; done < width; done += columns) {
+      const int64_t left = width - done;
+      const bool is_ragged = job.backwards ? left % kPanel : left < kPanel;
+      columns = is_ragged ? left % kPanel : std::min(most, left / kPanel * kPanel);
+      const int64_t first = job.backwards ? left - columns : done;
+      const int64_t column = job.columns.begin + first;
       multiply(gate, column,
                GatePanels{.count = gates_at_once * divide_up(columns, kPanel),
                           .columns = std::min<int64_t>(columns, kPanel),
@@ -64,7 +66,7 @@ PRIMLIB_INLINE void GateMatrix::for_each_panel(Buffers buffers, const GateProduc
 void GateMatrix::multiply(Buffers buffers, const GateProduct& job) const {
   if (weights_.type() == DataType::s8) return multiply_integers(buffers, job);
   if (job.rows != 1 || panel_stride_ == 0) return multiply_blocks(buffers, job);
-  for_each_panel(buffers, job, [&](int64_t, int64_t, const GatePanels& panels) {
+  for_each_panel(buffers, job, true, [&](int64_t, int64_t, const GatePanels& panels) {
     multiply_row(job.a.data, panels, weights_.type(), job.accumulate);
   });
 }
@@ -113,18 +115,28 @@ __attribute__((noinline)) void GateMatrix::multiply_blocks(Buffers buffers,
 __attribute__((noinline)) void GateMatrix::multiply_integers(Buffers buffers,
                                                              const GateProduct& job) const {
   static constexpr float kOne = 1;
-  const QuantisedRows rows(job.room, depth_);
-  for (int64_t row = 0; row < job.rows; ++row) rows.set(row, job.a.at(row));
+  const QuantisedRows rows(job.room + room_for_row(), depth_);
+  for (int64_t row = 0; row < job.rows; ++row) {
+    job.grid ? rows.set(row, job.a.at(row), *job.grid) : rows.set(row, job.a.at(row));
+  }
+  const int32_t offset = job.grid ? QuantisedRows::offset(*job.grid) : 0;
+  const bool finds_sums = offset && job.is_first;
+  if (finds_sums) rows.set_ones(-1);
   const bool has_gates = job.gates.end - job.gates.begin > 1;
-  for_each_panel(buffers, job, [&](int64_t gate, int64_t column, const GatePanels& panels) {
-    integer_dots({.rows = job.rows,
-                  .a = rows,
-                  .panels = panels,
-                  .c_row_stride = job.c.row_stride,
-                  .scales = scales_ ? scales_.at(buffers, 0, gate, column) : &kOne,
-                  .scales_stride = has_gates ? scales_.stride(1) : kPanel * scales_.stride(2),
-                  .scales_vary = scales_.stride(2) != 0});
-  });
+  for_each_panel(
+      buffers, job, job.rows + finds_sums == 1,
+      [&](int64_t gate, int64_t column, const GatePanels& panels) {
+        integer_dots({.rows = job.rows,
+                      .a = rows,
+                      .panels = panels,
+                      .c_row_stride = job.c.row_stride,
+                      .scales = scales_ ? scales_.at(buffers, 0, gate, column) : &kOne,
+                      .scales_stride = has_gates ? scales_.stride(1) : kPanel * scales_.stride(2),
+                      .scales_vary = scales_.stride(2) != 0,
+                      .offset = offset,
+                      .column_sums = offset ? job.column_sums + (panels.c - job.c.data) : nullptr,
+                      .finds_sums = finds_sums});
+      });
 }
 
 }  // namespace primlib

@@ -1,6 +1,7 @@
 // The weights of a recurrent pass, (depth, gates, width), times a few rows at a time.
 #pragma once
 
+#include "tiles/level_grid.h"
 #include "tiles/named_view.h"
 
 namespace primlib {
@@ -27,7 +28,12 @@ struct GateProduct {
   bool accumulate = false;  // Not on s8 weights.
   // Starts where the last product ended, on the weights that are still in cache.
   bool backwards = false;
-  float* room = nullptr;  // `GateMatrix::room_for_row()` floats for each row.
+  float* room = nullptr;  // `GateMatrix::room_for_row()` floats for each row, and for one more.
+  // Under static quantisation: what the rows are rounded to, and room like a row of c for the sums
+  // of the columns, which the first product leaves for the later ones.
+  const LevelGrid* grid = nullptr;
+  float* column_sums = nullptr;
+  bool is_first = false;
 };
 
 class GateMatrix {
@@ -45,7 +51,8 @@ class GateMatrix {
  private:
   void* corner(Buffers buffers, int64_t gate, int64_t column) const;
   template <class Multiply>
-  void for_each_panel(Buffers buffers, const GateProduct& job, const Multiply& multiply) const;
+  void for_each_panel(Buffers buffers, const GateProduct& job, bool is_one_row,
+                      const Multiply& multiply) const;
   void multiply_blocks(Buffers buffers, const GateProduct& job) const;
   void multiply_integers(Buffers buffers, const GateProduct& job) const;
 

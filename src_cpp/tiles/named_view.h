@@ -76,10 +76,11 @@ class NamedView {
     }
   }
 
-  // Writes zeros to (i, j, columns) for each i of `steps`.
-  void clear(Buffers buffers, Range steps, int64_t j, Range columns) const {
-    if (!*this || adds_) return;
+  // Writes `value` to (i, j, columns) for each i of `steps`.
+  void clear(Buffers buffers, Range steps, int64_t j, Range columns, float value = 0) const {
+    if (!*this || adds_ || steps.begin == steps.end) return;
     with_type(type_, [&]<class T>(T zero) {
+      from_f32(type_, &value, 1, 1, 1, {&zero, 0, 1});
       for (int64_t i = steps.begin; i < steps.end; ++i) {
         T* to = at<T>(buffers, i, j);
         for (int64_t k = columns.begin; k < columns.end; ++k) to[k * strides_[2]] = zero;

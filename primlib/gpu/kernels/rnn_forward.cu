@@ -17,6 +17,7 @@ class Unit {
   __device__ Unit(const Seat& seat, const Tensors& tensors)
       : seat_(seat),
         tensors_(tensors),
+        grid_(tensors.data_scale, tensors.data_zero_point),
         first_(seat, tensors.first_matrix, tensors.first_mail, shared_memory()),
         second_(seat, tensors.second_matrix, tensors.second_mail, first_.shared_end()),
         attention_(tensors.augru_attention.line(seat.n)),
@@ -30,9 +31,15 @@ class Unit {
       bias_[gate] = tensors.bias.get(owns, gate, seat.unit);
       iter_bias_[gate] = tensors.bias_iter.get(owns && iter_row >= 0, iter_row, seat.unit);
       peephole_[gate] = tensors.weights_peephole.get(owns && gate < 3, gate, seat.unit);
-      scale_[gate] = scale(tensors.weights_layer_scales, gate);
-      iter_scale_[gate] = scale(tensors.weights_iter_scales, gate);
+      scale_[gate] = scale(tensors.weights_layer_scales, gate, kHidden);
+      iter_scale_[gate] = scale(tensors.weights_iter_scales, gate, kHidden);
     }
+    projection_scale_ = scale(tensors.weights_projection_scales, 0, kOutputs);
+  }
+
+  __device__ real first_h(real held) const {
+    if (!tensors_.src_iter.is_given()) return grid_.snapped(0);
+    return grid_.snapped<decltype(Tensors::src_iter)::Type>(held);
   }
 
   __device__ Inputs fetch(int step) const {
@@ -48,7 +55,8 @@ class Unit {
   }
 
   __device__ void offer(int step, real h) {
-    if (step < seat_.longest) first_.offer(step, &h);
+    const real factor = grid_.steps(h);
+    if (step < seat_.longest) first_.offer(step, &factor);
   }
 
   __device__ Record advance(int step, State state, const Inputs& inputs) {
@@ -72,11 +80,12 @@ class Unit {
                                        : kCell == tanh_cell ? tanh(sum)
                                                             : logistic(sum);
     }
+    record.new_h = grid_.snapped(record.new_h);
     return record;
   }
 
   __device__ void save(int step, const Record& record) const {
-    dst_.set(seat_.owns(kOutputs), record.new_h, seat_.time(step));
+    put(dst_, record.new_h, seat_.time(step));
     const int row = seat_.tape_row(step), unit = seat_.unit;
     const bool owns = seat_.owns(kHidden);
     tensors_.h.set(seat_.owns(kState), record.h, row, unit);
@@ -91,10 +100,24 @@ class Unit {
     tensors_.reset_h.set(owns, record.reset_h, row, unit);
   }
 
+  template <class T>
+  __device__ void put(const Tensor<T>& tensor, real h, int i, int j = 0) const {
+    tensor.set(seat_.owns(kOutputs), grid_.stored<T>(h), i, j);
+  }
+
  private:
   template <class Scales>
-  __device__ real scale(const Scales& scales, int gate) const {
-    return kQuantises && scales.is_given() ? scales.get(seat_.owns(kHidden), gate, seat_.unit) : 1;
+  __device__ real scale(const Scales& scales, int gate, int width) const {
+    const bool is_given = (kQuantises || LevelGrid::kIsUsed) && scales.is_given();
+    return grid_.scale() * (is_given ? scales.get(seat_.owns(width), gate, seat_.unit) : 1);
+  }
+
+  // The product of the team's values with the second matrix, before its scales.
+  __device__ real second_product(int step, real value, bool quantises) {
+    real factor = grid_.steps(value), product;
+    second_.offer(step, &factor);
+    second_.multiply(step, &product, quantises);
+    return product;
   }
 
   __device__ real peep(int row, real c) const { return kPeeps ? peephole_[row] * c : 0; }
@@ -107,9 +130,7 @@ class Unit {
     record.new_c = f * record.c + i * g;
     o = logistic(o + peep(2, record.new_c));
     record.new_h = record.unprojected = o * tanh(record.new_c);
-    if (!kProjects) return;
-    second_.offer(step, &record.unprojected);
-    second_.multiply(step, &record.new_h);
+    if (kProjects) record.new_h = second_product(step, record.new_h, false) * projection_scale_;
   }
 
   __device__ void gru(int step, Record& record, real x, real attention) {
@@ -118,8 +139,7 @@ class Unit {
     const real update = (1 - attention) * (gates[kUpdateGate] = logistic(gates[kUpdateGate]));
     if (kCell == gru_cell) {
       record.reset_h = reset * record.h;
-      second_.offer(step, &record.reset_h);
-      second_.multiply(step, &record.candidate, kQuantises);
+      record.candidate = second_product(step, record.reset_h, kQuantises);
     }
     gates[2] = tanh(x + (kCell == gru_cell ? iter_scale_[2] : reset) * record.candidate);
     record.new_h = update * record.h + (1 - update) * gates[2];
@@ -127,11 +147,12 @@ class Unit {
 
   const Seat& seat_;
   const Tensors& tensors_;
+  const LevelGrid grid_;
   FirstMatrix first_;
   SecondMatrix second_;
   const decltype(Tensors::augru_attention) attention_;
   const decltype(Tensors::dst_layer) dst_;
-  real bias_[4], iter_bias_[4], peephole_[4], scale_[4], iter_scale_[4];
+  real bias_[4], iter_bias_[4], peephole_[4], scale_[4], iter_scale_[4], projection_scale_;
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
@@ -140,6 +161,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   for_each_job(arguments, buffers, [&](const Seat& seat, const Tensors& tensors) {
     Unit unit(seat, tensors);
     State state = State::resume(seat, tensors, turn, tensors.src_iter, kState, tensors.src_iter_c);
+    if (turn.done == 0) state.h = unit.first_h(state.h);
     unit.offer(turn.done, state.h);
     Inputs next = unit.fetch(turn.done);
     for (int step = turn.done; step < seat.longest && step < turn.until; ++step) {
@@ -155,7 +177,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     if (seat.row >= seat.rows || turn.is_rehearsal) return;
     if (turn.until < seat.steps) return state.carry(seat, tensors, kState);
     for (int step = seat.length; step < seat.steps; ++step) unit.save(step, {});
-    tensors.dst_iter.set(seat.owns(kOutputs), state.h, seat.n, seat.unit);
+    unit.put(tensors.dst_iter, state.h, seat.n, seat.unit);
     tensors.dst_iter_c.set(seat.owns(kHidden), state.c, seat.n, seat.unit);
   });
 }

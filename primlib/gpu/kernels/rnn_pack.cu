@@ -18,9 +18,11 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   const unsigned seed = tensors.dropout_seed.fetch(drops, 0);
   const Draws draws(seed, layer, t * arguments.batch + n, least_kept);
   const double factor = bits_as<double>(factor_bits);
+  const LevelGrid grid(tensors.data_scale, tensors.data_zero_point);
   for (int c = threadIdx.x % 32; c < width; c += 32) {
     const real kept = !drops ? 1 : draws.keeps(c) ? factor : 0;
-    const real value = tensors.src_layer.get(sequence.runs(t), t, n, c) * kept;
+    const real held = tensors.src_layer.get(sequence.runs(t), t, n, c);
+    const real value = grid.steps<decltype(Tensors::src_layer)::Type>(held) * kept;
     tensors.kept.set(true, kept, row, c);
     tensors.src.set(true, value, row, c);
     tensors.prepared.set(true, value, t * arguments.batch + n, c);

@@ -5,6 +5,7 @@ import numpy as np
 
 from primlib import RUNTIME_DIM, Arg, Attr, RnnBackward, RnnForward, post
 from primlib.core.problem import describe
+from primlib.ops.rnn import ALL_MATRICES, DATA, DATA_SCALE, DATA_ZERO_POINT
 from primlib.ops.rnn_network import direction_count, gate_count
 from primlib.rnn import GATE_ROW_MASK, NCNN_DIRECTIONS
 from tests.conformance.case import Case, invalid, unimplemented
@@ -158,6 +159,49 @@ def int8_cases():
         yield Case(op, unscaled, name=name, values=values, expected={Arg.DST_LAYER: result})
 
 
+def static(op, levels, states=None, dst=None, mask=GATE_ROW_MASK):
+    """The op with 8-bit data and s8 matrices, and attributes for them."""
+    types = dict.fromkeys(ALL_MATRICES, "s8") | dict.fromkeys(DATA, states or levels)
+    types |= {Arg.SRC_LAYER: levels, Arg.DST_LAYER: dst or levels}
+    descs = {**describe(op, Attr()).descs}
+    op = op.with_tensors({arg: descs[arg].with_dtype(types[arg]) for arg in types.keys() & descs})
+    scales = {Arg.SRC_LAYER: 0, **dict.fromkeys(INT8.scales, mask)}
+    if op.weights_projection:
+        scales[Arg.WEIGHTS_PROJECTION] = mask and 0b1011
+    return op, Attr(scales=scales, zero_points={Arg.SRC_LAYER: 0})
+
+
+def static_cases():
+    for index, cell in enumerate(CELLS):
+        tags = ("ntc" if index % 2 else None, (None, "any", "ldgoi")[index % 3])
+        op = rnn(cell, (3, 7, 35, 35), DIRECTIONS[index % 4], layers=2, has=RAGGED, tags=tags)
+        types = (
+            ("u8", "s8")[index % 3 == 1],
+            (None, "f32")[index % 2],
+            (None, "f32")[index % 5 == 4],
+        )
+        yield Case(
+            *static(op, *types, mask=GATE_ROW_MASK if index % 3 else 0),
+            is_emulated=index in (3, 4, 5),
+        )
+    for levels, batch, has in (("u8", 1, ("weights_peephole", *RAGGED)), ("s8", 9, ("dst_iter",))):
+        yield Case(*static(rnn("lstm", (2, batch, 67, 70), has=has, projected=131), levels))
+    yield Case(*static(rnn("gru", (2, 1, 5, 340), "sum"), "s8", "bf16", "f16"))
+    op, attr = static(rnn("relu", (2, 1, 4, 40), has=("lengths",)), "u8", dst="f32", mask=0)
+    for name, zero_point, x, weight, scale, result in (
+        ("highest-level", 0, 255, 127, 2**-10, 127),
+        ("lowest-level", 128, 0, -128, 2**-10, 64),
+        ("saturates", 55, 255, 1, 1, 200),
+        ("ties-to-even", 3, [4, 3, 3, 3], 5, 0.5, 2),
+    ):
+        values = {
+            **{Arg.SRC_LAYER: x, Arg.WEIGHTS_LAYER: weight, Arg.SEQ_LENGTHS: 1},
+            **{DATA_SCALE: 1, DATA_ZERO_POINT: zero_point, Arg.scales(Arg.WEIGHTS_LAYER): scale},
+        }
+        expected = {Arg.DST_LAYER: column(result, 0)}
+        yield Case(op, attr, name=name, values=values, expected=expected)
+
+
 def column(*values):
     return np.reshape(values, (-1, 1, 1))
 
@@ -206,6 +250,7 @@ def changed(op, **fields):
 
 _GRU = rnn("gru", (3, 2, 4, 5))
 _S8_GRU = rnn("gru", (3, 2, 4, 5), types=("f32", "s8"))
+_U8_GRU, _STATIC = static(_GRU, "u8")
 
 CASES = [
     *cell_cases(),
@@ -213,6 +258,7 @@ CASES = [
     *typed_cases(),
     *ncnn_cases(),
     *int8_cases(),
+    *static_cases(),
     *known_cases(),
     invalid("cell is", changed(_GRU, cell="vanilla")),
     invalid("weights_layer has dims", changed(_GRU, cell="lstm")),
@@ -237,6 +283,11 @@ CASES = [
     unimplemented(
         "summed axis", _S8_GRU, Attr(dynamic_quantization=True, scales={Arg.WEIGHTS_ITER: 4})
     ),
+    unimplemented("src_layer is u8", changed(_U8_GRU, prop_kind="forward_training")),
+    unimplemented("weights_iter is f32", changed(_U8_GRU, weights_iter=_GRU.weights_iter), _STATIC),
+    unimplemented("dst_layer is s8", changed(_U8_GRU, dst_layer=md((3, 2, 5), "s8")), _STATIC),
+    unimplemented("expected 0", _U8_GRU, Attr(zero_points={Arg.SRC_LAYER: 4})),
+    unimplemented("dynamic_quantization", _U8_GRU, INT8),
     unimplemented("post-op", _GRU, Attr([post.sum()])),
     unimplemented("RUNTIME_DIM", rnn("gru", (3, 2, RUNTIME_DIM, 5))),
 ]
@@ -249,6 +300,7 @@ THREADED = [
     *training(rnn("gru", (6, 2, 70, 270), "concat", has=RAGGED)),
     *training(rnn("lbr_augru", (4, 37, 40, 40), "sum", layers=2, has=RAGGED)),
     Case(rnn("lbr_gru", (6, 1, 70, 400), types=("f32", "s8")), INT8),
+    Case(*static(rnn("lstm", (6, 1, 70, 400), has=RAGGED, projected=300), "u8")),
 ]
 
 
