@@ -76,7 +76,7 @@ def _step(machine: Machine, conv: Convolution, filter: Filter) -> Step:
         given, written = conv.dst, conv.src
         source, axes = image(given.desc), list(map(backward_axis, slides))
     result = image(written.desc)
-    depthwise = plan_depthwise(sizes, filter)
+    depthwise = plan_depthwise(machine, sizes, filter)
     blocks = choose_blocks(machine, filter, axes, source, depthwise)
 
     is_short = blocks.slices.total <= blocks.slices.in_float

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from primlib.core.layout import divide_up
 from primlib.cpu.boxes import largest_box, whole
-from primlib.cpu.depthwise import DepthwisePlan
+from primlib.cpu.depthwise import STRIP_LINES, DepthwisePlan
 from primlib.cpu.filter import Filter, Image, padded_channels
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
@@ -103,7 +103,7 @@ def choose_blocks(
     units = [axis.result_step for axis in axes]
     units[-1] *= 2 * TILE_ROWS
     if depthwise:
-        units[-2] = 4 * depthwise.dilation
+        units[-2] = STRIP_LINES * depthwise.dilation
     lengths = [axis.results for axis in axes]
     box = largest_box(lengths, fits)
     # Threads on the same pixels of small groups prefetch each other's lines: up to 3x on Zen 5.

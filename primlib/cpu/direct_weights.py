@@ -66,7 +66,7 @@ def gradient_steps(machine: Machine, conv: Convolution, filter: Filter) -> list[
     if conv.weights.desc.size == 0:
         return bias_steps(machine, conv)
     slides = [Slide(source=sizes.batch, result=sizes.batch), *sizes.window]
-    views, depthwise = [conv.src, conv.dst, conv.weights], plan_depthwise(sizes, filter)
+    views, depthwise = [conv.src, conv.dst, conv.weights], plan_depthwise(machine, sizes, filter)
     if bias and conv.diff_bias_terms is conv.dst:
         return [_step(machine, filter, slides, [*views, bias], depthwise)]
     return [_step(machine, filter, slides, views, depthwise), *bias_steps(machine, conv)]
@@ -113,7 +113,7 @@ def _step(
 
     lengths = [slide.result for slide in slides]
     if depthwise:
-        boxes, float_boxes = gradient_boxes(machine, depthwise, lengths)
+        boxes, float_boxes = gradient_boxes(depthwise, lengths)
     else:
         boxes, float_boxes = _boxes(lengths, src_values)
     partition = _partition(machine, filter, task)

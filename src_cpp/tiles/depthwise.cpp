@@ -19,224 +19,260 @@ struct Shape {
   constexpr int reach(int results) const {
     return ((results - 1) * stride + kernel - 1) / spread + 1;
   }
-  // 16 registers hold the nine taps and only four sums. primlib/cpu/depthwise.py mirrors this.
-  constexpr int tile_lines() const { return kernel == 3 && spread == 1 && kRegisters < 32 ? 2 : 4; }
+  // The columns of results that one column of the input meets.
+  constexpr int open() const { return (kernel - 1) / stride + 1; }
+  constexpr int registers(int lines) const { return open() * lines + reach(lines); }
+  constexpr int most_lines() const {
+    int lines = 4;
+    while (lines > spread && registers(lines) > kRegisters) lines -= spread;
+    return lines;
+  }
   bool operator==(const Shape&) const = default;
 };
 
-// Where masks cost nothing, they are cheaper than a branch on the lanes.
+// Where masks cost nothing, every strip has them.
 constexpr bool kMasksAreFree = kLanes == 16;
 
-// Bit i is set if `first + i * spacing` is in `range`.
-template <int kCount>
-PRIMLIB_INLINE unsigned inside(Range range, int64_t first, int64_t spacing) {
-  unsigned bits = 0;
-  unrolled<kCount>([&](int i) {
-    bits |= (uint64_t(first + i * spacing - range.begin) < uint64_t(range.size())) << i;
-  });
-  return bits;
+// A gradient adds to the weights after so many columns. primlib/cpu/depthwise.py mirrors this.
+constexpr int kChainColumns = 28;
+
+PRIMLIB_INLINE bool holds(Range range, int64_t index) {
+  return __builtin_expect(uint64_t(index - range.begin) < uint64_t(range.size()), true);
 }
 
-// The pixels of a plane that a tile covers, `spacing` apart. Some may be outside it.
-template <int kLines, int kColumns>
-struct Patch {
-  float* corner;
-  int64_t line_stride, column_stride;
-  unsigned lines, columns = 0;  // A bit for each that is inside.
+// Every `spacing`-th pixel of a plane, counted from one that may lie outside it.
+Plane lattice(const Plane& plane, int64_t line, int64_t column, int64_t spacing) {
+  const auto inside = [&](Range range, int64_t origin) {
+    const auto steps_to = [&](int64_t end) {
+      return divide_up(std::max<int64_t>(end - origin, 0), spacing);
+    };
+    return Range{steps_to(range.begin), steps_to(range.end)};
+  };
+  return {plane.at(line, column), inside(plane.lines, line), inside(plane.columns, column),
+          plane.line_stride * spacing, plane.column_stride * spacing};
+}
 
-  Patch(const Plane& plane, int64_t line, int64_t column, int64_t spacing)
-      : corner(plane.data + (line - plane.lines.begin) * plane.line_stride +
-               (column - plane.columns.begin) * plane.column_stride),
-        line_stride(plane.line_stride * spacing),
-        column_stride(plane.column_stride * spacing),
-        lines(inside<kLines>(plane.lines, line, spacing)) {}
+// Strips take one vector from each pixel, which the hardware cannot foresee. So those of one line
+// share the fetching of the next line's pixels, in the order of memory.
+struct Ahead {
+  float *input = nullptr, *result = nullptr;
 };
 
-// The sums of one vector of channels. At an edge it may have fewer `lanes`, or columns outside.
+// Bit i is set if line i is inside.
+unsigned bits_of(Range lines) {
+  const auto below = [](int64_t end) { return (1u << std::clamp<int64_t>(end, 0, 16)) - 1; };
+  return below(lines.end) - below(lines.begin);
+}
+
+// Keeps the compiler from holding an address for each line, which it would have to spill.
+PRIMLIB_INLINE void step(float*& pixel, int64_t stride) {
+  pixel += stride;
+  asm("" : "+r"(pixel));
+}
+
+template <int kLines>
+PRIMLIB_INLINE void fetch(float*& first, int64_t line_stride) {
+  float* line = first;
+#pragma GCC unroll 16
+  for (int i = 0; i < kLines; ++i, step(line, line_stride)) __builtin_prefetch(line, 0, 2);
+  first += kLanes;
+}
+
+// One vector of channels in kLines lines of results. It moves along them one column of the input at
+// a time, and keeps the results which that column meets in registers, the oldest first.
+//
+// Only an edge strip may have lines outside the planes; forward it leaves them out, since zero
+// times an infinite weight is NaN. The input of a gradient may have padding in any strip.
+//
 // The loops are plain, since arrays that nested lambdas capture stay in memory across branches.
-template <Shape kShape, int kLines, int kColumns, bool kAtEdge>
-struct Tile {
-  static constexpr int kTaps = kShape.kernel, kWidth = kShape.reach(kColumns);
-  // The lines of the window whose taps are in registers together, and the input's that they meet.
-  static constexpr int kHeld = kTaps == 3 || kShape.spread > 1 ? kTaps : 1;
-  static constexpr int kMet = ((kLines - 1) * kShape.stride + kHeld - 1) / kShape.spread + 1;
-  using Input = Patch<kShape.reach(kLines), kWidth>;
-  using Result = Patch<kLines, kColumns>;
+template <Shape kShape, int kLines, bool kAtEdge>
+struct Strip {
+  static constexpr int kTaps = kShape.kernel, kArea = kTaps * kTaps;
+  static constexpr int kOpen = kShape.open(), kMet = kShape.reach(kLines);
+  static constexpr bool kHoldsTaps = kShape.registers(kLines) + kArea < kRegisters - 2;
 
-  int64_t channel;
+  const Plane &input, &result;
+  unsigned input_lines, result_lines;
   int lanes;
-  Vec results[kLines * kColumns], taps[kHeld * kTaps];
-
-  PRIMLIB_INLINE Tile(int64_t channel, int lanes) : channel(channel), lanes(lanes) {}
+  Vec* taps;
+  Vec open[kOpen][kLines] = {};
 
   PRIMLIB_INLINE Vec read(const float* from) const {
-    if (!kAtEdge) return load(from);
-    return kMasksAreFree ? load_first(from, lanes) : load_lanes(from, lanes);
+    return kMasksAreFree ? load_first(from, lanes) : kAtEdge ? load_lanes(from, lanes) : load(from);
   }
 
-  PRIMLIB_INLINE void add_products(Vec value, int line, int column) {
-#pragma GCC unroll 8
-    for (int i = 0; i < kLines * kColumns; ++i) {
-      const int down = line * kShape.spread - i / kColumns * kShape.stride;
-      const int across = column * kShape.spread - i % kColumns * kShape.stride;
-      if (down < 0 || down >= kHeld || across < 0 || across >= kTaps) continue;
-      const int tap = down * kTaps + across;
-      if constexpr (kShape.is_gradient) {
-        taps[tap] = fma(value, results[i], taps[tap]);
-      } else {
-        results[i] = fma(value, taps[tap], results[i]);
-      }
-    }
+  PRIMLIB_INLINE void write(float* to, Vec v) const {
+    kMasksAreFree ? store_first(to, v, lanes) : kAtEdge ? store_lanes(to, v, lanes) : store(to, v);
   }
 
-  PRIMLIB_INLINE void add_lines(const Input& input, int first) {
-    const float* line = input.corner + first * input.line_stride + channel;
-    unsigned lines = input.lines >> first, columns = input.columns;
+  template <int kCount>
+  PRIMLIB_INLINE void read_column(float* pixel, int64_t stride, unsigned lines,
+                                  Vec (&values)[kCount]) const {
 #pragma GCC unroll 16
-    for (int i = 0; i < kMet; ++i, line += input.line_stride) {
-      // Or GCC keeps each address and each bit on the stack.
-      asm volatile("" : "+r"(line), "+r"(lines));
-      if (kAtEdge) asm volatile("" : "+r"(columns));
-      if (__builtin_expect(!(lines >> i & 1), 0)) continue;
-      const float* pixel = line;
-#pragma GCC unroll 16
-      for (int j = 0; j < kWidth; ++j, pixel += input.column_stride) {
-        if (kAtEdge && __builtin_expect(!(columns >> j & 1), 0)) continue;
-        add_products(in_register(read(pixel)), i, j);
-      }
+    for (int i = 0; i < kCount; ++i, step(pixel, stride)) {
+      values[i] = __builtin_expect(lines >> i & 1, true) ? read(pixel) : Vec{};
     }
   }
 
-  PRIMLIB_INLINE float* place(const Result& result, int i) const {
-    return result.corner + channel + i / kColumns * result.line_stride +
-           i % kColumns * result.column_stride;
-  }
-
-  PRIMLIB_INLINE void finish(const DepthwiseJob& job, const Result& result) {
-    if (job.bias) {
-      const Vec bias = read(job.bias + channel);
+  PRIMLIB_INLINE void add_products(const Vec (&values)[kMet], Vec (&results)[kLines], int across) {
+    if (!kHoldsTaps) asm volatile("" : "+r"(taps));
 #pragma GCC unroll 8
-      for (int i = 0; i < kLines * kColumns; ++i) results[i] += bias;
-    }
-    if (job.rectifies) {
-#pragma GCC unroll 8
-      for (int i = 0; i < kLines * kColumns; ++i) results[i] = max(Vec{}, results[i]);
-    }
-#pragma GCC unroll 8
-    for (int i = 0; i < kLines * kColumns; ++i) {
-      if (!kAtEdge) {
-        store(place(result, i), results[i]);
-      } else if (result.lines >> i / kColumns & result.columns >> i % kColumns & 1) {
-        store_first(place(result, i), results[i], lanes);
-      }
-    }
-  }
-
-  PRIMLIB_INLINE void compute(const DepthwiseJob& job, const Input& input, const Result& result,
-                              float* weights, int64_t tap_stride) {
-#pragma GCC unroll 8
-    for (int i = 0; i < kLines * kColumns; ++i) {
-      results[i] = kShape.is_gradient ? read(place(result, i)) : Vec{};
-    }
-#pragma GCC unroll 1
-    for (int first = 0; first < kTaps; first += kHeld) {
-#pragma GCC unroll 32
-      for (int t = 0; t < kHeld * kTaps; ++t) {
+    for (int down = 0; down < kTaps; ++down) {
+      Vec tap = taps[down * kTaps + across];
+      if (!kHoldsTaps && kLines > kShape.spread) tap = in_register(tap);
+#pragma GCC unroll 4
+      for (int line = 0; line < kLines; ++line) {
+        const int place = line * kShape.stride + down, met = place / kShape.spread;
+        if (place % kShape.spread) continue;
         if constexpr (kShape.is_gradient) {
-          taps[t] = Vec{};
-        } else {
-          taps[t] = in_register(load(weights));
-          weights += tap_stride;
-          asm("" : "+r"(weights));  // Or GCC keeps each multiple of the stride on the stack.
+          tap = fma(values[met], results[line], tap);
+        } else if (!kAtEdge || __builtin_expect(input_lines >> met & 1, true)) {
+          results[line] = fma(values[met], tap, results[line]);
         }
       }
-      add_lines(input, first);
-      if constexpr (kShape.is_gradient) {
-#pragma GCC unroll 32
-        for (int t = 0; t < kHeld * kTaps; ++t, weights += kPanel)
-          store(weights, load(weights) + taps[t]);
+      if constexpr (kShape.is_gradient) taps[down * kTaps + across] = tap;
+    }
+  }
+
+  // `phase` is the column's place within a stride.
+  PRIMLIB_INLINE void add_column(float* pixel, int phase, int64_t oldest) {
+    Vec values[kMet];
+    read_column(pixel, input.line_stride, kAtEdge || kShape.is_gradient ? input_lines : ~0u, values);
+#pragma GCC unroll 8
+    for (int i = 0; i < kOpen; ++i) {
+      const int across = phase + (kOpen - 1 - i) * kShape.stride;
+      // Forward, sums for columns outside are harmless, and cheaper than a branch.
+      if (across < kTaps && (!kShape.is_gradient || holds(result.columns, oldest + i))) {
+        add_products(values, open[i], across);
       }
     }
-    if constexpr (!kShape.is_gradient) finish(job, result);
+  }
+
+  PRIMLIB_INLINE void finish(float* pixel, const Vec (&sums)[kLines], Vec bias, Vec lowest) const {
+#pragma GCC unroll 4
+    for (int line = 0; line < kLines; ++line, step(pixel, result.line_stride)) {
+      if (kShape.spread > 1 && kAtEdge && !(result_lines >> line & 1)) continue;
+      write(pixel, max(lowest, sums[line] + bias));
+    }
+  }
+
+  PRIMLIB_INLINE void add_taps_to(float* weights) {
+#pragma GCC unroll 9
+    for (int i = 0; i < kArea; ++i, weights += kPanel) {
+      store(weights, load(weights) + std::exchange(taps[i], Vec{}));
+    }
+  }
+
+  PRIMLIB_INLINE void slide(const DepthwiseJob& job, int64_t channel, float* weights, Ahead& ahead) {
+    const Vec bias = job.bias ? load_lanes(job.bias + channel, lanes) : Vec{};
+    const Vec lowest = splat(job.rectifies ? 0 : -kInfinity);
+    const bool fetches = !kAtEdge && ahead.input;
+    const int64_t first = divide_up(result.columns.begin, kShape.spread);
+    int64_t column = first * kShape.stride, oldest = first * kShape.spread - (kOpen - 1);
+    float *from = input.at(0, column) + channel, *to = result.at(0, oldest) + channel;
+    for (int room = kChainColumns + kOpen - 1; oldest < result.columns.end; --room) {
+      if constexpr (kShape.is_gradient) {
+        if (__builtin_expect(room == 0, false)) {
+          add_taps_to(weights);
+          room = kChainColumns;
+        }
+        if (holds(result.columns, oldest + kOpen - 1)) {
+          read_column(to + (kOpen - 1) * result.column_stride, result.line_stride, ~0u,
+                      open[kOpen - 1]);
+        }
+      }
+#pragma GCC unroll 2
+      for (int phase = 0; phase < kShape.stride; ++phase, ++column, from += input.column_stride) {
+        if (!holds(input.columns, column)) continue;
+        if (fetches) fetch<kLines * kShape.stride / kShape.spread>(ahead.input, input.line_stride);
+        add_column(from, phase, oldest);
+      }
+#pragma GCC unroll 2
+      for (int i = 0; i < kShape.spread; ++i, ++oldest, to += result.column_stride) {
+        if (!holds(result.columns, oldest)) continue;
+        if (fetches) fetch<kLines>(ahead.result, result.line_stride);
+        if (!kShape.is_gradient) finish(to, open[i], bias, lowest);
+      }
+#pragma GCC unroll 32
+      for (int i = 0; i < kOpen * kLines; ++i) {
+        const int next = i / kLines + kShape.spread;
+        open[i / kLines][i % kLines] = next < kOpen ? open[next][i % kLines] : Vec{};
+      }
+    }
+    if constexpr (kShape.is_gradient) add_taps_to(weights);
   }
 };
 
-// The tiles that start in one line, at `columns` that are a tile apart. Each goes through all the
-// channels, since memory is read fastest in order.
-template <Shape kShape, int kLines, int kColumns>
-__attribute__((noinline, flatten)) void sweep(const DepthwiseJob job, const Window window,
-                                              int64_t line, Range columns) {
-  using Inner = Tile<kShape, kLines, kColumns, false>;
-  using Edge = Tile<kShape, kLines, kColumns, true>;
+// The strips that start in line 0 of the job's planes, for some of its channels.
+template <Shape kShape, int kLines, bool kAtEdge>
+__attribute__((noinline, flatten)) void sweep(const DepthwiseJob job, Range channels,
+                                              const Window window) {
   constexpr int kArea = kShape.kernel * kShape.kernel;
-  const auto input_at = [](int64_t result, int64_t padding) {
-    return (result * kShape.stride - padding) / kShape.spread;
-  };
-  const bool is_reversed = !kShape.is_gradient && (kShape.spread > 1 || window.is_reversed);
-  const int64_t tap_stride = is_reversed ? -kPanel : kPanel;
-  const auto weights = [&](size_t channel) {
-    return job.weights + (channel / kPanel * kArea + is_reversed * (kArea - 1)) * kPanel +
-           channel % kPanel;
-  };
-  const int64_t spacing = window.dilation, step = kColumns * spacing;
-  int64_t input_column = input_at(columns.begin, window.left);
-  typename Inner::Input input(job.input, input_at(line, window.top), input_column, spacing);
-  typename Inner::Result result(job.result, line, columns.begin, spacing);
-  const bool has_all_lines = result.lines == (1 << kLines) - 1;
-  for (int64_t column = columns.begin; column < columns.end; column += step) {
-    const auto holds = [&](Range range, int64_t first, int count) {
-      return first >= range.begin && first + (count - 1) * spacing < range.end;
-    };
-    int64_t channel = 0;
-    if (has_all_lines && holds(job.input.columns, input_column, Inner::kWidth) &&
-        holds(job.result.columns, column, kColumns)) {
-      for (; channel + kLanes <= job.channels; channel += kLanes) {
-        Inner(channel, kLanes).compute(job, input, result, weights(channel), tap_stride);
-      }
+  const unsigned input_lines = bits_of(job.input.lines), result_lines = bits_of(job.result.lines);
+  Ahead ahead;
+  if (window.prefetches) {
+    const int64_t first = job.result.columns.begin;
+    ahead = {job.input.at(kShape.reach(kLines), first * kShape.stride / kShape.spread),
+             job.result.at(kLines, first)};
+  }
+  for (int64_t channel = channels.begin; channel < channels.end; channel += kLanes) {
+    float* weights = job.weights + channel / kPanel * kArea * kPanel + channel % kPanel;
+    const float* tap = weights + window.is_reversed * (kArea - 1) * kPanel;
+    Vec taps[kArea];
+#pragma GCC unroll 9
+    for (int i = 0; i < kArea; ++i, tap += window.is_reversed ? -kPanel : kPanel) {
+      taps[i] = kShape.is_gradient ? Vec{} : load(tap);
     }
-    if (channel < job.channels) {
-      input.columns = inside<Inner::kWidth>(job.input.columns, input_column, spacing);
-      result.columns = inside<kColumns>(job.result.columns, column, spacing);
-      for (; channel < job.channels; channel += kLanes) {
-        const int lanes = std::min<int64_t>(job.channels - channel, kLanes);
-        Edge(channel, lanes).compute(job, input, result, weights(channel), tap_stride);
-      }
-    }
-    input_column += input_at(step, 0);
-    input.corner += input_at(step, 0) * job.input.column_stride;
-    result.corner += step * job.result.column_stride;
+    const int lanes = std::min<int64_t>(channels.end - channel, kLanes);
+    Strip<kShape, kLines, kAtEdge>{job.input, job.result, input_lines, result_lines, lanes, taps}
+        .slide(job, channel, weights, ahead);
   }
 }
 
-// Tiles of 4 x 2 and 2 x 2 results, a dilation apart. Forward they may stick out of the plane.
-// A gradient leaves what does not fill one to single pixels, or infinities would meet zeros.
+// Planes with no dilation, whose first windows start at (0, 0).
+template <Shape kShape>
+void cover_lines(DepthwiseJob job, const Window& window) {
+  constexpr int kLines = kShape.most_lines(), kFewest = kShape.spread;
+  const auto descend = [&](int lines) {
+    job.input.descend(lines * kShape.stride / kShape.spread);
+    job.result.descend(lines);
+  };
+  const int64_t whole = kMasksAreFree ? job.channels : job.channels / kLanes * kLanes;
+  while (job.result.lines.end > 0) {
+    const auto has = [](Range lines, int count) { return lines.begin <= 0 && lines.end >= count; };
+    const bool is_inside = has(job.result.lines, kLines) &&
+                           (kShape.is_gradient || has(job.input.lines, kShape.reach(kLines)));
+    if (is_inside) sweep<kShape, kLines, false>(job, {0, whole}, window);
+    const Range rest{is_inside ? whole : 0, job.channels};
+    for (int line = 0; line < (is_inside ? kLines : kFewest); line += kFewest, descend(kFewest)) {
+      if (rest.size() > 0) sweep<kShape, kFewest, true>(job, rest, window);
+    }
+  }
+}
+
+// Results that lie a dilation apart meet inputs that do too.
 template <Shape kShape>
 void cover(const DepthwiseJob& job, const Window& window) {
   const int64_t spacing = window.dilation;
-  Range lines = job.result.lines, columns = job.result.columns;
-  if constexpr (kShape.spread > 1) {
-    lines.begin -= (lines.begin - window.top) & 1;
-    columns.begin -= (columns.begin - window.left) & 1;
-  }
-  for (int64_t top = lines.begin; top < std::min(lines.end, lines.begin + spacing); ++top) {
-    for (int64_t line = top; line < lines.end;) {
-      const int64_t left = divide_up(lines.end - line, spacing);
-      const int64_t height =
-          left >= (kShape.is_gradient ? 4 : 3) ? kShape.tile_lines() : std::min<int64_t>(left, 2);
-      for (int64_t first = columns.begin; first < std::min(columns.end, columns.begin + spacing);
-           ++first) {
-        Range paired{first, columns.end};
-        if constexpr (kShape.is_gradient) {
-          const int64_t pairs = height == 1 ? 0 : divide_up(columns.end - first, spacing) / 2;
-          paired.end = first + 2 * pairs * spacing;
-          for (int64_t i = 0; i < height && paired.end < columns.end; ++i) {
-            sweep<kShape, 1, 1>(job, window, line + i * spacing, {paired.end, columns.end});
-          }
-        }
-        (height == 4 ? sweep<kShape, kShape.tile_lines(), 2> : sweep<kShape, 2, 2>)(job, window,
-                                                                                    line, paired);
+  const auto starts = [&](Range results, int64_t padding) {
+    const int64_t first = results.begin - ((results.begin - padding) & (kShape.spread - 1));
+    return Range{first, std::min(results.end, first + spacing)};
+  };
+  const Range tops = starts(job.result.lines, window.top);
+  const Range lefts = starts(job.result.columns, window.left);
+  for (int64_t top = tops.begin; top < tops.end; ++top) {
+    for (int64_t left = lefts.begin; left < lefts.end; ++left) {
+      DepthwiseJob part = job;
+      part.input = lattice(job.input, (top * kShape.stride - window.top) / kShape.spread,
+                           (left * kShape.stride - window.left) / kShape.spread, spacing);
+      part.result = lattice(job.result, top, left, spacing);
+      const Range columns = part.result.columns;
+      const int64_t strips = divide_up(columns.size(), window.longest_strip);
+      for (int64_t strip = 0; strip < strips; ++strip) {
+        const Range share = split_evenly(columns.size(), strips, strip);
+        part.result.columns = {columns.begin + share.begin, columns.begin + share.end};
+        cover_lines<kShape>(part, window);
       }
-      line += height * spacing;
     }
   }
 }
@@ -262,13 +298,12 @@ Depthwise::Depthwise(const Plan& plan) {
   if (plan.is_none()) return;
   const Shape shape{int(plan["kernel"].integer()), int(plan["stride"].integer()),
                     int(plan["spread"].integer()), plan["is_gradient"].flag()};
-  function_ = shape.kernel == 3 ? function_for_any_stride<3>(shape)
-              : shape.kernel == 5
-                  ? function_for_any_stride<5>(shape)
-                  : function_for<Shape{7, 1, 1, false}, Shape{7, 1, 1, true}>(shape);
+  function_ = shape.kernel == 3   ? function_for_any_stride<3>(shape)
+              : shape.kernel == 5 ? function_for_any_stride<5>(shape)
+                                  : function_for_any_stride<7>(shape);
   if (!function_) throw std::logic_error("no depthwise tile has this window");
-  window_ = {plan["top"].integer(), plan["left"].integer(), plan["dilation"].integer(),
-             plan["is_reversed"].flag()};
+  window_ = {plan["top"].integer(), plan["left"].integer(), plan["dilation"].integer(), plan["longest_strip"].integer(),
+             plan["is_reversed"].flag(), plan["prefetches"].flag()};
 }
 
 }  // namespace primlib

@@ -11,7 +11,7 @@
 
 namespace primlib {
 
-// A rectangle of f32 pixels with contiguous channels. `data` is its first.
+// A rectangle of f32 pixels with contiguous channels. `data` is where (0, 0) would lie.
 struct Plane {
   float* data;
   Range lines, columns;
@@ -19,9 +19,19 @@ struct Plane {
 
   // The height and width of a box, in one of its images.
   static Plane of(const Image& image, const PixelBox& box, int64_t n, int64_t channel) {
-    const int64_t first = image.index({n, 0, box[2].begin, box[3].begin}, channel);
+    const int64_t first = image.index({n, 0, 0, 0}, channel);
     return {static_cast<float*>(image.data) + first, box[2], box[3], image.strides[2],
             image.strides[3]};
+  }
+
+  float* at(int64_t line, int64_t column) const {
+    return data + line * line_stride + column * column_stride;
+  }
+
+  // Counts the lines from a later one.
+  void descend(int64_t count) {
+    data = at(count, 0);
+    lines = {lines.begin - count, lines.end - count};
   }
 };
 
@@ -41,8 +51,10 @@ class Depthwise {
  public:
   struct Window {
     int64_t top, left, dilation;
-    bool is_reversed;
+    int64_t longest_strip;  // In columns of results. A strip has up to four lines.
+    bool is_reversed, prefetches;
   };
+
 
   // A plan of None gives one that is false.
   explicit Depthwise(const Plan& plan);
@@ -50,7 +62,7 @@ class Depthwise {
   explicit operator bool() const { return function_; }
 
   // Computes the result. For a gradient it reads the result instead, and adds to each weight once
-  // for each tile of 4 x 2 or 2 x 2 pixels, and for each pixel at the end of an odd side.
+  // for every 28 columns of a strip.
   void operator()(const DepthwiseJob& job) const { function_(job, window_); }
 
  private:
