@@ -6,7 +6,7 @@ from primlib.core.problem import Problem
 from primlib.core.program import Declined, Implementations, Program, decline_types
 from primlib.cpu.direct import direct_steps
 from primlib.cpu.direct_weights import gradient_steps
-from primlib.cpu.filter import choose_filter, filter_format
+from primlib.cpu.filter import choose_filter, filter_format, spread_pixels
 from primlib.cpu.machine import Machine
 from primlib.cpu.pointwise import pointwise
 from primlib.cpu.winograd import winograd
@@ -34,7 +34,8 @@ def direct(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
         layouts[Arg.DIFF_BIAS] = MemoryDesc(problem[Arg.DIFF_BIAS].dims, "f32")
     for arg in (src, dst):
         if problem[arg].strides is None:
-            layouts[arg] = channels_last(problem[arg])
+            dense = channels_last(problem[arg])
+            layouts[arg] = spread_pixels(dense) if filter.span == 1 else dense
     problem, conv = lowered(problem.using(layouts), sizes)
     steps = (gradient_steps if is_gradient else direct_steps)(machine, conv, filter)
     return Program(f"{machine.isa}:direct", problem.descs, steps)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from primlib.core.dtypes import DataType
+from primlib.core.dtypes import DataType, size_of
 from primlib.core.layout import divide_up
 from primlib.core.memory_desc import Dims, MemoryDesc
 from primlib.core.tags import Block, Format
@@ -85,6 +85,18 @@ def image(desc: MemoryDesc) -> Image:
     _, groups, channels, *_ = desc.dims
     channel_stride = per_channel if channels > 1 else per_group if groups > 1 else 1
     return Image(desc.dtype, desc.offset, (batch, *space), channel_stride)
+
+
+def spread_pixels(data: MemoryDesc) -> MemoryDesc:
+    """Channels-last data, with a spare line of the cache after pixels of whole kilobytes.
+
+    One vector of each such pixel would meet in a few sets of the cache: 1.3 to 1.8 times slower.
+    """
+    channels, size = data.dims[1], size_of(data.dtype)
+    if not data.size or channels * size % 1024 or data.strides is None:
+        return data
+    pitch = channels + 64 // size
+    return data.with_strides([stride // channels * pitch or 1 for stride in data.strides])
 
 
 def padded_channels(channels: int) -> int:

@@ -116,7 +116,8 @@ def _adapted(program: Program, problem: Problem[Op], target: Target) -> Program:
     for arg, desc in problem.descs.items():
         wanted = program.descs[arg]
         if desc.is_any:
-            desc = wanted.with_format(wanted.format, desc.dtype)
+            is_served = wanted.dtype == desc.dtype
+            desc = wanted if is_served else wanted.with_format(wanted.format, desc.dtype)
         if desc is not wanted and desc != wanted:
             copies[arg] = Temporary(wanted.nbytes)
         descs[arg] = desc

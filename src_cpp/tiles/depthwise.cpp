@@ -137,7 +137,8 @@ struct Strip {
   // `phase` is the column's place within a stride.
   PRIMLIB_INLINE void add_column(float* pixel, int phase, int64_t oldest) {
     Vec values[kMet];
-    read_column(pixel, input.line_stride, kAtEdge || kShape.is_gradient ? input_lines : ~0u, values);
+    read_column(pixel, input.line_stride, kAtEdge || kShape.is_gradient ? input_lines : ~0u,
+                values);
 #pragma GCC unroll 8
     for (int i = 0; i < kOpen; ++i) {
       const int across = phase + (kOpen - 1 - i) * kShape.stride;
@@ -163,7 +164,8 @@ struct Strip {
     }
   }
 
-  PRIMLIB_INLINE void slide(const DepthwiseJob& job, int64_t channel, float* weights, Ahead& ahead) {
+  PRIMLIB_INLINE void slide(const DepthwiseJob& job, int64_t channel, float* weights,
+                            Ahead& ahead) {
     const Vec bias = job.bias ? load_lanes(job.bias + channel, lanes) : Vec{};
     const Vec lowest = splat(job.rectifies ? 0 : -kInfinity);
     const bool fetches = !kAtEdge && ahead.input;
@@ -302,7 +304,8 @@ Depthwise::Depthwise(const Plan& plan) {
               : shape.kernel == 5 ? function_for_any_stride<5>(shape)
                                   : function_for_any_stride<7>(shape);
   if (!function_) throw std::logic_error("no depthwise tile has this window");
-  window_ = {plan["top"].integer(), plan["left"].integer(), plan["dilation"].integer(), plan["longest_strip"].integer(),
+  window_ = {plan["top"].integer(),      plan["left"].integer(),
+             plan["dilation"].integer(), plan["longest_strip"].integer(),
              plan["is_reversed"].flag(), plan["prefetches"].flag()};
 }
 

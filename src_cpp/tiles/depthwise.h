@@ -55,7 +55,6 @@ class Depthwise {
     bool is_reversed, prefetches;
   };
 
-
   // A plan of None gives one that is false.
   explicit Depthwise(const Plan& plan);
 
