@@ -9,6 +9,7 @@ from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step, Temporary, decline_types
 from primlib.core.stages import Eltwise, View
 from primlib.core.tags import Block, Format
+from primlib.cpu.integer_product import integers
 from primlib.cpu.machine import Machine
 from primlib.cpu.product import is_packed, packed_format, product_steps
 from primlib.ops.inner_product import (
@@ -18,11 +19,12 @@ from primlib.ops.inner_product import (
     feature_order,
     inner_product,
 )
-from primlib.ops.product import Product
+from primlib.ops.product import Product, decline_integers
 
 
 def forward(problem: Problem[InnerProductForward], machine: Machine) -> Program:
     decline_types(problem, "f64")
+    decline_integers(problem)
     weights = problem[Arg.WEIGHTS]
     # Training shares the layout with both backward products, and only a plain one suits all three.
     # A plain one also keeps pairs of bf16 side by side, which is worth more than packing.
@@ -64,7 +66,7 @@ def _bias_gradient(problem: Problem[Op], machine: Machine) -> list[Step]:
 
 
 IMPLEMENTATIONS: Implementations = {
-    InnerProductForward: (forward,),
+    InnerProductForward: (integers, forward),
     InnerProductBackwardData: (backward,),
     InnerProductBackwardWeights: (backward,),
 }

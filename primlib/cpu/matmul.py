@@ -6,14 +6,16 @@ from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, decline_types
 from primlib.core.tags import Block, Format
 from primlib.cpu.dropout import with_dropout
+from primlib.cpu.integer_product import integers
 from primlib.cpu.machine import Machine
 from primlib.cpu.product import is_packed, is_packed_in_pairs, packed_format, product_steps
 from primlib.ops.matmul import Matmul, matmul_product
-from primlib.ops.product import strided
+from primlib.ops.product import decline_integers, strided
 
 
 def blocked(problem: Problem[Matmul], machine: Machine) -> Program:
     decline_types(problem, "f64")
+    decline_integers(problem)
     settled = strided(problem, keep=Arg.WEIGHTS)
     src, weights = settled[Arg.SRC], settled[Arg.WEIGHTS]
     if weights.is_any:
@@ -35,4 +37,4 @@ def _packed(machine: Machine, src: MemoryDesc, weights: MemoryDesc) -> MemoryDes
     return weights.with_format(Format(order, blocks))
 
 
-IMPLEMENTATIONS: Implementations = {Matmul: (with_dropout(blocked),)}
+IMPLEMENTATIONS: Implementations = {Matmul: (with_dropout(integers), with_dropout(blocked))}

@@ -75,7 +75,7 @@ def plan_product(machine: Machine, product: Product) -> tuple[MatmulPlan, bool]:
 
 def _oriented(machine: Machine, descs: list[MemoryDesc]) -> tuple[Matrices, Method, bool]:
     """The product or, if that is cheaper, its transpose; and whether it is the transpose."""
-    matrices = _matrices(descs)
+    matrices = matrices_of(descs)
     batch, (rows, columns, depth), (a, b, dst, *operands) = matrices
     method = tiles.choose_method(machine, matrices.sizes, a, b, dst)
     least = tiles.least_transposed_cycles(machine, matrices.sizes, dst)
@@ -89,7 +89,7 @@ def _oriented(machine: Machine, descs: list[MemoryDesc]) -> tuple[Matrices, Meth
     return matrices, method, False
 
 
-def _matrices(descs: list[MemoryDesc]) -> Matrices:
+def matrices_of(descs: list[MemoryDesc]) -> Matrices:
     """The fewest batch axes. Items that share B and follow one another become more rows."""
     *batch, rows, columns = descs[2].dims
     depth = descs[0].dims[-1]

@@ -17,7 +17,7 @@ _SUMS = 2**18
 _TASK_ROWS = 1024
 # What one more part costs, as a length of its axis (Zen 5). Parts side by side cost more, since the
 # hardware's prefetching draws each one's results into its neighbour's cache.
-_ROW_OVERHEAD, _COLUMN_OVERHEAD = 8, 48
+ROW_OVERHEAD, COLUMN_OVERHEAD = 8, 48
 # What a core does in a nanosecond, roughly: it only decides how many threads are worth starting.
 _CYCLES = 3
 _VALUES_READ = 16
@@ -91,8 +91,8 @@ def plan_matmul(
     traffic = (rows + columns) * depth + rows * columns * (1 + len(epilogue.stages))
     return MatmulPlan(
         batch,
-        GridAxis(rows, 1, task_rows, _ROW_OVERHEAD),
-        GridAxis(columns, column_unit, task_blocks * blocks.columns, _COLUMN_OVERHEAD),
+        GridAxis(rows, 1, task_rows, ROW_OVERHEAD),
+        GridAxis(columns, column_unit, task_blocks * blocks.columns, COLUMN_OVERHEAD),
         depth,
         tensors,
         method,

@@ -6,6 +6,7 @@ from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program
 from primlib.core.stages import view
 from primlib.gpu.device import Device
+from primlib.gpu.integer_product import integers
 from primlib.gpu.product import allows_tf32, product_steps
 from primlib.gpu.rows import total_steps
 from primlib.ops.inner_product import (
@@ -14,9 +15,11 @@ from primlib.ops.inner_product import (
     InnerProductForward,
     inner_product,
 )
+from primlib.ops.product import decline_integers
 
 
 def cublas(problem: Problem[Op], device: Device) -> Program:
+    decline_integers(problem)
     problem, product = inner_product(problem)
     steps = product_steps(device, product, allows_tf32(problem.attr))
     if Arg.DIFF_BIAS in problem:
@@ -24,6 +27,8 @@ def cublas(problem: Problem[Op], device: Device) -> Program:
     return Program("cuda:cublas", problem.descs, steps)
 
 
-IMPLEMENTATIONS: Implementations = dict.fromkeys(
-    (InnerProductForward, InnerProductBackwardData, InnerProductBackwardWeights), (cublas,)
-)
+IMPLEMENTATIONS: Implementations = {
+    InnerProductForward: (integers, cublas),
+    InnerProductBackwardData: (cublas,),
+    InnerProductBackwardWeights: (cublas,),
+}

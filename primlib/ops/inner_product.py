@@ -14,9 +14,9 @@ from primlib.core.shapes import Names, Shapes
 from primlib.core.stages import Binary, Stage, View, result_stages, stages_for
 from primlib.core.tags import Format
 from primlib.ops.product import (
-    PRODUCT_ATTRS,
     Product,
     check_product,
+    product_attrs,
     result_type,
     strided,
     transposed,
@@ -48,7 +48,7 @@ class InnerProductForward(_InnerProduct):
         check_product(shapes, attr)
 
     def attr_support(self, descs: Descs) -> AttrSupport:
-        return PRODUCT_ATTRS
+        return product_attrs(descs)
 
     def backward(self, descs: Descs) -> tuple[Op, ...]:
         src, weights, dst = descs[Arg.SRC], descs[Arg.WEIGHTS], descs[Arg.DST]

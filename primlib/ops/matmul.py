@@ -8,7 +8,7 @@ from primlib.core.op import AttrSupport, Descs, Op, Tensor, reads, writes
 from primlib.core.problem import Problem
 from primlib.core.shapes import Shapes
 from primlib.core.stages import View, result_stages, stages_for
-from primlib.ops.product import PRODUCT_ATTRS, Product, check_product, result_type
+from primlib.ops.product import Product, check_product, product_attrs, result_type
 
 _BEFORE_POST_OPS = ("mul", Arg.scales(Arg.SRC)), ("mul", Arg.scales(Arg.WEIGHTS)), ("add", Arg.BIAS)
 
@@ -16,7 +16,8 @@ _BEFORE_POST_OPS = ("mul", Arg.scales(Arg.SRC)), ("mul", Arg.scales(Arg.WEIGHTS)
 class Matmul(Op):
     """dst[..., m, n] = sum over k of src[..., m, k] * weights[..., k, n], plus bias.
 
-    Batch axes and the bias broadcast by NumPy's rules. Sums are kept in f32.
+    Batch axes and the bias broadcast by NumPy's rules. Sums are kept in f32, and those of 8-bit
+    integers in s32.
     """
 
     src: Tensor = reads()
@@ -35,7 +36,7 @@ class Matmul(Op):
         check_product(shapes, attr)
 
     def attr_support(self, descs: Descs) -> AttrSupport:
-        return PRODUCT_ATTRS._replace(dropout=True)
+        return product_attrs(descs)._replace(dropout=True)
 
     def operations(self, descs: Descs) -> int:
         return 2 * math.prod(descs[Arg.DST].dims) * descs[Arg.SRC].dims[-1]

@@ -4,14 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
+from primlib.core.algorithms import Eltwise
 from primlib.core.args import Arg
 from primlib.core.attr import Attr
 from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, DataType
 from primlib.core.errors import UnimplementedError
 from primlib.core.memory_desc import MemoryDesc
-from primlib.core.op import AttrSupport
+from primlib.core.op import AttrSupport, Descs, Op
 from primlib.core.post import PostOp
 from primlib.core.problem import OpT, Problem
+from primlib.core.program import Declined
 from primlib.core.shapes import Shapes
 from primlib.core.stages import Stage, View, operands
 from primlib.core.tags import Format
@@ -19,6 +21,7 @@ from primlib.core.tags import Format
 PRODUCT_ATTRS = AttrSupport(
     get_args(PostOp), scales=(Arg.SRC, Arg.WEIGHTS, Arg.DST), zero_points=(Arg.DST,)
 )
+_LEVEL_TYPES: tuple[DataType, ...] = ("s8", "u8", "s4", "u4")
 
 
 class Product(NamedTuple):
@@ -70,8 +73,58 @@ def result_type(shapes: Shapes, attr: Attr) -> DataType:
     return "f32" if attr.scales else "s32"
 
 
+def multiplies_integers(descs: Descs, attr: Attr) -> bool:
+    return attr.dynamic_quantization or descs[Arg.SRC].dtype in INTEGER_TYPES
+
+
+def decline_integers(problem: Problem[Op]) -> None:
+    if Arg.SRC in problem and multiplies_integers(problem.descs, problem.attr):
+        raise Declined("it multiplies floats")
+
+
+def keeps_integers(problem: Problem[Op]) -> bool:
+    """Whether the sums of an integer product reach dst without passing through f32."""
+    attr, bias = problem.attr, problem.descs.get(Arg.BIAS)
+    return (
+        problem[Arg.DST].dtype == "s32"
+        and not (attr.scales or attr.dynamic_quantization or attr.dropout)
+        and Arg.DST not in attr.zero_points
+        and attr.post_ops in ((), (Eltwise("relu", 0.0, 0.0),))
+        and (bias is None or (bias.dtype in INTEGER_TYPES and math.prod(bias.dims[:-1]) == 1))
+    )
+
+
+def product_attrs(descs: Descs) -> AttrSupport:
+    """What matmul and the inner product take on factors of these types."""
+    if descs[Arg.WEIGHTS].dtype not in _LEVEL_TYPES:
+        return PRODUCT_ATTRS
+    if descs[Arg.SRC].dtype in _LEVEL_TYPES:
+        return PRODUCT_ATTRS._replace(zero_points=(Arg.SRC, Arg.WEIGHTS, Arg.DST))
+    return PRODUCT_ATTRS._replace(zero_points=(Arg.WEIGHTS, Arg.DST), dynamic_quantization=True)
+
+
+def _check_integer_product(shapes: Shapes, attr: Attr) -> None:
+    shapes.require_types(FLOAT_TYPES if attr.dynamic_quantization else _LEVEL_TYPES, [Arg.SRC])
+    shapes.require_types(_LEVEL_TYPES, [Arg.WEIGHTS])
+    shapes.require_types(FLOAT_TYPES + INTEGER_TYPES)
+    if attr.dynamic_quantization and Arg.SRC in attr.scales:
+        raise UnimplementedError("src has scales; expected none with dynamic_quantization")
+    for arg, quant in (*attr.scales.items(), *attr.zero_points.items()):
+        if arg not in (Arg.SRC, Arg.WEIGHTS):
+            continue
+        names = shapes.names[arg]
+        summed = [axis for axis, name in enumerate(names) if name not in shapes.names[Arg.DST]]
+        if len(summed) > 1 and any(quant.mask >> axis & 1 for axis in summed):
+            raise UnimplementedError(f"{arg} has {quant}; expected one value for all its features")
+        if len(summed) == 1 and len(quant.groups) <= len(names) and set(quant.groups[:-2]) - {1}:
+            raise UnimplementedError(f"{arg} has {quant}; expected no groups along a batch axis")
+
+
 def check_product(shapes: Shapes, attr: Attr) -> None:
-    """Refuses integer factors, and scales that vary along an axis that is summed over."""
+    """Refuses the types, and the shapes of the factors' scales, that no kernel takes."""
+    if multiplies_integers(shapes.descs, attr):
+        _check_integer_product(shapes, attr)
+        return
     shapes.require_types(FLOAT_TYPES, [Arg.SRC, Arg.WEIGHTS])
     shapes.require_types(FLOAT_TYPES + INTEGER_TYPES)
     for arg in (Arg.SRC, Arg.WEIGHTS):

@@ -14,12 +14,22 @@ from primlib.ops.inner_product import (
     InnerProductBackwardWeights,
     InnerProductForward,
 )
+from primlib.ops.integer_product import FACTOR_OF
+from primlib.ops.product import multiplies_integers
 from primlib.reference.definition import Definition, Inputs, Outputs, Sampler
 from primlib.reference.expected import Expected
+from primlib.reference.integer_product import integer_product, sample_integers
 from primlib.reference.product import finished_product, product, sample_factor
 
 
 def forward(problem: Problem[Op], inputs: Inputs) -> Outputs:
+    if multiplies_integers(problem.descs, problem.attr):
+        matrices = {
+            arg: _matrix(inputs[arg]).T if factor is Arg.WEIGHTS else _matrix(inputs[arg])
+            for arg, factor in {Arg.SRC: Arg.SRC, Arg.WEIGHTS: Arg.WEIGHTS, **FACTOR_OF}.items()
+            if arg in inputs
+        }
+        return {Arg.DST: integer_product(problem, {**inputs, **matrices})}
     value = product(problem, _matrix(inputs[Arg.SRC]), _matrix(inputs[Arg.WEIGHTS]).T)
     scales = [
         inputs[Arg.scales(arg)].reshape(shape)
@@ -48,6 +58,8 @@ def backward_weights(problem: Problem[Op], inputs: Inputs) -> Outputs:
 
 def sample_forward(problem: Problem[Op], sampler: Sampler) -> Inputs:
     weights = problem[Arg.WEIGHTS]
+    if multiplies_integers(problem.descs, problem.attr):
+        return sample_integers(problem, sampler, math.prod(weights.dims[1:]))
     return {Arg.WEIGHTS: sample_factor(sampler, weights, math.prod(weights.dims[1:]))}
 
 

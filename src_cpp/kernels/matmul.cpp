@@ -11,6 +11,7 @@
 #include "base/thread_pool.h"
 #include "tiles/blocked_product.h"
 #include "tiles/grid.h"
+#include "tiles/integer_product.h"
 
 namespace primlib {
 namespace {
@@ -29,9 +30,10 @@ struct Tensor {
         batch_strides(plan["batch_strides"].integers()) {}
 };
 
-class Matmul : public Kernel {
+template <class Product>
+class Batched : public Kernel {
  public:
-  explicit Matmul(const Plan& plan)
+  explicit Batched(const Plan& plan)
       : product_(plan),
         tensors_(plan["tensors"].items().begin(), plan["tensors"].items().end()),
         batch_(plan["batch"].integers()),
@@ -48,8 +50,8 @@ class Matmul : public Kernel {
     const Grid grid = choose_grid(items_, rows_, columns_, threads_for(nanoseconds_));
     const int64_t tasks = items_ * grid.row_parts * grid.column_parts;
     parallel_for(tasks, nanoseconds_ / tasks, [&](int64_t begin, int64_t end) {
-      const auto workspace = product_.workspace(rows_.longest_part(grid.row_parts),
-                                                columns_.longest_part(grid.column_parts));
+      auto workspace = product_.workspace(rows_.longest_part(grid.row_parts),
+                                          columns_.longest_part(grid.column_parts));
       View views[2][Part::kFirstOperand + Epilogue::kMaxOperands];
       Part parts[2];  // This task's and the next one's, in turn.
       parts[begin % 2] = locate(buffers, grid, begin, views[begin % 2]);
@@ -89,7 +91,7 @@ class Matmul : public Kernel {
     return {rows, columns, depth, views};
   }
 
-  BlockedProduct product_;
+  Product product_;
   std::vector<Tensor> tensors_;
   std::vector<int64_t> batch_;
   int64_t items_ = 1;
@@ -99,7 +101,10 @@ class Matmul : public Kernel {
   double nanoseconds_;
 };
 
+using Matmul = Batched<BlockedProduct>;
+using IntegerMatmul = Batched<IntegerProduct>;
 PRIMLIB_KERNEL(Matmul);
+PRIMLIB_KERNEL(IntegerMatmul);
 
 }  // namespace
 }  // namespace primlib

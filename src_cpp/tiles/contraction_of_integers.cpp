@@ -1,5 +1,7 @@
 #include "tiles/contraction_of_integers.h"
 
+#include <functional>
+
 #include "tiles/contraction_tile.h"
 
 namespace primlib {
@@ -16,19 +18,25 @@ struct Requantise {
   template <class Tile>
   PRIMLIB_INLINE void operator()(Tile& tile, const Contraction& job, bool accumulate,
                                  int64_t first_row, int64_t column) const {
-    if (accumulate) {
-      tile.for_each_sum(
-          [&](Vec& sum, float* to, int v) { sum = Vec(Bits(sum) + Bits(tile.read(to, v))); });
-    }
+    const auto add_old = [&](auto add) __attribute__((always_inline)) {
+      const float* old = static_cast<const float*>(how.old_c.data);
+      unrolled<Tile::kHeight>([&](int row) {
+        const float* from = old ? old + (first_row + row) * how.old_c.row_stride + column
+                                : tile.c + tile.c_rows[row];
+        unrolled<Tile::kWidth>([&](int v) {
+          tile.sums[row][v] = add(tile.sums[row][v], tile.read(from + v * kLanes, v));
+        });
+      });
+    };
+    if (accumulate) add_old([](Vec sum, Vec old) { return Vec(Bits(sum) + Bits(old)); });
     for (const Correction& correction : how.corrections) {
       correct(tile, correction, first_row, column);
     }
     if (how.c_type != DataType::s32) {
       dequantise(tile, first_row, column);
-      tile.finish(how.adds_c, job.bias ? job.bias + column : nullptr, job.rectifies);
+      if (how.adds_c) add_old(std::plus{});
+      tile.finish(false, job.bias ? job.bias + column : nullptr, job.rectifies);
       if (c_bytes() == 1) return store_bytes(tile);
-    } else if (job.rectifies) {
-      tile.for_each_sum([](Vec& sum, float*, int) { sum = Vec(Ints(sum) > 0 ? Ints(sum) : 0); });
     }
     tile.store_sums();
   }
@@ -86,14 +94,27 @@ struct Requantise {
   }
 };
 
+// The bias and ReLU of s32 results are too rare to be worth a copy in every tile.
+void finish_integers(const Contraction& job) {
+  const int64_t lowest = job.rectifies ? 0 : INT32_MIN, columns = job.columns;
+  const int32_t* bias = reinterpret_cast<const int32_t*>(job.bias);
+  for (int64_t row = 0; row < job.rows; ++row) {
+    int32_t* c =
+        reinterpret_cast<int32_t*>(job.c) + (job.c_rows ? job.c_rows[row] : row * job.c_row_stride);
+    for (int64_t j = 0; j < columns; ++j) {
+      c[j] = std::clamp<int64_t>(int64_t{c[j]} + (bias ? bias[j] : 0), lowest, INT32_MAX);
+    }
+  }
+}
+
 }  // namespace
 
 void contract_integers(const Contraction& job, std::span<const Term> terms,
                        const Requantisation& requantisation, bool raises) {
-  if constexpr (kMayRaiseBytes) {
-    if (raises) return contract_as<RaisedBytes>(job, terms, Requantise{requantisation});
-  }
-  contract_as<Bytes>(job, terms, Requantise{requantisation});
+  using Raised = std::conditional_t<kMayRaiseBytes, RaisedBytes, Bytes>;
+  const Requantise ending{requantisation};
+  raises ? contract_as<Raised>(job, terms, ending) : contract_as<Bytes>(job, terms, ending);
+  if (requantisation.c_type == DataType::s32 && (job.bias || job.rectifies)) finish_integers(job);
 }
 
 void contract_integers(const Contraction& job, const Requantisation& requantisation, bool raises) {

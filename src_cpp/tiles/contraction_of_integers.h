@@ -26,12 +26,15 @@ struct Correction {
 // What becomes of the finished sums, in registers and in this order. Each operation rounds.
 struct Requantisation {
   std::span<const Correction> corrections = {};  // Added to the sums.
-  // Of s32, f32, s8 and u8. With s32, the job may rectify, and nothing else follows.
+  // Of s32, f32, s8 and u8. With s32, only the job's bias and ReLU follow. That bias holds s32
+  // values, and its addition saturates.
   DataType c_type = DataType::s32;
   const float* column_scales = nullptr;
   const float* row_scales = nullptr;
   bool adds_c = false;  // Whether the f32 values in c are added. The job's bias and ReLU follow.
   float factor = 1, zero_point = 0;  // For 8 bits: value * factor + zero_point.
+  // Where earlier calls left what `accumulate` or `adds_c` adds, if that is not in c.
+  View old_c = {};
 };
 
 // With `raises`, which needs kMayRaiseBytes, the levels are s8, and each weight counts as 128 more.

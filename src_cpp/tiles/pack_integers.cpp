@@ -115,6 +115,27 @@ void pack_columns(const uint8_t* from, int64_t stride, int64_t depth, int64_t co
   }
 }
 
+template <class T>
+float quantise_row(const T* from, int64_t depth, int8_t* to) {
+  // As integers, magnitudes keep their order, and NaN is the largest.
+  const auto larger = [](Ints a, Vec b) { return a > Ints(abs(b)) ? a : Ints(abs(b)); };
+  const auto read = [&](int64_t k) {
+    return k + kLanes <= depth ? load(from + k) : load_first(from + k, depth - k);
+  };
+  Ints peaks{};
+  for (int64_t k = 0; k < depth; k += kLanes) peaks = larger(peaks, read(k));
+  int32_t bits = 0;
+  for (int lane = 0; lane < kLanes; ++lane) bits = std::max(bits, peaks[lane]);
+  const float peak = load_as<float>(&bits), factor = 127 / peak;
+  int64_t k = 0;
+  for (; k + 4 * kLanes <= depth; k += 4 * kLanes) {
+    const auto at = [&](int v) { return load(from + k + v * kLanes) * factor; };
+    store_first_bytes(to + k, {at(0), at(1), at(2), at(3)}, 4 * kLanes, true);
+  }
+  for (; k < depth; k += kLanes) store(to + k, read(k) * factor);
+  return peak / 127;
+}
+
 template <class Function>
 PRIMLIB_INLINE void with_byte_type(DataType type, Function function) {
   type == DataType::s8 ? function(int8_t{}) : function(uint8_t{});
@@ -140,6 +161,16 @@ void pack_bytes(DataType type, const View& from, int64_t depth, int64_t columns,
   const uint8_t* source = static_cast<const uint8_t*>(from.data);
   if (from.column_stride == 1) return pack_rows(source, from.row_stride, depth, columns, flip, to);
   pack_columns(source, from.column_stride, depth, columns, flip, to);
+}
+
+void quantise_rows(DataType type, const View& from, int64_t rows, int64_t depth, int8_t* to,
+                   int64_t to_stride, float* steps) {
+  with_float_type(type, [&]<class T>(T) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const T* source = static_cast<const T*>(from.data) + row * from.row_stride;
+      steps[row] = quantise_row(source, depth, to + row * to_stride);
+    }
+  });
 }
 
 void sum_rows(DataType type, const View& from, int64_t rows, int64_t depth, int32_t* sums) {

@@ -25,6 +25,12 @@ void pack_levels(DataType type, const View& from, int64_t rows, int64_t depth, i
 // strides must be 1.
 void pack_bytes(DataType type, const View& from, int64_t depth, int64_t columns, Bytes* to);
 
+// Rounds from(i, k) * 127 / the largest magnitude of its row, with ties to even. steps[i] is the
+// distance between two levels, which is not finite if some value is not. Needs contiguous rows of a
+// float type, and writes whole vectors.
+void quantise_rows(DataType type, const View& from, int64_t rows, int64_t depth, int8_t* to,
+                   int64_t to_stride, float* steps);
+
 // sums[i] = the sum of from(i, k) over the depth, modulo 2^32. Needs contiguous rows.
 void sum_rows(DataType type, const View& from, int64_t rows, int64_t depth, int32_t* sums);
 

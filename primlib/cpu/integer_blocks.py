@@ -1,0 +1,78 @@
+"""Cuts a product of 8-bit integers into tasks and into blocks for the caches."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from primlib.core.layout import divide_up
+from primlib.core.stages import Stage
+from primlib.cpu import epilogue, tiles
+from primlib.cpu.integers import step_depth
+from primlib.cpu.machine import Machine
+from primlib.cpu.tiles import TILE_ROWS, Sizes, Tensor
+
+# Rows enough that fetching and packing b again for the next task costs about 1 %.
+_TASK_ROWS = 1024
+# A task's copy of its rows, and its partial sums, each take at most this many values.
+_LEFT_VALUES, _SUMS = 2**21, 2**18
+_WIDEST = 4096
+# Depths are cut at whole cache lines of a.
+_LINE = 64
+
+
+class IntegerBlocks(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+    """These three are what one call of the tile covers."""
+    task_rows: int
+    task_columns: int
+    prefetches: bool
+
+
+def choose_blocks(
+    machine: Machine, sizes: Sizes, b: Tensor, segment: int, has_epilogue: bool
+) -> IntegerBlocks:
+    rows, columns, depth = sizes
+    panel = tiles.panel_columns(machine)
+    task_rows = min(rows, _TASK_ROWS, _whole(_LEFT_VALUES // max(depth, 1), TILE_ROWS))
+    is_row_major = not b.panel_stride and b.column_stride == 1
+
+    # A block of b serves few rows from the first-level cache, and many from the second.
+    room = machine.l2_bytes // 2 * min(rows, 16 * TILE_ROWS) // (16 * TILE_ROWS)
+    if rows <= TILE_ROWS:
+        room = machine.l2_bytes if b.panel_stride else machine.l1_bytes // 3
+    deep = segment
+    if segment >= depth:
+        deepest = machine.l2_bytes // 2 // panel
+        if is_row_major:
+            # Its rows are fetched fastest in long pieces.
+            deepest = max(room // columns, min(16 * rows, 1024), 32)
+        elif not b.panel_stride and rows <= TILE_ROWS:
+            deepest = 4096
+        if deepest < segment:
+            unit = min(_LINE, 1 << deepest.bit_length() - 1)
+            deep = divide_up(segment, divide_up(segment, deepest) * unit) * unit
+    wide = min(_whole(min(room // deep, _WIDEST), panel), divide_up(columns, panel) * panel)
+
+    task_columns = wide
+    if deep < depth:
+        task_rows = min(task_rows, _whole(_SUMS // wide, TILE_ROWS))
+        if is_row_major:
+            task_columns = _whole(min(_WIDEST, _SUMS // 4 // task_rows), wide)
+    group = task_rows
+    if has_epilogue:
+        group = min(group, _whole(tiles.sums_in_l1(machine) // wide, 2 * TILE_ROWS))
+    prefetches = rows > TILE_ROWS and depth * columns > machine.l2_bytes // 2
+    return IntegerBlocks(group, wide, deep, task_rows, task_columns, prefetches)
+
+
+def nanoseconds(machine: Machine, sizes: Sizes, segments: int, stages: Sequence[Stage]) -> float:
+    """Roughly what one thread takes. It only decides how many are worth starting."""
+    rows, columns, depth = sizes
+    steps = (rows + 3) * (depth / step_depth(machine) + 4 * max(segments, 1))
+    products = steps * divide_up(columns, machine.lanes) / 6
+    return 60 + products + rows * columns * epilogue.nanoseconds(stages, machine)
+
+
+def _whole(at_most: int, unit: int) -> int:
+    return max(at_most // unit, 1) * unit

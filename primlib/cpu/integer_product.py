@@ -1,0 +1,188 @@
+"""Plans the native kernel `IntegerMatmul` (src_cpp/tiles/integer_product.h)."""
+
+import math
+from typing import NamedTuple
+
+from primlib.core.args import Arg
+from primlib.core.dtypes import DataType
+from primlib.core.layout import divide_up
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.op import Op
+from primlib.core.problem import Problem
+from primlib.core.program import Declined, Program, Step, decline_types
+from primlib.core.stages import Binary, Eltwise, Stage, View, operands
+from primlib.core.tags import Block, Format
+from primlib.cpu import tiles
+from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
+from primlib.cpu.integer_blocks import IntegerBlocks, choose_blocks, nanoseconds
+from primlib.cpu.integers import integer_machine, step_depth
+from primlib.cpu.machine import Machine
+from primlib.cpu.product import matrices_of
+from primlib.cpu.product_plan import COLUMN_OVERHEAD, ROW_OVERHEAD, GridAxis
+from primlib.cpu.tiles import Tensor
+from primlib.ops.inner_product import InnerProductForward, feature_order
+from primlib.ops.integer_product import FACTOR_OF, integer_product
+from primlib.ops.product import Product, keeps_integers, multiplies_integers, strides_of
+
+_RELU = Eltwise("relu", 0.0, 0.0)
+_DST_QUANTISATION = Arg.scales(Arg.DST), Arg.zero_points(Arg.DST)
+_OPERAND_TYPES: dict[Arg, DataType] = {
+    **dict.fromkeys(map(Arg.scales, (Arg.SRC, Arg.WEIGHTS, Arg.DST)), "f32"),
+    **dict.fromkeys(map(Arg.zero_points, (Arg.SRC, Arg.WEIGHTS, Arg.DST)), "s32"),
+}
+_TILE_OPERANDS = *FACTOR_OF, Arg.BIAS, *_DST_QUANTISATION
+
+
+class Operand(NamedTuple):
+    tensor: int
+    """Its place among the plan's tensors."""
+    group: int = 1
+    stride: int = 0
+
+
+class IntegerPlan(NamedTuple):
+    batch: tuple[int, ...]
+    rows: GridAxis
+    columns: GridAxis
+    depth: int
+    tensors: list[Tensor]
+    """a, b, dst, the epilogue's operands and then the tile's."""
+    tile_operands: list[Operand | None]
+    """In the order of `_TILE_OPERANDS`."""
+    segment: int
+    blocks: IntegerBlocks
+    keeps_integers: bool
+    rectifies: bool
+    epilogue: EpiloguePlan | None
+    """What the tile cannot do in its registers."""
+    nanoseconds: float
+    reads_depth: bool = False
+
+
+def integers(problem: Problem[Op], machine: Machine) -> Program:
+    if not multiplies_integers(problem.descs, problem.attr):
+        raise Declined(f"src is {problem[Arg.SRC].dtype}")
+    decline_types(problem, "f64")
+    machine, given = integer_machine(machine), problem[Arg.WEIGHTS]
+    problem, (product, quantisation, segment) = integer_product(_readable(problem))
+    # Items that share weights become one matrix, so they must share their scales as well.
+    is_shared_in_part = given.may_repeat and quantisation
+    if given.strides is None or is_shared_in_part or 1 not in _last_strides(product.right.desc):
+        problem, product = _with_packed_weights(machine, problem, product, segment)
+
+    in_tile, rectifies, stages = _fused(product)
+    tile_operands = {arg: each.first for arg, each in quantisation.items()} | in_tile
+    views = [*product[:3], *operands(stages), *tile_operands.values()]
+    first = len(views) - len(tile_operands)
+    places = {
+        arg: Operand(place, *(quantisation[arg][1:] if arg in quantisation else ()))
+        for place, arg in enumerate(tile_operands, first)
+    }
+    batch, sizes, tensors = matrices_of([view.desc for view in views])
+    if sizes.rows == 1:
+        tensors[first:] = [tensor._replace(row_stride=0) for tensor in tensors[first:]]
+    dtype, is_exact = product.result.desc.dtype, keeps_integers(problem)
+    has_epilogue = not is_exact and (bool(stages) or dtype not in ("f32", "s8", "u8"))
+    blocks = choose_blocks(machine, sizes, tensors[1], segment, has_epilogue)
+    plan = IntegerPlan(
+        batch,
+        GridAxis(sizes.rows, 1, blocks.task_rows, ROW_OVERHEAD),
+        GridAxis(sizes.columns, tiles.panel_columns(machine), blocks.task_columns, COLUMN_OVERHEAD),
+        sizes.depth,
+        tensors,
+        [places.get(arg) for arg in _TILE_OPERANDS],
+        segment,
+        blocks,
+        is_exact,
+        rectifies,
+        plan_epilogue(stages, "f32", dtype) if has_epilogue else None,
+        math.prod(batch) * nanoseconds(machine, sizes, divide_up(sizes.depth, segment), stages),
+    )
+    step = Step(machine.kernel("IntegerMatmul", plan), tuple(view.buffer for view in views))
+    return Program(f"{machine.isa}:integers", problem.descs, [step])
+
+
+def _readable(problem: Problem[Op]) -> Problem[Op]:
+    """The layouts and types that the kernel reads, but for the weights."""
+    changes = {
+        arg: problem[arg].with_format(problem[arg].format, dtype)
+        for arg, dtype in _OPERAND_TYPES.items()
+        if arg in problem and problem[arg].dtype != dtype
+    }
+    src, dst, bias = problem[Arg.SRC], problem[Arg.DST], problem.descs.get(Arg.BIAS)
+    if bias and math.prod(bias.dims[:-1]) == 1:
+        dtype: DataType = "s32" if keeps_integers(problem) else "f32"
+        if (bias.dtype, bias.dims[-1:]) != (dtype, dst.dims[-1:]) or not _has_rows(bias):
+            changes[Arg.BIAS] = MemoryDesc((*bias.dims[:-1], dst.dims[-1]), dtype)
+    if not _has_rows(dst):
+        changes[Arg.DST] = dst.with_format(Format.row_major(dst.rank))
+    if not isinstance(problem.op, InnerProductForward):
+        order = tuple(range(1, src.rank))
+        is_readable = _has_rows(src)
+    else:
+        is_free = src.is_any and problem[Arg.WEIGHTS].strides is None
+        order = (*range(2, src.rank), 1) if is_free else feature_order(problem)
+        is_readable = _has_rows(src.permute((0, *sorted(order, key=lambda a: src.dims[a] > 1))))
+    if not is_readable:
+        changes[Arg.SRC] = src.with_format(Format((0, *order)))
+    return problem.using(changes)
+
+
+def _has_rows(desc: MemoryDesc) -> bool:
+    """Whether it is strided, and contiguous along its last axis."""
+    return desc.strides is not None and (desc.strides[-1] == 1 or desc.dims[-1] <= 1)
+
+
+def _last_strides(desc: MemoryDesc) -> list[int]:
+    sizes, strides = desc.dims[-2:], strides_of(desc)[-2:]
+    return [stride if size > 1 else 1 for size, stride in zip(sizes, strides, strict=True)]
+
+
+def _with_packed_weights(
+    machine: Machine, problem: Problem[Op], product: Product, segment: int
+) -> tuple[Problem[Op], Product]:
+    """In panels where the tile can read those as they lie, and else contiguous along the depth."""
+    weights, step = problem[Arg.WEIGHTS], step_depth(machine)
+    *_, depth, columns = product.right.desc.dims
+    is_inner_product = isinstance(problem.op, InnerProductForward)
+    matrix = MemoryDesc((depth, columns) if is_inner_product else weights.dims, weights.dtype)
+    *batch, depth_axis, column_axis = range(matrix.rank)
+    blocks = Block(column_axis, tiles.panel_columns(machine)), Block(depth_axis, step)
+    can_pack = weights.dtype == "s8" and (segment % step == 0 or segment >= depth)
+    if is_inner_product:
+        order = feature_order(problem)
+        inner = sorted(order, key=lambda axis: weights.dims[axis] > 1)[-1]
+        can_pack &= weights.dims[inner] % step == 0 or weights.dims[inner] == depth
+        own = Format((0, *order), (Block(0, blocks[0].size), Block(inner, step)) * can_pack)
+    of_matrix = Format((*batch, column_axis, depth_axis), blocks * can_pack)
+    weights = weights.with_format(own if is_inner_product else of_matrix)
+    right = View(Arg.WEIGHTS, matrix.with_format(of_matrix).broadcast_to(product.right.desc.dims))
+    return problem.using({Arg.WEIGHTS: weights}), product._replace(right=right)
+
+
+def _fused(product: Product) -> tuple[dict[Arg, View], bool, list[Stage]]:
+    """The operands of the stages that the tile applies, whether it rectifies, and the others."""
+    stages, taken = list(product.stages), dict[Arg, View]()
+    first = stages[0] if stages else None
+    if isinstance(first, Binary) and first.operand.buffer is Arg.BIAS:
+        bias = first.operand.desc
+        if _has_rows(bias) and not _varies(bias, bias.rank - 1):
+            taken[Arg.BIAS] = first.operand
+            del stages[0]
+    rectifies = stages[:1] == [_RELU]
+    del stages[:rectifies]
+    last = {
+        stage.operand.buffer: stage.operand
+        for stage in stages
+        if isinstance(stage, Binary) and not _varies(stage.operand.desc, stage.operand.desc.rank)
+    }
+    ending = {arg: last[arg] for arg in _DST_QUANTISATION if arg in last}
+    if product.result.desc.dtype in ("s8", "u8") and len(ending) == len(stages):
+        return taken | ending, rectifies, []
+    return taken, rectifies, stages
+
+
+def _varies(desc: MemoryDesc, axes: int) -> bool:
+    """Whether its values differ along one of the first `axes`."""
+    pairs = zip(desc.dims[:axes], strides_of(desc), strict=False)
+    return any(size > 1 and stride for size, stride in pairs)
