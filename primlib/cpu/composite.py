@@ -7,8 +7,8 @@ from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step, Temporary, decline_types
 from primlib.core.stages import View, operands
-from primlib.cpu.elementwise import elementwise_step
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
+from primlib.cpu.exact import exact_step
 from primlib.cpu.machine import Machine
 from primlib.ops.composite import Composite, Fold, Map, Operator
 
@@ -36,9 +36,7 @@ def composed(problem: Problem[Composite], machine: Machine) -> Program:
     steps = []
     for part in (part for part in parts if part.dst.desc.size):
         steps += (
-            [elementwise_step(machine, *part)]
-            if isinstance(part, Map)
-            else fold_steps(machine, part)
+            [exact_step(machine, *part)] if isinstance(part, Map) else fold_steps(machine, part)
         )
     return Program(f"{machine.isa}:composed", settled.descs, steps)
 

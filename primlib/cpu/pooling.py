@@ -11,6 +11,7 @@ from primlib.core.op import Descs
 from primlib.core.program import Implementations, Program, Step, decline_types
 from primlib.core.stages import view
 from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
+from primlib.cpu.exact import exact_pooling
 from primlib.cpu.machine import Machine
 from primlib.cpu.pooling_passes import MOST_LISTED_TAPS, Pass
 from primlib.cpu.pooling_routes import AXES, DEPTH, HEIGHT, INNER, PLANES, WIDTH, Route, Tiles
@@ -57,6 +58,8 @@ class PoolingPlan(NamedTuple):
 
 def pooling(problem: PoolingProblem, machine: Machine) -> Program:
     decline_types(problem, "f64")
+    if Arg.SRC in problem and problem[Arg.SRC].dtype == "s32":
+        return exact_pooling(problem, machine)
     pool = lowered(problem.using(_in_native_types(problem)))
     problem, plans = pool.problem, list[PoolingPlan]()
     # A global window is also one long axis.

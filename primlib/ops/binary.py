@@ -7,6 +7,7 @@ from primlib.core import stages
 from primlib.core.algorithms import BinaryAlgorithm
 from primlib.core.args import Arg
 from primlib.core.attr import Attr
+from primlib.core.dtypes import INTEGER_TYPES
 from primlib.core.errors import InvalidArgumentsError
 from primlib.core.op import AttrSupport, Descs, Tensor, reads, writes
 from primlib.core.post import PostOp
@@ -15,6 +16,7 @@ from primlib.core.shapes import Shapes
 from primlib.core.stages import View, broadcast, result_stages, stages_for, view
 from primlib.ops.composite import Composite, Composition, Map
 
+_COMPARISONS = ("ge", "gt", "le", "lt", "eq", "ne")
 _MIRRORED = {"ge": "le", "gt": "lt", "le": "ge", "lt": "gt"} | {
     name: name for name in ("add", "mul", "min", "max", "eq", "ne")
 }
@@ -48,8 +50,24 @@ class Binary(Composite):
     def attr_support(self, descs: Descs) -> AttrSupport:
         return AttrSupport(get_args(PostOp), scales=(Arg.SRC, Arg.SRC_1))
 
+    def is_exact(self, problem: Problem["Binary"]) -> bool:
+        """Whether it works on all 32 bits of integers, which f32 would round."""
+        types = {problem[Arg.SRC].dtype, problem[Arg.SRC_1].dtype}
+        is_whole = problem[Arg.DST].dtype in INTEGER_TYPES or self.algorithm in _COMPARISONS
+        has_steps = bool(problem.attr.scales or problem.attr.post_ops)
+        return "s32" in types and types <= {*INTEGER_TYPES, "bool"} and is_whole and not has_steps
+
     def compose(self, problem: Problem["Binary"]) -> Composition:
         problem = _settled(problem)
+        if self.is_exact(problem):
+            tensors = {arg: problem[arg] for arg in (Arg.SRC, Arg.SRC_1, Arg.DST)}
+            problem = problem.using(
+                {
+                    arg: desc.with_format(desc.format, "s32")
+                    for arg, desc in tensors.items()
+                    if desc.dtype != "s32"
+                }
+            )
         return Composition(problem, _maps(problem))
 
 

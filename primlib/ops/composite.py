@@ -21,7 +21,7 @@ class Map(NamedTuple):
 class Fold(NamedTuple):
     """dst[outer, inner] = the operator over all i of stages(source[outer, i, inner]).
 
-    All views are row-major, and dst has the problem's `real_type`. `min` and `max` keep a NaN.
+    All views are row-major, and dst has the type of the arithmetic. `min` and `max` keep a NaN.
     """
 
     source: View

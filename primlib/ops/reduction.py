@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from primlib.core.args import Arg
 from primlib.core.attr import Attr
-from primlib.core.dtypes import FLOAT_TYPES
+from primlib.core.dtypes import INTEGER_TYPES
 from primlib.core.errors import InvalidArgumentsError
 from primlib.core.op import AttrSupport, Descs, Tensor, reads, writes
 from primlib.core.post import PostOp
@@ -49,7 +49,15 @@ class Reduction(Composite):
             )
         ones = {axis for axis, size in enumerate(stated.dims) if size == 1}
         shapes.expect(Arg.DST, [1 if axis in ones else name for axis, name in enumerate(axes)])
-        shapes.require_types((*FLOAT_TYPES, "s8", "u8", "bool"), [Arg.SRC])
+
+    def needs_f64(self, problem: Problem["Reduction"]) -> bool:
+        """Whether it has whole results, other than norms, that f32 would round."""
+        src, dst = problem[Arg.SRC], problem[Arg.DST]
+        if self.is_norm or src.dtype not in INTEGER_TYPES:
+            return False
+        largest_sum = 255 * src.size // max(dst.size, 1)
+        may_be_large = self.algorithm == "mul" or (self.algorithm == "sum" and largest_sum > 2**24)
+        return src.dtype == "s32" or (dst.dtype == "s32" and may_be_large)
 
     def attr_support(self, descs: Descs) -> AttrSupport:
         return AttrSupport(get_args(PostOp))
@@ -59,9 +67,8 @@ class Reduction(Composite):
         src = foldable(problem[Arg.SRC], kept)
         operator = _OPERATORS.get(self.algorithm, "sum")
         problem = problem.using({Arg.SRC: src})
-        parts, totals = folds(
-            view(problem, Arg.SRC), self._terms(), kept, operator, problem.real_type
-        )
+        real = "f64" if self.needs_f64(problem) else problem.real_type
+        parts, totals = folds(view(problem, Arg.SRC), self._terms(), kept, operator, real)
         problem = problem.settled_as(totals.desc)
         stages = self._finish(src.size // math.prod(kept)) + result_stages(problem)
         return Composition(problem, [*parts, Map(totals, stages, view(problem, Arg.DST))])

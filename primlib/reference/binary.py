@@ -15,12 +15,15 @@ from primlib.reference.expected import Expected
 
 def compute(problem: Problem[Binary], inputs: Inputs) -> Outputs:
     left, right = (dequantised(arg, inputs) for arg in (Arg.SRC, Arg.SRC_1))
+    is_exact = problem.op.is_exact(problem)
+    if is_exact:
+        left, right = Expected(left.values), Expected(right.values)
     if problem.op.algorithm == "select":
         keep = inputs[Arg.SRC_2] != 0
         value = Expected(*(np.where(keep, *parts) for parts in zip(left, right, strict=True)))
     else:
         value = binary(problem.op.algorithm, left, right)
-    return {Arg.DST: finished(problem, inputs, value)}
+    return {Arg.DST: Expected(value.values) if is_exact else finished(problem, inputs, value)}
 
 
 def sample(problem: Problem[Binary], sampler: Sampler) -> Inputs:

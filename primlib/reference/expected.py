@@ -5,7 +5,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from primlib.core.dtypes import WIDENED, Array, DataType, convert
+from primlib.core.args import Arg
+from primlib.core.dtypes import INTEGER_TYPES, WIDENED, Array, DataType, convert
 from primlib.core.op import Op
 from primlib.core.problem import Problem
 
@@ -80,6 +81,13 @@ def rounded(values: Array, bound: Bound = 0.0) -> Expected:
     if not np.all(bound):
         error = np.where(np.equal(bound, 0) & (values.astype(np.float32) == values), 0.0, error)
     return Expected(values, bound + finite(error))
+
+
+def exact_if_whole(problem: Problem[Op], value: Expected) -> Expected:
+    """A result computed in f64 keeps that precision, if it goes straight to an integer dst."""
+    if problem.attr.post_ops or problem[Arg.DST].dtype not in INTEGER_TYPES:
+        return value
+    return Expected(value.values, finite(2**-50 * np.abs(value.values)))
 
 
 def carried(function: Callable[[Array], Array], argument: Expected, results: Array) -> Bound:

@@ -13,7 +13,15 @@ from primlib.ops.pooling import PoolingBackward, PoolingForward, PoolingProblem,
 from primlib.ops.window import Slide
 from primlib.reference.attributes import finished
 from primlib.reference.definition import Definition, Inputs, Outputs, Sampler
-from primlib.reference.expected import SMALLEST_NORMAL, ULP, Expected, finite, rounded, sum_error
+from primlib.reference.expected import (
+    SMALLEST_NORMAL,
+    ULP,
+    Expected,
+    exact_if_whole,
+    finite,
+    rounded,
+    sum_error,
+)
 
 Index = tuple[slice, ...]
 
@@ -22,7 +30,7 @@ def forward(problem: Problem[PoolingForward], inputs: Inputs) -> Outputs:
     src, dims = inputs[Arg.SRC].astype(np.float64), problem[Arg.DST].dims
     if problem.op.algorithm == "max":
         maxima, taps = _maxima(problem, src)
-        outputs = {Arg.DST: finished(problem, inputs, rounded(maxima))}
+        outputs = {Arg.DST: _finished(problem, inputs, rounded(maxima))}
         return outputs | ({Arg.WORKSPACE: taps} if Arg.WORKSPACE in problem else {})
     sums, magnitudes = np.zeros(dims), np.zeros(dims)
     for _, sources, results in _taps(problem):
@@ -30,7 +38,12 @@ def forward(problem: Problem[PoolingForward], inputs: Inputs) -> Outputs:
         magnitudes[results] += np.abs(src[sources])
     divisors = _divisors(problem)
     average = Expected(sums / divisors, _bound(problem, magnitudes / divisors))
-    return {Arg.DST: finished(problem, inputs, average)}
+    return {Arg.DST: _finished(problem, inputs, average)}
+
+
+def _finished(problem: Problem[PoolingForward], inputs: Inputs, value: Expected) -> Expected:
+    is_wide = problem[Arg.SRC].dtype == "s32"
+    return finished(problem, inputs, exact_if_whole(problem, value) if is_wide else value)
 
 
 def backward(problem: Problem[PoolingBackward], inputs: Inputs) -> Outputs:

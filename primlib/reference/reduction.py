@@ -16,8 +16,11 @@ from primlib.reference.expected import (
     ULP,
     Expected,
     carried,
+    exact_if_whole,
     finite,
+    loaded,
     parameter,
+    rounded,
     sum_error,
 )
 
@@ -27,17 +30,22 @@ def reduction(problem: Problem[Reduction], inputs: Inputs) -> Outputs:
     axes, count = _axes(kept), x.size // max(math.prod(kept), 1)
     if op.algorithm in ("min", "max"):
         initial = math.inf if op.algorithm == "min" else -math.inf
-        value = Expected(getattr(x, op.algorithm)(axes, keepdims=True, initial=initial))
+        value = rounded(getattr(x, op.algorithm)(axes, keepdims=True, initial=initial))
     elif op.algorithm == "mul":
         product = x.prod(axes, keepdims=True)
         value = Expected(product, finite(count * ULP / 2 * np.abs(product)) + SMALLEST_NORMAL)
     elif op.is_norm:
-        value = _norm(problem, _power(Expected(np.abs(x)), parameter(problem, op.p)))
+        value = _norm(
+            problem,
+            _power(Expected(np.abs(x), loaded(inputs[Arg.SRC]).bound), parameter(problem, op.p)),
+        )
     else:
         value = total(Expected(x), kept)
         if op.algorithm == "mean":
             means = value.values / count
             value = Expected(means, finite(value.bound / np.float64(count) + ULP * np.abs(means)))
+    if op.needs_f64(problem):
+        value = exact_if_whole(problem, value)
     return {Arg.DST: finished(problem, inputs, value)}
 
 

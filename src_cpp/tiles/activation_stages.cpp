@@ -27,28 +27,9 @@ struct ScaledPower {
   static Vec apply(P p, Vec x) { return kPower(x, p.beta) * p.alpha; }
 };
 
-// These take and give the bits of s32 values, which f32 would round above 2^24.
-Vec relu_s32(P p, Vec bits) {
-  const Ints x = Ints(bits);
-  return Vec(x > 0 ? x : p.alpha == 0 ? Ints{} : to_integers<int32_t>(to_floats(x) * p.alpha));
-}
-
-Vec clip_s32(P p, Vec bits) {
-  const Ints low = to_integers<int32_t>(splat(p.alpha)), high = to_integers<int32_t>(splat(p.beta));
-  const Ints raised = Ints(bits) < low ? low : Ints(bits);
-  return Vec(raised > high ? high : raised);
-}
-
-Vec abs_s32(P, Vec bits) {
-  const Bits size = Ints(bits) < 0 ? -Bits(bits) : Bits(bits);
-  return Vec(size - (size >> 31));
-}
-
 constexpr NamedStage kStages[] = {
     {"abs", stage<[](P, Vec x) { return abs(x); }>},
-    {"abs_s32", stage<abs_s32>},
     {"clip", stage<[](P p, Vec x) { return clamp(x, p.alpha, p.beta); }>},
-    {"clip_s32", stage<clip_s32>},
     {"divide", stage<[](P p, Vec x) { return x / p.alpha; }>},
     {"elu", stage<elu>},
     {"erf", stage<[](P, Vec x) { return erf(x); }>},
@@ -63,7 +44,6 @@ constexpr NamedStage kStages[] = {
     {"mish", stage<[](P, Vec x) { return x * mish_curve(x).value; }>},
     {"pow", [](const StageBlock& block) { power_stage<ScaledPower>(block, block.beta); }},
     {"relu", stage<relu>},
-    {"relu_s32", stage<relu_s32>},
     {"round", stage<[](P, Vec x) { return round(x); }>},
     {"soft_relu", stage<soft_relu>},
     {"sqrt", stage<[](P, Vec x) { return sqrt(x); }>},

@@ -12,7 +12,8 @@ namespace {
 constexpr int64_t kPieceSize = 1024;
 
 StageFunction find_stage(const std::string& name) {
-  for (const auto stages : {activation_stages(), gradient_stages(), binary_stages()}) {
+  for (const auto stages :
+       {activation_stages(), gradient_stages(), binary_stages(), exact_stages()}) {
     const auto found = std::ranges::find(stages, name, &NamedStage::name);
     if (found != stages.end()) return found->function;
   }

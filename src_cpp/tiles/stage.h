@@ -88,10 +88,11 @@ __attribute__((flatten)) void stage(const StageBlock& block) {
   map_block<kFormula>(block, std::make_integer_sequence<int, input_count(+kFormula)>{});
 }
 
-// Activations, of the value alone; their gradients, of the value and diff_dst; and the stages that
-// combine the value with operands.
+// Activations, of the value alone; their gradients, of the value and diff_dst; the stages that
+// combine the value with operands; and those on the bits of s32 values.
 std::span<const NamedStage> activation_stages();
 std::span<const NamedStage> gradient_stages();
 std::span<const NamedStage> binary_stages();
+std::span<const NamedStage> exact_stages();
 
 }  // namespace primlib

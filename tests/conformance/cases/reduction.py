@@ -3,7 +3,7 @@ from typing import get_args
 import numpy as np
 
 from primlib import Arg, Attr, Reduction, post
-from tests.conformance.case import Case, invalid, on_hardware, unimplemented
+from tests.conformance.case import Case, invalid, on_hardware
 from tests.conformance.layouts import EDGES, in_body_and_tail, md, pick, random_dims, random_layout
 
 ALGORITHMS = get_args(Reduction.parameters["algorithm"])
@@ -61,7 +61,6 @@ CASES = [
     invalid("with 1 on those to reduce", Reduction(md((4, 3)), md((4,)), algorithm="sum")),
     invalid("dst is missing", Reduction(md((4, 3)), algorithm="sum")),
     invalid("p is 0.5", reduction((4, 3), [0], "norm_lp_sum", p=0.5)),
-    unimplemented("src is s32", reduction((4, 3), [0], "max", "s32")),
 ]
 
 CONTRACT = [Case(Reduction(md((7, 3, 19)), md((7, 1, 19)), algorithm="sum"))]
