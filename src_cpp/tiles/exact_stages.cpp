@@ -55,7 +55,7 @@ constexpr NamedStage kStages[] = {
     {"mul_s32", stage<saturating<std::multiplies<>>>},
     {"div_s32", stage<divide>},
     {"min_s32", stage<[](P, Vec x, Vec y) { return Ints(x) < Ints(y) ? x : y; }>},
-    {"max_s32", stage<[](P, Vec x, Vec y) { return Ints(x) > Ints(y) ? x : y; }>},
+    {"max_s32", stage<[](P, Vec x, Vec y) { return Ints(x) < Ints(y) ? y : x; }>},
     {"ge_s32", stage<[](P, Vec x, Vec y) { return Vec(-(Ints(x) >= Ints(y))); }>},
     {"gt_s32", stage<[](P, Vec x, Vec y) { return Vec(-(Ints(x) > Ints(y))); }>},
     {"le_s32", stage<[](P, Vec x, Vec y) { return Vec(-(Ints(x) <= Ints(y))); }>},
