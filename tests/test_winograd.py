@@ -3,6 +3,8 @@
 `verify` holds an implementation named "winograd" to the local error bound.
 """
 
+import math
+
 import numpy as np
 import pytest
 from numpy import inf, nan
@@ -70,6 +72,41 @@ def test_random_sizes_layouts_and_types(seed, cpu_engine):
     bias = md((groups * outputs,))
     op = pl.ConvolutionForward(src, weights, bias, dst, algorithm="winograd", **padding)
     verify(pl.PrimitiveDesc(op, cpu_engine, pl.Attr(SUM_AND_RELU[seed % 3 :])))
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize(
+    ("kernel", "strides"),
+    [
+        ((5, 5), 1),
+        ((1, 7), 1),
+        ((4, 2), 1),
+        ((4, 4), 2),
+        ((7, 5), (2, 1)),
+        ((3, 3, 3), 1),
+        ((2, 5, 4), 2),
+        ((6,), 2),
+    ],
+    ids=str,
+)
+def test_other_windows_as_sums_of_parts(direction, kernel, strides, cpu_engine):
+    rng = np.random.default_rng(len(kernel) + sum(kernel) + len(direction))
+    for wild in (1, 30, inf):
+        groups, rank = pick(rng, (1, 2)), len(kernel)
+        inputs, outputs = (pick(rng, (5, 16, 32, 70)) for _ in range(2))
+        before, after = (tuple(rng.integers(-1, 3, rank).tolist()) for _ in range(2))
+        size = np.add(kernel, rng.integers(2, (40, 10, 5)[rank - 1], rank))
+        result = (size + before + after - kernel) // strides + 1
+        dtype, tag = pick(rng, ("f32", "f32", "bf16")), pick(rng, ("any", "abx"))
+        src = md((2, groups * inputs, *size.tolist()), dtype, tag)
+        dst = md((2, groups * outputs, *result.tolist()), dtype, tag)
+        weights = md((groups, outputs, inputs, *kernel), dtype, "any")
+        window = {"strides": strides, "padding": before, "padding_r": after}
+        attr = pl.Attr(SUM_AND_RELU * (direction == "forward"))
+        pd = pl.PrimitiveDesc(convolution(direction, src, weights, dst, **window), cpu_engine, attr)
+        values = {arg: normal(pd, arg).clip(-1, 1) for arg in factors(pd)}
+        values[factors(pd)[0]].flat[rng.integers(math.prod(result), size=2)] = wild
+        verify(pd, values)
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)

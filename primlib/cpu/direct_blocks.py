@@ -58,8 +58,7 @@ def choose_blocks(
 ) -> Blocks:
     held = min(machine.l2_bytes // 16, 2**17)  # f32 values in a quarter of the second-level cache
     copies = not _serves(machine, source, filter)
-    deepest = min(held * 3 // 2 // filter.panel, FLOAT_CHAINS * LONGEST_CHAIN)
-    slices = _slices(filter, axes, deepest, copies)
+    slices = _slices(filter, axes, held * 3 // 2 // filter.panel, copies)
 
     # Small weights stay in cache, and the input passes by in boxes, each for all channels.
     # Large ones pass by themselves, one panel at a time. A copy pays for itself on many columns.
@@ -136,8 +135,14 @@ def _pixel_axis(length: int, unit: int, longest: int) -> GridAxis:
     return GridAxis(length, unit, longest, _PIXEL_OVERHEAD)
 
 
-def _slices(filter: Filter, axes: Sequence[WindowAxis], deepest: int, copies: bool) -> Slices:
+def _slices(filter: Filter, axes: Sequence[WindowAxis], held_rows: int, copies: bool) -> Slices:
     """Taps are cut first, which leaves the weights in one piece; but no value is copied twice."""
+    deepest = min(held_rows, FLOAT_CHAINS * LONGEST_CHAIN)
+
+    def met(taps: Sequence[int]) -> int:
+        """Going backward with a stride, one result meets only some of the taps."""
+        return math.prod(map(divide_up, taps, [axis.tap_step for axis in axes]))
+
     least = (
         filter.inputs if filter.span else min(filter.inputs, 16 if copies else deepest // 16 * 16)
     )
@@ -148,13 +153,15 @@ def _slices(filter: Filter, axes: Sequence[WindowAxis], deepest: int, copies: bo
         spread = math.prod(map(WindowAxis.reach, axes, (1,) * len(axes), taps))
         if copies and spread * padded_channels(wide) > MOST_COPIED and spread > math.prod(taps):
             return False
-        return math.prod(taps) * least <= deepest
+        return math.prod(taps) * least <= held_rows and met(taps) * least <= deepest
 
     taps = largest_box(filter.kernel, fits)
-    most = max(whole(deepest // math.prod(taps), 16), least)
+    most = max(whole(min(held_rows // math.prod(taps), deepest // met(taps)), 16), least)
     parts = max(divide_up(filter.inputs, most), 1)
     inputs = max(filter.inputs, 1) if parts == 1 else divide_up(filter.inputs, parts * 16) * 16
     parts = max(divide_up(filter.inputs, inputs), 1)
     total = parts * math.prod(map(divide_up, filter.kernel, taps))
-    chains = divide_up(math.prod(taps) * inputs, LONGEST_CHAIN)
+    chains = divide_up(met(taps) * inputs, LONGEST_CHAIN)
+    if parts * met(filter.kernel) * chains <= FLOAT_CHAINS:  # Only its own slices add to a result.
+        return Slices(taps, inputs, total, total)
     return Slices(taps, inputs, total, max(FLOAT_CHAINS // chains, 1))

@@ -1,7 +1,9 @@
-"""3 x 3 convolutions by Winograd's algorithm on tiles of 4 x 4, in all three directions.
+"""Convolutions by Winograd's algorithm on tiles of 4 x 4, in all three directions.
 
 The kernels transform the weights at each run, so those stay in an ordinary layout.
 """
+
+import math
 
 from primlib.core.args import Arg
 from primlib.core.memory_desc import MemoryDesc
@@ -11,23 +13,28 @@ from primlib.core.tags import Block, Format
 from primlib.cpu.direct_weights import bias_steps
 from primlib.cpu.filter import choose_filter, filter_format
 from primlib.cpu.machine import Machine
-from primlib.cpu.winograd_blocks import CHUNK, TAPS, products
+from primlib.cpu.winograd_blocks import CHUNK, products
 from primlib.cpu.winograd_costs import direct_cycles, winograd_cycles
-from primlib.cpu.winograd_plan import convolution_step, gradient_step
+from primlib.cpu.winograd_parts import TAPS
+from primlib.cpu.winograd_plan import forward_step, gradient_steps
 from primlib.ops.convolution_family import ConvolutionFamily
 from primlib.ops.convolution_passes import Geometry, channels_last, geometry, lowered, weights_in
+from primlib.ops.convolution_phases import forward_geometries, forward_passes
 
 # The sums take one addition a chunk, and the transforms amplify their drift.
-_MOST_SUMMED = 32 * CHUNK
+_MOST_CHUNKS = 32
+_MOST_PHASES = 8
 
 
 def winograd(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     sizes = geometry(problem)
-    _check(problem, sizes)
+    passes = _checked_passes(problem, sizes)
     if problem.op.algorithm == "auto":
-        if sizes.direction != "backward_weights" and products(sizes).rows > _MOST_SUMMED:
-            raise Declined(f"it would sum over {_MOST_SUMMED} channels in f32")
-        if not _is_faster(problem, machine, sizes):
+        if sizes.direction != "backward_weights" and any(
+            products(each).chunks > _MOST_CHUNKS for each in passes
+        ):
+            raise Declined(f"it would add up over {_MOST_CHUNKS} chunks of channels in f32")
+        if not _is_faster(problem, machine, sizes, passes):
             raise Declined("the direct algorithm is faster at these sizes")
     src, weights, dst = problem.op.parts
     layouts = {arg: channels_last(problem[arg]) for arg in (src, dst) if not problem[arg].strides}
@@ -37,37 +44,59 @@ def winograd(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
         layouts[Arg.DIFF_BIAS] = MemoryDesc(problem[Arg.DIFF_BIAS].dims, "f32")
     problem, conv = lowered(problem.using(layouts), sizes)
     if sizes.direction == "backward_weights":
-        steps = [gradient_step(machine, conv), *bias_steps(machine, conv)]
+        steps = [*gradient_steps(machine, conv), *bias_steps(machine, conv)]
     else:
-        steps = [convolution_step(machine, conv)]
+        steps = [forward_step(machine, each) for each in forward_passes(conv)]
     return Program(f"{machine.isa}:winograd", problem.descs, steps)
 
 
-def _check(problem: Problem[ConvolutionFamily], sizes: Geometry) -> None:
+def _checked_passes(problem: Problem[ConvolutionFamily], sizes: Geometry) -> list[Geometry]:
     if problem.op.algorithm == "direct":
         raise Declined("the algorithm is 'direct'")
+    _, height, width = sizes.window
+    if height.kernel * width.kernel < TAPS or height.dilation > 1 or width.dilation > 1:
+        raise Declined(f"the window is dilated, or has under {TAPS} taps in a plane")
     decline_types(problem, "f64")
-    depth, *plane = sizes.window
-    if any(slide[:3] != (TAPS, 1, 1) for slide in plane):
-        raise Declined("the kernel is not 3x3 with strides and dilation 1")
-    if (depth.kernel, depth.source, depth.result, depth.before) != (1, 1, 1, 0):
-        raise Declined("the data has three spatial axes")
     if not all(problem[arg].size for arg in problem.op.parts):
         raise Declined("a tensor is empty")
+    if math.prod([slide.stride for slide in sizes.window]) > _MOST_PHASES:
+        raise Declined("the strides are too long")
+    if sizes.taps > _MOST_CHUNKS * TAPS**2:
+        raise Declined("the window is too large")
+    passes = list(forward_geometries(sizes))
+    for depth, height, width in [each.window for each in passes]:
+        # The guard would take ordinary data for uneven under so small a window.
+        if height.kernel * width.kernel < TAPS or not depth.kernel:
+            raise Declined(f"a phase of the strides has under {TAPS} taps in a plane")
+        if not all(map(depth.results_inside, range(depth.kernel))):
+            raise Declined("a plane of the window meets only padding")
+    return passes
 
 
-def _is_faster(problem: Problem[ConvolutionFamily], machine: Machine, sizes: Geometry) -> bool:
+def _is_faster(
+    problem: Problem[ConvolutionFamily], machine: Machine, sizes: Geometry, passes: list[Geometry]
+) -> bool:
     weights = problem[problem.op.parts[1]]
     filter = choose_filter(machine, sizes)
-    reorders_weights = not weights.is_any and weights != weights_in(
-        problem, filter_format(filter, sizes)
+    reorders_weights = (
+        _is_three_by_three(sizes)
+        and not weights.is_any
+        and weights != weights_in(problem, filter_format(filter, sizes))
     )
-    return winograd_cycles(machine, sizes) < direct_cycles(machine, sizes, filter, reorders_weights)
+    cycles = sum([winograd_cycles(machine, each) for each in passes])
+    return cycles < direct_cycles(machine, sizes, filter, reorders_weights)
+
+
+def _is_three_by_three(sizes: Geometry) -> bool:
+    return sizes.taps == TAPS**2 and all(slide[:2] == (TAPS, 1) for slide in sizes.window[1:])
 
 
 def _suits(weights: MemoryDesc, spatial_rank: int, sizes: Geometry) -> bool:
-    """Whether the channel axes alone have blocks, one each, and a gradient has no padding."""
-    if weights.is_any:
+    """Whether the channel axes alone have blocks, one each, and a gradient has no padding.
+
+    The taps of any other window than 3 x 3 would have to be gathered one value at a time.
+    """
+    if weights.is_any or not _is_three_by_three(sizes):
         return False
     if sizes.direction == "backward_weights" and weights.padded_dims != weights.dims:
         return False

@@ -1,14 +1,13 @@
-"""The sizes of Winograd's blocks."""
+"""The sizes of Winograd's blocks. Backward-data has become forward passes by now."""
 
 from typing import NamedTuple
 
 from primlib.core.layout import divide_up
 from primlib.cpu.machine import Machine
+from primlib.cpu.winograd_parts import TAPS, TILE, cuts
 from primlib.ops.convolution_passes import Geometry
 
 # As in tiles/winograd_*.h.
-TAPS = 3
-TILE = 4
 POSITIONS = 36
 CHUNK = 64
 STRIP = 16
@@ -27,50 +26,42 @@ _SLICE_BLOCKS = 64
 
 
 class Products(NamedTuple):
-    """One group's pass as 36 products: `tiles` x `rows` patches by `rows` x `columns` filters."""
+    """One group's pass as 36 products a part: `tiles` x `rows` patches by `rows` x `columns`."""
 
     tiles: int
     rows: int
     columns: int
+    parts: int
 
-
-def result_sizes(sizes: Geometry) -> tuple[int, int]:
-    """The height and width of the image that is cut into tiles."""
-    _, rows, columns = sizes.window
-    if sizes.direction == "backward_data":
-        return rows.source, columns.source
-    return rows.result, columns.result
+    @property
+    def chunks(self) -> int:
+        return self.parts * divide_up(self.rows, CHUNK)
 
 
 def products(sizes: Geometry) -> Products:
-    height, width = result_sizes(sizes)
-    tiles = sizes.batch * divide_up(height, TILE) * divide_up(width, TILE)
-    if sizes.direction == "backward_data":
-        return Products(tiles, sizes.outputs, sizes.inputs)
-    return Products(tiles, sizes.inputs, sizes.outputs)
+    depth, height, width = sizes.window
+    planes = sizes.batch * depth.result
+    tiles = planes * divide_up(height.result, TILE) * divide_up(width.result, TILE)
+    parts = depth.kernel * len(cuts(height)) * len(cuts(width))
+    return Products(tiles, sizes.inputs, sizes.outputs, parts)
 
 
-def block_tiles(machine: Machine, sizes: Geometry) -> int:
-    """The most tiles of a task, forward or backward to the data."""
-    _, rows, columns = products(sizes)
-    if max(rows, columns) <= CHUNK:
+def block_tiles(machine: Machine, shape: Products) -> int:
+    """The most tiles of a forward task."""
+    if shape.chunks == 1 and shape.columns <= CHUNK:
         # All blocks use one piece of filters, which can stay in cache beside their patches.
-        room = machine.l2_bytes // (_SPECTRUM_BYTES * CHUNK) - rows
+        room = machine.l2_bytes // (_SPECTRUM_BYTES * CHUNK) - shape.rows
         return min(max(room, _FEWEST_TILES), MOST_TILES)
-    fitting = _TILE_BYTES // (_SPECTRUM_BYTES * (_whole_chunks(rows) + CHUNK))
+    fitting = _TILE_BYTES // (_SPECTRUM_BYTES * CHUNK * (shape.chunks + 1))
     return min(max(fitting, 1), MOST_TILES)
 
 
 def gradient_blocks(sizes: Geometry) -> tuple[int, int, int]:
     """The counts of blocks and of slices, and the most rows of a task."""
-    tiles, rows, columns = products(sizes)
-    slice_bytes = TAPS * TAPS * 4 * sizes.groups * rows * _whole_chunks(columns)
+    tiles, rows, columns, _ = products(sizes)
+    slice_bytes = TAPS * TAPS * 4 * sizes.groups * rows * divide_up(columns, CHUNK) * CHUNK
     # Shorter blocks keep their gradients in the second-level cache, but each visits all the sums.
     blocks = divide_up(tiles, MOST_TILES if slice_bytes > _SLICES_BYTES else MOST_TILES // 2)
     slices = max(min(blocks, _SLICES_BYTES // slice_bytes), divide_up(blocks, _SLICE_BLOCKS))
     task_chunks = _TILE_BYTES // (_SPECTRUM_BYTES * CHUNK * divide_up(tiles, blocks)) - 1
     return blocks, slices, task_chunks * CHUNK
-
-
-def _whole_chunks(channels: int) -> int:
-    return divide_up(channels, CHUNK) * CHUNK

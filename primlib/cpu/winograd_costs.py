@@ -1,13 +1,17 @@
-"""What a 3 x 3 pass costs by Winograd's algorithm and directly, in cycles of one core.
+"""What a pass costs by Winograd's algorithm and directly, in cycles of one core.
 
-The figures were fitted on Zen 5, to 1,800 random shapes on AVX-512 and AVX2. They do not depend on
-the number of threads, and so neither does the choice that `auto` makes.
+The figures were fitted on Zen 5, to 1,800 random 3 x 3 shapes on AVX-512 and AVX2. They do not
+depend on the number of threads, and so neither does the choice that `auto` makes.
 """
+
+import math
 
 from primlib.core.layout import divide_up
 from primlib.cpu.filter import Filter
 from primlib.cpu.machine import Machine
-from primlib.cpu.winograd_blocks import CHUNK, MOST_TILES, STRIP, TAPS, TILE, products, result_sizes
+from primlib.cpu.window_classes import forward_axis
+from primlib.cpu.winograd_blocks import CHUNK, MOST_TILES, STRIP, block_tiles, products
+from primlib.cpu.winograd_parts import TAPS, points
 from primlib.ops.convolution_passes import Geometry
 
 # To multiply and add one vector. A product one vector wide waits for its own sums, and storing them
@@ -15,6 +19,8 @@ from primlib.ops.convolution_passes import Geometry
 _PRODUCT, _FEWEST_VECTORS, _FLUSH = 0.55, 1.4, 3
 # To transform a vector of a tile, to copy one whose channels are ragged, and to guard the tile.
 _TRANSFORM, _RAGGED, _TILE = 90, 160, 450
+# With no whole part, the guard looks at each window: for a vector, and for a part.
+_WINDOWS, _WINDOW_PART = 40, 300
 # To transform a vector of filters, and to start the 36 products of a piece or of a strip.
 _FILTER, _PIECE, _STRIP = 70, 2000, 6800
 # Directly: to write a vector of results, to fetch, update or reorder one of filters, to start a
@@ -23,37 +29,39 @@ _RESULT, _FETCH, _UPDATE, _REORDER, _GROUP, _START = 6, 10, 33, 60, 600, 3500
 
 
 def winograd_cycles(machine: Machine, sizes: Geometry) -> float:
-    tiles, rows, columns = products(sizes)
+    """Forward, or for the gradient of the weights."""
+    shape, (depth, *plane) = products(sizes), sizes.window
+    tiles, rows, columns, parts = shape
     row_vectors, vectors = divide_up(rows, machine.lanes), divide_up(columns, machine.lanes)
-    # A tile that is cut short skips its last point.
-    down, across = [
-        (TILE + TAPS - 1) * divide_up(size, TILE) - bool(size % TILE)
-        for size in result_sizes(sizes)
-    ]
-    multiplying = (
-        sizes.batch * down * across * (rows + _FLUSH) * max(vectors, _FEWEST_VECTORS) * _PRODUCT
-    )
-    ragged = bool(rows % machine.lanes) * row_vectors + bool(columns % machine.lanes) * vectors
-    tile = (row_vectors + vectors) * _TRANSFORM + ragged * _RAGGED + _TILE
-    is_gradient = sizes.direction == "backward_weights"
-    starts = divide_up(rows, STRIP) * _STRIP if is_gradient else divide_up(rows, CHUNK) * _PIECE
-    block = rows * vectors * _FILTER + starts * divide_up(columns, CHUNK)
-    return sizes.groups * (multiplying + tiles * tile + divide_up(tiles, MOST_TILES) * block)
+    count = sizes.batch * depth.result * depth.kernel * math.prod(map(points, plane))
+    multiplying = count * (rows + _FLUSH) * max(vectors, _FEWEST_VECTORS) * _PRODUCT
+    patch = row_vectors * (_TRANSFORM + bool(rows % machine.lanes) * _RAGGED)
+    result = vectors * (_TRANSFORM + bool(columns % machine.lanes) * _RAGGED) + _TILE
+    if sizes.direction == "backward_weights":
+        tile, blocks = parts * (patch + result), divide_up(tiles, MOST_TILES)
+        starts = divide_up(rows, STRIP) * _STRIP
+    else:
+        if any(slide.kernel <= (TAPS - 1) * slide.stride for slide in plane):
+            patch += row_vectors * _WINDOWS + _WINDOW_PART
+        tile, blocks = parts * patch + result, divide_up(tiles, block_tiles(machine, shape))
+        starts = divide_up(rows, CHUNK) * _PIECE
+    block = parts * (rows * vectors * _FILTER + starts * divide_up(columns, CHUNK))
+    return sizes.groups * (multiplying + tiles * tile + blocks * block)
 
 
 def direct_cycles(
     machine: Machine, sizes: Geometry, filter: Filter, reorders_weights: bool
 ) -> float:
-    height, width = result_sizes(sizes)
     is_gradient = sizes.direction == "backward_weights"
+    is_backward = sizes.direction == "backward_data"
+    pixels = math.prod([each.source if is_backward else each.result for each in sizes.window])
     vectors = max(divide_up(filter.outputs, machine.lanes), _FEWEST_VECTORS)
     if filter.width:  # Each vector holds several inputs.
         vectors = divide_up(filter.outputs, filter.panel) * filter.panel / machine.lanes
     # Only the gradient of the weights multiplies by the padding.
-    down, across = [
-        sum(len(slide.results_inside(tap)) for tap in range(TAPS)) for slide in sizes.window[1:]
-    ]
-    taps = TAPS * TAPS * height * width if is_gradient else down * across
-    data = sizes.batch * (taps * filter.inputs * _PRODUCT + height * width * _RESULT)
-    filters = filter.inputs * ((_UPDATE if is_gradient else _FETCH) + reorders_weights * _REORDER)
+    inside = math.prod([forward_axis(slide).products for slide in sizes.window])
+    taps = sizes.taps * pixels if is_gradient else inside
+    data = sizes.batch * (taps * filter.inputs * _PRODUCT + pixels * _RESULT)
+    each = (_UPDATE if is_gradient else _FETCH) + reorders_weights * _REORDER
+    filters = filter.inputs * each * sizes.taps / TAPS**2
     return filter.groups * (vectors * (data + filters) + _GROUP) + _START

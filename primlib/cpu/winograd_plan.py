@@ -1,5 +1,6 @@
 """The plans of the native kernels `Winograd` and `WinogradGradient`."""
 
+import itertools
 from typing import NamedTuple
 
 from primlib.core.dtypes import DataType
@@ -13,9 +14,11 @@ from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.filter import Image
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
-from primlib.cpu.winograd_blocks import CHUNK, STRIP, TAPS
+from primlib.cpu.winograd_blocks import CHUNK, STRIP
 from primlib.cpu.winograd_costs import winograd_cycles
+from primlib.cpu.winograd_parts import TAPS, Cut, cuts
 from primlib.ops.convolution_passes import Convolution
+from primlib.ops.window import Slide
 
 # What a core does in a nanosecond, roughly: it only decides how many threads are worth starting.
 _CYCLES = 3
@@ -29,8 +32,10 @@ class Frame(NamedTuple):
 
     image: Image
     group_stride: int
+    planes: int
     height: int
     width: int
+    inner_planes: tuple[int, int]
     top: int = 0
     left: int = 0
 
@@ -51,14 +56,22 @@ class Filters(NamedTuple):
     tap_stride: int
     rows: FilterAxis
     columns: FilterAxis
+    tap_rows: tuple[int, int]
+    tap_columns: tuple[int, int]
     is_flipped: bool
 
 
-class ConvolutionPlan(NamedTuple):
+class Part(NamedTuple):
+    """As in tiles/winograd_guard.h."""
+
     src: Frame
+    filters: Filters
+
+
+class ConvolutionPlan(NamedTuple):
+    parts: list[Part]
     dst: Frame
     operands: list[Frame]
-    filters: Filters
     epilogue: EpiloguePlan
     tiles: GridAxis
     columns: GridAxis
@@ -83,86 +96,110 @@ class GradientPlan(NamedTuple):
     nanoseconds: float
 
 
-def convolution_step(machine: Machine, conv: Convolution) -> Step:
-    """Backward-data is a forward pass over dst, with the taps in reverse."""
+def forward_step(machine: Machine, conv: Convolution) -> Step:
     sizes = conv.geometry
-    tiles, rows, columns = blocks.products(sizes)
-    block_tiles = blocks.block_tiles(machine, sizes)
+    shape = blocks.products(sizes)
     bias, rectifies, stages = split_stages(conv.stages)
     plan = ConvolutionPlan(
-        _source(conv),
-        _frame(conv.result.desc),
+        [part for tap in range(sizes.window[0].kernel) for part in _parts(conv, tap)],
+        _frame(conv.dst.desc),
         [_frame(view.desc) for view in operands(stages)],
-        _filters(conv),
-        plan_epilogue(stages, "f32", conv.result.desc.dtype),
-        GridAxis(tiles, 1, block_tiles, _FILTER_OVERHEAD),
-        GridAxis(columns, CHUNK, columns, _TILE_OVERHEAD),
+        plan_epilogue(stages, "f32", conv.dst.desc.dtype),
+        GridAxis(shape.tiles, 1, blocks.block_tiles(machine, shape), _FILTER_OVERHEAD),
+        GridAxis(shape.columns, CHUNK, shape.columns, _TILE_OVERHEAD),
         sizes.groups,
-        rows,
+        shape.rows,
         bias and bias.desc.offset,
         rectifies,
         winograd_cycles(machine, sizes) / _CYCLES,
     )
-    source = conv.src if sizes.direction == "forward" else conv.dst
-    views = [source, conv.weights, conv.result, *([bias] if bias else []), *operands(stages)]
+    views = [conv.src, conv.weights, conv.dst, *([bias] if bias else []), *operands(stages)]
     return Step(machine.kernel("Winograd", plan), tuple([view.buffer for view in views]))
 
 
-def gradient_step(machine: Machine, conv: Convolution) -> Step:
-    sizes = conv.geometry
-    tiles, rows, columns = blocks.products(sizes)
-    block_count, slices, task_rows = blocks.gradient_blocks(sizes)
-    plan = GradientPlan(
-        _source(conv),
-        _frame(conv.dst.desc),
-        _filters(conv),
-        GridAxis(rows, STRIP, task_rows, _TILE_OVERHEAD),
-        GridAxis(columns, CHUNK, columns, _TILE_OVERHEAD),
-        sizes.groups,
-        sizes.batch,
-        tiles,
-        block_count,
-        slices,
-        winograd_cycles(machine, sizes) / _CYCLES,
-    )
-    buffers = conv.src.buffer, conv.dst.buffer, conv.weights.buffer
-    return Step(machine.kernel("WinogradGradient", plan), buffers)
+def gradient_steps(machine: Machine, conv: Convolution) -> list[Step]:
+    """One for each part, on the planes that its taps meet."""
+    depth, *plane = conv.geometry.window
+    buffers, steps = (conv.src.buffer, conv.dst.buffer, conv.weights.buffer), []
+    for tap in range(depth.kernel):
+        met = depth.results_inside(tap)
+        sizes = conv.geometry._replace(window=(Slide(result=len(met)), *plane))
+        tiles, rows, columns, parts = blocks.products(sizes)
+        block_count, slices, task_rows = blocks.gradient_blocks(sizes)
+        for src, filters in _parts(conv, tap):
+            plan = GradientPlan(
+                _on_planes(src, met),
+                _on_planes(_frame(conv.dst.desc), met),
+                filters,
+                GridAxis(rows, STRIP, task_rows, _TILE_OVERHEAD),
+                GridAxis(columns, CHUNK, columns, _TILE_OVERHEAD),
+                sizes.groups,
+                sizes.batch * len(met),
+                tiles,
+                block_count,
+                slices,
+                winograd_cycles(machine, sizes) / parts / _CYCLES,
+            )
+            steps.append(Step(machine.kernel("WinogradGradient", plan), buffers))
+    return steps
 
 
 def _frame(desc: MemoryDesc) -> Frame:
     assert desc.strides is not None
     batch, group, channel, *space = desc.strides
-    return Frame(Image(desc.dtype, desc.offset, (batch, *space), channel), group, *desc.dims[4:])
+    image = Image(desc.dtype, desc.offset, (batch, *space), channel)
+    planes, height, width = desc.dims[3:]
+    return Frame(image, group, planes, height, width, (0, planes))
 
 
-def _source(conv: Convolution) -> Frame:
-    """The image that the patches come from, without the pixels that no window meets."""
-    _, rows, columns = conv.geometry.window
-    if conv.geometry.direction == "backward_data":
-        frame, top, left = _frame(conv.dst.desc), TAPS - 1 - rows.before, TAPS - 1 - columns.before
-    else:
-        frame, top, left = _frame(conv.src.desc), rows.before, columns.before
-    height, width = blocks.result_sizes(conv.geometry)
-    return frame._replace(
-        height=max(0, min(frame.height, height + TAPS - 1 - top)),
-        width=max(0, min(frame.width, width + TAPS - 1 - left)),
-        top=top,
-        left=left,
-    )
+def _on_planes(frame: Frame, planes: range) -> Frame:
+    image = frame.image._replace(offset=frame.image.offset + planes.start * frame.image.strides[1])
+    return frame._replace(image=image, planes=len(planes), inner_planes=(0, len(planes)))
 
 
-def _filters(conv: Convolution) -> Filters:
-    desc, is_flipped = conv.weights.desc, conv.geometry.direction == "backward_data"
-    group, outputs, inputs, _, tap_rows, taps = desc.axes
-    rows, columns = (outputs, inputs) if is_flipped else (inputs, outputs)
+def _parts(conv: Convolution, depth_tap: int) -> list[Part]:
+    depth, height, width = conv.geometry.window
+    whole, inner = _frame(conv.src.desc), depth.results_inside(depth_tap)
+    dtype, offset, (by_image, by_plane, by_row, by_pixel), by_channel = whole.image
+    offset += (depth_tap * depth.dilation - depth.before) * by_plane
+    strides = by_image, by_plane * depth.stride, by_row * height.stride, by_pixel * width.stride
+    parts = []
+    for down, across in itertools.product(cuts(height), cuts(width)):
+        first = offset + down.pixel * by_row + across.pixel * by_pixel
+        src = Frame(
+            Image(dtype, first, strides, by_channel),
+            whole.group_stride,
+            depth.result,
+            len(down.places),
+            len(across.places),
+            (inner.start, inner.stop),
+            down.places.start,
+            across.places.start,
+        )
+        parts.append(Part(src, _filters(conv, depth_tap, down, across)))
+    return parts
+
+
+def _filters(conv: Convolution, depth_tap: int, down: Cut, across: Cut) -> Filters:
+    desc, (_, height, width) = conv.weights.desc, conv.geometry.window
+    group, columns, rows, *taps = desc.axes
+    by_plane, by_row, by_tap = [axis[0].stride for axis in taps]
+    offset = desc.offset + depth_tap * by_plane + down.tap * by_row + across.tap * by_tap
+    by_row, by_tap = by_row * height.stride, by_tap * width.stride
+    # Plain weights are copied fastest in the order of memory.
+    is_flipped = by_tap < 0 and len(down.slots) == len(across.slots) == TAPS
+    if is_flipped:
+        offset, by_row, by_tap = offset + (TAPS - 1) * (by_row + by_tap), -by_row, -by_tap
     return Filters(
         desc.dtype,
-        desc.offset,
+        offset,
         group[0].stride,
-        tap_rows[0].stride,
-        taps[0].stride,
+        by_row,
+        by_tap,
         _filter_axis(rows),
         _filter_axis(columns),
+        (down.slots.start, down.slots.stop),
+        (across.slots.start, across.slots.stop),
         is_flipped,
     )
 

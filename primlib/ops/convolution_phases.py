@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from primlib.core.layout import Factor
+from primlib.core.layout import Factor, strides_of
 from primlib.core.stages import View, with_operands
 from primlib.ops.convolution_passes import Convolution, Geometry
 from primlib.ops.window import Slide
@@ -24,22 +24,33 @@ class _Phase(NamedTuple):
 def forward_passes(conv: Convolution) -> Iterator[Convolution]:
     """They write each element of the result once. A phase that no tap meets has empty weights.
 
-    The spatial axes must have no blocks.
+    The spatial axes must be strided.
     """
-    direction, batch, groups, inputs, outputs, window = conv.geometry
-    if direction == "forward":
+    if conv.geometry.direction == "forward":
         yield conv
         return
     swapped = View(conv.weights.buffer, conv.weights.desc.permute((0, 2, 1, 3, 4, 5)))
-    for phases in itertools.product(*map(_phases, window)):
+    all_phases = itertools.product(*map(_phases, conv.geometry.window))
+    for sizes, phases in zip(forward_geometries(conv.geometry), all_phases, strict=True):
         places, taps = [each.places for each in phases], [each.taps for each in phases]
-        depth, height, width = (each.slide for each in phases)
         yield Convolution(
-            Geometry("forward", batch, groups, outputs, inputs, (depth, height, width)),
+            sizes,
             conv.dst,
-            _sampled(swapped, taps),
-            _sampled(conv.src, places),
-            with_operands(conv.stages, _sampled, places),
+            sampled(swapped, taps),
+            sampled(conv.src, places),
+            with_operands(conv.stages, sampled, places),
+        )
+
+
+def forward_geometries(sizes: Geometry) -> Iterator[Geometry]:
+    """Those of `forward_passes`. Any other pass than backward-data stays as it is."""
+    direction, batch, groups, inputs, outputs, window = sizes
+    if direction != "backward_data":
+        yield sizes
+        return
+    for depth, height, width in itertools.product(*map(_phases, window)):
+        yield Geometry(
+            "forward", batch, groups, outputs, inputs, (depth.slide, height.slide, width.slide)
         )
 
 
@@ -55,10 +66,11 @@ def _phases(slide: Slide) -> Iterator[_Phase]:
         yield _Phase(places, taps, dense._replace(after=dense.overhang))
 
 
-def _sampled(view: View, indices: Sequence[range]) -> View:
+def sampled(view: View, indices: Sequence[range]) -> View:
     """The view at `indices` of its last three axes."""
     desc = view.desc
-    strides = [factor.stride for (factor,) in desc.axes[3:]]
+    strides = strides_of(desc.axes[3:], desc.dims[3:])
+    assert strides is not None
     pairs = list(zip(indices, strides, strict=True))
     return View(
         view.buffer,

@@ -1,5 +1,5 @@
-// A 3 x 3 convolution by Winograd's F(4x4, 3x3). Its buffers are src, the weights, dst, any bias
-// and then the epilogue's operands.
+// A convolution by Winograd's F(4x4, 3x3), as a sum of parts with at most 3 x 3 taps. Its buffers
+// are src, the weights, dst, any bias and then the epilogue's operands.
 //
 // A task takes a block of tiles and a range of dst's channels, and shares nothing with the others.
 // It transforms the tiles' patches; then, for kChunk columns at a time, it multiplies them by the
@@ -30,11 +30,10 @@ struct Room {
   int64_t held_piece = -1;  // Which piece `filters` was made from.
   bool held_piece_repeats = false;
 
-  Room(int64_t tiles, int64_t depth)
+  Room(int64_t tiles, int64_t depth, int64_t chunks)
       : stride(matrix_stride(std::max<int64_t>(tiles, kFewTiles))),
         filter_stride(matrix_stride(std::min(depth, kChunk))),
-        memory(kChunk * kFilterRow +
-               kPositions * (filter_stride + (1 + divide_up(depth, kChunk)) * stride)),
+        memory(kChunk * kFilterRow + kPositions * (filter_stride + (1 + chunks) * stride)),
         filter_copy(memory.data()),
         filters(filter_copy + kChunk * kFilterRow),
         sums(filters + kPositions * filter_stride),
@@ -44,8 +43,8 @@ struct Room {
 struct Task {
   void* const* buffers;
   int64_t group;
-  Frame src, dst;
-  Filters filters;
+  std::span<const Part> parts;
+  Frame dst;
   Range columns;
   TileBlock block;
   Room& room;
@@ -53,7 +52,10 @@ struct Task {
   bool is_uneven[TileBlock::kMostTiles] = {};
   bool filters_repeat = false;  // Those of the columns in hand.
 
-  bool has_few_tiles() const { return kHasFewTiles && block.size() <= kFewTiles; }
+  bool has_few_tiles() const {
+    const auto is_whole = [](const Part& part) { return part.filters.taps().is_whole(); };
+    return kHasFewTiles && block.size() <= kFewTiles && std::ranges::all_of(parts, is_whole);
+  }
 
   // The last sums take the place of patches that have been used, whose lines are still in cache.
   float* sums_for(Range chunk) const {
@@ -64,16 +66,15 @@ struct Task {
 class Winograd : public Kernel {
  public:
   explicit Winograd(const Plan& plan)
-      : src_(plan["src"]),
+      : parts_(plan["parts"].items().begin(), plan["parts"].items().end()),
         dst_(plan["dst"]),
         operands_(plan["operands"].items().begin(), plan["operands"].items().end()),
-        filters_(plan["filters"]),
         epilogue_(plan["epilogue"]),
         tiles_(plan["tiles"]),
         columns_(plan["columns"]),
         groups_(plan["groups"].integer()),
         depth_(plan["depth"].integer()),
-        chunks_(divide_up(depth_, kChunk)),
+        chunks_(divide_up(depth_, kChunk) * parts_.size()),
         rectifies_(plan["rectifies"].flag()),
         nanoseconds_(plan["nanoseconds"].real()) {
     if (!plan["bias_offset"].is_none()) bias_offset_ = plan["bias_offset"].integer();
@@ -84,10 +85,16 @@ class Winograd : public Kernel {
     const Grid grid = choose_grid(groups_, tiles_, columns_, threads_for(nanoseconds_));
     const int64_t tasks = groups_ * grid.column_parts * grid.row_parts;
     parallel_for(tasks, nanoseconds_ / tasks, [&](int64_t begin, int64_t end) {
-      Room room(tiles_.longest_part(grid.row_parts), depth_);
+      Room room(tiles_.longest_part(grid.row_parts), depth_, chunks_);
+      const Scratch<Part> parts(parts_.size());
       for (int64_t index = begin; index < end; ++index) {
         const int64_t part = index / grid.row_parts;
-        compute(buffers, part / grid.column_parts,
+        const int64_t group = part / grid.column_parts;
+        for (size_t i = 0; i < parts_.size(); ++i) {
+          parts[i].src = parts_[i].src.bound(buffers[0], group);
+          parts[i].filters = parts_[i].filters.bound(buffers[1], group);
+        }
+        compute(buffers, group, {parts.data(), parts_.size()},
                 tiles_.part(grid.row_parts, index % grid.row_parts),
                 columns_.part(grid.column_parts, part % grid.column_parts), room);
       }
@@ -95,18 +102,17 @@ class Winograd : public Kernel {
   }
 
  private:
-  void compute(void* const* buffers, int64_t group, Range tiles, Range all_columns,
-               Room& room) const {
+  void compute(void* const* buffers, int64_t group, std::span<const Part> parts, Range tiles,
+               Range all_columns, Room& room) const {
     Task task{buffers,
               group,
-              src_.bound(buffers[0], group),
+              parts,
               dst_.bound(buffers[2], group),
-              filters_.bound(buffers[1], group),
               all_columns,
               {dst_, tiles},
               room,
               // Short products need all their turns for the filters, which outweigh the images.
-              {tiles.size() > kChunk / 2 ? 3 : 1, depth_}};
+              {tiles.size() > kChunk / 2 ? 3 : 1, chunks_ * kChunk}};
     fetch_images(task, tiles);
     transform_patches(task);
     for (int64_t first = all_columns.begin; first < all_columns.end; first += kChunk) {
@@ -124,49 +130,67 @@ class Winograd : public Kernel {
     Place before = place_of(dst_, tiles.begin);
     before.y -= before.x == 0 ? kTile : 0;
     task.fetches.streams[1] = {task.dst.memory_between(before, last, kTile, task.columns), turns};
-    task.fetches.streams[2] = {task.src.memory_between(last, next, kPoints, {0, depth_}), turns};
+    task.fetches.streams[2] = {
+        task.parts.back().src.memory_between(last, next, kPoints, {0, depth_}), turns};
   }
+
+  // The depth goes through all parts for each chunk of channels.
+  const Part& part_of(const Task& task, int64_t chunk) const {
+    return task.parts[chunk % parts_.size()];
+  }
+  Range rows_of(int64_t chunk) const { return chunk_from(chunk / parts_.size() * kChunk, depth_); }
 
   void transform_patches(Task& task) const {
     const Room& room = task.room;
     task.block.for_each_run([&](std::span<const Tile> run) {
       Peaks peaks[TileBlock::kLongestRun];
       for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-        const Range channels = chunk_from(chunk * kChunk, depth_);
-        Patches patches(task.src, run, kPoints, channels);
+        const Part& part = part_of(task, chunk);
+        const Range channels = rows_of(chunk);
+        Patches patches(part.src, run, kPoints, channels);
         for (size_t i = 0; i < run.size(); ++i) {
           float* to = room.patches + chunk * kPositions * room.stride + run[i].slot * kChunk;
-          spread_patch(patches[i], channels.size(), {to, room.stride}, peaks[i]);
+          if (part.filters.taps().is_whole()) {
+            spread_patch(patches[i], channels.size(), {to, room.stride}, peaks[i]);
+          } else {
+            Peaks own{peaks[i].whole};  // Its central pixels are not in every window.
+            spread_patch(patches[i], channels.size(), {to, room.stride}, own);
+            peaks[i].whole = own.whole;
+          }
         }
       }
       for (size_t i = 0; i < run.size(); ++i) {
-        task.is_uneven[run[i].slot] = !is_even(task.src, depth_, run[i], peaks[i]);
+        task.is_uneven[run[i].slot] = !is_even(task.parts, depth_, run[i], peaks[i]);
       }
     });
   }
 
   // The filters that follow these in the task.
-  Upcoming filters_after(const Task& task, Range rows, Range columns) const {
-    if (rows.end < depth_) return task.filters.memory_of(chunk_from(rows.end, depth_), columns);
-    if (columns.end == task.columns.end) return {};
-    return task.filters.memory_of(chunk_from(0, depth_), chunk_from(columns.end, task.columns.end));
+  Upcoming filters_after(const Task& task, int64_t chunk, Range columns) const {
+    if (++chunk == chunks_) {
+      if (columns.end == task.columns.end) return {};
+      chunk = 0;
+      columns = chunk_from(columns.end, task.columns.end);
+    }
+    return part_of(task, chunk).filters.memory_of(rows_of(chunk), columns);
   }
 
   void multiply(Task& task, int64_t chunk, Range columns) const {
     Room& room = task.room;
-    const Range rows = chunk_from(chunk * kChunk, depth_);
+    const Range rows = rows_of(chunk);
+    const Filters& weights = part_of(task, chunk).filters;
     float* patches = room.patches + chunk * kPositions * room.stride;
     float* sums = task.sums_for(columns);
-    const Upcoming next = filters_after(task, rows, columns);
+    const Upcoming next = filters_after(task, chunk, columns);
     if (task.has_few_tiles()) {
-      const FilterRows filters = task.filters.read(rows, columns, room.filter_copy);
+      const FilterRows filters = weights.read(rows, columns, room.filter_copy);
       task.filters_repeat |= repeats(filters, rows.size(), columns.size());
       return multiply_few_tiles({patches, room.stride}, filters, rows.size(), columns.size(),
                                 {sums, room.stride}, chunk > 0, next);
     }
     const int64_t piece = (task.group * columns_.length + columns.begin) * chunks_ + chunk;
     if (std::exchange(room.held_piece, piece) != piece) {
-      const FilterRows filters = task.filters.read(rows, columns, room.filter_copy);
+      const FilterRows filters = weights.read(rows, columns, room.filter_copy);
       evaluate_filters(filters, rows.size(), columns.size(), {room.filters, room.filter_stride});
       room.held_piece_repeats = repeats(filters, rows.size(), columns.size());
     }
@@ -178,11 +202,13 @@ class Winograd : public Kernel {
       return wraps ? room.patches : patches + (position + 1) * room.stride;
     };
     for (int position = 0; position < kPositions; ++position) {
+      const bool is_needed = weights.taps().need(position);
+      if (!is_needed && chunk > 0) continue;
       const Range slots = task.block.slots(position / kPoints, position % kPoints);
       const int64_t offset = position * room.stride + slots.begin * kChunk;
       contract({.rows = slots.size(),
                 .columns = columns.size(),
-                .depth = rows.size(),
+                .depth = is_needed ? rows.size() : 0,
                 .a = {patches + offset, kChunk, 1},
                 .b = {{room.filters + position * room.filter_stride, kChunk, 1}},
                 .c = sums + offset,
@@ -214,7 +240,7 @@ class Winograd : public Kernel {
                          columns.size(), tile.rows, tile.columns, finish, results.from(i * kTile));
     }
     if (std::ranges::count(is_redone, true)) {
-      redo_tiles(task.src, task.filters, depth_, columns, run, is_redone, finish, results,
+      redo_tiles(task.parts, depth_, columns, run, is_redone, finish, results,
                  task.room.filter_copy);
     }
     if (!ends_in_dst) write(task, columns, run, results);
@@ -235,9 +261,9 @@ class Winograd : public Kernel {
     }
   }
 
-  Frame src_, dst_;
+  std::vector<Part> parts_;
+  Frame dst_;
   std::vector<Frame> operands_;
-  Filters filters_;
   Epilogue epilogue_;
   GridAxis tiles_, columns_;
   int64_t groups_, depth_, chunks_;

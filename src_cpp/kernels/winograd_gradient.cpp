@@ -187,13 +187,13 @@ class WinogradGradient : public Kernel {
     });
   }
 
-  static void multiply(const TileBlock& block, float* patches, const float* next_patches,
-                       int64_t rows, int64_t columns, const Room& room, Fetches& fetches) {
+  void multiply(const TileBlock& block, float* patches, const float* next_patches, int64_t rows,
+                int64_t columns, const Room& room, Fetches& fetches) const {
     for (int position = 0; position < kPositions; ++position) {
       const Range slots = block.slots(position / kPoints, position % kPoints);
       contract({.rows = rows,
                 .columns = columns,
-                .depth = slots.size(),
+                .depth = filters_.taps().need(position) ? slots.size() : 0,
                 .a = {patches + position * room.patch_stride + slots.begin * kStrip, 1, kStrip},
                 .b = {{room.gradients + position * room.stride + slots.begin * kChunk, kChunk, 1}},
                 .c = room.sums + position * matrix_stride(kStrip),
@@ -239,7 +239,8 @@ class WinogradGradient : public Kernel {
   // `fill(to)` gives a strip its sums, and returns a bit for each row that is not finite.
   template <class Fill>
   void finish(const Group& group, Range rows, Range columns, float* copy, Fill fill) const {
-    const FilterRows to = group.filters.in_place(rows, columns).value_or(filter_copy(copy));
+    FilterRows to = filter_copy(copy);
+    if (filters_.taps().is_whole()) to = group.filters.in_place(rows, columns).value_or(to);
     const uint64_t uneven = group.uneven[rows.begin / kChunk] >> rows.begin % kChunk;
     if (const uint64_t redone = (fill(to) | uneven) & ((uint64_t{1} << rows.size()) - 1)) {
       redo_filters(group.src, group.diff_dst, images_, rows.begin, redone, columns, to);

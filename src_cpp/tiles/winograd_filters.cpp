@@ -1,6 +1,9 @@
 #include "tiles/winograd_filters.h"
 
 #include <algorithm>
+#include <cstdlib>
+
+#include "tiles/winograd_tiles.h"
 
 namespace primlib::winograd {
 namespace {
@@ -22,6 +25,7 @@ Filters::Filters(const Plan& plan)
       tap_stride_(plan["tap_stride"].integer()),
       rows_(plan["rows"]),
       columns_(plan["columns"]),
+      taps_{range_from(plan["tap_rows"]), range_from(plan["tap_columns"])},
       is_flipped_(plan["is_flipped"].flag()) {}
 
 Filters Filters::bound(void* buffer, int64_t group) const {
@@ -34,7 +38,7 @@ Filters Filters::bound(void* buffer, int64_t group) const {
 // `function(view, height, width, offset in the copy, row stride in the copy)`.
 template <class Function>
 void Filters::for_each_matrix(Range rows, Range columns, Function function) const {
-  const bool taps_follow = tap_row_stride_ == kTaps * tap_stride_;
+  const bool taps_follow = taps_.is_whole() && tap_row_stride_ == kTaps * tap_stride_;
   for (int64_t row = rows.begin, height; row < rows.end; row += height) {
     height = rows_.even_until(row, rows.end) - row;
     for (int64_t column = columns.begin, width; column < columns.end; column += width) {
@@ -50,10 +54,10 @@ void Filters::for_each_matrix(Range rows, Range columns, Function function) cons
           function(matrix(i * rows_.stride, 1), kAllTaps, width, corner + i * kFilterRow, kChunk);
         }
       } else {
-        for (int tap = 0; tap < kAllTaps; ++tap) {
-          const int64_t offset = tap / kTaps * tap_row_stride_ + tap % kTaps * tap_stride_;
-          function(matrix(offset, rows_.stride), height, width, corner + tap * kChunk, kFilterRow);
-        }
+        taps_.for_each([&](int y, int x) {
+          function(matrix(y * tap_row_stride_ + x * tap_stride_, rows_.stride), height, width,
+                   corner + (y * kTaps + x) * kChunk, kFilterRow);
+        });
       }
     }
   }
@@ -77,6 +81,7 @@ FilterRows Filters::read(Range rows, Range columns, float* copy) const {
                       to_f32(type_, view, height, width, copy + offset, stride);
                     });
   }
+  piece.taps = taps_;
   if (is_flipped_) {
     const Square taps = piece.first;
     piece.first = {taps.at(kTaps - 1, kTaps - 1), -taps.row_stride, -taps.pixel_stride};
@@ -93,11 +98,15 @@ void Filters::write(Range rows, Range columns, const float* copy) const {
 
 Upcoming Filters::memory_of(Range rows, Range columns) const {
   const int64_t bytes = size_of(type_);
-  const void* first = at(rows.begin, columns.begin);
+  const auto [lowest, highest] =
+      std::minmax({taps_.rows.begin * tap_row_stride_ + taps_.columns.begin * tap_stride_,
+                   (taps_.rows.end - 1) * tap_row_stride_ + (taps_.columns.end - 1) * tap_stride_});
+  const int64_t taps = (highest - lowest) / std::max<int64_t>(std::abs(tap_stride_), 1) + 1;
+  const void* first = advance(at(rows.begin, columns.begin), type_, lowest);
   if (columns_.stride > rows_.stride) {
-    return {first, columns.size(), rows.size() * kAllTaps * bytes, columns_.stride * bytes};
+    return {first, columns.size(), rows.size() * taps * bytes, columns_.stride * bytes};
   }
-  return {first, rows.size(), columns.size() * kAllTaps * bytes, rows_.stride * bytes};
+  return {first, rows.size(), columns.size() * taps * bytes, rows_.stride * bytes};
 }
 
 }  // namespace primlib::winograd

@@ -1,5 +1,5 @@
-// 3 x 3 weights as a matrix of filters, in pieces of at most kChunk rows by kChunk columns.
-// Forward, rows are input channels and columns output channels.
+// Up to 3 x 3 taps of the weights as a matrix of filters, in pieces of at most kChunk rows by
+// kChunk columns. Forward, rows are input channels and columns output channels.
 #pragma once
 
 #include <optional>
@@ -17,6 +17,8 @@ class Filters {
   explicit Filters(const Plan& plan);
 
   Filters bound(void* buffer, int64_t group) const;
+
+  const Taps& taps() const { return taps_; }
 
   // The piece where it lies, if it is whole vectors of f32 there.
   std::optional<FilterRows> in_place(Range rows, Range columns) const;
@@ -53,7 +55,8 @@ class Filters {
   DataType type_;
   int64_t offset_, group_stride_, tap_row_stride_, tap_stride_;
   Axis rows_, columns_;
-  bool is_flipped_;  // Whether `read` gives the taps in reverse.
+  Taps taps_;
+  bool is_flipped_;  // Whether `read` gives the taps in reverse. They are then whole.
 };
 
 }  // namespace primlib::winograd

@@ -21,27 +21,40 @@ PRIMLIB_INLINE float largest_lane(Vec v) {
   }
 }
 
-bool is_even_by_windows(const Frame& src, int64_t channels, const Tile& tile, float least) {
+// Raises the peak of each result to the largest magnitude that it meets in this part.
+void raise_to_windows(const Part& part, int64_t channels, const Tile& tile,
+                      Vec (&windows)[kTile][kTile]) {
   Vec peaks[kPoints][kPoints] = {};
   for (int64_t first = 0; first < channels; first += kChunk) {
     const Range chunk = chunk_from(first, channels);
-    Patches patches(src, {&tile, 1}, kPoints, chunk);
+    Patches patches(part.src, {&tile, 1}, kPoints, chunk);
     const Patch patch = patches[0];
-    for (int p = 0; p < kPositions; ++p) {
-      if (!patch.has(p / kPoints, p % kPoints)) continue;
-      Vec& peak = peaks[p / kPoints][p % kPoints];
-      const float* pixel = patch.at(p / kPoints, p % kPoints);
-      for (int64_t c = 0; c < chunk.size(); c += kLanes)
-        peak = max_magnitude(peak, load(pixel + c));
+    for (int y = 0; y < kPoints; ++y) {
+      for (int x = 0; x < kPoints; ++x) {
+        if (!patch.has(y, x)) continue;
+        const float* pixel = patch.at(y, x);
+        Vec peak = peaks[y][x];
+        for (int64_t c = 0; c < chunk.size(); c += kLanes)
+          peak = max_magnitude(peak, load(pixel + c));
+        peaks[y][x] = peak;
+      }
     }
   }
+  part.filters.taps().for_each([&](int down, int across) {
+    unrolled<kTile * kTile>([&](int i) {
+      Vec& window = windows[i / kTile][i % kTile];
+      window = max(window, peaks[i / kTile + down][i % kTile + across]);
+    });
+  });
+}
+
+bool is_even_by_windows(std::span<const Part> parts, int64_t channels, const Tile& tile,
+                        float least) {
+  Vec windows[kTile][kTile] = {};
+  for (const Part& part : parts) raise_to_windows(part, channels, tile, windows);
   for (int y = 0; y < tile.rows; ++y) {
     for (int x = 0; x < tile.columns; ++x) {
-      Vec peak = {};
-      for (int tap = 0; tap < kTaps * kTaps; ++tap) {
-        peak = max(peak, peaks[y + tap / kTaps][x + tap % kTaps]);
-      }
-      if (!(largest_lane(peak) >= least)) return false;
+      if (!(largest_lane(windows[y][x]) >= least)) return false;
     }
   }
   return true;
@@ -50,10 +63,14 @@ bool is_even_by_windows(const Frame& src, int64_t channels, const Tile& tile, fl
 // Calls `function(results, taps)` for each range of a tile's `count` results on one axis whose
 // windows meet `pixels` with the same taps.
 template <class Function>
-void for_each_overlap(Range pixels, int64_t origin, int count, Function function) {
-  const auto taps_at = [&](int result) { return within(pixels, origin + result, kTaps); };
+void for_each_overlap(Range pixels, int64_t origin, int count, Range taps, Function function) {
+  const auto taps_at = [&](int result) {
+    const Range met = within(pixels, origin + result + taps.begin, taps.size());
+    return Range{taps.begin + met.begin, taps.begin + met.end};
+  };
+  const auto meets_all = [&](int result) { return taps_at(result).size() == taps.size(); };
   for (int first = 0, end = 1; first < count; first = end++) {
-    while (end < count && taps_at(first).size() == kTaps && taps_at(end).size() == kTaps) ++end;
+    while (end < count && meets_all(first) && meets_all(end)) ++end;
     function(Range{first, end}, taps_at(first));
   }
 }
@@ -67,25 +84,25 @@ void add_tile(const Frame& src, const Tile& tile, const Square& patch, const Fil
   job.c = results.data;
   job.a_rows = a_rows;
   job.c_rows = c_rows;
-  for_each_overlap(src.rows(), tile.y, tile.rows, [&](Range ys, Range tap_rows) {
-    for_each_overlap(src.columns(), tile.x, tile.columns, [&](Range xs, Range taps) {
-      job.rows = 0;
-      for (int64_t y = ys.begin; y < ys.end; ++y) {
-        for (int64_t x = xs.begin; x < xs.end; ++x, ++job.rows) {
-          a_rows[job.rows] = patch.offset(y, x);
-          c_rows[job.rows] = results.offset(y, x);
-        }
-      }
-      Term terms[kTaps * kTaps];
-      size_t count = 0;
-      for (int64_t y = tap_rows.begin; y < tap_rows.end; ++y) {
-        for (int64_t x = taps.begin; x < taps.end; ++x) {
-          terms[count++] = {patch.offset(y, x), filters.first.offset(y, x)};
-        }
-      }
-      contract_batch(job, {terms, count});
-    });
-  });
+  for_each_overlap(
+      src.rows(tile), tile.y, tile.rows, filters.taps.rows, [&](Range ys, Range tap_rows) {
+        for_each_overlap(src.columns(), tile.x, tile.columns, filters.taps.columns,
+                         [&](Range xs, Range taps) {
+                           job.rows = 0;
+                           for (int64_t y = ys.begin; y < ys.end; ++y) {
+                             for (int64_t x = xs.begin; x < xs.end; ++x, ++job.rows) {
+                               a_rows[job.rows] = patch.offset(y, x);
+                               c_rows[job.rows] = results.offset(y, x);
+                             }
+                           }
+                           Term terms[kTaps * kTaps];
+                           size_t count = 0;
+                           Taps{tap_rows, taps}.for_each([&](int y, int x) {
+                             terms[count++] = {patch.offset(y, x), filters.first.offset(y, x)};
+                           });
+                           contract_batch(job, {terms, count});
+                         });
+      });
 }
 
 // The largest magnitude of each of at most kChunk channels.
@@ -137,7 +154,7 @@ struct Bands {
 
 }  // namespace
 
-bool is_even(const Frame& src, int64_t channels, const Tile& tile, const Peaks& peaks) {
+bool is_even(std::span<const Part> parts, int64_t channels, const Tile& tile, const Peaks& peaks) {
   const float least = largest_lane(peaks.whole) / kContrast;
   bool is_settled = true;
   for (int y = 0; y <= (tile.rows == kTile); ++y) {
@@ -145,7 +162,7 @@ bool is_even(const Frame& src, int64_t channels, const Tile& tile, const Peaks& 
       is_settled &= largest_lane(peaks.central[y][x]) >= least;
     }
   }
-  return is_settled || is_even_by_windows(src, channels, tile, least);
+  return is_settled || is_even_by_windows(parts, channels, tile, least);
 }
 
 bool repeats(const FilterRows& filters, int64_t channels, int64_t columns) {
@@ -156,14 +173,14 @@ bool repeats(const FilterRows& filters, int64_t channels, int64_t columns) {
   for (int64_t column = 0; column < columns; column += kLanes) {
     const int lanes = std::min<int64_t>(kLanes, columns - column);
     Vec gap{}, size{};
-    for (int tap = 0; tap < kTaps * kTaps; ++tap) {
-      const float* first = filters.first.at(tap / kTaps, tap % kTaps) + column;
+    filters.taps.for_each([&](int y, int x) {
+      const float* first = filters.first.at(y, x) + column;
       unrolled<kPairs>([&](int pair) {
         const float* one = first + pair * step;
         gap = max_magnitude(gap, abs(load(one)) - abs(load(one + kDistance * filters.stride)));
         size = max_magnitude(size, load(one));
       });
-    }
+    });
     // Terms that differ by more than this have unrelated low bits.
     float marks[kLanes];
     store(marks, gap < size * 0x1p-16f ? splat(1.0f) : Vec{});
@@ -172,20 +189,24 @@ bool repeats(const FilterRows& filters, int64_t channels, int64_t columns) {
   return false;
 }
 
-void redo_tiles(const Frame& src, const Filters& filters, int64_t channels, Range columns,
+void redo_tiles(std::span<const Part> parts, int64_t channels, Range columns,
                 std::span<const Tile> run, const bool* is_redone, Finish finish,
                 const Square& results, float* copy) {
-  for (int64_t first = 0; first < channels; first += kChunk) {
-    const Range chunk = chunk_from(first, channels);
-    const FilterRows piece = filters.read(chunk, columns, copy);
-    Patches patches(src, run, kPoints, chunk);
-    Contraction job{0, columns.size(), chunk.size(), {}, {}, nullptr, 0, first > 0};
-    if (chunk.end == channels) {
-      job.bias = finish.bias;
-      job.rectifies = finish.rectifies;
-    }
-    for (size_t i = 0; i < run.size(); ++i) {
-      if (is_redone[i]) add_tile(src, run[i], patches[i], piece, job, results.from(i * kTile));
+  bool accumulate = false;
+  for (const Part& part : parts) {
+    for (int64_t first = 0; first < channels; first += kChunk, accumulate = true) {
+      const Range chunk = chunk_from(first, channels);
+      const FilterRows piece = part.filters.read(chunk, columns, copy);
+      Patches patches(part.src, run, kPoints, chunk);
+      Contraction job{0, columns.size(), chunk.size(), {}, {}, nullptr, 0, accumulate};
+      if (chunk.end == channels && &part == &parts.back()) {
+        job.bias = finish.bias;
+        job.rectifies = finish.rectifies;
+      }
+      for (size_t i = 0; i < run.size(); ++i) {
+        if (!is_redone[i]) continue;
+        add_tile(part.src, run[i], patches[i], piece, job, results.from(i * kTile));
+      }
     }
   }
 }

@@ -10,9 +10,17 @@
 
 namespace primlib::winograd {
 
-// Whether each of the tile's windows reaches 1 / kContrast of the largest magnitude in its patch,
-// over all `channels`. The `peaks` of the patch nearly always settle it.
-bool is_even(const Frame& src, int64_t channels, const Tile& tile, const Peaks& peaks);
+// A pass is the sum of several with at most 3 x 3 taps and no strides, each on its own pixels.
+struct Part {
+  Frame src;
+  Filters filters;
+
+  explicit Part(const Plan& plan) : src(plan["src"]), filters(plan["filters"]) {}
+};
+
+// Whether each of the tile's windows reaches 1 / kContrast of the largest magnitude in its patches,
+// over all `channels`. The `peaks` of the patches nearly always settle it, if a part is whole.
+bool is_even(std::span<const Part> parts, int64_t channels, const Tile& tile, const Peaks& peaks);
 
 // Whether some column of a piece has the same filter, not zero, for channel after channel. If the
 // data repeats too, each term of a sum rounds the same way, and the transform back magnifies that.
@@ -20,7 +28,7 @@ bool repeats(const FilterRows& filters, int64_t channels, int64_t columns);
 
 // Sums directly the results of those tiles of a run that `is_redone` marks. `copy` is room for a
 // piece of the filters.
-void redo_tiles(const Frame& src, const Filters& filters, int64_t channels, Range columns,
+void redo_tiles(std::span<const Part> parts, int64_t channels, Range columns,
                 std::span<const Tile> run, const bool* is_redone, Finish finish,
                 const Square& results, float* copy);
 

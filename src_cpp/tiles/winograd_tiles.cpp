@@ -10,10 +10,12 @@ namespace primlib::winograd {
 Frame::Frame(const Plan& plan)
     : image(Image::from(plan["image"])),
       group_stride(plan["group_stride"].integer()),
+      planes(plan["planes"].integer()),
       height(plan["height"].integer()),
       width(plan["width"].integer()),
       top(plan["top"].integer()),
-      left(plan["left"].integer()) {}
+      left(plan["left"].integer()),
+      inner_planes(range_from(plan["inner_planes"])) {}
 
 void Frame::read(Place first, int64_t row_count, int64_t column_count, Range channels,
                  const Square& to) const {
@@ -22,13 +24,13 @@ void Frame::read(Place first, int64_t row_count, int64_t column_count, Range cha
       for (int64_t x = 0; x < column_count; ++x) store(to.at(y, x) + last, Vec{});
     }
   }
-  const int64_t y = first.y - top, x = first.x - left;
-  const Range ys = within(rows(), first.y, row_count),
+  const auto [n, z, y, x] = pixel_at(first);
+  const Range ys = within(rows(first), first.y, row_count),
               xs = within(columns(), first.x, column_count);
   Image copy{to.data, DataType::f32, 0, {0, 0, to.row_stride, to.pixel_stride}, 1};
   copy.offset = -copy.index({0, 0, y, x}, channels.begin);
-  const Range images{first.image, first.image + 1};
-  copy_box(image, copy, {images, {0, 1}, {y + ys.begin, y + ys.end}, {x + xs.begin, x + xs.end}},
+  copy_box(image, copy,
+           {{{n, n + 1}, {z, z + 1}, {y + ys.begin, y + ys.end}, {x + xs.begin, x + xs.end}}},
            channels);
 }
 
@@ -77,13 +79,10 @@ Patches::Patches(const Frame& frame, std::span<const Tile> run, int size, Range 
 
 Patch Patches::operator[](size_t index) {
   const Tile& tile = run_[index];
-  const auto bits = [&](Range pixels, int64_t origin) {
-    const Range inside = within(pixels, origin, size_);
-    return (1u << inside.end) - (1u << inside.begin);
-  };
   const Square copied{copy_ + index * kTile * kChunk, kWidth * kChunk, kChunk};
   return {frame_.holds_vectors(channels_) ? frame_.square(tile, channels_.begin) : copied,
-          bits(frame_.rows(), tile.y), bits(frame_.columns(), tile.x)};
+          bits_of(within(frame_.rows(tile), tile.y, size_)),
+          bits_of(within(frame_.columns(), tile.x, size_))};
 }
 
 }  // namespace primlib::winograd

@@ -22,7 +22,11 @@ inline Range within(Range range, int64_t origin, int64_t count) {
   return {begin, std::clamp(range.end - origin, begin, count)};
 }
 
-// A place in the results, or in the padded source.
+inline Range range_from(const Plan& plan) {
+  return {plan.items()[0].integer(), plan.items()[1].integer()};
+}
+
+// A place in the results, or in the padded source. Each plane of a volume counts as an image.
 struct Place {
   int64_t image, y, x;
 };
@@ -37,9 +41,14 @@ struct Frame {
     return frame;
   }
 
+  Pixel pixel_at(Place place) const {
+    if (planes == 1) return {place.image, 0, place.y - top, place.x - left};
+    return {place.image / planes, place.image % planes, place.y - top, place.x - left};
+  }
+
   // The pixels of a row by their channels.
   View view(Place first, int64_t channel) const {
-    const int64_t index = image.index({first.image, 0, first.y - top, first.x - left}, channel);
+    const int64_t index = image.index(pixel_at(first), channel);
     return {advance(image.data, image.type, index), image.strides[3], image.channel_stride};
   }
 
@@ -55,6 +64,10 @@ struct Frame {
 
   // The places that hold a pixel and not padding.
   Range rows() const { return {top, top + height}; }
+  Range rows(Place place) const {
+    const int64_t plane = pixel_at(place)[1];
+    return plane >= inner_planes.begin && plane < inner_planes.end ? rows() : Range{0, 0};
+  }
   Range columns() const { return {left, left + width}; }
 
   // Skips the padding. Gives zeros up to a whole vector of channels.
@@ -65,7 +78,8 @@ struct Frame {
   Upcoming memory_between(Place from, Place to, int size, Range channels) const;
 
   Image image;
-  int64_t group_stride, height, width, top, left;
+  int64_t group_stride, planes, height, width, top, left;
+  Range inner_planes;  // The others are padding.
 };
 
 struct Tile : Place {

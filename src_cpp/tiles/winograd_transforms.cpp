@@ -118,9 +118,11 @@ void evaluate_tile(const Patch& tile, int64_t channels, const Spectrum& to) {
 
 void evaluate_filters(const FilterRows& filters, int64_t count, int64_t channels,
                       const Spectrum& spectrum) {
-  auto [taps, stride] = filters;
+  Patch taps{filters.first, bits_of(filters.taps.rows), bits_of(filters.taps.columns)};
+  const int64_t stride = filters.stride;
   for (Spectrum to = spectrum; count > 0; --count, taps.data += stride, to.data += kChunk) {
-    evaluate_square<kTaps, true>({taps, 0, 0}, channels, to);
+    taps.is_whole(kTaps) ? evaluate_square<kTaps, true>(taps, channels, to)
+                         : evaluate_square<kTaps, false>(taps, channels, to);
   }
 }
 
@@ -155,7 +157,7 @@ bool interpolate_tile(const Spectrum& spectrum, int64_t channels, int rows, int 
 uint64_t interpolate_filters(const Spectrum& spectrum, int64_t count, int64_t channels,
                              const float* earlier, const FilterRows& filters) {
   Spectrum from = spectrum;
-  auto [to, stride] = filters;
+  auto [to, stride, _] = filters;
   uint64_t not_finite = 0;
   for (int64_t row = 0; row < count; ++row, from.data += kChunk, to.data += stride) {
     Vec total = {};

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "base/thread_pool.h"
 #include "tiles/winograd_points.h"
 
 namespace primlib::winograd {
@@ -42,10 +43,36 @@ struct Patch : Square {
   bool is_whole(int size) const { return (rows & columns) + 1 == 1u << size; }
 };
 
+// Bit i is set if i is in the range.
+inline unsigned bits_of(Range range) { return (1u << range.end) - (1u << range.begin); }
+
+// The taps of a 3 x 3 filter that exist. The others count as zeros, and are never touched.
+struct Taps {
+  Range rows{0, kTaps}, columns{0, kTaps};
+
+  bool is_whole() const { return rows.size() == kTaps && columns.size() == kTaps; }
+
+  // The first tap alone has to do with the point 0, and the last alone with that at infinity.
+  bool need(int position) const {
+    const auto needs = [](Range taps, int point) {
+      return (point > 0 || taps.begin == 0) && (point < kPoints - 1 || taps.end == kTaps);
+    };
+    return needs(rows, position / kPoints) && needs(columns, position % kPoints);
+  }
+
+  template <class Function>
+  PRIMLIB_INLINE void for_each(Function function) const {
+    for (int y = rows.begin; y < rows.end; ++y) {
+      for (int x = columns.begin; x < columns.end; ++x) function(y, x);
+    }
+  }
+};
+
 // Rows of 3 x 3 filters, whose channels are the columns of a matrix.
 struct FilterRows {
   Square first;
   int64_t stride;
+  Taps taps = {};
 };
 
 inline FilterRows filter_copy(float* data) { return {{data, kTaps * kChunk, kChunk}, kFilterRow}; }
@@ -68,7 +95,7 @@ struct Spectrum {
 constexpr int64_t matrix_stride(int64_t rows) { return rows * kChunk + 16; }
 
 // The largest magnitudes in each lane: of a whole patch, and of its four central pixels. Every
-// window holds one of those.
+// window of 3 x 3 holds one of those.
 struct Peaks {
   Vec whole = {};
   Vec central[2][2] = {};
