@@ -89,7 +89,8 @@ def test_random_sizes_layouts_and_types(seed, cpu_engine):
     ],
     ids=str,
 )
-def test_other_windows_as_sums_of_parts(direction, kernel, strides, cpu_engine):
+def test_other_windows_as_sums_of_parts(direction, kernel, strides, cpu_engine, monkeypatch):
+    monkeypatch.setattr("primlib.cpu.winograd._is_faster", lambda *_: True)
     rng = np.random.default_rng(len(kernel) + sum(kernel) + len(direction))
     for wild in (1, 30, inf):
         groups, rank = pick(rng, (1, 2)), len(kernel)
@@ -101,9 +102,10 @@ def test_other_windows_as_sums_of_parts(direction, kernel, strides, cpu_engine):
         src = md((2, groups * inputs, *size.tolist()), dtype, tag)
         dst = md((2, groups * outputs, *result.tolist()), dtype, tag)
         weights = md((groups, outputs, inputs, *kernel), dtype, "any")
-        window = {"strides": strides, "padding": before, "padding_r": after}
+        window = {"strides": strides, "padding": before, "padding_r": after, "algorithm": "auto"}
         attr = pl.Attr(SUM_AND_RELU * (direction == "forward"))
         pd = pl.PrimitiveDesc(convolution(direction, src, weights, dst, **window), cpu_engine, attr)
+        assert "winograd" in pd.impl_name
         values = {arg: normal(pd, arg).clip(-1, 1) for arg in factors(pd)}
         values[factors(pd)[0]].flat[rng.integers(math.prod(result), size=2)] = wild
         verify(pd, values)

@@ -53,6 +53,8 @@ def winograd(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
 def _checked_passes(problem: Problem[ConvolutionFamily], sizes: Geometry) -> list[Geometry]:
     if problem.op.algorithm == "direct":
         raise Declined("the algorithm is 'direct'")
+    if problem.op.algorithm == "winograd" and not _is_three_by_three(sizes):
+        raise Declined("the kernel is not 3x3 with strides 1")
     _, height, width = sizes.window
     if height.kernel * width.kernel < TAPS or height.dilation > 1 or width.dilation > 1:
         raise Declined(f"the window is dilated, or has under {TAPS} taps in a plane")
