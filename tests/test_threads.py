@@ -1,5 +1,6 @@
 """The thread pool: its size, and how it gets on with forks, other callers and the exit."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -186,3 +187,26 @@ def test_threads_that_the_system_refuses_are_done_without():
         print(transpose(), thread_count() - before < 20)
     """
     assert run_with_pool(script) == ["True", "True"]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("threadpoolctl"), reason="needs threadpoolctl")
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "import threadpoolctl, primlib",
+        "import primlib, importlib.util; importlib.util.find_spec('threadpoolctl')",
+    ],
+    ids=["before", "after"],
+)
+def test_threadpoolctl_sees_and_limits_the_pool(imports):
+    script = """
+        from threadpoolctl import threadpool_info, threadpool_limits
+        (ours,) = [each for each in threadpool_info() if each["user_api"] == "primlib"]
+        print(ours["num_threads"], ours["version"] == primlib.__version__)
+        for limits in (2, {"primlib": 3}, {"blas": 1}):
+            with threadpool_limits(limits):
+                print(primlib.get_num_threads())
+        print(primlib.get_num_threads())
+    """
+    words = run(imports + textwrap.dedent(script), PRIMLIB_NUM_THREADS="5")
+    assert words == ["5", "True", "2", "3", "5", "5"]

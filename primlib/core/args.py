@@ -4,6 +4,7 @@ import enum
 
 from primlib.core.errors import InvalidArgumentsError, require_type
 from primlib.core.parameters import checked
+from primlib.core.pickling import Reduced, reduced
 
 ATTRIBUTE_ARGS: set["Arg"] = set()
 """Every scale, zero point and post-op operand that has been named so far."""
@@ -113,8 +114,12 @@ class Arg(enum.Enum):
         _check_index(index, MAX_POST_OPS)
         return _attribute(f"post_op_condition({index})")
 
-    def __reduce_ex__(self, protocol: object) -> tuple[object, tuple[str]]:
-        return (_attribute if self in ATTRIBUTE_ARGS else _named), (self.name,)
+    def __reduce_ex__(self, protocol: object) -> Reduced:
+        return reduced("Arg", name=self.name, is_attribute=self in ATTRIBUTE_ARGS)
+
+    @staticmethod
+    def _restore(name: str, is_attribute: bool) -> "Arg":
+        return _attribute(name) if is_attribute else _named(name)
 
     def __repr__(self) -> str:
         return f"Arg.{self.name}"

@@ -9,6 +9,7 @@ from primlib.core.args import MAX_POST_OPS, Arg
 from primlib.core.dtypes import DataType, data_type
 from primlib.core.errors import InvalidArgumentsError, require_type
 from primlib.core.parameters import checked
+from primlib.core.pickling import Reduced, reduced
 from primlib.core.post import PostOp
 
 FpMath: TypeAlias = Literal["strict", "tf32", "bf16", "f16", "any"]
@@ -32,6 +33,9 @@ class Quant:
             groups=checked("groups", self.groups, tuple[int, ...] | None) or (),
             dtype=None if self.dtype is None else data_type(self.dtype),
         )
+
+    def __reduce__(self) -> Reduced:
+        return reduced("Quant", **vars(self))
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -77,9 +81,18 @@ class Attr:
     def __hash__(self) -> int:
         return hash((self.post_ops, frozenset(self.scales), frozenset(self.zero_points)))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        values = vars(self).values()
-        return Attr, tuple(dict(value) if isinstance(value, Mapping) else value for value in values)
+    def __reduce__(self) -> Reduced:
+        plain = {
+            "post_ops": [(type(each).__name__, each._asdict()) for each in self.post_ops],
+            "scales": dict(self.scales),
+            "zero_points": dict(self.zero_points),
+        }
+        return reduced("Attr", **vars(self) | plain)
+
+    @staticmethod
+    def _restore(post_ops: Iterable[tuple[str, dict[str, Any]]], **fields: Any) -> "Attr":
+        kinds = {kind.__name__: kind for kind in get_args(PostOp)}
+        return Attr([kinds[name](**keywords) for name, keywords in post_ops], **fields)
 
 
 def _post_ops(given: Iterable[PostOp]) -> tuple[PostOp, ...]:

@@ -11,7 +11,8 @@ from primlib.core.dtypes import DataType, DataTypeLike, bits_of, bytes_of, data_
 from primlib.core.errors import InvalidArgumentsError, require_type
 from primlib.core.layout import Axis, Factor
 from primlib.core.lazy import lazy
-from primlib.core.tags import MAX_RANK, Format, parse_tag
+from primlib.core.pickling import Reduced, reduced
+from primlib.core.tags import MAX_RANK, Block, Format, parse_tag
 
 Dims: TypeAlias = tuple[int, ...]
 DimsLike: TypeAlias = Iterable[SupportsIndex]
@@ -255,10 +256,26 @@ class MemoryDesc:
 
     __delattr__ = __setattr__
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        if self.is_zero:
-            return "_ZERO"
-        return _make, (self.dims, self.dtype, self.format, self.axes, self.offset)
+    def __reduce__(self) -> Reduced:
+        return reduced(
+            "MemoryDesc",
+            dims=self.dims,
+            dtype=self.dtype,
+            order=self.format and self.format.order,
+            blocks=[tuple(block) for block in self.format.blocks] if self.format else [],
+            axes=[[tuple(factor) for factor in axis] for axis in self.axes],
+            offset=self.offset,
+        )
+
+    @staticmethod
+    def _restore(
+        dims: Dims, dtype: str, order: Dims | None, blocks: Any, axes: Any, offset: int
+    ) -> "MemoryDesc":
+        if dtype == _ZERO.dtype:
+            return _ZERO
+        format = None if order is None else Format(order, tuple(map(Block._make, blocks)))
+        factors = tuple(tuple(map(Factor._make, axis)) for axis in axes)
+        return _make(dims, data_type(dtype), format, factors, offset)
 
     def __repr__(self) -> str:
         if self.is_zero:

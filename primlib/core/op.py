@@ -10,6 +10,7 @@ from primlib.core.attr import Attr
 from primlib.core.errors import InvalidArgumentsError
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.parameters import checked
+from primlib.core.pickling import Reduced, reduced
 from primlib.core.shapes import Shapes
 
 Tensor: TypeAlias = TensorLike | None
@@ -92,6 +93,11 @@ class Op:
                 values[name] = checked(name, values[name], annotation)
             key.append(values[name])
         values["_key"] = tuple(key)
+
+    def __reduce__(self) -> Reduced:
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        given = {f.name: vars(self)[f.name] for f in fields if vars(self)[f.name] is not f.default}
+        return reduced(type(self).__name__, **given)
 
     def tensors(self) -> dict[Arg, MemoryDesc]:
         """The tensor fields that were given."""

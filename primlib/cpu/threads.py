@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from primlib import _native
 from primlib.core.errors import InvalidArgumentsError
+from primlib.cpu.threadpoolctl_hook import register_when_imported
 
 MAX_THREADS = _native.MAX_THREADS
 
@@ -76,3 +77,4 @@ def _visible_cpus() -> int:
 
 
 set_num_threads(default_num_threads(os.environ, _visible_cpus()))
+register_when_imported()

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from primlib import gpu
 from primlib.core.errors import InvalidArgumentsError, require_type
 from primlib.core.parameters import checked
+from primlib.core.pickling import Reduced, reduced
 from primlib.cpu.machine import Machine, available_isas, open_machine
 from primlib.gpu.device import Device, Queue
 
@@ -46,6 +47,15 @@ class Engine:
     def __hash__(self) -> int:
         return id(self._target)
 
+    def __reduce__(self) -> Reduced:
+        """The best instruction set here stands for the best wherever it is loaded."""
+        held_to = None if self.isa == available_isas()[0] else self.isa
+        return reduced("Engine", kind=self.kind, index=self.index, isa=held_to)
+
+    @staticmethod
+    def _restore(kind: EngineKind, index: int, isa: str | None) -> "Engine":
+        return Engine(kind, index, isa=isa if isa in available_isas() else None)
+
     def __repr__(self) -> str:
         return f"Engine('cpu', isa={self.isa!r})" if self.isa else f"Engine('gpu', {self.index})"
 
@@ -72,3 +82,6 @@ class Stream:
         target = self.engine._target
         if self._queue is not None and not isinstance(target, Machine):
             target.wait(self._queue)
+
+    def __reduce__(self) -> Reduced:
+        return reduced("Stream", engine=self.engine)

@@ -21,6 +21,7 @@ from primlib.core.dtypes import (
 )
 from primlib.core.errors import InvalidArgumentsError, require_type
 from primlib.core.memory_desc import MemoryDesc
+from primlib.core.pickling import Reduced, reduced
 from primlib.cpu.machine import Machine
 from primlib.runtime.engine import Engine
 from primlib.runtime.transfer import transfer
@@ -146,8 +147,29 @@ class Memory(_native.Buffer):
         first = self._address + desc.offset * size_of(desc.dtype)
         return target.array(first, desc.dtype, desc.dims, desc.strides, self)
 
-    def __reduce__(self) -> Any:
-        raise TypeError("a Memory cannot be pickled or copied this way; use `read` or `to`")
+    def _window(self, desc: MemoryDesc, start: int = 0) -> "Memory":
+        """The buffer, from the byte `start` on, under `desc`. Nothing is checked."""
+        view = ArrayView(desc, self._address + start, self._location, bool(self._writable), self)
+        return Memory._from_view(view, self.engine)
+
+    def _bytes(self) -> "Memory":
+        first = self.desc.first_byte
+        return self._window(MemoryDesc((self.desc.nbytes - first,), "u8"), first)
+
+    def __reduce__(self) -> Reduced:
+        """What lies in the gaps of a view is left behind."""
+        desc = self.desc
+        compact = self.to(desc.with_format(desc.format)) if _has_gaps(desc) else self
+        return reduced("Memory", desc=desc, engine=self.engine, data=compact._bytes().read())
+
+    @staticmethod
+    def _restore(desc: MemoryDesc, engine: Engine, data: Array) -> "Memory":
+        memory = Memory(desc, engine)
+        compact = Memory(desc.with_format(desc.format), engine) if _has_gaps(desc) else memory
+        compact._bytes().write(data)
+        if compact is not memory:
+            transfer(compact, memory, engine)
+        return memory
 
     def __repr__(self) -> str:
         return f"Memory({self.desc}, {self.engine})"
@@ -164,6 +186,11 @@ def view_of(name: str, array: object) -> ArrayView:
     target = _engine_at(view.location)._target
     assert not isinstance(target, Machine)
     return view._replace(owner=target.borrowed(view.owner))
+
+
+def _has_gaps(desc: MemoryDesc) -> bool:
+    """A broadcast view may have some too, but its copy could be far larger than its buffer."""
+    return not (desc.is_zero or desc.is_dense or desc.may_repeat)
 
 
 def place_name(location: int) -> str:

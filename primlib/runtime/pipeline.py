@@ -1,15 +1,18 @@
 """Pipelines: a list of primitives with their arguments checked once, run in one call."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from primlib import _native
 from primlib.core.args import Arg
 from primlib.core.arrays import SupportsDLPack
 from primlib.core.errors import InvalidArgumentsError, require_type
+from primlib.core.pickling import Reduced, reduced
 from primlib.runtime.arguments import as_memory, check_stream
 from primlib.runtime.engine import Stream
 from primlib.runtime.memory import Memory
 from primlib.runtime.primitive import Binding, Primitive
+from primlib.runtime.sharing import wholes
 
 
 class Pipeline:
@@ -31,6 +34,14 @@ class Pipeline:
         is_verbose = any(primitive._verbose for primitive, _ in self._steps)
         bound = [(binding.executable, binding.memories) for _, binding in self._steps]
         self._run_if_accepted = _native.Pipeline(() if is_verbose else bound).run_if_accepted
+
+    @property
+    def steps(self) -> list[tuple[Primitive, dict[Arg, Memory]]]:
+        """Each primitive, with the memories that it is bound to."""
+        return [
+            (primitive, dict(zip(binding.pd.args, binding.memories, strict=True)))
+            for primitive, binding in self._steps
+        ]
 
     def execute(self, stream: Stream, swap: Mapping[Memory, SupportsDLPack] | None = None) -> None:
         """Runs every step in order. `swap` maps a bound memory to another for this run."""
@@ -54,6 +65,28 @@ class Pipeline:
             steps.append((primitive, binding))
         for primitive, binding in steps:
             primitive._run(stream, binding)
+
+    def __reduce__(self) -> Reduced:
+        """A step may read what another wrote through a different view of the same buffer."""
+        whole_of = wholes(memory for _, binding in self._steps for memory in binding.memories)
+        places = [
+            (whole, None if whole is memory else memory.desc, memory._address - whole._address)
+            for memory, whole in whole_of.items()
+        ]
+        numbers = {memory: number for number, memory in enumerate(whole_of)}
+        steps = [
+            (primitive, {arg: numbers[memory] for arg, memory in args.items()})
+            for primitive, args in self.steps
+        ]
+        return reduced("Pipeline", places=places, steps=steps)
+
+    @staticmethod
+    def _restore(places: Iterable[Any], steps: Iterable[Any]) -> "Pipeline":
+        memories = [whole._window(desc, start) if desc else whole for whole, desc, start in places]
+        return Pipeline(
+            (primitive, {arg: memories[number] for arg, number in numbers.items()})
+            for primitive, numbers in steps
+        )
 
 
 def _bind(index: int, primitive: Primitive, args: Mapping[Arg, object]) -> Binding:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 from primlib import _native
 from primlib.core.args import Arg
 from primlib.core.errors import require_type
+from primlib.core.pickling import Reduced, reduced
 from primlib.ops.reorder import Reorder
 from primlib.runtime import verbose
 from primlib.runtime.arguments import check_memories, check_stream, memories_for
@@ -63,6 +64,9 @@ class Primitive(_native.Primitive):
         """Takes the calls of `execute` that the native table did not accept."""
         check_stream(stream, self._pd.engine)
         self._run(stream, self._bind(args))
+
+    def __reduce__(self) -> Reduced:
+        return reduced("Primitive", pd=self._pd)
 
     def __repr__(self) -> str:
         return f"Primitive({self._pd})"

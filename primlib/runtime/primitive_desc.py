@@ -14,6 +14,7 @@ from primlib.core.errors import InvalidArgumentsError, UnimplementedError, requi
 from primlib.core.lazy import lazy
 from primlib.core.memory_desc import RUNTIME_DIM, Dims, MemoryDesc, dense
 from primlib.core.op import Descs, Op
+from primlib.core.pickling import Reduced, reduced
 from primlib.core.problem import Problem, describe, typical
 from primlib.core.program import Program
 from primlib.runtime.dispatch import programs
@@ -145,6 +146,30 @@ class PrimitiveDesc:
     def _staged_executable(self, on_host: Arg) -> _native.Executable:
         steps = staged(self.problem, self.engine._target, on_host)
         return make_executable(self.problem, steps, self.engine._target)
+
+    @property
+    def _algorithm(self) -> str:
+        """`impl_name` without the instruction set and the adapter."""
+        return self.impl_name.split("+")[0].split(":")[-1]
+
+    def __reduce__(self) -> Reduced:
+        fields = {"op": self.op, "engine": self.engine, "attr": self.attr}
+        return reduced("PrimitiveDesc", **fields, args=dict(self.args), algorithm=self._algorithm)
+
+    @staticmethod
+    def _restore(
+        op: Op, engine: Engine, attr: Attr, args: Descs, algorithm: str
+    ) -> "PrimitiveDesc":
+        """It keeps its layouts on any CPU, so that the memories made for it still fit."""
+        attr = NO_ATTR if attr == NO_ATTR else attr
+        fitting = []
+        for pinned in (None, args):
+            for pd in _candidates(op, engine, attr, pinned):
+                if pd.args == args:
+                    if pd._algorithm == algorithm:
+                        return pd
+                    fitting.append(pd)
+        return fitting[0]
 
     def __repr__(self) -> str:
         return f"<PrimitiveDesc of {self.op} by {self.impl_name}>"

@@ -6,7 +6,7 @@ from primlib.core.arrays import elements_of, factor_view, gather, scatter, store
 from primlib.core.dtypes import WIDENED, Array, bits_of
 from primlib.core.memory_desc import MemoryDesc
 from primlib.runtime.engine import Engine
-from primlib.runtime.memory import Memory, view_of
+from primlib.runtime.memory import Memory
 
 # Repeated, each is a NaN in f32, bf16 and f16. They differ so that a copy past the end shows.
 INPUT_POISON, OUTPUT_POISON = 0xFFFF, 0x7FF9
@@ -53,7 +53,7 @@ class GuardedBuffer:
                 flat[padding] = dirt
             store_elements(flat, self._before[_INSIDE])
         self._whole = _copy_on(engine, self._before)
-        self.memory = window(self._whole, desc, _GUARD_BYTES)
+        self.memory = self._whole._window(desc, _GUARD_BYTES)
 
     def first_values(self) -> Array:
         """The logical values that it began with."""
@@ -131,20 +131,14 @@ def _bits_at(desc: MemoryDesc, place: int) -> Array:
     return np.asarray(nibbles[::2] * 0x0F | nibbles[1::2] * 0xF0)
 
 
-def window(memory: Memory, desc: MemoryDesc, start: int = 0) -> Memory:
-    """The buffer of `memory`, from the byte `start` on, under `desc`. Nothing is checked."""
-    view = view_of("memory", memory)
-    return Memory._from_view(view._replace(desc=desc, address=view.address + start), memory.engine)
-
-
 def _download(memory: Memory) -> Array:
     """The bytes of the buffer: on the host, not a copy."""
-    data = window(memory, MemoryDesc((memory.desc.nbytes,), "u8"))
+    data = memory._window(MemoryDesc((memory.desc.nbytes,), "u8"))
     return np.asarray(data.raw) if memory.engine.kind == "cpu" else data.read()
 
 
 def _upload(memory: Memory, data: Array) -> None:
-    target = window(memory, MemoryDesc(data.shape, "u8"))
+    target = memory._window(MemoryDesc(data.shape, "u8"))
     if memory.engine.kind == "cpu":
         target.raw[:] = data
     else:

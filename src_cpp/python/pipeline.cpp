@@ -1,5 +1,6 @@
 // Executables with their memories bound and checked, run in one call.
 #include <algorithm>
+#include <chrono>
 
 #include "python/buffer.h"
 #include "python/executable.h"
@@ -7,6 +8,8 @@
 
 namespace primlib {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 class Pipeline {
  public:
@@ -45,6 +48,8 @@ class Pipeline {
  private:
   // Short steps take a microsecond or so, and releasing the GIL a tenth of that.
   static constexpr size_t kStepsOfALongRun = 16;
+  // To take the GIL back from a busy thread costs 5 ms.
+  static constexpr auto kBetweenSignalChecks = std::chrono::milliseconds(200);
 
   bool apply(const py::dict& swap, std::vector<void*>& addresses) const {
     std::vector<PyObject*> memories = memories_;
@@ -64,13 +69,23 @@ class Pipeline {
     return true;
   }
 
+  // Ctrl-C stops a long run between two steps.
   void run(py::handle stream, const std::vector<void*>& addresses) const {
     std::optional<ReleasedGil> released;
     if (is_native_ && is_long_) released.emplace();
+    auto last_check = released ? Clock::now() : Clock::time_point();
     void* const* next = addresses.data();
+    size_t steps = 0;
     for (const Executable* executable : executables_) {
       executable->run(stream.ptr(), next);
       next += executable->arity();
+      const bool may_be_due = executable->is_long() || ++steps % kStepsOfALongRun == 0;
+      if (released && may_be_due && Clock::now() - last_check > kBetweenSignalChecks) {
+        released.reset();
+        if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+        released.emplace();
+        last_check = Clock::now();
+      }
     }
   }
 

@@ -9,7 +9,6 @@ import primlib as pl
 from primlib.core.dtypes import numpy_type
 from primlib.runtime.executable import in_place_input
 from primlib.testing import check_outputs
-from primlib.testing.buffers import window
 from tests.conformance.case import over
 from tests.conformance.layouts import md
 
@@ -63,7 +62,7 @@ def test_overlapping(case, engine):
     shared = raw_bytes(engine, 8 + max(desc.nbytes for desc in descs.values()))
 
     def placed(arg, start):
-        return window(shared, descs[arg], start)
+        return shared._window(descs[arg], start)
 
     for output in trial.problem.outputs:
         for other in descs.keys() - {output}:

@@ -3,25 +3,31 @@
 import argparse
 import faulthandler
 import multiprocessing
+import os
+import resource
 import signal
 import sys
 import time
 import traceback
 
+import pytest
+
 from tests.hard.rounds import KINDS, play, replay_command
 
-# Of CPU time, so that a busy machine is not taken for a hang.
-_SECONDS_A_ROUND = 30
+_MOST_BYTES = 4 << 30
 
 
 def _play_on(options, seed, failures):
     faulthandler.enable()
+    faulthandler.register(signal.SIGPROF, chain=True)
+    if "LD_PRELOAD" not in os.environ:  # A sanitiser maps terabytes.
+        resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
     show = print if options.count == 1 else None
     while seed.value < options.first + options.count and time.monotonic() < options.deadline:
-        signal.setitimer(signal.ITIMER_PROF, _SECONDS_A_ROUND)
+        signal.setitimer(signal.ITIMER_PROF, options.patience)
         try:
             play(options.kind, seed.value, show)
-        except Exception:
+        except (Exception, pytest.fail.Exception):
             failures.value += 1
             traceback.print_exc(limit=None if show else -2)
         seed.value += 1
@@ -33,6 +39,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the seed of the first round")
     parser.add_argument("--count", type=int, default=2**40, help="the most rounds")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="the longest time")
+    parser.add_argument("--patience", type=float, default=20, help="the CPU seconds of a hang")
     options = parser.parse_args()
     options.deadline = time.monotonic() + options.seconds
     context = multiprocessing.get_context("fork")

@@ -7,8 +7,6 @@ import mmap
 import numpy as np
 
 import primlib as pl
-from primlib.core.arrays import flat_array
-from primlib.testing.buffers import window
 
 _ROOM = 16 << 20
 # Wide enough that a read many rows past a buffer still lands in it.
@@ -31,22 +29,18 @@ def fenced(desc, index, at_end):
     """A memory whose last byte, or else its first, is next to a fence. `index` picks the pen."""
     span = desc.nbytes - desc.first_byte
     assert span <= _ROOM
-    return window(_pen(index), desc, _FENCE - desc.first_byte + (_ROOM - span) * at_end)
+    return _pen(index)._window(desc, _FENCE - desc.first_byte + (_ROOM - span) * at_end)
 
 
-def _bytes(memory):
-    return flat_array(memory._address, memory.desc.nbytes, "u8")[memory.desc.first_byte :]
-
-
-def execute_fenced(trial, rng):
-    """As `trial.execute()`, but on copies of its buffers, which are then copied back."""
+def execute_fenced(pd, args, rng):
+    """Executes on copies of the memories, which are then copied back."""
     copies = {
         memory: fenced(memory.desc, index, at_end=rng.random() < 0.7)
-        for index, memory in enumerate(dict.fromkeys(trial.args.values()))
+        for index, memory in enumerate(dict.fromkeys(args.values()))
     }
     for memory, copy in copies.items():
-        _bytes(copy)[:] = _bytes(memory)
-    args = {arg: copies[memory] for arg, memory in trial.args.items()}
-    pl.Primitive(trial.pd).execute(pl.Stream(trial.pd.engine), args)
+        copy._bytes().raw[:] = memory._bytes().raw
+    fenced_args = {arg: copies[memory] for arg, memory in args.items()}
+    pl.Primitive(pd).execute(pl.Stream(pd.engine), fenced_args)
     for memory, copy in copies.items():
-        _bytes(memory)[:] = _bytes(copy)
+        memory._bytes().raw[:] = copy._bytes().raw

@@ -14,7 +14,7 @@ import primlib as pl
 from primlib import Arg, post
 from primlib.core.algorithms import BinaryAlgorithm
 from primlib.core.attr import FpMath
-from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, DataType
+from primlib.core.dtypes import INTEGER_TYPES, SCALE_TYPES, DataType
 from primlib.core.problem import describe
 from tests.conformance.case import tables
 from tests.conformance.cases.eltwise import FUNCTIONS
@@ -81,20 +81,18 @@ class Draft:
         names = (name for arg in self.op.tensors() for name in self.shapes.names.get(arg, ()))
         return [name for name in dict.fromkeys(names) if isinstance(name, str)]
 
+    def resized(self, name, size, keeps_dst):
+        """The op with another size on a named axis. A dst that is not kept is inferred anew."""
+        changes = {}
+        for arg, desc in self.op.tensors().items():
+            if name in (names := self.shapes.names.get(arg, ())):
+                dims = map({name: size}.get, names, desc.dims)
+                changes[arg] = md(dims, desc.dtype, desc.tag)
+        return self.op.with_tensors(changes if keeps_dst else changes | {Arg.DST: None})
+
     def resize(self, name, size):
-        """Gives a named axis another size. Outputs whose size follows from it are inferred anew."""
-
-        def resized(arg, desc):
-            names = self.shapes.names.get(arg, ())
-            if name not in names:
-                return desc
-            dims = [size if own == name else old for own, old in zip(names, desc.dims, strict=True)]
-            return md(dims, desc.dtype, desc.tag)
-
-        def inferred(arg, desc):
-            return None if arg is Arg.DST else resized(arg, desc)
-
-        return self.attempt_tensors(resized) or self.attempt_tensors(inferred)
+        if not self.attempt(op=lambda _: self.resized(name, size, keeps_dst=True)):
+            self.attempt(op=lambda _: self.resized(name, size, keeps_dst=False))
 
     def __str__(self):
         return f"{self.op}\n{self.attr}"
@@ -206,7 +204,7 @@ def _change_layouts(rng, draft):
 
 def _add_quantisation(rng, draft):
     support = draft.op.attr_support(draft.descs)
-    for field, types in (("scales", FLOAT_TYPES), ("zero_points", INTEGER_TYPES)):
+    for field, types in (("scales", SCALE_TYPES), ("zero_points", INTEGER_TYPES)):
         for arg in getattr(support, field):
             for _ in range(3 if arg in draft.descs and rng.random() < 0.6 else 0):
                 dtype = pick(rng, (None, None, pick(rng, [t for t in types if t in TYPES])))

@@ -23,7 +23,7 @@ def play(kind, seed, show=None):
 
     try:
         importlib.import_module(f"tests.hard.{kind}").check(np.random.default_rng(seed), note)
-    except Exception as error:
+    except BaseException as error:
         for describe in describers:
             error.add_note(describe())
         error.add_note(f"To replay: {replay_command(kind, seed)}")

@@ -2,8 +2,12 @@
 
 import dataclasses
 import functools
+import pickle
+from pathlib import Path
 
 import primlib as pl
+from primlib import _native
+from primlib.cpu.machine import _machine
 from primlib.testing import Trial
 from tests.conformance.layouts import pick
 from tests.hard.guard_pages import execute_fenced
@@ -15,24 +19,43 @@ _SMALL_CACHES = {"l1_bytes": 16 << 10, "l2_bytes": 64 << 10, "l3_bytes": 256 << 
 @functools.cache
 def _engines(isa):
     """This CPU; one without its optional instructions; one whose caches small problems outgrow."""
-    machine = pl.Engine("cpu", isa=isa)._target
+    machine = _machine(isa)
     options = {name: False for name, value in vars(machine).items() if value is True}
-    engines = [pl.Engine("cpu", isa=isa) for _ in range(4)]
-    engines[0]._target = dataclasses.replace(machine, **options)
-    engines[1]._target = dataclasses.replace(machine, **_SMALL_CACHES)
+    engines = [pl.Engine("cpu") for _ in range(4)]
+    for engine, changes in zip(engines, ({}, {}, options, _SMALL_CACHES), strict=True):
+        engine._target = dataclasses.replace(machine, **changes)
     return engines
+
+
+@functools.cache
+def _built_isas():
+    folder = Path(_native.__file__).parent
+    return [isa for isa in _native.supported_isas() if (folder / f"libprimlib_{isa}.so").exists()]
 
 
 def random_engine(rng):
     return pick(rng, _engines(pl.Engine.isas()[0]))
 
 
+def _moved(rng, pd):
+    """The descriptor as if another CPU had made and pickled it."""
+    # `pick` would draw differently from one choice, and so change the rest of the round.
+    isas = _built_isas()
+    writer = pick(rng, _engines(isas[int(rng.random() * len(isas))]))
+    made = pl.PrimitiveDesc(pd.op, writer, pd.attr)
+    moved = pickle.loads(pickle.dumps(made))
+    assert moved.args == made.args
+    return moved
+
+
 def verify(rng, draft, engine, sizes=None):
     """Checks each implementation. `sizes` has the descriptors that `draft` leaves to run time."""
     for pd in pl.PrimitiveDesc.candidates(draft.op, engine, draft.attr):
         assert pd.impl_name != "reference" or pd.problem.real_type == "f64"
+        if rng.random() < 0.1:
+            pd = _moved(rng, pd)
         trial = Trial(pd, in_place=rng.random() < 0.3, descs=sizes, seed=int(rng.integers(1000)))
-        execute_fenced(trial, rng)
+        execute_fenced(pd, trial.args, rng)
         trial.check()
 
 

@@ -134,4 +134,5 @@ def test_importing_loads_no_more_than_it_needs():
     script = "import sys, primlib; print(*sys.modules); primlib.testing.check_zero_tail"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "primlib" in loaded
-    assert not {"torch", "cupy", "primlib.reference", "primlib.cpu.matmul"} & set(loaded)
+    unneeded = {"torch", "cupy", "threadpoolctl", "primlib.reference", "primlib.cpu.matmul"}
+    assert not unneeded & set(loaded)
