@@ -11,7 +11,7 @@ _ALIGNMENT = 8
 
 def wholes(memories: Iterable[Memory]) -> dict[Memory, Memory]:
     """For each memory, one whose buffer holds it and all that it overlaps: itself, if it can be."""
-    result = {}
+    result: dict[Memory, Memory] = {}
     for group in _overlapping(memories):
         result |= dict.fromkeys(group, group[0] if len(group) == 1 else _whole(group))
     return result

@@ -150,7 +150,7 @@ def _wild_number(rng):
 
 
 def wild_parameter(rng, draft):
-    name = pick(rng, [*draft.op.parameters] or ["dst"])
+    name = pick(rng, [*draft.op.parameters] or [*vars(draft.op)][:1])
     numbers = [_wild_number(rng) for _ in range(pick(rng, (0, 1, 2, 2, 3, 20)))]
     return dataclasses.replace(draft.op, **{name: pick(rng, (numbers, *[_wild_number(rng)] * 2))})
 

@@ -18,6 +18,13 @@ def test_valid_problems(batch, cpu_engine, set_threads, monkeypatch):
         play("valid", seed)
 
 
+@pytest.mark.parametrize("kind", ["invalid", "tags", "commands"])
+@pytest.mark.parametrize("batch", range(3))
+def test_bad_input(kind, batch, set_threads):
+    for seed in range(batch * ROUNDS_A_TEST, (batch + 1) * ROUNDS_A_TEST):
+        play(kind, seed)
+
+
 def test_every_op_has_a_generator():
     rng, missing = np.random.default_rng(0), set(pl.ops.all_ops().values())
     for _ in range(200):
