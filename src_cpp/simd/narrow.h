@@ -61,14 +61,14 @@ PRIMLIB_INLINE Bits encode(Minifloat<kExponentBits, kMantissaBits> type, Vec v) 
 
 PRIMLIB_INLINE Vec decode(E8M0, Bits codes) {
   const Bits bits = (codes & 0xffu) << 23;
-  return Vec((bits == 0u) | (bits == 0x7f800000u) ? bits | 0x400000u : bits);
+  return Vec(((bits == 0u) | (bits == 0x7f800000u)) ? bits | 0x400000u : bits);
 }
 
 // Rounds to nearest, ties up. All that is not a positive number gives NaN.
 PRIMLIB_INLINE Bits encode(E8M0, Vec v) {
   const Ints bits = Ints(v);
   const Bits code = bits < 0x600000 ? Bits{} : (Bits(v) + 0x400000u) >> 23;
-  return (bits > 0) & (bits < 0x7f800000) ? code : Bits{} + 0xffu;
+  return ((bits > 0) & (bits < 0x7f800000)) ? code : Bits{} + 0xffu;
 }
 
 PRIMLIB_INLINE Vec decode(Int4, Bits codes) { return to_floats(Ints(codes << 28) >> 28); }
