@@ -38,6 +38,8 @@ from primlib.runtime.memory import Memory as Memory
 from primlib.runtime.pipeline import Pipeline as Pipeline
 from primlib.runtime.primitive import Primitive as Primitive
 from primlib.runtime.primitive_desc import PrimitiveDesc as PrimitiveDesc
+from primlib.runtime.quantized import QuantizedWeights as QuantizedWeights
+from primlib.runtime.quantized import quantize as quantize
 from primlib.runtime.selection import pack_selection as pack_selection
 from primlib.runtime.selection import pack_sparse as pack_sparse
 

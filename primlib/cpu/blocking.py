@@ -44,6 +44,14 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
         wide = min(_whole(min(wide, _WIDEST), unit), divide_up(columns, unit) * unit)
         return Blocks(group, wide, deep, prefetches, depth_outermost or method.packs_a)
 
+    if method.tile == "codes":
+        # Panels are read once, in long streams. A copy of plain codes stays in the second cache.
+        is_row_major = not b.panel_stride and b.column_stride == 1
+        deepest = _whole(LONGEST_CHAIN if is_row_major else _DEEPEST // 2, method.chain)
+        deep = _even_block(depth, min(deepest, LONGEST_CHAIN * method.chain), method.chain)
+        if is_row_major:
+            return blocks(deep, 2 * area // deep, panel, depth_outermost=True)
+        return blocks(deep, 4 * panel if b.panel_stride else panel, panel)
     if method.tile == "rows":
         parts = divide_up(columns, _whole(tiles.sums_in_l1(machine) // group, panel))
         deep = _even_block(depth, _STRIP_DEPTH, LONGEST_CHAIN)
@@ -87,6 +95,8 @@ def _prefetches(machine: Machine, sizes: Sizes, method: Method, b: Tensor, items
 
 def float_depth(machine: Machine, method: Method, blocks: Blocks) -> int:
     """The depth, in whole blocks, that can be summed in f32 within the error bound."""
+    if method.tile == "codes":
+        return (_ROUNDINGS - method.chain - divide_up(blocks.depth, method.chain)) * blocks.depth
     products = divide_up(blocks.depth, machine.lanes) if method.tile == "dots" else blocks.depth
     products *= 2 if method.in_pairs else 1
     additions = _ROUNDINGS - min(products, LONGEST_CHAIN)

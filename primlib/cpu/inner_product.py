@@ -6,12 +6,21 @@ from primlib.core.args import Arg
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import Op
 from primlib.core.problem import Problem
-from primlib.core.program import Implementations, Program, Step, Temporary, decline_types
+from primlib.core.program import (
+    Implementations,
+    Program,
+    Step,
+    Temporary,
+    decline_types,
+    takes_narrow,
+)
 from primlib.core.stages import Eltwise, View
 from primlib.core.tags import Block, Format
+from primlib.cpu.compressed import code_strides, compressed_program, packed_codes, readable
 from primlib.cpu.integer_product import integers
 from primlib.cpu.machine import Machine
 from primlib.cpu.product import is_packed, packed_format, product_steps
+from primlib.ops.compressed import is_compressed
 from primlib.ops.inner_product import (
     InnerProductBackwardData,
     InnerProductBackwardWeights,
@@ -22,9 +31,12 @@ from primlib.ops.inner_product import (
 from primlib.ops.product import Product, decline_integers
 
 
+@takes_narrow(Arg.WEIGHTS)
 def forward(problem: Problem[InnerProductForward], machine: Machine) -> Program:
     decline_types(problem, "f64")
     decline_integers(problem)
+    if is_compressed(problem.descs, problem.attr):
+        return _on_codes(problem, machine)
     weights = problem[Arg.WEIGHTS]
     # Training shares the layout with both backward products, and only a plain one suits all three.
     # A plain one also keeps pairs of bf16 side by side, which is worth more than packing.
@@ -38,6 +50,17 @@ def forward(problem: Problem[InnerProductForward], machine: Machine) -> Program:
     if product.right.desc.strides is None and not is_packed(machine, product.right.desc):
         settled, product = inner_product(problem)
     return Program(f"{machine.isa}:blocked", settled.descs, product_steps(machine, product))
+
+
+def _on_codes(problem: Problem[InnerProductForward], machine: Machine) -> Program:
+    weights = problem[Arg.WEIGHTS]
+    if weights.is_any and weights.rank == 2:
+        packed = packed_codes(machine, weights.permute((1, 0))).permute((1, 0))
+        problem = problem.using({Arg.WEIGHTS: packed})
+    settled, product = inner_product(problem, keep=Arg.WEIGHTS)
+    if code_strides(machine, product.right.desc) is None:
+        settled, product = inner_product(problem.using({Arg.WEIGHTS: readable(weights)}))
+    return compressed_program(machine, settled, product)
 
 
 def backward(problem: Problem[Op], machine: Machine) -> Program:

@@ -59,6 +59,8 @@ class MatmulPlan(NamedTuple):
     epilogue: EpiloguePlan
     nanoseconds: float
     reads_depth: bool = False
+    scaling: object = None
+    """For compressed weights: a `ScalingPlan` of cpu/compressed.py."""
 
 
 def plan_matmul(
@@ -91,7 +93,7 @@ def plan_matmul(
     traffic = (rows + columns) * depth + rows * columns * (1 + len(epilogue.stages))
     return MatmulPlan(
         batch,
-        GridAxis(rows, 1, task_rows, ROW_OVERHEAD),
+        GridAxis(rows, rows if method.tile == "codes" else 1, task_rows, ROW_OVERHEAD),
         GridAxis(columns, column_unit, task_blocks * blocks.columns, COLUMN_OVERHEAD),
         depth,
         tensors,

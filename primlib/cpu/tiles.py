@@ -46,7 +46,7 @@ class Sizes(NamedTuple):
     depth: int
 
 
-Tile: TypeAlias = Literal["main", "dots", "rows"]
+Tile: TypeAlias = Literal["main", "dots", "rows", "codes"]
 
 
 class Method(NamedTuple):
@@ -56,6 +56,8 @@ class Method(NamedTuple):
     packs_b: bool
     in_pairs: bool = False
     """Whether each f32 of a and b stands for two bf16 values, as in cpu/pairs.py."""
+    chain: int = LONGEST_CHAIN
+    """The products that the tile on codes sums before it scales them."""
 
 
 def panel_columns(machine: Machine) -> int:

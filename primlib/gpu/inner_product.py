@@ -3,7 +3,7 @@
 from primlib.core.args import Arg
 from primlib.core.op import Op
 from primlib.core.problem import Problem
-from primlib.core.program import Implementations, Program
+from primlib.core.program import Implementations, Program, takes_narrow
 from primlib.core.stages import view
 from primlib.gpu.device import Device
 from primlib.gpu.integer_product import integers
@@ -27,8 +27,13 @@ def cublas(problem: Problem[Op], device: Device) -> Program:
     return Program("cuda:cublas", problem.descs, steps)
 
 
+@takes_narrow(Arg.WEIGHTS)
+def forward(problem: Problem[InnerProductForward], device: Device) -> Program:
+    return cublas(problem, device)
+
+
 IMPLEMENTATIONS: Implementations = {
-    InnerProductForward: (integers, cublas),
+    InnerProductForward: (integers, forward),
     InnerProductBackwardData: (cublas,),
     InnerProductBackwardWeights: (cublas,),
 }

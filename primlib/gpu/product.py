@@ -1,15 +1,17 @@
 """A product on cuBLAS, followed by at most one kernel for its epilogue."""
 
 from primlib.core.attr import Attr
-from primlib.core.dtypes import DataType, size_of
+from primlib.core.dtypes import FLOAT_TYPES, DataType, size_of
 from primlib.core.layout import divide_up
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Step, Temporary
 from primlib.core.stages import Binary, Eltwise, Stage, Sum, View, with_operands
+from primlib.gpu.compressed import expanded_slices
 from primlib.gpu.device import Device
 from primlib.gpu.elementwise import elementwise_steps, map_steps
 from primlib.gpu.formula import ZERO, copy_of
 from primlib.gpu.gemm import LONGEST_SUM, gemm_step, matrix_layout
+from primlib.ops.compressed import COMPRESSED_TYPES
 from primlib.ops.product import Product
 
 # f32 sums for a narrower result are made in parts of this size, which stay in a large GPU's cache.
@@ -31,12 +33,17 @@ def product_types(left: View, right: View, result: View) -> tuple[DataType, Data
 
 def product_steps(device: Device, product: Product, tf32: bool = False) -> list[Step]:
     """All views must be strided. `tf32` lets f32 factors be rounded for the tensor cores."""
-    left, right, result, stages = product
+    left, right, result, stages, _ = product
     if result.desc.size == 0:
         return []
     if left.desc.dims[-1] == 0:
         return elementwise_steps(device, ZERO.then(stages, result), result)
     factor_type, sum_type = product_types(left, right, result)
+    if left.desc.dtype in FLOAT_TYPES and right.desc.dtype in COMPRESSED_TYPES:
+        left, steps = _as_factor(device, left, factor_type)
+        for expansion, part in expanded_slices(device, product._replace(left=left), factor_type):
+            steps += expansion + product_steps(device, part, tf32)
+        return steps
     left, left_steps = _as_factor(device, left, factor_type)
     right, right_steps = _as_factor(device, right, factor_type)
     product = Product(left, right, result, stages)
@@ -44,7 +51,7 @@ def product_steps(device: Device, product: Product, tf32: bool = False) -> list[
 
 
 def _multiply(device: Device, product: Product, sum_type: DataType, tf32: bool) -> list[Step]:
-    left, right, result, stages = product
+    left, right, result, stages, _ = product
     dtype = result.desc.dtype
     holds_sums = dtype == sum_type
     if matrix_layout(result.desc) and (
@@ -67,7 +74,7 @@ def _multiply(device: Device, product: Product, sum_type: DataType, tf32: bool) 
     steps = []
     parts = _parts(product, size_of(sum_type))
     room = Temporary(parts[0].result.desc.size * size_of(sum_type))
-    for left, right, result, stages in parts:
+    for left, right, result, stages, _ in parts:
         sums = View(room, MemoryDesc(result.desc.dims, sum_type))
         steps.append(gemm_step(device, left, right, sums, 0.0, tf32))
         steps += map_steps(device, sums, stages, result)

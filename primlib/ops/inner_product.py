@@ -13,6 +13,7 @@ from primlib.core.problem import Problem
 from primlib.core.shapes import Names, Shapes
 from primlib.core.stages import Binary, Stage, View, result_stages, stages_for
 from primlib.core.tags import Format
+from primlib.ops.compressed import decoding, is_compressed
 from primlib.ops.product import (
     Product,
     check_product,
@@ -129,32 +130,44 @@ def feature_order(problem: Problem[Op]) -> tuple[int, ...]:
 def inner_product(problem: Problem[Op], keep: Arg | None = None) -> tuple[Problem[Op], Product]:
     """The problem in layouts that make it one product of matrices, and that product.
 
-    All are strided, but that `keep`, if it is the weights, may stay blocked along its first axis.
-    The gradient of the bias is left to the caller.
+    All are strided, but that `keep`, if it is the weights, may stay blocked along its first axis,
+    or in any way if it is a matrix. The gradient of the bias is left to the caller.
     """
     order = feature_order(problem)
     flat = Format((0, *order))
     changes = {}
     for arg in _factors(problem.descs):
         desc = problem[arg]
+        if arg is keep and desc.rank == 2 and not desc.is_any:
+            continue
         if desc.is_any or not _flattens(desc, order) or (desc.strides is None and arg is not keep):
             changes[arg] = desc.with_format(flat)
     problem = strided(problem.using(changes), keep)
 
+    def flattened(whole: View) -> View:
+        desc = whole.desc
+        if desc.rank > 2:
+            desc = desc.permute(flat.order).reshape((desc.dims[0], math.prod(desc.dims[1:])))
+        return View(whole.buffer, desc)
+
     def matrix(arg: Arg) -> View:
-        desc = problem[arg].permute(flat.order)
-        return View(arg, desc.reshape((desc.dims[0], math.prod(desc.dims[1:]))))
+        return flattened(View(arg, problem[arg]))
 
     data, weights = map(matrix, _factors(problem.descs))
     if isinstance(problem.op, InnerProductForward):
         dst = View(Arg.DST, problem[Arg.DST])
         stages: list[Stage] = []
-        for arg, place in ((Arg.scales(Arg.SRC), (0, 1)), (Arg.scales(Arg.WEIGHTS), (1, 0))):
+        places, decodes = {Arg.scales(Arg.SRC): (0, 1), Arg.scales(Arg.WEIGHTS): (1, 0)}, []
+        if is_compressed(problem.descs, problem.attr):
+            del places[Arg.scales(Arg.WEIGHTS)]
+            for stage in decoding(problem, problem[Arg.WEIGHTS].dims):
+                decodes.append(stage._replace(operand=transposed(flattened(stage.operand))))
+        for arg, place in places.items():
             if arg in problem:
                 scales = matrix(arg).desc.permute(place).broadcast_to(dst.desc.dims)
                 stages.append(Binary("mul", View(arg, scales)))
         stages += stages_for(problem, ("add", Arg.BIAS)) + result_stages(problem)
-        return problem, Product(data, transposed(weights), dst, stages)
+        return problem, Product(data, transposed(weights), dst, stages, decodes)
     diff_dst = View(Arg.DIFF_DST, problem[Arg.DIFF_DST])
     if isinstance(problem.op, InnerProductBackwardData):
         return problem, Product(diff_dst, weights, data)

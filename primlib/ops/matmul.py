@@ -1,6 +1,7 @@
 """Matmul: a batched matrix product."""
 
 import math
+from collections.abc import Sequence
 
 from primlib.core.args import Arg
 from primlib.core.attr import Attr
@@ -8,9 +9,14 @@ from primlib.core.op import AttrSupport, Descs, Op, Tensor, reads, writes
 from primlib.core.problem import Problem
 from primlib.core.shapes import Shapes
 from primlib.core.stages import View, result_stages, stages_for
+from primlib.ops.compressed import decoding, is_compressed
 from primlib.ops.product import Product, check_product, product_attrs, result_type
 
-_BEFORE_POST_OPS = ("mul", Arg.scales(Arg.SRC)), ("mul", Arg.scales(Arg.WEIGHTS)), ("add", Arg.BIAS)
+_BEFORE_POST_OPS: Sequence[tuple[str, Arg]] = (
+    ("mul", Arg.scales(Arg.WEIGHTS)),
+    ("mul", Arg.scales(Arg.SRC)),
+    ("add", Arg.BIAS),
+)
 
 
 class Matmul(Op):
@@ -47,5 +53,12 @@ def matmul_product(problem: Problem[Op]) -> Product:
     src, weights, dst = problem[Arg.SRC], problem[Arg.WEIGHTS], problem[Arg.DST]
     if batch := dst.dims[:-2]:
         src, weights = (desc.broadcast_to(batch + desc.dims[-2:]) for desc in (src, weights))
-    stages = stages_for(problem, *_BEFORE_POST_OPS) + result_stages(problem)
-    return Product(View(Arg.SRC, src), View(Arg.WEIGHTS, weights), View(Arg.DST, dst), stages)
+    before, decodes = _BEFORE_POST_OPS, []
+    if is_compressed(problem.descs, problem.attr):
+        # Codes keep their blocks, even on an axis of one element.
+        axes = (*weights.axes[:-2], *problem[Arg.WEIGHTS].axes[-2:])
+        weights, before = weights.with_axes(weights.dims, axes), before[1:]
+        decodes = decoding(problem, weights.dims)
+    stages = stages_for(problem, *before) + result_stages(problem)
+    views = View(Arg.SRC, src), View(Arg.WEIGHTS, weights), View(Arg.DST, dst)
+    return Product(*views, stages, decodes)

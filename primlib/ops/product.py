@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 
 from primlib.core.algorithms import Eltwise
 from primlib.core.args import Arg
-from primlib.core.attr import Attr
+from primlib.core.attr import Attr, Quant
 from primlib.core.dtypes import FLOAT_TYPES, INTEGER_TYPES, DataType
 from primlib.core.errors import UnimplementedError
 from primlib.core.memory_desc import MemoryDesc
@@ -15,8 +15,9 @@ from primlib.core.post import PostOp
 from primlib.core.problem import OpT, Problem
 from primlib.core.program import Declined
 from primlib.core.shapes import Shapes
-from primlib.core.stages import Stage, View, operands
+from primlib.core.stages import Binary, Stage, View, operands
 from primlib.core.tags import Format
+from primlib.ops.compressed import is_compressed
 
 PRODUCT_ATTRS = AttrSupport(
     get_args(PostOp), scales=(Arg.SRC, Arg.WEIGHTS, Arg.DST), zero_points=(Arg.DST,)
@@ -34,6 +35,8 @@ class Product(NamedTuple):
     right: View
     result: View
     stages: Sequence[Stage] = ()
+    decoding: Sequence[Binary] = ()
+    """For a compressed right factor: the stages on its dims that give its real values."""
 
     @property
     def views(self) -> list[View]:
@@ -103,39 +106,37 @@ def product_attrs(descs: Descs) -> AttrSupport:
     return PRODUCT_ATTRS._replace(zero_points=(Arg.WEIGHTS, Arg.DST), dynamic_quantization=True)
 
 
-def _check_integer_product(shapes: Shapes, attr: Attr) -> None:
-    shapes.require_types(FLOAT_TYPES if attr.dynamic_quantization else _LEVEL_TYPES, [Arg.SRC])
-    shapes.require_types(_LEVEL_TYPES, [Arg.WEIGHTS])
+def check_product(shapes: Shapes, attr: Attr) -> None:
+    """Refuses the types, and the shapes of the factors' scales, that no kernel takes."""
     shapes.require_types(FLOAT_TYPES + INTEGER_TYPES)
+    quantised: tuple[Arg, ...] = ()
+    if multiplies_integers(shapes.descs, attr):
+        shapes.require_types(FLOAT_TYPES if attr.dynamic_quantization else _LEVEL_TYPES, [Arg.SRC])
+        shapes.require_types(_LEVEL_TYPES, [Arg.WEIGHTS])
+        quantised = Arg.SRC, Arg.WEIGHTS
+    elif is_compressed(shapes.descs, attr):
+        quantised = (Arg.WEIGHTS,)
+    else:
+        shapes.require_types(FLOAT_TYPES, [Arg.WEIGHTS])
     if attr.dynamic_quantization and Arg.SRC in attr.scales:
         raise UnimplementedError("src has scales; expected none with dynamic_quantization")
     for arg, quant in (*attr.scales.items(), *attr.zero_points.items()):
-        if arg not in (Arg.SRC, Arg.WEIGHTS):
-            continue
-        names = shapes.names[arg]
-        summed = [axis for axis, name in enumerate(names) if name not in shapes.names[Arg.DST]]
-        if len(summed) > 1 and any(quant.mask >> axis & 1 for axis in summed):
-            raise UnimplementedError(f"{arg} has {quant}; expected one value for all its features")
-        if len(summed) == 1 and len(quant.groups) <= len(names) and set(quant.groups[:-2]) - {1}:
-            raise UnimplementedError(f"{arg} has {quant}; expected no groups along a batch axis")
+        if arg in (Arg.SRC, Arg.WEIGHTS):
+            _check_quant(shapes, arg, quant, arg in quantised)
 
 
-def check_product(shapes: Shapes, attr: Attr) -> None:
-    """Refuses the types, and the shapes of the factors' scales, that no kernel takes."""
-    if multiplies_integers(shapes.descs, attr):
-        _check_integer_product(shapes, attr)
-        return
-    shapes.require_types(FLOAT_TYPES, [Arg.SRC, Arg.WEIGHTS])
-    shapes.require_types(FLOAT_TYPES + INTEGER_TYPES)
-    for arg in (Arg.SRC, Arg.WEIGHTS):
-        quant = attr.scales.get(arg)
-        if quant and (
-            any(group != 1 for group in quant.groups)
-            or any(
-                quant.mask >> axis & 1 and name not in shapes.names[Arg.DST]
-                for axis, name in enumerate(shapes.names[arg])
-            )
-        ):
-            raise UnimplementedError(
-                f"the scales on {arg} are {quant}; expected no groups and no summed axis"
-            )
+def _check_quant(shapes: Shapes, arg: Arg, quant: Quant, is_quantised: bool) -> None:
+    """Only a quantised matrix may have groups, or values that vary along the sum."""
+    names = shapes.names[arg]
+    summed = [
+        axis
+        for axis, name in enumerate(names)
+        if isinstance(name, str) and name not in shapes.names[Arg.DST]
+    ]
+    varies = any(quant.mask >> axis & 1 for axis in summed)
+    if not is_quantised and (varies or set(quant.groups) - {1}):
+        raise UnimplementedError(f"{arg} has {quant}; expected no groups and no summed axis")
+    if len(summed) > 1 and varies:
+        raise UnimplementedError(f"{arg} has {quant}; expected one value for all its features")
+    if len(summed) == 1 and len(quant.groups) <= len(names) and set(quant.groups[:-2]) - {1}:
+        raise UnimplementedError(f"{arg} has {quant}; expected no groups along a batch axis")

@@ -19,7 +19,7 @@ from primlib.ops.product import multiplies_integers
 from primlib.reference.definition import Definition, Inputs, Outputs, Sampler
 from primlib.reference.expected import Expected
 from primlib.reference.integer_product import integer_product, sample_integers
-from primlib.reference.product import finished_product, product, sample_factor
+from primlib.reference.product import finished_product, product, real_weights, sample_weights
 
 
 def forward(problem: Problem[Op], inputs: Inputs) -> Outputs:
@@ -30,11 +30,12 @@ def forward(problem: Problem[Op], inputs: Inputs) -> Outputs:
             if arg in inputs
         }
         return {Arg.DST: integer_product(problem, {**inputs, **matrices})}
-    value = product(problem, _matrix(inputs[Arg.SRC]), _matrix(inputs[Arg.WEIGHTS]).T)
+    weights, inputs = real_weights(problem, inputs)
+    value = product(problem, _matrix(inputs[Arg.SRC]), _matrix(weights).T)
     scales = [
         inputs[Arg.scales(arg)].reshape(shape)
         for arg, shape in ((Arg.SRC, (-1, 1)), (Arg.WEIGHTS, (1, -1)))
-        if arg in problem.attr.scales
+        if Arg.scales(arg) in inputs
     ]
     return {Arg.DST: finished_product(problem, inputs, value, scales)}
 
@@ -57,10 +58,10 @@ def backward_weights(problem: Problem[Op], inputs: Inputs) -> Outputs:
 
 
 def sample_forward(problem: Problem[Op], sampler: Sampler) -> Inputs:
-    weights = problem[Arg.WEIGHTS]
+    depth = math.prod(problem[Arg.WEIGHTS].dims[1:])
     if multiplies_integers(problem.descs, problem.attr):
-        return sample_integers(problem, sampler, math.prod(weights.dims[1:]))
-    return {Arg.WEIGHTS: sample_factor(sampler, weights, math.prod(weights.dims[1:]))}
+        return sample_integers(problem, sampler, depth)
+    return sample_weights(problem, sampler, depth)
 
 
 def _matrix(values: Array) -> Array:

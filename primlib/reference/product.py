@@ -6,17 +6,26 @@ from collections.abc import Callable
 import numpy as np
 
 from primlib.core.args import Arg
-from primlib.core.dtypes import Array
+from primlib.core.dtypes import NIBBLE_TYPES, Array
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import Op
 from primlib.core.problem import Problem
-from primlib.reference.attributes import binary, finished
+from primlib.ops.compressed import is_compressed
+from primlib.reference.attributes import binary, dequantised, finished
 from primlib.reference.definition import Inputs, Sampler
 from primlib.reference.expected import SMALLEST_NORMAL, SUM_ERROR, Expected, finite, loaded
 
 # What cutting both factors to the narrower type may add, relative to each term.
 _FPMATH_ERRORS = {"strict": 0.0, "tf32": 2**-9, "f16": 2**-9, "bf16": 2**-6, "any": 2**-6}
 _BLOCK = 1 << 16
+
+
+def real_weights(problem: Problem[Op], inputs: Inputs) -> tuple[Array, Inputs]:
+    """The weights, decoded if they are compressed, and the inputs that are still to be applied."""
+    if not is_compressed(problem.descs, problem.attr):
+        return inputs[Arg.WEIGHTS], inputs
+    rest = {arg: each for arg, each in inputs.items() if arg is not Arg.scales(Arg.WEIGHTS)}
+    return dequantised(Arg.WEIGHTS, inputs).values, rest
 
 
 def product(problem: Problem[Op], left: Array, right: Array) -> Expected:
@@ -58,6 +67,18 @@ def finished_product(
     if Arg.BIAS in inputs:
         value = binary("add", value, loaded(inputs[Arg.BIAS]))
     return finished(problem, inputs, value)
+
+
+def sample_weights(problem: Problem[Op], sampler: Sampler, depth: int) -> Inputs:
+    """Compressed weights fill their type's range, and src makes up for that."""
+    weights = problem[Arg.WEIGHTS]
+    if not is_compressed(problem.descs, problem.attr):
+        return {Arg.WEIGHTS: sample_factor(sampler, weights, depth)}
+    spread = 3 if weights.dtype in NIBBLE_TYPES else 50
+    return {
+        Arg.WEIGHTS: sampler.normal(weights, spread),
+        Arg.SRC: sample_factor(sampler, problem[Arg.SRC], depth * spread**2),
+    }
 
 
 def sample_factor(sampler: Sampler, desc: MemoryDesc, depth: int) -> Array:

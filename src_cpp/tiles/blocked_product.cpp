@@ -8,8 +8,6 @@
 namespace primlib {
 namespace {
 
-int64_t length(Range range) { return range.end - range.begin; }
-
 // An odd number of cache lines, so that the rows of a buffer spread over all sets of a cache.
 int64_t padded_stride(int64_t floats) {
   constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
@@ -24,6 +22,7 @@ Upcoming memory_of(DataType type, const View& view, int64_t rows, int64_t column
 }
 
 auto tile_named(const std::string& name) {
+  if (name == "codes") return contract_codes;
   return name == "dots" ? contract_by_dots : name == "rows" ? contract_by_rows : contract;
 }
 
@@ -46,33 +45,44 @@ BlockedProduct::BlockedProduct(const Plan& plan)
       block_depth_(plan["blocks"]["depth"].integer()),
       block_columns_(plan["blocks"]["columns"].integer()),
       group_rows_(plan["blocks"]["rows"].integer()),
-      float_depth_(plan["float_depth"].integer()) {}
+      float_depth_(plan["float_depth"].integer()) {
+  const Plan& scaling = plan["scaling"];
+  if (scaling.is_none()) return;
+  scaling_.emplace(scaling);
+  int view = plan["tensors"].items().size();
+  if (!scaling["zero_points"].is_none()) zero_points_view_ = --view;
+  if (!scaling["scales"].is_none()) scales_view_ = --view;
+}
 
 BlockedProduct::Workspace BlockedProduct::workspace(int64_t rows, int64_t columns) const {
   const bool one_pass = depth_ <= block_depth_;
   const int64_t sums_stride = padded_stride(one_pass ? block_columns_ : columns);
   const int64_t sums = sums_stride * (one_pass ? group_rows_ : rows);
+  const bool packs_codes = scaling_ && !b_panel_stride_;
   return {
       .sums_stride = sums_stride,
       .a = Scratch<float>(packs_a_ ? rows * padded_stride(block_depth_) : 0),
       .b = Scratch<float>(packs_b_ ? block_columns_ * padded_stride(block_depth_) : 0),
       .sums = Scratch<float>(sums_in_dst_ ? 0 : sums),
       .totals = Scratch<double>(depth_ > float_depth_ ? sums : 0),
+      .codes = Scratch<uint8_t>(packs_codes ? block_columns_ * (block_depth_ + kSlabRows) : 0),
   };
 }
 
 void BlockedProduct::compute(const Part& part, const Part* next, const Workspace& workspace) const {
+  std::optional<Scaling> scaling = scaling_;
   for (int64_t k = 0; k == 0 || k < part.depth; k += block_depth_) {
     const int64_t depth = std::min(block_depth_, part.depth - k);
     const bool accumulate = k < float_depth_ ? k > 0 : k % float_depth_ > 0;
     View a = part.a().from(a_type_, part.rows.begin, k);
     if (packs_a_) {
-      to_f32(a_type_, a, length(part.rows), depth, workspace.a.data(), padded_stride(depth));
+      to_f32(a_type_, a, part.rows.size(), depth, workspace.a.data(), padded_stride(depth));
       a = {workspace.a.data(), padded_stride(depth), 1};
     }
     for (int64_t column = part.columns.begin; column < part.columns.end; column += block_columns_) {
       const Block block = block_at(part, k, column);
-      Weights b = right(part, block);
+      Weights b =
+          scaling ? in_panels(part, block, *scaling, workspace.codes.data()) : right(part, block);
       if (packs_b_) b = packed(b, block, workspace.b.data());
       b.in_pairs = in_pairs_;
       const bool is_last = block.depth.end == part.depth;
@@ -89,8 +99,8 @@ void BlockedProduct::compute(const Part& part, const Part* next, const Workspace
                                      next_rows, depth)
                          : after(part, block, next);
         }
-        tile_({.rows = length(rows),
-               .columns = length(block.columns),
+        tile_({.rows = rows.size(),
+               .columns = block.columns.size(),
                .depth = depth,
                .a = group,
                .b = b,
@@ -119,14 +129,34 @@ PRIMLIB_INLINE Weights BlockedProduct::right(const Part& part, const Block& bloc
   return {view, b_type_, b_panel_stride_};
 }
 
+// A block of compressed weights, whose `scaling` it fills in. Its strides count codes.
+Weights BlockedProduct::in_panels(const Part& part, const Block& block, Scaling& scaling,
+                                  uint8_t* room) const {
+  const int64_t k = block.depth.begin, column = block.columns.begin;
+  scaling.first_row = k;
+  scaling.first_column = column;
+  if (scales_view_) scaling.scales.data = part.views[scales_view_].data;
+  if (zero_points_view_) scaling.zero_points.data = part.views[zero_points_view_].data;
+  Weights b{part.b(), b_type_, b_panel_stride_, false, &scaling};
+  const int64_t across =
+      b_panel_stride_ ? column / kPanel * b_panel_stride_ : column * b.view.column_stride;
+  b.view.data = advance(b.view.data, b_type_, code_bytes(b_type_, k * b.view.row_stride + across));
+  if (b_panel_stride_) return b;
+  b.panel_stride = pack_codes(b_type_, b.view, block.depth.size(), block.columns.size(), room);
+  b.view = {room, kPanel, 1};
+  return b;
+}
+
 Weights BlockedProduct::packed(const Weights& b, const Block& block, float* to) const {
-  const int64_t depth = length(block.depth), columns = length(block.columns);
+  const int64_t depth = block.depth.size(), columns = block.columns.size();
   if (tile_ == contract_by_dots) {
     const View transposed{b.view.data, b.view.column_stride, b.view.row_stride};
     to_f32(b.type, transposed, columns, depth, to, padded_stride(depth));
     return {{to, 1, padded_stride(depth)}, DataType::f32, 0};
   }
-  if (b.panel_stride == 0) {
+  if (b.scaling) {
+    expand_codes(b, depth, columns, to);
+  } else if (b.panel_stride == 0) {
     pack_panels(b.type, b.view, depth, columns, to);
   } else {
     const View panels{b.view.data, b.panel_stride, 1};
@@ -137,6 +167,7 @@ Weights BlockedProduct::packed(const Weights& b, const Block& block, float* to) 
 
 // The memory of the block of B that follows this one.
 Upcoming BlockedProduct::after(const Part& part, const Block& block, const Part* next) const {
+  if (scaling_) return {};  // Codes are fetched while they are decoded.
   const Part* owner = &part;
   Block following;
   if (block.columns.end < part.columns.end) {
@@ -150,7 +181,7 @@ Upcoming BlockedProduct::after(const Part& part, const Block& block, const Part*
     return {};
   }
   const Weights b = right(*owner, following);
-  const int64_t depth = length(following.depth), columns = length(following.columns);
+  const int64_t depth = following.depth.size(), columns = following.columns.size();
   if (b.panel_stride == 0) return memory_of(b.type, b.view, depth, columns);
   return memory_of(b.type, {b.view.data, b.panel_stride, 1}, columns / kPanel, depth * kPanel);
 }
@@ -166,7 +197,7 @@ PRIMLIB_INLINE View BlockedProduct::sums_of(const Part& part, int64_t row, int64
 // Sums that f32 can carry no further move on to totals in f64. Complete ones go to the epilogue.
 PRIMLIB_INLINE void BlockedProduct::finish(const Part& part, Range rows, const Block& block,
                                            const View& sums, const Workspace& workspace) const {
-  const int64_t column = block.columns.begin, columns = length(block.columns);
+  const int64_t column = block.columns.begin, columns = block.columns.size();
   const bool complete = block.depth.end == part.depth;
   if (part.depth > float_depth_ && (complete || block.depth.end % float_depth_ == 0)) {
     const bool first = block.depth.end == float_depth_;
@@ -189,7 +220,7 @@ PRIMLIB_INLINE void BlockedProduct::finish(const Part& part, Range rows, const B
         part.views[Part::kFirstOperand + adds_bias_ + i].from(types[i], rows.begin, column);
   }
   epilogue_.apply(sums, part.dst().from(epilogue_.dst_type(), rows.begin, column), operands,
-                  length(rows), columns);
+                  rows.size(), columns);
 }
 
 }  // namespace primlib

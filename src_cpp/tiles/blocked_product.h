@@ -2,16 +2,17 @@
 // those that need it, and finish with the epilogue. primlib/cpu/blocking.py makes the plan.
 //
 //   for each block of the depth:      pack A
-//     for each block of the columns:  pack B
+//     for each block of the columns:  pack B, or expand it if it is compressed
 //       for each group of rows:       multiply; after the last depth, apply the epilogue
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "base/plan.h"
 #include "base/scratch.h"
 #include "base/thread_pool.h"
-#include "tiles/contraction.h"
+#include "tiles/compressed.h"
 #include "tiles/epilogue.h"
 
 namespace primlib {
@@ -19,8 +20,10 @@ namespace primlib {
 // dst = epilogue(a * b) on the given rows and columns. Each view starts at row 0 and column 0.
 struct Part {
   Range rows, columns;
-  int64_t depth;      // At most that of the plan.
-  const View* views;  // a, b, dst, any bias that the tile adds, and the epilogue's operands.
+  int64_t depth;  // At most that of the plan.
+  // a, b, dst, any bias that the tile adds, the epilogue's operands, and then any scales and zero
+  // points of a compressed b.
+  const View* views;
 
   static constexpr int kFirstOperand = 3;
   const View& a() const { return views[0]; }
@@ -38,6 +41,7 @@ class BlockedProduct {
     int64_t sums_stride;
     Scratch<float> a, b, sums;
     Scratch<double> totals;
+    Scratch<uint8_t> codes;
   };
   Workspace workspace(int64_t rows, int64_t columns) const;
 
@@ -51,6 +55,7 @@ class BlockedProduct {
 
   Block block_at(const Part& part, int64_t k, int64_t column) const;
   Weights right(const Part& part, const Block& block) const;
+  Weights in_panels(const Part& part, const Block& block, Scaling& scaling, uint8_t* room) const;
   Weights packed(const Weights& b, const Block& block, float* to) const;
   Upcoming after(const Part& part, const Block& block, const Part* next) const;
   View sums_of(const Part& part, int64_t row, int64_t column, const Workspace& workspace) const;
@@ -64,6 +69,8 @@ class BlockedProduct {
   void (*tile_)(const Contraction&);
   bool packs_a_, packs_b_, in_pairs_, adds_bias_, rectifies_, prefetches_;
   int64_t block_depth_, block_columns_, group_rows_, float_depth_;
+  std::optional<Scaling> scaling_;
+  int scales_view_ = 0, zero_points_view_ = 0;
 };
 
 }  // namespace primlib

@@ -30,13 +30,16 @@ constexpr int64_t kLongestChain = 128;
 template <class T>
 constexpr int64_t kChainSteps = std::is_same_v<T, Pair> ? kLongestChain / 2 : kLongestChain;
 
+struct Scaling;
+
 // The right factor, in f32, or in bf16 or f16, which are widened in registers.
 struct Weights {
   View view;
   DataType type = DataType::f32;
   // Unless it is 0, column j lies j / kPanel * panel_stride + j % kPanel from the start of its row.
   int64_t panel_stride = 0;
-  bool in_pairs = false;  // Each f32, here and in the left factor, stands for a `Pair`.
+  bool in_pairs = false;             // Each f32, here and in the left factor, stands for a `Pair`.
+  const Scaling* scaling = nullptr;  // For the codes of tiles/compressed.h.
 };
 
 struct Contraction {

@@ -257,10 +257,11 @@ template <class T, int kRows, int kVectors, class Ending>
 PRIMLIB_INLINE void sweep_narrowing(Strips& strips, const Ending& ending) {
   if (strips.job.columns - strips.column >= kVectors * kLanes)
     sweep<T, kRows, kVectors>(strips, ending);
-  // Two tiles of one vector would each wait for their own sums.
-  if constexpr (kVectors == 2 && kRows >= kTileRows - 1 && std::is_same_v<T, float>) {
-    if (strips.job.columns - strips.column > kLanes)
-      return sweep<T, kRows, 2, true>(strips, ending);
+  // A last vector on its own would wait for its sums. Other types save the instances.
+  constexpr bool kIsCommon = std::is_same_v<T, float> || std::is_same_v<T, Pair>;
+  if constexpr (kVectors > 1 && kVectors <= kPanelVectors && kIsCommon) {
+    const bool is_ragged = strips.job.columns - strips.column > (kVectors - 1) * kLanes;
+    if (is_ragged) return sweep<T, kRows, kVectors, true>(strips, ending);
   }
   if constexpr (kVectors > 1) {
     sweep_narrowing<T, kRows, (kVectors > kPanelVectors ? kVectors / 2 : kVectors - 1)>(strips,
