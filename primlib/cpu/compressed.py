@@ -95,7 +95,7 @@ def compressed_program(machine: Machine, problem: Problem[Op], product: Product)
     tensors[1] = Tensor(right.dtype, right.offset // per_byte, batch_strides, *strides)
 
     scaling = _scaling(product)
-    method = _method(machine, matrices.sizes, *tensors[:2], scaling.run)
+    method = _method(machine, matrices.sizes, tensors[0], tensors[1], scaling.run)
     epilogue = plan_epilogue(product.stages, "f32", product.result.desc.dtype)
     plan = plan_matmul(machine, matrices, method, epilogue)._replace(scaling=scaling)
     step = Step(machine.kernel("Matmul", plan), buffers)

@@ -6,7 +6,7 @@ import numpy as np
 
 from primlib import Arg, Attr, InnerProductForward, Matmul, Quant, post
 from tests.conformance.case import Case, invalid, on_hardware, unimplemented
-from tests.conformance.layouts import md
+from tests.conformance.layouts import EDGES, md, pick, random_layout
 
 INTEGERS = ("s8", "u8", "s4", "u4")
 TYPES = (*INTEGERS, "f8_e4m3", "f8_e5m2", "f4_e2m1")
@@ -110,3 +110,22 @@ THREADED = on_hardware(
         for rows, tag in ((1, "any"), (5, "ab"), (50, "ba"))
     ]
 )
+
+
+def random_case(rng):
+    m, n, k = (
+        pick(rng, EDGES[:17]),
+        pick(rng, EDGES),
+        pick(rng, (1, 3, 8, 16)) * pick(rng, EDGES[:9]),
+    )
+    dtype, batch = pick(rng, TYPES), pick(rng, ((), (), (1,), (2,)))
+    weights = random_layout(rng, (*batch, k, n)).with_dtype(dtype)
+    weights = pick(rng, (weights, weights, weights.with_tag("any")))
+
+    def quant(*dtypes):
+        groups = [pick(rng, [g for g in range(1, size + 1) if size % g == 0]) for size in (k, n)]
+        return Quant(rng.integers(2**weights.rank), groups, pick(rng, dtypes))
+
+    zero_points = quant("s32", "s8", "u4") if dtype in INTEGERS and rng.integers(2) else None
+    op = Matmul(random_layout(rng, (*pick(rng, ((), (2,))), m, k)), weights)
+    return Case(op, scaled(quant("f32", "bf16", "f16"), zero_points))
