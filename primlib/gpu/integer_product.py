@@ -24,7 +24,7 @@ _FLAGS = {
 
 
 def integers(problem: Problem[Op], device: Device) -> Program:
-    problem, ((left, right, result, stages), quantisation, segment) = integer_product(problem)
+    problem, ((left, right, result, stages, _), quantisation, segment) = integer_product(problem)
     # An absent operand keeps its place, and is never read.
     grouped = [quantisation.get(arg, (right, 1, 0)) for arg in FACTOR_OF]
     inputs = (left, right, *(view for view, _, _ in grouped))
