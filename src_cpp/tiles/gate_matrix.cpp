@@ -67,7 +67,7 @@ void GateMatrix::multiply(Buffers buffers, const GateProduct& job) const {
   if (weights_.type() == DataType::s8) return multiply_integers(buffers, job);
   if (job.rows != 1 || panel_stride_ == 0) return multiply_blocks(buffers, job);
   for_each_panel(buffers, job, true, [&](int64_t, int64_t, const GatePanels& panels) {
-    multiply_row(job.a.data, panels, weights_.type(), job.accumulate);
+    multiply_row(job.a.data, panels, weights_.type(), job.accumulate, job.descends);
   });
 }
 

@@ -34,6 +34,8 @@ struct GateProduct {
   const LevelGrid* grid = nullptr;
   float* column_sums = nullptr;
   bool is_first = false;
+  // Whether one row may sum from the end of the depth, which changes the bits.
+  bool descends = false;
 };
 
 class GateMatrix {

@@ -46,7 +46,8 @@ PRIMLIB_INLINE void with_constant(int64_t value, const Function& function) {
   if constexpr (kMost > 1) with_constant<kMost - 1>(value, function);
 }
 
-// c (+)= a times B, with the same bits as from `contract`.
-void multiply_row(const float* a, const GatePanels& panels, DataType type, bool accumulate);
+// c (+)= a times B. Unless it `descends` the depth, the bits are those of `contract`.
+void multiply_row(const float* a, const GatePanels& panels, DataType type, bool accumulate,
+                  bool descends);
 
 }  // namespace primlib
