@@ -7,13 +7,14 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from benchdnn_py import files, perf_template, records
+from benchdnn_py import files, perf_template, records, scaling
 from benchdnn_py.driver import Case
 from benchdnn_py.messages import show
 from benchdnn_py.parsing import problems
 from benchdnn_py.perf_template import Measurement
 from benchdnn_py.race.heat import Heat
 from benchdnn_py.runner import Result, Status
+from primlib.testing.rehearsal import Rehearsal
 
 _PASSES = (Status.PASSED, Status.EXECUTED, Status.INITIALIZED)
 _FAILURES = (Status.FAILED, Status.UNIMPLEMENTED, Status.INVALID_ARGUMENTS)
@@ -30,6 +31,7 @@ class Report:
         self._timings: list[tuple[float, float]] = []
         self._failures: list[Case] = []
         self._records: defaultdict[Path, list[records.Record]] = defaultdict(list)
+        self._rehearsals: defaultdict[str, list[Rehearsal]] = defaultdict(list)
         self._heats: defaultdict[Path, list[Heat]] = defaultdict(list)
 
     @property
@@ -43,6 +45,8 @@ class Report:
             self._failures.append(case)
         if case.settings.results:
             self._records[case.settings.results].append(records.record_of(case, result))
+        if result.rehearsal:
+            self._rehearsals[case.settings.family].append(result.rehearsal)
         if case.settings.plot and result.heat:
             self._heats[case.settings.plot].append(result.heat)
         if not (result.status is Status.EXECUTED and result.measurement):
@@ -72,6 +76,7 @@ class Report:
                 plots.write(draft, heats)
 
     def summarise(self) -> None:
+        scaling.summarise(self._rehearsals)
         if self._failures:
             show(f"{self.failed} failed. To replay {len(self._failures)} of them:")
         for case in self._failures:

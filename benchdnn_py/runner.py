@@ -6,7 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 import primlib as pl
-from benchdnn_py import timing
+from benchdnn_py import scaling, timing
 from benchdnn_py.driver import Case, Task
 from benchdnn_py.perf_template import Measurement
 from benchdnn_py.race.heat import Heat
@@ -14,6 +14,7 @@ from benchdnn_py.race.table import Race
 from benchdnn_py.skips import Reason, Skipped
 from benchdnn_py.workload import Workload, sized_descs
 from primlib.testing import verify
+from primlib.testing.rehearsal import Rehearsal
 
 # The float64 reference and its bounds were measured at 22 to 50.
 _CHECK_BYTES_AN_ELEMENT = 40
@@ -29,6 +30,7 @@ class Result(NamedTuple):
     detail: str = ""
     measurement: Measurement | None = None
     heat: Heat | None = None
+    rehearsal: Rehearsal | None = None
 
 
 def run_case(case: Case, race: Race | None = None) -> Result:
@@ -76,6 +78,9 @@ def _run(case: Case, race: Race | None) -> Result:
     workload = Workload(task._replace(in_place=False) if race else task, pd, settings.interface)
     if settings.mode == "R":
         return Result(status)
+    if settings.mode == "S":
+        rehearsal = scaling.measure(workload)
+        return Result(status, scaling.describe(rehearsal), rehearsal=rehearsal)
     if race:
         label = case.repro().removeprefix(f"--mode={settings.mode} ")
         heat = race.run(workload, settings.seconds_a_case, label, settings.family)

@@ -10,7 +10,7 @@ from benchdnn_py.parsing import values
 
 EngineName = tuple[Literal["cpu", "gpu"], int]
 
-MODES = ("C", "P", "CP", "F", "R", "I", "L")
+MODES = ("C", "P", "CP", "F", "R", "I", "L", "S")
 _FAST_MODE_MS = 10
 
 
@@ -49,7 +49,8 @@ class Setting(NamedTuple):
 SETTINGS = {
     "mode": Setting(
         values.named({mode: mode for mode in MODES} | {"PC": "CP"}),
-        "C check (default), P time, CP both, F time quickly, R run, I create, L list",
+        "C check (default), P time, CP both, F time quickly, R run, I create, L list, "
+        "S show how the work would be shared among 64 cores",
     ),
     "engine": Setting(_engine, "cpu (default) or gpu[:INDEX]"),
     "peer": Setting(_peers, f"race against all, or some of {','.join(peers.INSTALL_HINTS)}"),
@@ -108,7 +109,7 @@ class Settings:
             raise ValueError("--peer needs a mode that times, such as --mode=P")
         if self.plot and not self.peer:
             raise ValueError("--plot draws a race, so it needs --mode=P and --peer")
-        if self.jobs > 1 and self.is_timed:
+        if self.jobs > 1 and (self.is_timed or self.mode == "S"):
             raise ValueError("--jobs would disturb the timing; use it with --mode=C")
 
     @property

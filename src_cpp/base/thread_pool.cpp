@@ -13,6 +13,7 @@
 
 #include "base/float_mode.h"
 #include "base/placement.h"
+#include "base/rehearsal.h"
 #include "base/scratch.h"
 
 namespace primlib {
@@ -180,7 +181,22 @@ void run_job(Job& job, int threads) {
   if (job.error) std::rethrow_exception(job.error);
 }
 
+thread_local std::vector<ParallelLoop>* rehearsal = nullptr;
+
+void run_or_rehearse(Job& job, int threads, int64_t tasks) {
+  if (!rehearsal || threads <= 1) return run_job(job, threads);
+  const auto start = Clock::now();
+  const int limit = thread_limit.exchange(1);  // A nested loop would find the pool busy.
+  job.run(0);
+  thread_limit = limit;
+  if (job.error) std::rethrow_exception(job.error);
+  const std::chrono::duration<double> spent = Clock::now() - start;
+  rehearsal->push_back({tasks, threads, spent.count()});
+}
+
 }  // namespace
+
+void set_rehearsal(std::vector<ParallelLoop>* loops) { rehearsal = loops; }
 
 void set_num_threads(int count) { thread_limit = std::clamp(count, 1, kMaxThreads); }
 
@@ -195,7 +211,8 @@ void Team::barrier() const {
 
 void parallel_team(int max_threads, FunctionRef<const Team&> body) {
   Job job{.body = body, .needs_everyone = true};
-  run_job(job, std::min(max_threads, num_threads()));
+  const int threads = std::min(max_threads, num_threads());
+  run_or_rehearse(job, threads, threads);
 }
 
 void share_tasks(int64_t tasks, double nanoseconds, FunctionRef<int64_t, int64_t> body) {
@@ -222,7 +239,7 @@ void share_tasks(int64_t tasks, double nanoseconds, FunctionRef<int64_t, int64_t
     }
   };
   Job job{.body = take_pieces, .needs_everyone = false};
-  run_job(job, threads);
+  run_or_rehearse(job, threads, tasks);
 }
 
 }  // namespace primlib

@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import pty
+import re
 import shlex
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import primlib as pl
 from benchdnn_py import records
 
 RACE = "--mode=P --max-ms-per-prb=10 --peer=numpy"
@@ -87,3 +89,12 @@ def test_only_a_terminal_gets_a_progress_bar(is_terminal):
     os.close(reader)
     assert b"tests:2 passed:2" in shown
     assert (b"0/2" in shown) == is_terminal
+
+
+@pytest.mark.parametrize(("problem", "is_shared"), [("2x3", False), ("4096x256", True)])
+def test_a_rehearsal_counts_tasks_and_keeps_the_thread_count(benchdnn, problem, is_shared):
+    before = pl.get_num_threads()
+    out = benchdnn(f"--mode=S --softmax {problem}").out
+    (tasks,) = re.findall(r"medians of the cases: \d+ us, (\d+) tasks", out)
+    assert int(tasks) >= 64 if is_shared else int(tasks) == 1
+    assert pl.get_num_threads() == before
