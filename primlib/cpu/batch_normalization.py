@@ -52,7 +52,7 @@ def batch_normalization(problem: NormalizationProblem, machine: Machine) -> Prog
         norm.is_forward,
         problem.op.has_global_stats,
         norm.rectifies,
-        streams=may_stream(layout.span) and tensors * result.nbytes >= machine.l3_bytes,
+        streams=may_stream(layout) and machine.outgrows_caches(tensors * result.nbytes),
     )
     steps = [Step(machine.kernel("BatchNormalization", plan), norm.buffers)]
     for arg in problem.outputs:

@@ -17,8 +17,8 @@ _PART, _MOST_PARTS = 256, 64
 # With enough runs for its size, it pays to give each element of a plane its own numbers.
 _SHORT_PLANE, _MANY_RUNS, _VALUES_A_RUN = 256, 6, 12
 _BYTES_PER_NANOSECOND = 60
-# Shorter segments would each end in a part of a line, which cannot be streamed.
-_STREAMED_SEGMENT = 256
+# Shorter pieces would each end in a part of a line, which cannot be streamed.
+_STREAMED_PIECE = 256
 
 PIVOT_PLACES = (0.137, 0.382, 0.618, 0.871)
 """Where a pivot is sampled: at no simple fraction, which could be each image's edge."""
@@ -38,6 +38,7 @@ class ChannelLayout(NamedTuple):
     is_planar: bool
     maps_backwards: bool
     group_nanoseconds: float
+    group_bytes: int
 
 
 def channel_layout(
@@ -78,11 +79,12 @@ def channel_layout(
         is_planar=is_planar,
         maps_backwards=sums and group_bytes > machine.l3_bytes,
         group_nanoseconds=group_bytes * (1 + sums) / _BYTES_PER_NANOSECOND,
+        group_bytes=group_bytes,
     )
 
 
-def may_stream(segment: int) -> bool:
-    return segment % 16 == 0 or segment >= _STREAMED_SEGMENT
+def may_stream(layout: ChannelLayout) -> bool:
+    return layout.piece_length >= _STREAMED_PIECE
 
 
 def _span(width: int, rows: int, lanes: int) -> int:

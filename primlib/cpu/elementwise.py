@@ -14,7 +14,7 @@ from primlib.core.dtypes import size_of
 from primlib.core.loops import Box, Loop, boxes
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Buffer, Step
-from primlib.core.stages import Stage, Sum, View, operands
+from primlib.core.stages import Binary, Stage, Sum, View, operands
 from primlib.cpu import passes
 from primlib.cpu.cache_blocks import Blocks, choose_extents, cut, smallest_block
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
@@ -29,7 +29,7 @@ _DIRECT_BYTES = (32 << 10, 256 << 10)
 _STREAMED_BYTES = (8 << 10, 64 << 10)
 _STAGED_BYTES = (16 << 10, 256 << 10)
 # Where the layouts agree, blocks only share out the work, and each start costs about 40 ns.
-_FLAT_BYTES, _FLAT_BLOCKS = 256 << 10, 16
+_FLAT_BYTES, _FLAT_BLOCKS = 128 << 10, 16
 # Layouts whose own blocks are larger than this go straight from source to dst.
 _MOST_STAGED_ELEMENTS = 1 << 17
 # Shorter rows are worth joining before the epilogue sees them.
@@ -57,6 +57,7 @@ class ElementwisePlan(NamedTuple):
     staging_bytes: int
     streams: bool
     nanoseconds: float
+    nbytes: int
 
 
 class _Route(enum.Enum):
@@ -85,8 +86,12 @@ def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], ds
         epilogue = plan_epilogue(stages, source.desc.dtype, dst.desc.dtype)
     is_staged = route not in (_Route.MOVE, _Route.COMPUTE)
     is_flat = route is _Route.COMPUTE and dst.desc.axes == source.desc.axes
-    may_stream = not reads_dst and dst.desc.is_dense and _outgrows_caches(machine, descs)
-    if may_stream and is_flat and stages and dst.desc.dtype == "f32":
+    nbytes = sum(
+        min(desc.nbytes, math.prod(desc.padded_dims) * size_of(desc.dtype)) for desc in descs
+    )
+    may_stream = not reads_dst and dst.desc.is_dense and machine.outgrows_caches(nbytes)
+    is_operator = len(stages) == 1 and isinstance(stages[0], Binary) and len(set(sizes)) == 1
+    if may_stream and is_flat and stages and (dst.desc.dtype == "f32" or is_operator):
         route, may_stream = _Route.COMPUTE_AND_STREAM, False
     # The writes must be enough of the traffic to be worth a staging buffer.
     streams = (
@@ -111,6 +116,7 @@ def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], ds
         staging_bytes + -staging_bytes % _LINE_BYTES,
         streams or route is _Route.COMPUTE_AND_STREAM,
         math.prod(dst.desc.padded_dims) * nanoseconds,
+        nbytes,
     )
     return Step(machine.kernel("Elementwise", plan), tuple([view.buffer for view in views]))
 
@@ -124,12 +130,9 @@ def zero_padding_steps(machine: Machine, buffer: Buffer, desc: MemoryDesc) -> li
     for (first,), loops in cut([desc], choose_extents([desc], *_DIRECT_BYTES)):
         if zeroing := passes.zero_padding(Part(0, first)):
             regions.append(Region(Box((0,), loops), zeroing, math.prod(first.padded_dims) * size))
-    plan = ElementwisePlan([size] * 3, regions, None, 0, False, desc.nbytes / _BYTES_PER_NANOSECOND)
+    nanoseconds = desc.nbytes / _BYTES_PER_NANOSECOND
+    plan = ElementwisePlan([size] * 3, regions, None, 0, False, nanoseconds, nbytes=0)
     return [Step(machine.kernel("Elementwise", plan), (buffer,))]
-
-
-def _outgrows_caches(machine: Machine, descs: Sequence[MemoryDesc]) -> bool:
-    return sum(desc.nbytes for desc in descs) >= machine.l3_bytes
 
 
 def _best_route(descs: Sequence[MemoryDesc], reads_dst: bool) -> _Route:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, decline_types
-from primlib.cpu.channel_groups import PIVOT_PLACES, ChannelLayout, channel_layout
+from primlib.cpu.channel_groups import PIVOT_PLACES, ChannelLayout, channel_layout, may_stream
 from primlib.cpu.machine import Machine
 from primlib.cpu.sample_normalization import bytes_an_element, normalization_program
 from primlib.ops.batch_normalization import Channels
@@ -42,7 +42,7 @@ def by_channels(problem: Problem[GroupNormalization], machine: Machine) -> Progr
         channels = Channels(count, 1, count, positions, 1)
     layout = channel_layout(channels, machine, item_bytes, sums=True)
     plan = UnitPlan(layout, groups, group_stride, places)
-    return normalization_program(machine, norm, "group", plan, layout.span)
+    return normalization_program(machine, norm, "group", plan, may_stream(layout))
 
 
 IMPLEMENTATIONS: Implementations = {

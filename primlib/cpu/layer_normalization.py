@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from primlib.core.layout import divide_up
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, decline_types
 from primlib.cpu.machine import Machine
@@ -15,12 +16,15 @@ from primlib.ops.layer_normalization import (
 
 # Clearing and merging the gradients of a part costs as much as three rows.
 _ROWS_A_PART, _MOST_PARTS = 64, 32
+# The rows of a block: enough to share the fetch of a long scale, and as many as the kernel takes.
+_FEWEST_ROWS, _MOST_ROWS = 4, 64
 
 
 class RowsPlan(NamedTuple):
     """See src_cpp/kernels/layer_normalization.cpp."""
 
     block_rows: int
+    stretch: int
     parts: int
 
 
@@ -29,10 +33,16 @@ def by_rows(problem: Problem[LayerNormalization], machine: Machine) -> Program:
     norm = lowered(problem)
     rows, length = norm.sets.samples, norm.sets.length
     fitting = machine.l1_bytes // 2 // max(length * bytes_an_element(norm), 1)
+    block_rows = min(max(fitting, _FEWEST_ROWS), _MOST_ROWS)
+    if block_rows > machine.lanes:
+        block_rows -= block_rows % machine.lanes
+    # A stretch of the scale and the shift takes a quarter of the first cache.
+    stretches = divide_up(max(length, 1), machine.l1_bytes // 32)
+    stretch = divide_up(max(length, 1), stretches * machine.lanes) * machine.lanes
     # A power of two shares out evenly among the usual numbers of threads.
     parts = min(1 << max(rows // _ROWS_A_PART, 1).bit_length() - 1, _MOST_PARTS)
-    plan = RowsPlan(min(max(fitting, 1), machine.lanes), parts)
-    return normalization_program(machine, norm, "layer", plan, length)
+    plan = RowsPlan(block_rows, stretch, parts)
+    return normalization_program(machine, norm, "layer", plan, may_stream=True)
 
 
 IMPLEMENTATIONS: Implementations = {

@@ -29,6 +29,13 @@ class Machine:
         """Builds the C++ class `name` from a plan: a tree of NamedTuples, lists and scalars."""
         return _native.Kernel(self.isa, name, plan)
 
+    def outgrows_caches(self, nbytes: int) -> bool:
+        """Whether a pass that reads and writes this much should write past the caches.
+
+        The last cache is shared, and on Zen 5 a copy slows down from half its size on.
+        """
+        return nbytes >= self.l3_bytes // 2
+
     def zeroed(self, nbytes: int) -> tuple[int, object]:
         """The address of a new buffer, and its owner."""
         array = _native.zeroed_bytes(nbytes)

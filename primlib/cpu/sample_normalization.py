@@ -5,7 +5,6 @@ from typing import NamedTuple
 from primlib.core.args import Arg
 from primlib.core.dtypes import DataType, size_of
 from primlib.core.program import Program, Step
-from primlib.cpu.channel_groups import may_stream
 from primlib.cpu.elementwise import elementwise_step
 from primlib.cpu.machine import Machine
 from primlib.ops.sample_normalization import Conversion, Lowered, Sets
@@ -31,15 +30,14 @@ def bytes_an_element(norm: Lowered) -> int:
 
 
 def normalization_program(
-    machine: Machine, norm: Lowered, kind: str, own: object, segment: int
+    machine: Machine, norm: Lowered, kind: str, own: object, may_stream: bool
 ) -> Program:
-    """The kernel writes `segment` elements at a time."""
     op, result = norm.problem.op, norm.result.desc
-    is_large = result.size * bytes_an_element(norm) >= machine.l3_bytes
+    is_large = machine.outgrows_caches(result.size * bytes_an_element(norm))
     present = [buffer is not None for buffer in norm.buffers]
     plan = NormalizationPlan(
         *(norm.sets, result.dtype, present, op.epsilon, norm.centres, op.has_global_stats),
-        streams=may_stream(segment) and is_large and not norm.after,
+        streams=may_stream and is_large and not norm.after,
         own=own,
     )
     kernel = machine.kernel(f"{kind.title()}Normalization", plan)

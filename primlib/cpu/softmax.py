@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from primlib.core.args import Arg
 from primlib.core.attr import NO_ATTR
-from primlib.core.dtypes import FLOAT_TYPES, DataType
+from primlib.core.dtypes import FLOAT_TYPES, DataType, size_of
 from primlib.core.layout import Axis, merged
 from primlib.core.loops import Box, Loop, boxes
 from primlib.core.memory_desc import MemoryDesc
@@ -43,6 +43,7 @@ class SoftmaxPlan(NamedTuple):
     ahead: tuple[int, ...]
     direct: list[bool]
     piece_nanoseconds: float
+    piece_bytes: int
 
 
 def forward(problem: Problem[SoftmaxForward], machine: Machine) -> Program:
@@ -105,6 +106,7 @@ def _program(
             ahead=([loop for loop in panels.loops if loop.size > 1] or panels.loops)[-1].strides,
             direct=_direct(as_they_lie, shape, formula),
             piece_nanoseconds=shape.piece_floats / machine.lanes * _NANOSECONDS_PER_VECTOR,
+            piece_bytes=shape.piece_floats * sum(map(size_of, dtypes[: len(tensors)])),
         )
         steps.append(Step(machine.kernel("Softmax", plan), buffers))
     written = list(dims)

@@ -1,18 +1,21 @@
 """Plans src_cpp/kernels/softmax_rows.cpp, for tensors that are contiguous along the axis."""
 
+import math
 from typing import NamedTuple
 
-from primlib.core.dtypes import DataType
+from primlib.core.dtypes import DataType, size_of
 from primlib.core.loops import Box, Loop
 from primlib.cpu.machine import Machine
 from primlib.cpu.softmax_panels import BUNDLE, GATHERED_ROW, even_cut
 
 # As in src_cpp/tiles/softmax_row_passes.h.
 _LONGEST_ROW = 4096
-# Longer rows of a gradient would leave L1 before the pipeline reads them again.
-_LONGEST_GRADIENT_ROW = 2048
-# Longer rows would take over 4 MB of scratch, for statistics in f32 and for terms in 16 bits.
-_MOST_F32, _MOST_16_BIT = 1 << 27, 1 << 20
+# Three pieces of a longer row, and their terms, stay in L1.
+_PIECE = 2048
+# With this many, threads seldom need to share a row.
+_MANY_ROWS = 8
+# Longer rows would take over 4 MB of scratch, for statistics, and for terms that cannot wait in dst.
+_MOST_F32, _MOST_TERMS = 1 << 27, 1 << 20
 # Measured on Zen 5.
 _NANOSECONDS_PER_VECTOR, _NANOSECONDS_PER_ROW = 1.3, 2
 
@@ -27,6 +30,8 @@ class RowsPlan(NamedTuple):
     step: int
     """The length of a piece."""
     row_nanoseconds: float
+    row_by_row: bool
+    streams: bool
 
 
 def plan_rows(
@@ -39,12 +44,17 @@ def plan_rows(
     ways, length = columns.size, axis.size * columns.size
     is_run = columns.strides == unit.strides and set(axis.strides) == {ways}
     # Parts of a 16-bit vector are slow to load.
-    least, most = (GATHERED_ROW + 1, _MOST_F32) if dtype == "f32" else (machine.lanes, _MOST_16_BIT)
+    least, most = (GATHERED_ROW + 1, _MOST_F32) if dtype == "f32" else (machine.lanes, _MOST_TERMS)
     if not is_run or machine.lanes % ways or not least <= length <= most:
         return None
     rows = loops.pop()
-    is_f32_gradient = formula.endswith("_backward") and dtype == "f32"
-    piece = _LONGEST_GRADIENT_ROW if is_f32_gradient and length <= _LONGEST_ROW else _LONGEST_ROW
+    count = math.prod(loop.size for loop in box.loops) // ways
+    is_light = formula.endswith("_backward") and not formula.startswith("log")
+    is_whole = length <= _LONGEST_ROW or count >= _MANY_ROWS
+    row_by_row = is_light and ways == 1 and length >= BUNDLE * machine.lanes and is_whole
+    piece = _LONGEST_ROW if length <= _LONGEST_ROW else _PIECE
+    nbytes = count * length * size_of(dtype)
+    may_stream = length <= _MOST_TERMS and (rows.size == 1 or rows.strides[0] == length)
     return RowsPlan(
         formula,
         dtype,
@@ -52,6 +62,10 @@ def plan_rows(
         rows,
         length,
         ways,
-        step=even_cut(Loop(length, ()), piece, BUNDLE * machine.lanes).step,
+        step=length
+        if row_by_row
+        else even_cut(Loop(length, ()), piece, BUNDLE * machine.lanes).step,
         row_nanoseconds=length / machine.lanes * _NANOSECONDS_PER_VECTOR + _NANOSECONDS_PER_ROW,
+        row_by_row=row_by_row,
+        streams=may_stream and machine.outgrows_caches(nbytes * len(box.offsets)),
     )

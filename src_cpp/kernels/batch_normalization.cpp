@@ -51,31 +51,34 @@ class BatchNormalization : public Kernel {
     const auto own = [&](int index) { return buffers.get<float>(index, group.first_channel); };
     Columns<float> numbers[Normalise<T>::kNumbers];
     auto& [means, factors, shifts] = numbers;
-    const float *mean = own(kMean), *variance = own(kVariance);
-    if (!has_global_stats_) {
-      measure(group, buffers.get<T>(kSrc), means, factors);
-      if (mean) std::copy_n(means.data(), group.channels, own(kMean));
-      if (variance) std::copy_n(factors.data(), group.channels, own(kVariance));
-      mean = means.data(), variance = factors.data();
+    float shrink = 1;
+    if (has_global_stats_) {
+      for_each_vector(group.channels, [&](int64_t c, int lanes) {
+        store(&means[c], load_lanes(own(kMean) + c, lanes));
+        store(&factors[c], 1.0f / sqrt(load_lanes(own(kVariance) + c, lanes) + epsilon_));
+      });
+    } else {
+      Columns<float> variances;
+      shrink =
+          measure(group, buffers.get<T>(kSrc), {means.data(), variances.data(), factors.data()});
+      if (own(kMean)) std::copy_n(means.data(), group.channels, own(kMean));
+      if (own(kVariance)) std::copy_n(variances.data(), group.channels, own(kVariance));
     }
     for_each_vector(group.channels, [&](int64_t c, int lanes) {
       const Vec scale = own(kScale) ? load_lanes(own(kScale) + c, lanes) : splat(1);
-      store(&means[c], load_lanes(mean + c, lanes));
-      store(&factors[c], scale / sqrt(load_lanes(variance + c, lanes) + epsilon_));
+      store(&means[c], load(&means[c]) * shrink);
+      store(&factors[c], load(&factors[c]) * scale);
       store(&shifts[c], own(kShift) ? load_lanes(own(kShift) + c, lanes) : Vec{});
     });
-    const Normalise<T> formula{{buffers.get<T>(kDst), streams_},
-                               buffers.get<T>(kSrc),
-                               buffers.get<T>(kAddend),
-                               buffers.get<uint8_t>(kMask),
-                               rectifies_ ? 0 : -kInfinity};
+    const Normalise<T> formula{{buffers.get<T>(kDst), streams_}, buffers.get<T>(kSrc),
+                               buffers.get<T>(kAddend),          buffers.get<uint8_t>(kMask),
+                               rectifies_ ? 0 : -kInfinity,      shrink};
     group.map(formula, numbers);
   }
 
   template <class T>
-  void measure(const ChannelGroup& group, T* src, Columns<float>& means,
-               Columns<float>& variances) const {
-    Columns<float> pivots, samples[kPivotSamples];
+  float measure(const ChannelGroup& group, T* src, SetStatistics statistics) const {
+    Columns<float> samples[kPivotSamples];
     for (int i = 0; i < kPivotSamples; ++i) {
       if (samples_.empty()) std::fill_n(samples[i].data(), group.channels, 0.0f);
       if (samples_.empty()) continue;
@@ -84,21 +87,15 @@ class BatchNormalization : public Kernel {
     }
     for_each_vector(group.channels, [&](int64_t c, int) {
       const auto& [first, second, third, fourth] = samples;
-      store(&pivots[c],
+      store(statistics.means + c,
             pivot_of(load(&first[c]), load(&second[c]), load(&third[c]), load(&fourth[c])));
     });
     Columns<double> sums[2];
-    for (int64_t attempt = 0, cancelled = 1; attempt < 2 && cancelled; ++attempt) {
-      group.sum(Distances<T>{src}, pivots, sums);
-      cancelled = 0;
-      for (int64_t c = 0; c < group.channels; ++c) {
-        const Moments moments(sums[0][c], sums[1][c], share_);
-        means[c] = pivots[c] + moments.shift;
-        variances[c] = moments.variance;
-        cancelled += moments.has_cancelled();
-      }
-      std::copy_n(means.data(), group.channels, pivots.data());
-    }
+    const auto sum = [&](float shrink, const float* pivots) {
+      group.sum(Distances<T>{src, shrink}, pivots, sums);
+      return [&](int64_t c) { return std::array{sums[0][c], sums[1][c]}; };
+    };
+    return measure_sets(group.channels, share_, epsilon_, statistics, sum);
   }
 
   template <class T>
@@ -123,7 +120,7 @@ class BatchNormalization : public Kernel {
     std::copy_n(own(kMean), group.channels, means.data());
     if (!has_global_stats_ || own(kDiffScale) || own(kDiffShift)) {
       Columns<double> sums[2];
-      group.sum(gradients, means, sums);
+      group.sum(gradients, means.data(), sums);
       std::copy_n(sums[0].data(), group.channels, drifts.data());
       std::copy_n(sums[1].data(), group.channels, slopes.data());
     }

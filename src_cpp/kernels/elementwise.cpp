@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "base/kernel.h"
+#include "base/relay.h"
 #include "base/scratch.h"
-#include "base/thread_pool.h"
 #include "tiles/epilogue.h"
 #include "tiles/move.h"
 #include "tiles/nest.h"
@@ -53,8 +53,8 @@ class Pass {
         tile_(move_of(plan)),
         mover_(tile_, item_bytes_) {}
 
-  void run(char* const* block, const std::optional<Arithmetic>& arithmetic,
-           Streamer& streamer) const {
+  void run(char* const* block, const std::optional<Arithmetic>& arithmetic, Streamer& streamer,
+           Outlet& outlet) const {
     char* at[kMaxTensors];
     const size_t count = tensors_.size();
     for (size_t i = 0; i < count; ++i) at[i] = block[tensors_[i]];
@@ -63,7 +63,7 @@ class Pass {
         return tiles_.for_each(at, [&] { mover_.run(at[count - 1], at[0]); });
       case Kind::compute:
       case Kind::compute_and_stream:
-        return tiles_.for_each(at, [&] { compute(*arithmetic, at); });
+        return tiles_.for_each(at, [&] { compute(*arithmetic, at, outlet); });
       case Kind::stream:
         return tiles_.for_each(at, [&] { stream(streamer, at); });
     }
@@ -72,17 +72,20 @@ class Pass {
  private:
   enum class Kind { move, compute, stream, compute_and_stream };
 
-  void compute(const Arithmetic& arithmetic, char* const* at) const {
+  void compute(const Arithmetic& arithmetic, char* const* at, Outlet& outlet) const {
     View views[kMaxTensors];
     for (size_t i = 0; i < tensors_.size(); ++i)
       views[i] = {at[i], row_strides_[i], column_strides_[i]};
     const int64_t rows = tile_.rows.size, columns = tile_.columns.size;
     if (arithmetic.quantiser.try_apply(views[kSource], views[0], views + 2, rows, columns)) return;
-    if (kind_ == Kind::compute_and_stream && (columns % kLanes == 0 || columns >= kLongRow)) {
+    const bool streams = kind_ == Kind::compute_and_stream;
+    if (arithmetic.operator_rows.try_apply(views[kSource], views[0], views + 2, rows, columns,
+                                           streams ? &outlet : nullptr)) {
+      return;
+    }
+    if (streams && (columns % kLanes == 0 || columns >= kLongRow)) {
       return arithmetic.epilogue.stream(views[kSource], views[0], views + 2, rows, columns);
     }
-    if (arithmetic.operator_rows.try_apply(views[kSource], views[0], views + 2, rows, columns))
-      return;
     arithmetic.epilogue.apply(views[kSource], views[0], views + 2, rows, columns);
   }
 
@@ -123,6 +126,7 @@ class Elementwise : public Kernel {
       : buffer_count_(plan["item_bytes"].items().size() - kStagings),
         staging_bytes_(plan["staging_bytes"].integer()),
         nanoseconds_(plan["nanoseconds"].real()),
+        bytes_(plan["nbytes"].real()),
         streams_(plan["streams"].flag()) {
     if (!plan["epilogue"].is_none()) arithmetic_.emplace(plan["epilogue"]);
     for (const Plan& region : plan["regions"].items()) {
@@ -134,21 +138,22 @@ class Elementwise : public Kernel {
   // The regions take turns, each at its own pace, so that a block at an edge follows its
   // neighbours.
   void run(void* const* buffers) const override {
-    parallel_for(turns_, nanoseconds_ / turns_, [&](int64_t begin, int64_t end) {
+    parallel_relay(turns_, nanoseconds_ / turns_, bytes_ / turns_, [&](int64_t begin, int64_t end) {
       const Scratch<char> staging(kStagings * staging_bytes_);
+      Outlet outlet(streams_);  // Its fence serves the other streams too.
       for (int64_t turn = begin; turn < end; ++turn) {
         for (const Region& region : regions_) {
           const auto [index, progress] = std::div(turn * region.blocks.steps(), turns_);
           if (progress + region.blocks.steps() >= turns_)
-            run_block(region, index, buffers, staging.data());
+            run_block(region, index, buffers, staging.data(), outlet);
         }
       }
-      if (streams_) stream_fence();
     });
   }
 
  private:
-  void run_block(const Region& region, int64_t index, void* const* buffers, char* staging) const {
+  void run_block(const Region& region, int64_t index, void* const* buffers, char* staging,
+                 Outlet& outlet) const {
     char* block[kMaxTensors];
     const auto locate = [&](int64_t step) {
       for (size_t i = 0; i < buffer_count_; ++i) block[i] = static_cast<char*>(buffers[i]);
@@ -159,12 +164,12 @@ class Elementwise : public Kernel {
                       region.source_lines, region.block_bytes);
     locate(index);
     for (int i = 0; i < kStagings; ++i) block[buffer_count_ + i] = staging + i * staging_bytes_;
-    for (const Pass& pass : region.passes) pass.run(block, arithmetic_, streamer);
+    for (const Pass& pass : region.passes) pass.run(block, arithmetic_, streamer, outlet);
   }
 
   size_t buffer_count_;
   int64_t staging_bytes_;
-  double nanoseconds_;
+  double nanoseconds_, bytes_;
   int64_t turns_ = 1;
   bool streams_;
   std::optional<Arithmetic> arithmetic_;

@@ -49,26 +49,25 @@ class GroupNormalization : public Kernel {
   // Threads share out the units or, if those are too few to go round evenly, the work of each.
   void for_each_unit(FunctionRef<Unit, const Ledger&> work) const {
     const int64_t units = n_.samples * n_.groups / unit_groups_, threads = num_threads();
-    const double cost =
-        layout_.group_nanoseconds * divide_up(layout_.channels, layout_.group_channels);
+    const int64_t parts = divide_up(layout_.channels, layout_.group_channels);
+    const double cost = layout_.group_nanoseconds * parts;
     const bool is_uneven = divide_up(units, threads) * threads > 1.2 * units;
-    parallel_for(
-        units, is_uneven && threads_for(cost / 4) > 1 ? 0 : cost, [&](int64_t begin, int64_t end) {
-          const Ledger ledger(layout_.channels);
-          for (int64_t set = begin * unit_groups_; set < end * unit_groups_; set += unit_groups_) {
-            work({set * n_.length, set, set % n_.groups * n_.channels}, ledger);
-          }
-        });
+    parallel_relay(units, is_uneven && threads_for(cost / 4) > 1 ? 0 : cost,
+                   layout_.group_bytes * parts, [&](int64_t begin, int64_t end) {
+                     const Ledger ledger(layout_.channels);
+                     for (int64_t set = begin * unit_groups_; set < end * unit_groups_;
+                          set += unit_groups_) {
+                       work({set * n_.length, set, set % n_.groups * n_.channels}, ledger);
+                     }
+                   });
   }
 
   // Sums `terms` for each channel, about the ledger's first numbers.
   template <class Read>
   void sum(const Read& terms, const Ledger& ledger) const {
     ChannelGroup::for_each(layout_, [&](const ChannelGroup& part) {
-      Columns<float> pivots;
       Columns<double> sums[2];
-      std::copy_n(ledger.numbers(0) + part.first_channel, part.channels, pivots.data());
-      part.sum(terms, pivots, sums);
+      part.sum(terms, ledger.numbers(0) + part.first_channel, sums);
       for (int i : {0, 1})
         std::copy_n(sums[i].data(), part.channels, ledger.sums(i) + part.first_channel);
     });
@@ -94,43 +93,40 @@ class GroupNormalization : public Kernel {
   void forward(const NormalizationTensors<T>& t, Unit unit, const Ledger& ledger) const {
     using Formula = Normalise<T>;
     float *means = ledger.numbers(Formula::kMean), *factors = ledger.numbers(Formula::kFactor);
-    const Scratch<float> own(t.mean ? 0 : 2 * unit_groups_);
-    float* mean = t.mean ? t.mean + unit.set : own.data();
-    float* variance = t.mean ? t.variance + unit.set : mean + unit_groups_;
-    if (!n_.has_global_stats) measure(t.src + unit.element, ledger, mean, variance);
+    const Scratch<float> own(3 * unit_groups_);
+    const SetStatistics all{t.mean ? t.mean + unit.set : &own[unit_groups_],
+                            t.mean ? t.variance + unit.set : &own[2 * unit_groups_], own.data()};
+    const float shrink = n_.has_global_stats ? 1 : measure(t.src + unit.element, ledger, all);
     for (int64_t group = 0; group < unit_groups_; ++group) {
-      spread(means, group, mean[group]);
-      spread(factors, group, 1 / std::sqrt(variance[group] + n_.epsilon));
+      if (n_.has_global_stats)
+        all.factors[group] = 1 / std::sqrt(all.variances[group] + n_.epsilon);
+      spread(means, group, all.means[group] * shrink);
+      spread(factors, group, all.factors[group]);
     }
     for (int64_t c = 0; t.scale && c < ledger.count; ++c) factors[c] *= t.scale[unit.channel + c];
     float* shifts = ledger.numbers(Formula::kShift);
     t.shift ? std::copy_n(t.shift + unit.channel, ledger.count, shifts)
             : std::fill_n(shifts, ledger.count, 0.0f);
     const Output<T> dst{t.result + unit.element, n_.streams};
-    map(Formula{dst, t.src + unit.element, nullptr, nullptr, -kInfinity}, ledger);
+    map(Formula{dst, t.src + unit.element, nullptr, nullptr, -kInfinity, shrink}, ledger);
   }
 
   template <class T>
-  void measure(const T* src, const Ledger& ledger, float* means, float* variances) const {
+  float measure(const T* src, const Ledger& ledger, SetStatistics all) const {
     for (int64_t group = 0; group < unit_groups_; ++group) {
       const auto sample = [&](int i) {
         return load_first(src + group * group_stride_ + samples_[i], 1);
       };
-      means[group] = samples_.empty() ? 0 : pivot_of(sample(0), sample(1), sample(2), sample(3))[0];
+      all.means[group] =
+          samples_.empty() ? 0 : pivot_of(sample(0), sample(1), sample(2), sample(3))[0];
     }
-    for (int64_t attempt = 0, cancelled = 1; attempt < 2 && cancelled; ++attempt) {
+    const auto sum_groups = [&](float shrink, const float* pivots) {
       for (int64_t group = 0; group < unit_groups_; ++group)
-        spread(ledger.numbers(0), group, means[group]);
-      sum(Distances<T>{src}, ledger);
-      cancelled = 0;
-      for (int64_t group = 0; group < unit_groups_; ++group) {
-        const auto [first, second] = group_sums(ledger, group, nullptr);
-        const Moments moments(first, second, n_.share);
-        means[group] += moments.shift;
-        variances[group] = moments.variance;
-        cancelled += moments.has_cancelled();
-      }
-    }
+        spread(ledger.numbers(0), group, pivots[group]);
+      sum(Distances<T>{src, shrink}, ledger);
+      return [&](int64_t group) { return group_sums(ledger, group, nullptr); };
+    };
+    return measure_sets(unit_groups_, n_.share, n_.epsilon, all, sum_groups);
   }
 
   // Adds up the sums of a group's channels, times their `scales` unless that is null.

@@ -7,8 +7,8 @@
 
 #include "base/float_mode.h"
 #include "base/kernel.h"
+#include "base/relay.h"
 #include "base/scratch.h"
-#include "base/thread_pool.h"
 #include "simd/math.h"
 #include "tiles/softmax_piece.h"
 
@@ -48,7 +48,9 @@ constexpr int64_t kMostStagedPieces = 256;
 class Softmax : public Kernel {
  public:
   explicit Softmax(const Plan& plan)
-      : layout_(plan), piece_nanoseconds_(plan["piece_nanoseconds"].real()) {}
+      : layout_(plan),
+        piece_nanoseconds_(plan["piece_nanoseconds"].real()),
+        piece_bytes_(plan["piece_bytes"].real()) {}
 
   void run(void* const* buffers) const override {
     const FlushDenormals flush;
@@ -57,14 +59,15 @@ class Softmax : public Kernel {
     const bool shares_pieces =
         pieces > panels && panels % num_threads() != 0 && panels < 8 * num_threads();
     const double panel_nanoseconds = shares_pieces ? 0 : pieces * piece_nanoseconds_;
-    parallel_for(panels, panel_nanoseconds, [&](int64_t begin, int64_t end) {
-      SoftmaxPanel panel;
-      for (int64_t index = begin; index < end; ++index) {
-        layout_.locate(buffers, index, panel);
-        pieces == 1 ? SoftmaxPiece(layout_, panel, 0).run()
-                    : run_pieces(panel, shares_pieces ? piece_nanoseconds_ : 0);
-      }
-    });
+    parallel_relay(panels, panel_nanoseconds, pieces * piece_bytes_,
+                   [&](int64_t begin, int64_t end) {
+                     SoftmaxPanel panel;
+                     for (int64_t index = begin; index < end; ++index) {
+                       layout_.locate(buffers, index, panel);
+                       pieces == 1 ? SoftmaxPiece(layout_, panel, 0).run()
+                                   : run_pieces(panel, shares_pieces ? piece_nanoseconds_ : 0);
+                     }
+                   });
   }
 
  private:
@@ -109,7 +112,7 @@ class Softmax : public Kernel {
   }
 
   SoftmaxLayout layout_;
-  double piece_nanoseconds_;
+  double piece_nanoseconds_, piece_bytes_;
 };
 
 PRIMLIB_KERNEL(Softmax);

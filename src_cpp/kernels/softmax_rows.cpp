@@ -8,10 +8,10 @@
 #include "base/arithmetic.h"
 #include "base/float_mode.h"
 #include "base/kernel.h"
+#include "base/relay.h"
 #include "base/scratch.h"
-#include "base/thread_pool.h"
 #include "tiles/nest.h"
-#include "tiles/softmax_row_passes.h"
+#include "tiles/softmax_gradient.h"
 
 namespace primlib {
 namespace {
@@ -38,20 +38,22 @@ struct LongRow {
     return {rows, own_terms, statistics[index].shift, statistics[index].sum};
   }
 
-  void measure(SoftmaxPass pass, int64_t begin, int64_t end) const {
-    RowBatch now = piece(begin);
+  // Meanwhile it finishes the same pieces of the `previous` row, unless that is null.
+  void measure(SoftmaxPass pass, Range range, const LongRow* previous, Outlet& outlet) const {
+    RowBatch now = piece(range.begin), ahead, behind;
     advance_softmax(pass, &now, nullptr, nullptr);
-    for (int64_t next = begin + 1; next < end; ++next) {
-      const RowBatch ahead = piece(next);
-      advance_softmax(pass, &ahead, &now, nullptr);
-      now = ahead;
+    for (int64_t index = range.begin; index < range.end; ++index, now = ahead) {
+      const bool is_last = index + 1 == range.end;
+      ahead = piece(is_last ? index : index + 1);
+      if (previous) (behind = previous->piece(index)).write_through(outlet);
+      advance_softmax(pass, is_last ? nullptr : &ahead, &now, previous ? &behind : nullptr);
     }
-    advance_softmax(pass, nullptr, &now, nullptr);
   }
 
-  void finish(SoftmaxPass pass, int64_t begin, int64_t end) const {
-    for (int64_t index = begin; index < end; ++index) {
-      const RowBatch behind = piece(index);
+  void finish(SoftmaxPass pass, Range range, Outlet& outlet) const {
+    for (int64_t index = range.begin; index < range.end; ++index) {
+      RowBatch behind = piece(index);
+      behind.write_through(outlet);
       advance_softmax(pass, nullptr, nullptr, &behind);
     }
   }
@@ -89,20 +91,25 @@ class RowSoftmax : public Kernel {
         step_(plan["step"].integer()),
         pieces_(divide_up(length_, step_)),
         ways_(plan["ways"].integer()),
-        row_nanoseconds_(plan["row_nanoseconds"].real()) {}
+        row_nanoseconds_(plan["row_nanoseconds"].real()),
+        row_by_row_(plan["row_by_row"].flag()),
+        streams_(plan["streams"].flag()) {}
 
   void run(void* const* buffers) const override {
     const FlushDenormals flush;
     const int64_t rows = sheets_.steps() * height_;
     // With few rows, the threads share the pieces of each.
     if (pieces_ > rows && rows % num_threads() != 0 && rows < 8 * num_threads()) {
-      return run_long_rows(buffers, {0, rows}, row_nanoseconds_ / pieces_);
+      return share_long_rows(buffers, rows);
     }
-    parallel_for(rows, row_nanoseconds_, [&](int64_t begin, int64_t end) {
-      if (pieces_ > 1) return run_long_rows(buffers, {begin, end}, 0);
+    const double row_bytes = length_ * size_of(type_) * strides_.size();
+    parallel_relay(rows, row_nanoseconds_, row_bytes, [&](int64_t begin, int64_t end) {
+      Outlet outlet(streams_);
+      if (pieces_ > 1) return run_long_rows(buffers, {begin, end}, outlet);
       while (begin < end) {
         const SoftmaxRows sheet = rows_from(buffers, begin, end - begin);
-        softmax_of_rows(pass_, sheet);
+        row_by_row_ ? softmax_gradient_of_rows(sheet, outlet)
+                    : softmax_of_rows(pass_, sheet, outlet);
         begin += sheet.count;
       }
     });
@@ -123,17 +130,40 @@ class RowSoftmax : public Kernel {
     return sheet.slice(first % height_, most);
   }
 
-  void run_long_rows(void* const* buffers, Range rows, double piece_nanoseconds) const {
-    const Scratch<PieceStatistics> statistics(pieces_);
-    const Scratch<float> terms(leaves_terms(pass_) && type_ != DataType::f32 ? length_ : 0);
+  Scratch<float> room_for_terms() const {
+    const bool wait_in_output = type_ == DataType::f32 && !streams_;
+    return Scratch<float>(leaves_terms(pass_) && !wait_in_output ? length_ : 0);
+  }
+
+  void run_long_rows(void* const* buffers, Range rows, Outlet& outlet) const {
+    const Scratch<PieceStatistics> statistics(2 * pieces_);
+    const Scratch<float> terms = room_for_terms();
+    LongRow previous{};
     for (int64_t index = rows.begin; index < rows.end; ++index) {
+      const LongRow row{rows_from(buffers, index, 1), step_, pieces_,
+                        &statistics[index % 2 * pieces_], terms.data()};
+      row.measure(pass_, {0, pieces_}, index > rows.begin ? &previous : nullptr, outlet);
+      row.merge(pass_);
+      previous = row;
+    }
+    previous.finish(pass_, {0, pieces_}, outlet);
+  }
+
+  void share_long_rows(void* const* buffers, int64_t rows) const {
+    const Scratch<PieceStatistics> statistics(pieces_);
+    const Scratch<float> terms = room_for_terms();
+    for (int64_t index = 0; index < rows; ++index) {
       const LongRow row{rows_from(buffers, index, 1), step_, pieces_, statistics.data(),
                         terms.data()};
-      parallel_for(pieces_, piece_nanoseconds,
-                   [&](int64_t begin, int64_t end) { row.measure(pass_, begin, end); });
+      const auto share = [&](auto work) {
+        parallel_for(pieces_, row_nanoseconds_ / pieces_, [&](int64_t begin, int64_t end) {
+          Outlet outlet(streams_);
+          work(Range{begin, end}, outlet);
+        });
+      };
+      share([&](Range range, Outlet& outlet) { row.measure(pass_, range, nullptr, outlet); });
       row.merge(pass_);
-      parallel_for(pieces_, piece_nanoseconds,
-                   [&](int64_t begin, int64_t end) { row.finish(pass_, begin, end); });
+      share([&](Range range, Outlet& outlet) { row.finish(pass_, range, outlet); });
     }
   }
 
@@ -144,6 +174,7 @@ class RowSoftmax : public Kernel {
   int64_t height_, length_, step_, pieces_;
   int ways_;
   double row_nanoseconds_;
+  bool row_by_row_, streams_;
 };
 
 PRIMLIB_KERNEL(RowSoftmax);

@@ -25,11 +25,10 @@ PRIMLIB_INLINE Vec round(Vec v) {
   return _mm512_roundscale_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
 
-// Beyond the common vocabulary: v * 2^n for a whole or infinite n, and v - round(v), 0 for
-// infinities.
+// Beyond the common vocabulary: v * 2^floor(n), and v - floor(v), 0 for infinities.
 PRIMLIB_INLINE Vec ldexp(Vec v, Vec n) { return _mm512_scalef_ps(v, n); }
 PRIMLIB_INLINE Vec fraction(Vec v) {
-  return _mm512_reduce_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+  return _mm512_reduce_ps(v, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
 }
 
 PRIMLIB_INLINE Vec load_first(const float* from, int count) {

@@ -83,16 +83,16 @@ PRIMLIB_INLINE Vec exp_normal(Vec x) {
 
 // 2^x for x <= 0, within 3 ULP. Results under 1e-38 may be zero.
 PRIMLIB_INLINE Vec exp2_normal(Vec x) {
-  const auto near_zero = [](Vec r) {
-    return polynomial(r, 1.0f, 0.693147f, 0.24022247f, 0.055507112f, 0.009671294f, 0.0013269406f);
-  };
 #if defined(PRIMLIB_AVX512)
   const Vec r = fraction(x);
-  return ldexp(near_zero(r), x - r);
+  return ldexp(
+      polynomial(r, 1.0f, 0.6931513f, 0.24016444f, 0.055799913f, 0.009017029f, 0.0018671305f), x);
 #else
   x = max(splat(-127.0f), x);
   const Exponent n{x + Exponent::kShift};
-  return near_zero(x - n.value()) * n.power();
+  const Vec r = x - n.value();
+  return polynomial(r, 1.0f, 0.693147f, 0.24022247f, 0.055507112f, 0.009671294f, 0.0013269406f) *
+         n.power();
 #endif
 }
 

@@ -83,7 +83,13 @@ PRIMLIB_INLINE Vec load(const int32_t* from) { return to_floats(load_as<Ints>(fr
 PRIMLIB_INLINE Vec load(const int8_t* from) { return to_floats(widen(from)); }
 PRIMLIB_INLINE Vec load(const uint8_t* from) { return to_floats(widen(from)); }
 PRIMLIB_INLINE Vec load(const BFloat16* from) {
+#if defined(PRIMLIB_AVX512)
+  // One shuffle of words, where widening would need a shift as well.
+  const __m512i words = _mm512_castsi256_si512(load_as<__m256i>(from));
+  return Vec(_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, __m512i(lane_indices() << 16), words));
+#else
   return Vec(Bits(widen(reinterpret_cast<const uint16_t*>(from))) << 16);
+#endif
 }
 
 // The same four values in each four lanes.

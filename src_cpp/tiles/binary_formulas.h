@@ -13,6 +13,7 @@ inline Vec mul(Parameters, Vec x, Vec y) { return x * y; }
 inline Vec div(Parameters, Vec x, Vec y) { return x / y; }
 inline Vec min(Parameters, Vec x, Vec y) { return x != x ? x : primlib::min(x, y); }
 inline Vec max(Parameters, Vec x, Vec y) { return x != x ? x : primlib::max(x, y); }
+inline Vec prelu(Parameters, Vec x, Vec slope) { return x > 0.0f ? x : x * slope; }
 inline Vec ge(Parameters, Vec x, Vec y) { return one_where(x >= y); }
 inline Vec gt(Parameters, Vec x, Vec y) { return one_where(x > y); }
 inline Vec le(Parameters, Vec x, Vec y) { return one_where(x <= y); }

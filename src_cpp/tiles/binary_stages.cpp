@@ -9,7 +9,6 @@ using P = Parameters;
 // `old` is what dst held; alpha is the scale and beta the zero point.
 Vec sum(P p, Vec x, Vec old) { return fma(old - p.beta, splat(p.alpha), x); }
 
-Vec prelu(P, Vec x, Vec slope) { return x > 0.0f ? x : x * slope; }
 Vec select(P, Vec x, Vec other, Vec condition) { return condition != 0.0f ? x : other; }
 Vec select_by_sign(P, Vec x, Vec other, Vec sign) { return sign > 0.0f ? other : x; }
 
@@ -29,7 +28,7 @@ constexpr NamedStage kStages[] = {
     {"eq", stage<binary::eq>},
     {"ne", stage<binary::ne>},
     {"to_bool", stage<[](P, Vec x) { return binary::one_where(x != 0.0f); }>},
-    {"prelu", stage<prelu>},
+    {"prelu", stage<binary::prelu>},
     {"select", stage<select>},
     {"select_by_sign", stage<select_by_sign>},
     {"sum", stage<sum>},

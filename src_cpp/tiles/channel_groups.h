@@ -13,9 +13,10 @@
 
 #include "base/arithmetic.h"
 #include "base/plan.h"
+#include "base/relay.h"
 #include "base/scratch.h"
-#include "base/thread_pool.h"
 #include "tiles/moments.h"
+#include "tiles/outlet.h"
 
 namespace primlib {
 
@@ -39,14 +40,15 @@ struct ChannelLayout {
         parts(plan["parts"].integer()),
         is_planar(plan["is_planar"].flag()),
         maps_backwards(plan["maps_backwards"].flag()),
-        group_nanoseconds(plan["group_nanoseconds"].real()) {}
+        group_nanoseconds(plan["group_nanoseconds"].real()),
+        group_bytes(plan["group_bytes"].real()) {}
 
   int64_t channels, group_channels, runs, run_length, piece_length, span, repeat;
   int64_t block_runs, block_length;  // A block is the unit of work, and of sums in f32.
   int64_t parts;
   bool is_planar;
   bool maps_backwards;  // To meet first what the sums have left in the cache.
-  double group_nanoseconds;
+  double group_nanoseconds, group_bytes;
 };
 
 class ChannelGroup {
@@ -60,7 +62,7 @@ class ChannelGroup {
     const bool is_shared =
         threads_for(layout.group_nanoseconds / 4) > 1 && turns(groups) > 1.2 * turns(layout.parts);
     const double cost = is_shared ? 0 : layout.group_nanoseconds;
-    parallel_for(groups, cost, [&](int64_t begin, int64_t end) {
+    parallel_relay(groups, cost, layout.group_bytes, [&](int64_t begin, int64_t end) {
       for (int64_t index = begin; index < end; ++index)
         work(ChannelGroup(layout, index, is_shared));
     });
@@ -70,13 +72,17 @@ class ChannelGroup {
 
   // Both sums of `terms(at, lanes, pivot)` for each channel.
   template <class Read>
-  void sum(const Read& terms, const Columns<float>& own_pivots, Columns<double> (&sums)[2]) const {
+  void sum(const Read& terms, const float* own_pivots, Columns<double> (&sums)[2]) const {
     Columns<float> pivots;
-    for_each_vector(channels, [&](int64_t c, int) { store(&pivots[c], load(&own_pivots[c])); });
+    for_each_vector(channels, [&](int64_t c, int lanes) {
+      store(&pivots[c], load_lanes(own_pivots + c, lanes));
+    });
     fill_segment(pivots);
     const int64_t parts = layout_.parts, pitch = 2 * channels + kAlignment / sizeof(double);
     const Scratch<double> partial((parts - 1) * pitch);
-    parallel_for(parts, nanoseconds_ / parts, [&](int64_t begin, int64_t end) {
+    // About half of the bytes are not touched until the map.
+    const double part_bytes = layout_.group_bytes / 2 / parts;
+    parallel_relay(parts, nanoseconds_ / parts, part_bytes, [&](int64_t begin, int64_t end) {
       for (int64_t part = begin; part < end; ++part) {
         double* const own = part ? &partial[(part - 1) * pitch] : nullptr;
         sum_part(terms, pivots, split_evenly(blocks_, parts, part),
@@ -90,17 +96,19 @@ class ChannelGroup {
     }
   }
 
-  // Calls `formula.segment(at, count, numbers_at)`, where `numbers_at(i)` gives a vector of each
-  // kind of number for the elements from `at + i` on. It overwrites `numbers`.
+  // Calls `formula.segment(outlet, at, count, numbers_at)`, where `numbers_at(i)` gives a vector of
+  // each kind of number for the elements from `at + i` on. It overwrites `numbers`.
   template <class Formula, int kCount>
   void map(const Formula& formula, Columns<float> (&numbers)[kCount]) const {
     for (Columns<float>& each : numbers) fill_segment(each);
-    parallel_for(blocks_, nanoseconds_ / blocks_, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        map_block(formula, numbers, block(layout_.maps_backwards ? from_the_end(i) : i));
-      }
-      formula.finish();
-    });
+    parallel_relay(blocks_, nanoseconds_ / blocks_, layout_.group_bytes / blocks_,
+                   [&](int64_t begin, int64_t end) {
+                     Outlet outlet(formula.streams);
+                     for (int64_t i = begin; i < end; ++i) {
+                       map_block(formula, numbers,
+                                 block(layout_.maps_backwards ? from_the_end(i) : i), outlet);
+                     }
+                   });
   }
 
  private:
@@ -161,7 +169,7 @@ class ChannelGroup {
   template <class Formula, int kCount>
   __attribute__((flatten, noinline)) void map_block(const Formula formula,
                                                     const Columns<float> (&numbers)[kCount],
-                                                    const Block block) const {
+                                                    const Block block, Outlet& outlet) const {
     const int64_t span = layout_.span, stride = layout_.run_length;
     for (int64_t run = 0, first = block.first; run < block.runs; ++run, first += stride) {
       for (int64_t at = 0, index = 0; at < block.length; at += span, ++index) {
@@ -169,9 +177,9 @@ class ChannelGroup {
         if (layout_.is_planar) {
           Vec own[kCount];
           unrolled<kCount>([&](int i) { own[i] = splat(numbers[i][index]); });
-          formula.segment(first + at, count, [&](int64_t) -> const Vec* { return own; });
+          formula.segment(outlet, first + at, count, [&](int64_t) -> const Vec* { return own; });
         } else {
-          formula.segment(first + at, count, [&](int64_t i) { return Column{numbers, i}; });
+          formula.segment(outlet, first + at, count, [&](int64_t i) { return Column{numbers, i}; });
         }
       }
     }

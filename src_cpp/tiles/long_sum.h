@@ -36,18 +36,20 @@ PRIMLIB_INLINE double long_sum(int64_t count, Term term) {
   constexpr int kChains = 4, kStep = kChains * kLanes;
   double total = 0;
   int64_t at = 0;
-  while (count - at >= kStep) {
-    Vec sums[kChains] = {};
-    for (const int64_t end = std::min(count, at + kLongestRun * kStep); at + kStep <= end;
-         at += kStep) {
-      unrolled<kChains>([&](int chain) { sums[chain] += term(at + chain * kLanes, kLanes); });
+  while (true) {
+    const int64_t end = std::min(count, at + kLongestRun * kStep);
+    Vec sum{};
+    if (at + kStep <= end) {
+      Vec sums[kChains] = {};
+      for (; at + kStep <= end; at += kStep) {
+        unrolled<kChains>([&](int chain) { sums[chain] += term(at + chain * kLanes, kLanes); });
+      }
+      sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
     }
-    total += sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    for_each_vector(end - at, [&](int64_t more, int lanes) { sum += term(at + more, lanes); });
+    if (at = end; end == count) return total + sum_of_lanes(sum);
+    total += sum_of_lanes(sum);
   }
-  if (at == count) return total;
-  Vec rest{};
-  for_each_vector(count - at, [&](int64_t more, int lanes) { rest += term(at + more, lanes); });
-  return total + sum_of_lanes(rest);
 }
 
 // The sum of `term(i)`, in runs so that it does not drift.

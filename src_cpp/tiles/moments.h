@@ -1,12 +1,14 @@
 // The mean and variance of many values, from one reading of them, with no cancellation.
 //
 // The values are summed, and so are their squares, as distances from a pivot: the average of a few
-// of them. In the rare case that it was far off, they are summed once more, about the mean.
+// of them. In the rare case that it was far off, they are summed once more, about the mean. If
+// the sums overflow, the values are shrunk by a power of two first.
 #pragma once
 
 #include <array>
 #include <cmath>
 
+#include "base/scratch.h"
 #include "tiles/long_sum.h"
 
 namespace primlib {
@@ -18,7 +20,7 @@ PRIMLIB_INLINE Vec finite_or_zero(Vec pivot) { return pivot - pivot == 0.0f ? pi
 
 // Exact for equal samples.
 PRIMLIB_INLINE Vec pivot_of(Vec a, Vec b, Vec c, Vec d) {
-  return finite_or_zero(((a + b) + (c + d)) * 0.25f);
+  return finite_or_zero(a * 0.25f + b * 0.25f + (c * 0.25f + d * 0.25f));
 }
 
 // What to sum: the distance of each value from its pivot, and a weight for it.
@@ -45,12 +47,16 @@ struct SumPair {
 template <class Read>
 PRIMLIB_INLINE SumPair sum_terms_by_lane(int64_t count, Read terms) {
   constexpr int kChains = 4;
-  SumPair sums[kChains];
+  SumPair total;
   int64_t at = 0;
-  for (; at + kChains * kLanes <= count; at += kChains * kLanes) {
-    unrolled<kChains>([&](int i) { sums[i].add(terms(at + i * kLanes, kLanes)); });
+  if (count >= kChains * kLanes) {
+    SumPair sums[kChains];
+    for (; at + kChains * kLanes <= count; at += kChains * kLanes) {
+      unrolled<kChains>([&](int i) { sums[i].add(terms(at + i * kLanes, kLanes)); });
+    }
+    total = (sums[0] + sums[1]) + (sums[2] + sums[3]);
   }
-  SumPair total = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+#pragma GCC unroll 1
   for (; at + kLanes <= count; at += kLanes) total.add(terms(at, kLanes));
   if (const int lanes = count - at) {
     const auto [weight, distance] = terms(at, lanes);
@@ -68,16 +74,59 @@ PRIMLIB_INLINE std::array<float, 2> sum_terms(int64_t count, Read terms) {
 // A variance may lose four bits of its sums.
 constexpr float kMostCancelled = 15;
 
-struct Moments {
-  double shift, variance;  // The mean is the pivot plus the shift.
-
-  // `share` is one over the number of values.
-  Moments(double first, double second, double share)
-      : shift(first * share), variance(second * share - shift * shift) {
-    if (variance < 0) variance = 0;
-  }
-
-  bool has_cancelled() const { return shift * shift > kMostCancelled * variance; }
+// Arrays with a number for each set of values that is normalised together.
+struct SetStatistics {
+  float *means, *variances;
+  float* factors;  // One over the deviation.
 };
+
+// `sum(shrink, pivots)` sums about `pivots` the values times `shrink`, and gives a function that
+// has both sums of each set. `share` is one over the values of a set. `means` start as pivots.
+template <class Sum>
+void find_moments(int64_t sets, double share, float shrink, float* means, float* variances,
+                  const Sum& sum) {
+  for (int64_t attempt = 0, cancelled = 1; attempt < 2 && cancelled; ++attempt) {
+    const auto sums_of = sum(shrink, means);
+    cancelled = 0;
+    for (int64_t i = 0; i < sets; ++i) {
+      const auto [first, second] = sums_of(i);
+      const double shift = first * share, variance = second * share - shift * shift;
+      means[i] += shift;
+      variances[i] = variance < 0 ? 0 : variance;
+      cancelled += shift * shift > kMostCancelled * variance;
+    }
+  }
+}
+
+// Finds the statistics of finite values of any size, though a variance may then be infinite.
+// Returns a shrink, usually 1: the standard values are (x * shrink - mean * shrink) * factor.
+template <class Sum>
+float measure_sets(int64_t sets, double share, float epsilon, SetStatistics all, const Sum& sum) {
+  // The first lets thousands of squares add up; the second keeps distances and factors normal.
+  constexpr float kShrinkOfSums = 0x1p-80f, kShrink = 0x1p-32f;
+  const auto is_finite = [](float x) { return x < kInfinity; };
+  find_moments(sets, share, 1, all.means, all.variances, sum);
+  int64_t finite = 0;
+  for (int64_t i = 0; i < sets; ++i) {
+    all.factors[i] = 1 / std::sqrt(all.variances[i] + epsilon);
+    finite += is_finite(all.variances[i]);
+  }
+  if (finite == sets) return 1;
+
+  const Scratch<float> means(sets), variances(sets);
+  std::fill_n(means.data(), sets, 0.0f);
+  find_moments(sets, share, kShrinkOfSums, means.data(), variances.data(), sum);
+  for (int64_t i = 0; i < sets; ++i) {
+    if (is_finite(all.variances[i]) || !is_finite(variances[i])) {
+      all.factors[i] /= kShrink;
+      continue;
+    }
+    const double variance = double{variances[i]} / kShrinkOfSums / kShrinkOfSums;
+    all.means[i] = means[i] / kShrinkOfSums;
+    all.variances[i] = variance;
+    all.factors[i] = 1 / std::sqrt(variance + epsilon) / kShrink;
+  }
+  return kShrink;
+}
 
 }  // namespace primlib

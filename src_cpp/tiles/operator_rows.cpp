@@ -90,6 +90,7 @@ OperatorRows::OperatorRows(const Plan& plan) : type_(data_type(plan["dst_dtype"]
   offer.operator()<binary::div>("div");
   offer.operator()<binary::min>("min");
   offer.operator()<binary::max>("max");
+  offer.operator()<binary::prelu>("prelu");
   offer.operator()<binary::ge>("ge");
   offer.operator()<binary::gt>("gt");
   offer.operator()<binary::le>("le");
@@ -98,8 +99,27 @@ OperatorRows::OperatorRows(const Plan& plan) : type_(data_type(plan["dst_dtype"]
   offer.operator()<binary::ne>("ne");
 }
 
+void OperatorRows::run(const View& source, const View& dst, const View& operand, int64_t rows,
+                       int64_t columns, Outlet* outlet) const {
+  const Loop loop = loops_[operand.column_stride];
+  if (!outlet || columns == 0 || (rows > 1 && dst.row_stride != columns)) {
+    return loop(source, dst, operand, rows, columns);
+  }
+  const int64_t size = size_of(type_), burst = Outlet::kBurstBytes / size;
+  const int64_t height = std::max<int64_t>(burst / columns, 1);
+  for (int64_t row = 0; row < rows; row += height) {
+    for (int64_t column = 0; column < columns; column += burst) {
+      const int64_t count = std::min(height, rows - row), width = std::min(burst, columns - column);
+      char* const to = static_cast<char*>(dst.from(type_, row, column).data);
+      const View room{outlet->room_for(to, count * width * size), width, 1};
+      loop(source.from(type_, row, column), room, operand.from(type_, row, column), count, width);
+    }
+  }
+  outlet->flush();
+}
+
 bool OperatorRows::try_apply(const View& source, const View& dst, const View* operands,
-                             int64_t rows, int64_t columns) const {
+                             int64_t rows, int64_t columns, Outlet* outlet) const {
   if (source.column_stride != 1 || dst.column_stride != 1) return false;
   if (select_ && operands[0].column_stride == 1 && operands[1].column_stride == 1) {
     select_(source, dst, operands, rows, columns);
@@ -108,13 +128,12 @@ bool OperatorRows::try_apply(const View& source, const View& dst, const View* op
   if (!loops_[0]) return false;
   const View& operand = operands[0];
   if (operand.column_stride != 0 && operand.column_stride != 1) return false;
-  const Loop loop = loops_[operand.column_stride];
   const int64_t unit = std::lcm(columns, 2 * kLanes);
   const bool joins = operand.column_stride == 1 && operand.row_stride == 0 && columns < kLongRow &&
                      source.row_stride == columns && dst.row_stride == columns &&
                      rows * columns >= 4 * std::max(unit, kLongRow);
   if (!joins) {
-    loop(source, dst, operand, rows, columns);
+    run(source, dst, operand, rows, columns, outlet);
     return true;
   }
 
@@ -126,9 +145,9 @@ bool OperatorRows::try_apply(const View& source, const View& dst, const View* op
   }
   const int64_t long_rows = rows * columns / length;
   const View from{source.data, length, 1}, to{dst.data, length, 1}, repeated{copies, 0, 1};
-  loop(from, to, repeated, long_rows, length);
-  loop(from.from(type_, long_rows, 0), to.from(type_, long_rows, 0), repeated, 1,
-       rows * columns % length);
+  run(from, to, repeated, long_rows, length, outlet);
+  run(from.from(type_, long_rows, 0), to.from(type_, long_rows, 0), repeated, 1,
+      rows * columns % length, outlet);
   return true;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/plan.h"
 #include "tiles/convert.h"
+#include "tiles/outlet.h"
 
 namespace primlib {
 
@@ -12,13 +13,17 @@ class OperatorRows {
   // From an epilogue's plan, whatever its stages.
   explicit OperatorRows(const Plan& plan);
 
-  // Does what `Epilogue::apply` does; or nothing, and returns false.
+  // Does what `Epilogue::apply` does, through `outlet` unless that is null; or nothing, and returns
+  // false.
   bool try_apply(const View& source, const View& dst, const View* operands, int64_t rows,
-                 int64_t columns) const;
+                 int64_t columns, Outlet* outlet) const;
 
  private:
   using Loop = void (*)(const View& source, const View& dst, const View& operand, int64_t rows,
                         int64_t columns);
+
+  void run(const View& source, const View& dst, const View& operand, int64_t rows, int64_t columns,
+           Outlet* outlet) const;
 
   DataType type_;
   void (*select_)(const View& source, const View& dst, const View* operands, int64_t rows,

@@ -3,13 +3,36 @@
 #pragma once
 
 #include "base/thread_pool.h"
-#include "tiles/moments.h"
+#include "tiles/lane_trees.h"
+#include "tiles/normalization_formulas.h"
 #include "tiles/sample_normalization.h"
 
 namespace primlib {
 
 // Up to here the two transposes cost less than they save (Zen 5).
-constexpr int64_t kShortRow = 2 * kLanes;
+constexpr int64_t kShortRow = kLanes;
+
+// `measure_sets` on one row of any length: for those that the quick ways cannot measure.
+template <class T>
+[[gnu::noinline]] float measure_row(const SampleNormalization& sizes, const T* row,
+                                    SetStatistics own) {
+  constexpr int64_t kPiece = 512 * kLanes;
+  const int64_t length = sizes.length;
+  const auto sample = [&](int64_t at) { return load_first(row + at, 1); };
+  *own.means = sizes.centres && length > 0 ? pivot_of(sample(length / 8), sample(length / 8 * 3),
+                                                      sample(length / 2), sample(length - 1))[0]
+                                           : 0;
+  return measure_sets(1, sizes.share, sizes.epsilon, own, [&](float shrink, const float* pivot) {
+    std::array<double, 2> totals{};
+    for (int64_t first = 0; first < length; first += kPiece) {
+      const auto sums = sum_terms(std::min(kPiece, length - first), [&](int64_t at, int lanes) {
+        return Distances<T>{row + first, shrink}(at, lanes, splat(*pivot));
+      });
+      totals = {sizes.centres ? totals[0] + sums[0] : 0, totals[1] + sums[1]};
+    }
+    return [=](int64_t) { return totals; };
+  });
+}
 
 // The mean and variance in each lane of `count` columns. The first pass finds the second's pivot.
 PRIMLIB_INLINE std::array<Vec, 2> moments_by_lane(const Vec* columns, int count, bool centres) {
@@ -35,34 +58,32 @@ __attribute__((flatten, noinline)) void normalise_short_rows(const SampleNormali
                                                              const NormalizationTensors<T> t,
                                                              Range rows) {
   const int length = sizes.length;
-  Vec columns[kShortRow];
+  const Vec scale = t.scale ? load_lanes(t.scale, length) : splat(1);
+  const Vec shift = t.shift ? load_lanes(t.shift, length) : Vec{};
   for (int64_t first = rows.begin; first < rows.end; first += kLanes) {
     const int count = std::min<int64_t>(kLanes, rows.end - first);
-    for_each_vector(length, [&](int64_t at, int lanes) {
-      const T* from = t.src + first * length + at;
-      Vec square[kLanes];
-      unrolled<kLanes>([&](int i) {
-        square[i] = i < count ? load_lanes(from, lanes) : Vec{};
-        from += length;
-      });
-      transpose(square);
-      unrolled<kLanes>([&](int i) { columns[at + i] = square[i]; });
+    const T* const from = t.src + first * length;
+    Vec square[kLanes];
+    unrolled<kLanes>(
+        [&](int i) { square[i] = i < count ? load_lanes(from + i * length, length) : Vec{}; });
+    transpose(square);
+    const auto moments = moments_by_lane(square, length, sizes.centres);
+    Vec means = moments[0], variances = moments[1], shrinks = splat(1);
+    Vec factors = 1.0f / sqrt(variances + sizes.epsilon);
+    for_each_false(variances < kInfinity, count, [&](int i) {
+      float mean, variance, factor;
+      shrinks[i] = measure_row(sizes, from + i * length, {&mean, &variance, &factor});
+      means[i] = mean, variances[i] = variance, factors[i] = factor;
     });
-    const auto [mean, variance] = moments_by_lane(columns, length, sizes.centres);
-    if (t.mean) store_lanes(t.mean + first, mean, count);
-    if (t.variance) store_lanes(t.variance + first, variance, count);
-    const Vec means = mean, factors = 1.0f / sqrt(variance + sizes.epsilon);
-    for_each_vector(length, [&](int64_t at, int lanes) {
-      const Vec scale = t.scale ? load_lanes(t.scale + at, lanes) : splat(1);
-      const Vec shift = t.shift ? load_lanes(t.shift + at, lanes) : Vec{};
-      Vec square[kLanes];
-      unrolled<kLanes>([&](int i) { square[i] = (columns[at + i] - means) * factors; });
-      transpose(square);
-      T* to = t.result + first * length + at;
-      unrolled<kLanes>([&](int i) {
-        if (i < count) store_lanes(to, fma(square[i], scale, shift), lanes);
-        to += length;
-      });
+    if (t.mean) store_lanes(t.mean + first, means, count);
+    if (t.variance) store_lanes(t.variance + first, variances, count);
+    Vec results[kLanes];
+    unrolled<kLanes>(
+        [&](int i) { results[i] = fma(square[i], shrinks, -(means * shrinks)) * factors; });
+    transpose(results);
+    T* const to = t.result + first * length;
+    unrolled<kLanes>([&](int i) {
+      if (i < count) store_lanes(to + i * length, fma(results[i], scale, shift), length);
     });
   }
 }

@@ -82,7 +82,28 @@ struct Columns {
   }
 };
 
+template <class T>
+[[gnu::flatten, gnu::noinline]] void run_rows(const SoftmaxRows rows, Outlet& outlet) {
+  for (int64_t row = 0; row < rows.count; ++row) {
+    const T *x = rows.x.row<T>(row), *y = rows.y.row<T>(row);
+    const auto term = [=](int64_t at, int lanes) {
+      fetch_ahead(x + at);
+      fetch_ahead(y + at);
+      return load_lanes(x + at, lanes) * load_lanes(y + at, lanes);
+    };
+    const Vec sum = splat(long_sum(rows.length, term));
+    outlet.fill(rows.out.row<T>(row), rows.length, [=](int64_t at, int lanes) {
+      return GradientFormula::result(
+          {load_lanes(x + at, lanes), load_lanes(y + at, lanes), Vec{}, sum});
+    });
+  }
+}
+
 }  // namespace
+
+void softmax_gradient_of_rows(const SoftmaxRows& rows, Outlet& outlet) {
+  with_float_type(rows.type, [&]<class T>(T) { run_rows<T>(rows, outlet); });
+}
 
 void softmax_gradient_of_columns(const Strands& strands, const SoftmaxOperands& operands) {
   const Columns columns{strands, operands};

@@ -154,7 +154,8 @@ void SoftmaxPiece::finish(const float* own_shift) {
 void SoftmaxPiece::run() {
   read();
   if (layout_.along_axis) {
-    softmax_of_rows(layout_.pass, as_rows());
+    Outlet in_cache(false);
+    softmax_of_rows(layout_.pass, as_rows(), in_cache);
   } else if (layout_.pass == SoftmaxPass::backward && layout_.side_by_side) {
     softmax_gradient_of_columns(strands_, operands_);
   } else {

@@ -1,7 +1,6 @@
 #include "tiles/softmax_row_passes.h"
 
 #include "base/arithmetic.h"
-#include "tiles/long_sum.h"
 
 namespace primlib {
 namespace {
@@ -49,6 +48,15 @@ struct RowsInStep {
     Vec terms[kCount], results[kCount];
   };
 
+  // What the passes are the first to touch.
+  PRIMLIB_INLINE void fetch(int64_t at) const {
+    if (kPasses & kShifts) fetch_ahead(ahead_x + at);
+    if (kPasses & kResults) fetch_ahead(out + at);
+    if (Formula::kShifts || !(kPasses & kSums)) return;
+    fetch_ahead(x + at);
+    fetch_ahead(y + at);
+  }
+
   // Takes kCount vectors from `at`. Of a lone vector, only the `fresh` lanes join the sum.
   template <int kCount>
   PRIMLIB_INLINE Outputs<kCount> read(int64_t at, int lanes = kLanes, Ints fresh = ~Ints{}) {
@@ -56,6 +64,7 @@ struct RowsInStep {
     Vec values[kCount];
     unrolled<kCount>([&](int i) {
       const auto of = [&](const auto* row) { return load_lanes(row + at + i * kLanes, lanes); };
+      if (i * sizeof(T) * kLanes % kLineBytes == 0) fetch(at + i * kLanes);
       values[i] = lanes == kLanes ? of(ahead_x) : fresh ? of(ahead_x) : peak;
       outputs.terms[i] = Formula::term({of(x), of(y), shift, Vec{}});
       outputs.results[i] = Formula::result({of(behind_x), of(behind_y), behind_shift, factor});
@@ -75,7 +84,10 @@ struct RowsInStep {
   PRIMLIB_INLINE void write(const Outputs<kCount>& outputs, int64_t at, int lanes = kLanes) const {
     unrolled<kCount>([&](int i) {
       const int64_t place = at + i * kLanes;
-      if (kPasses & kResults) store_lanes(out + place, outputs.results[i], lanes);
+      if (kPasses & kResults) {
+        lanes == kLanes ? store_normal(out + place, outputs.results[i])
+                        : store_first(out + place, outputs.results[i], lanes);
+      }
       if ((kPasses & kSums) && Formula::kLeavesTerms) {
         store_lanes(terms + place, outputs.terms[i], lanes);
       }
@@ -115,13 +127,15 @@ template <class T, class Formula, int kPasses>
     const Ints fresh = first_lanes(lanes);
     for_each_row([=](auto& rows) { rows.write(rows.template read<1>(0, lanes, fresh), 0, lanes); });
   } else {
-    // The last vector steps back to be whole, so it is read first and written last.
-    const int64_t last = now.length - kLanes, fours = (now.length - 1) & -(4 * kLanes);
+    // The last vector steps back to be whole, so it is read before its neighbour is written.
+    const int64_t last = now.length - kLanes;
+    const int64_t fours = (now.length % kLanes ? last : now.length) & -(4 * kLanes);
     const Ints fresh = ~first_lanes(-now.length & (kLanes - 1));
     for_each_row([=](auto& rows) {
-      const auto end = rows.template read<1>(last, kLanes, fresh);
       int64_t at = 0;
       for (; at < fours; at += 4 * kLanes) rows.write(rows.template read<4>(at), at);
+      if (at > last) return;
+      const auto end = rows.template read<1>(last, kLanes, fresh);
 #pragma GCC unroll 1
       for (; at < last; at += kLanes) rows.write(rows.template read<1>(at), at);
       rows.write(end, last);
@@ -160,12 +174,13 @@ void advance_softmax(SoftmaxPass pass, const RowBatch* ahead, const RowBatch* no
   });
 }
 
-void softmax_of_rows(SoftmaxPass pass, const SoftmaxRows& rows) {
+void softmax_of_rows(SoftmaxPass pass, const SoftmaxRows& rows, Outlet& outlet) {
   const int64_t pitch = divide_up(rows.length, kLanes) * kLanes;
-  const int64_t height = std::clamp<int64_t>(kBatchFloats / pitch, 1, RowBatch::kMostRows);
+  const int64_t batch = outlet.streams() ? Outlet::kBurstBytes / size_of(rows.type) : kBatchFloats;
+  const int64_t height = std::clamp<int64_t>(batch / pitch, 1, RowBatch::kMostRows);
   alignas(64) float terms[kLongestRow], statistics[3][2][RowBatch::kMostRows * kLanes];
   RowBatch batches[3];
-  const RowBatch *ahead = nullptr, *now = nullptr, *behind = nullptr;
+  RowBatch *ahead = nullptr, *now = nullptr, *behind = nullptr;
   for (int64_t turn = 0; turn * height < rows.count || ahead || now; ++turn) {
     behind = std::exchange(now, std::exchange(ahead, nullptr));
     if (turn * height < rows.count) {
@@ -174,6 +189,7 @@ void softmax_of_rows(SoftmaxPass pass, const SoftmaxRows& rows) {
           rows.slice(turn * height, height), {terms, pitch * int64_t{sizeof(float)}}, shift, sum};
       ahead = &batches[turn % 3];
     }
+    if (behind) behind->write_through(outlet);
     advance_softmax(pass, ahead, now, behind);
     for (int64_t at = 0, end = now ? statistics_of(*now) : 0; at < end; at += kLanes) {
       const Vec sums = load_lanes(now->sum + at, std::min<int64_t>(end - at, kLanes));

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "tiles/convert.h"
+#include "tiles/outlet.h"
 #include "tiles/softmax_formulas.h"
 #include "tiles/strands.h"
 
@@ -36,6 +37,11 @@ struct SoftmaxRows {
     const int64_t taken = std::min(most, count - first);
     return {taken, length, ways, type, x.from(first), y.from(first), out.from(first)};
   }
+
+  // The rows of `out` must lie end to end if the outlet streams.
+  void write_through(Outlet& outlet) {
+    out.data = outlet.room_for(static_cast<char*>(out.data), count * length * size_of(type));
+  }
 };
 
 // Statistics take a vector for each row; with one way, a float, in whole bundles.
@@ -52,7 +58,7 @@ void advance_softmax(SoftmaxPass pass, const RowBatch* ahead, const RowBatch* no
                      const RowBatch* behind);
 
 // All the passes on any number of rows.
-void softmax_of_rows(SoftmaxPass pass, const SoftmaxRows& rows);
+void softmax_of_rows(SoftmaxPass pass, const SoftmaxRows& rows, Outlet& outlet);
 
 // Every lane gets the reduction of the lanes of its way.
 template <class Reduction, int kDistance = kLanes / 2>

@@ -1,0 +1,121 @@
+// Where a kernel writes its results: in place, or for a tensor that outgrows the caches, in a small
+// buffer from which whole lines go straight to memory. That spares reading the lines it replaces.
+//
+// Runs of any type, length and alignment are streamed, as long as each follows the one before.
+#pragma once
+
+#include "tiles/long_sum.h"
+#include "tiles/prefetch.h"
+
+namespace primlib {
+
+// Asks for what a walk through a tensor will reach in a moment. The core fetches ahead by itself
+// only while its loads outrun its arithmetic.
+PRIMLIB_INLINE void fetch_ahead(const void* place) {
+  constexpr int kLeadBytes = 2048;
+  __builtin_prefetch(static_cast<const char*>(place) + kLeadBytes);
+}
+
+// As `store`, for kernels that flush denormals: some CPUs then round to bf16 in one instruction.
+template <class T>
+PRIMLIB_INLINE void store_normal(T* to, Vec v) {
+#if defined(PRIMLIB_AVX512)
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    if (has_bfloat16()) [[likely]]
+      return store_flushed(to, v);
+  }
+#endif
+  store(to, v);
+}
+
+class Outlet {
+ public:
+  // Reads and streaming writes overlap only if they alternate about this often (Zen 5).
+  static constexpr int64_t kBurstBytes = 4096;
+  static constexpr int64_t kMostBytes = 4 * kBurstBytes;
+
+  explicit Outlet(bool streams) : streams_(streams) {}
+  Outlet(const Outlet&) = delete;
+  ~Outlet() {
+    if (!streams_) return;
+    flush();
+    stream_fence();
+  }
+
+  bool streams() const { return streams_; }
+
+  // Room for the `count` values that belong at `to`: at most kMostBytes if it streams. All of it
+  // must be written before the next call.
+  template <class T>
+  PRIMLIB_INLINE T* room_for(T* to, int64_t count) {
+    if (!streams_) [[likely]]
+      return to;
+    return reinterpret_cast<T*>(reserve(reinterpret_cast<char*>(to), count * sizeof(T)));
+  }
+
+  // Writes `value(at, lanes)` for each vector of the `count` values at `to`, with `store_normal`.
+  template <class T, class Value>
+  PRIMLIB_INLINE void fill(T* to, int64_t count, Value value) {
+    const int64_t burst = streams_ ? kBurstBytes / int64_t{sizeof(T)} : count;
+    int64_t at = 0;
+    do {
+      const int64_t end = std::min(count, at + burst);
+      T* room = room_for(to + at, end - at);
+#pragma GCC unroll 1
+      for (; at + kLanes <= end; at += kLanes, room += kLanes) {
+        fetch_ahead(room);
+        store_normal(room, value(at, kLanes));
+      }
+      if (const int lanes = (end - at) & (kLanes - 1)) {
+        return store_first(room, value(at, lanes), lanes);
+      }
+    } while (at < count);
+  }
+
+  // Writes all that waits.
+  [[gnu::noinline]] void flush() {
+    if (start_ == end_) return;
+    send_lines();
+    std::memcpy(start_, waiting(), end_ - start_);
+    start_ = end_;
+  }
+
+ private:
+  // The buffer has the alignment of the tensor.
+  char* waiting() { return buffer_ + reinterpret_cast<uintptr_t>(start_) % kLineBytes; }
+
+  PRIMLIB_INLINE char* reserve(char* to, int64_t bytes) {
+    if (to != end_) {
+      flush();
+      start_ = to;
+    } else if (end_ - start_ + bytes > kBurstBytes) {
+      send_lines();
+    }
+    end_ = to + bytes;
+    return waiting() + (to - start_);
+  }
+
+  // Leaves less than a line waiting. One that is begun in its middle goes through the cache.
+  [[gnu::noinline]] void send_lines() {
+    const char* from = waiting();
+    char *to = start_, *const end = end_;
+    if (const int64_t head = -reinterpret_cast<uintptr_t>(to) % kLineBytes) {
+      if (end - to < head) return;
+      std::memcpy(to, from, head);
+      to += head, from += head;
+    }
+    for (; end - to >= kLineBytes; to += kLineBytes, from += kLineBytes) {
+      for (int64_t part = 0; part < kLineBytes; part += sizeof(Vec)) {
+        stream(reinterpret_cast<float*>(to + part), load_as<Vec>(from + part));
+      }
+    }
+    std::memmove(buffer_, from, kLineBytes);
+    start_ = to;
+  }
+
+  bool streams_;
+  char *start_ = nullptr, *end_ = nullptr;  // The part of the tensor that waits.
+  alignas(kLineBytes) char buffer_[kMostBytes + 3 * kLineBytes];
+};
+
+}  // namespace primlib
