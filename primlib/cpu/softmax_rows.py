@@ -14,7 +14,7 @@ _LONGEST_ROW = 4096
 _PIECE = 2048
 # With this many, threads seldom need to share a row.
 _MANY_ROWS = 8
-# Longer rows would take over 4 MB of scratch, for statistics, and for terms that cannot wait in dst.
+# Longer rows would take over 4 MB of scratch: for statistics, and for terms kept outside dst.
 _MOST_F32, _MOST_TERMS = 1 << 27, 1 << 20
 # Measured on Zen 5.
 _NANOSECONDS_PER_VECTOR, _NANOSECONDS_PER_ROW = 1.3, 2
