@@ -7,7 +7,7 @@ import pytest
 
 import primlib as pl
 from primlib import Arg
-from primlib.cpu import elementwise
+from primlib.cpu.machine import Machine
 from primlib.testing import check_zero_tail, verify
 from tests.conformance.layouts import md, pick, random_layout
 
@@ -19,7 +19,7 @@ TYPES = ("f32", "bf16", "f16", "s32", "s8", "u8")
 def stores(request, monkeypatch):
     """Lets tensors of any size take the route of those that outgrow the caches."""
     if request.param == "streamed":
-        monkeypatch.setattr(elementwise, "_outgrows_caches", lambda machine, descs: True)
+        monkeypatch.setattr(Machine, "outgrows_caches", lambda machine, nbytes: True)
     return request.param
 
 

@@ -71,7 +71,7 @@ class _Route(enum.Enum):
 def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], dst: View) -> Step:
     """Also zeroes the padding of dst. With no stages and one type, it keeps every bit."""
     if not dst.desc.size:
-        nothing = ElementwisePlan([1] * 3, [], None, 0, False, 0.0)
+        nothing = ElementwisePlan([1] * 3, [], None, 0, False, 0.0, nbytes=0)
         return Step(machine.kernel("Elementwise", nothing), (dst.buffer,))
     stage_nanoseconds = epilogue_nanoseconds(stages, machine)
     views = [dst, source, *operands(stages)]
