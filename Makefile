@@ -4,8 +4,12 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE_SOURCES := CMakeLists.txt $(shell find src_cpp)
 FORMATTED := $(shell find src_cpp primlib tests -name '*.h' -o -name '*.cpp' -o -name '*.cu*')
+SEED ?= 0
+PROBLEMS ?= 100000
+FUZZ_SECONDS ?= 600
 
 .PHONY: build demo test lint clean
+.PHONY: test-hard test-random test-fuzz test-sizes test-asan test-tsan test-emulated
 
 build: .venv/built
 
@@ -24,6 +28,28 @@ demo: build
 
 test: build
 	$(BIN)/python -m pytest --quiet --numprocesses=auto --maxprocesses=8 $(TEST_OPTIONS)
+
+test-hard: test-random test-fuzz test-sizes test-asan test-tsan test-emulated
+
+test-random: build
+	$(BIN)/python -m tests.hard valid --every-isa --first $(SEED) --count $(PROBLEMS)
+	$(BIN)/python -m tests.hard invalid --every-isa --first $(SEED) --count $$(($(PROBLEMS) * 3 / 10))
+
+test-fuzz: build
+	$(BIN)/python -m tests.hard tags --first $(SEED) --seconds $$(($(FUZZ_SECONDS) / 5))
+	$(BIN)/python -m tests.hard commands --first $(SEED) --seconds $$(($(FUZZ_SECONDS) * 4 / 5))
+
+test-sizes: build
+	$(BIN)/python -m pytest --quiet --slow tests/hard/test_sizes.py
+
+test-asan: build
+	.ci/sanitize address
+
+test-tsan: build
+	.ci/sanitize thread
+
+test-emulated: build
+	.ci/emulate
 
 lint: build
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --editable '.[lint]'

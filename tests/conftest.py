@@ -6,24 +6,26 @@ from tests.gpu.emulator import EmulatedDevice
 
 def pytest_addoption(parser):
     parser.addoption("--real-gpu", action="store_true", help="use GPU 0 in place of the emulator")
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
     parser.addoption("--nvrtc", action="store_true", help="also compile emulated kernels for GPUs")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Marks the tests on a GPU engine, and drops those that the emulator cannot run."""
+    """Marks the tests on a GPU engine, and drops those that need an option not given."""
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         if "gpu" in item.fixturenames or parameters.get("engine") == "gpu":
             item.add_marker("gpu")
 
-    def needs_hardware(item):
+    def is_dropped(item):
         marks = {mark.name for mark in item.iter_markers()}
-        return "real_gpu" in marks or {"gpu", "large"} <= marks
+        needs_hardware = "real_gpu" in marks or {"gpu", "large"} <= marks
+        lacks_hardware = needs_hardware and not config.getoption("--real-gpu")
+        return lacks_hardware or ("slow" in marks and not config.getoption("--slow"))
 
-    if not config.getoption("--real-gpu"):
-        config.hook.pytest_deselected(items=list(filter(needs_hardware, items)))
-        items[:] = [item for item in items if not needs_hardware(item)]
+    config.hook.pytest_deselected(items=list(filter(is_dropped, items)))
+    items[:] = [item for item in items if not is_dropped(item)]
 
 
 @pytest.fixture(scope="session")

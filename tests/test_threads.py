@@ -176,6 +176,7 @@ def test_the_interpreter_exits_while_a_daemon_uses_the_pool():
 
 
 @needs_linux
+@pytest.mark.measures_memory
 def test_threads_that_the_system_refuses_are_done_without():
     script = """
         pl.set_num_threads(1)

@@ -22,7 +22,7 @@ def _problem(text: str) -> tuple[options.Dims, list[Slide]]:
 
 def _task(case: Case) -> Task:
     leading, window = options.with_minibatch(case, case.problem[0]), case.problem[1]
-    is_filled = all(slide.taps_inside(at) for slide in window for at in range(slide.result))
+    is_filled = all(slide.empty_window() is None for slide in window)
     if case["alg"] == "avg_exclude_padding" and not is_filled:
         raise Skipped(Reason.NOTHING_TO_AVERAGE)
     sources, results = [slide.source for slide in window], [slide.result for slide in window]

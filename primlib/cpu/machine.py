@@ -6,7 +6,7 @@ import os
 
 from primlib import _native
 from primlib.core.dlpack import HOST
-from primlib.core.errors import InvalidArgumentsError, UnimplementedError
+from primlib.core.errors import EngineError, InvalidArgumentsError, UnimplementedError
 
 # The f32 lanes of a vector and the vector registers, from the oldest instruction set to the newest.
 _VECTORS = {"portable": (4, 16), "neon": (4, 32), "avx2": (8, 16), "avx512": (16, 32)}
@@ -47,12 +47,21 @@ def available_isas() -> list[str]:
     known = list(_VECTORS)
     limit = os.environ.get("PRIMLIB_MAX_ISA", "").strip().lower() or known[-1]
     _require_known("PRIMLIB_MAX_ISA", limit)
-    return [isa for isa in _native.supported_isas() if known.index(isa) <= known.index(limit)]
+    return [isa for isa in built_isas() if known.index(isa) <= known.index(limit)]
+
+
+@functools.cache
+def built_isas() -> list[str]:
+    """Those that this CPU has, less any that CMake's `PRIMLIB_ISAS` left out."""
+    files = os.listdir(os.path.dirname(_native.__file__))
+    return [isa for isa in _native.supported_isas() if f"libprimlib_{isa}.so" in files]
 
 
 def open_machine(isa: str | None) -> Machine:
     if isa is None:
-        return _machine(available_isas()[0])
+        for best in available_isas():
+            return _machine(best)
+        raise EngineError(f"this build has {built_isas()} here, and PRIMLIB_MAX_ISA allows none")
     _require_known("isa", isa)
     if isa not in available_isas():
         raise UnimplementedError(f"isa is {isa!r}; expected {', '.join(available_isas())} here")

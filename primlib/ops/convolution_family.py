@@ -18,6 +18,8 @@ from primlib.ops.window import PerAxis, Slide, derive_result, slides, spatial_ax
 Direction: TypeAlias = Literal["forward", "backward_data", "backward_weights"]
 
 _TYPICAL_KERNEL = 3
+# Plans visit each tap of an axis, and each phase of its stride.
+_LONGEST = 2**20
 
 
 class ConvolutionFamily(Op):
@@ -80,6 +82,11 @@ class ConvolutionFamily(Op):
             shapes.suppose(name, _TYPICAL_KERNEL)
         window = self.slides(tuple(map(shapes.typical_size, kernel)))
         for axis, slide in enumerate(window, 2):
+            if max(slide.kernel, slide.stride) > _LONGEST:
+                raise UnimplementedError(
+                    f"the kernel is {slide.kernel} and the stride {slide.stride} on an axis; "
+                    f"expected at most {_LONGEST}"
+                )
             source, result = names[src][axis], names[dst][axis]
             if shapes.size(kernel[axis - 2]) == RUNTIME_DIM:
                 shapes.suppose(

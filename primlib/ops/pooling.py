@@ -134,15 +134,11 @@ class PoolingBackward(_Pooling):
 
 
 def _require_taps(axis: str, slide: Slide) -> None:
-    suspects = [0, slide.result - 1]
-    if slide.dilation > slide.source:  # The source may fall between two taps.
-        suspects += [slide.results_inside(tap).stop for tap in range(slide.kernel)]
-    for result in suspects:
-        if 0 <= result < slide.result and not slide.taps_inside(result):
-            raise InvalidArgumentsError(
-                f"window {result} along the {axis} holds only padding; "
-                "avg_exclude_padding expects a value in each"
-            )
+    if (result := slide.empty_window()) is not None:
+        raise InvalidArgumentsError(
+            f"window {result} along the {axis} holds only padding; "
+            "avg_exclude_padding expects a value in each"
+        )
 
 
 PoolingProblem = Problem[PoolingForward | PoolingBackward]

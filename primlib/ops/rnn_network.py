@@ -21,6 +21,9 @@ Cell: TypeAlias = Literal[
 ]
 Direction: TypeAlias = Literal["left2right", "right2left", "concat", "sum"]
 
+# Each layer is planned on its own.
+_MOST_LAYERS = 1024
+
 
 def gate_count(cell: Cell) -> int:
     return 4 if cell == "lstm" else 3 if cell.endswith("gru") else 1
@@ -116,6 +119,8 @@ class RecurrentOp(Op):
         return 2 * count * steps * batch * self.network(descs).matrix_values
 
     def _add_lengths_and_workspace(self, shapes: Shapes, is_training: bool) -> None:
+        if (layers := self.network(shapes.given).layers) > _MOST_LAYERS:
+            raise UnimplementedError(f"there are {layers} layers; expected at most {_MOST_LAYERS}")
         shapes.optional(Arg.SEQ_LENGTHS, ["N"])
         shapes.require_types(["s32"], [Arg.SEQ_LENGTHS])
         if is_training:

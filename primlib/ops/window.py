@@ -1,7 +1,8 @@
 """The geometry of a sliding window, which convolution and pooling share."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from primlib.core.args import Arg
@@ -59,6 +60,18 @@ class Slide(NamedTuple):
         start = result * self.stride - self.before
         end = min(self.kernel, (self.source + after - 1 - start) // self.dilation + 1)
         return range(max(0, -((start + before) // self.dilation)), end)
+
+    def empty_window(self) -> int | None:
+        """A result whose taps all meet padding, if there is one."""
+        suspects: Iterable[int] = 0, self.result - 1
+        if self.dilation > self.source:  # The source may fall between two taps.
+            after_taps = (self.results_inside(tap).stop for tap in range(self.kernel))
+            between = range(self.result) if self.result < self.kernel else after_taps
+            suspects = itertools.chain(suspects, between)
+        empty = (
+            each for each in suspects if 0 <= each < self.result and not self.taps_inside(each)
+        )
+        return next(empty, None)
 
     def result_for(self, source: int, ceil_mode: bool = False) -> int:
         """How many windows fit. `ceil_mode` adds a partial one that starts before the end."""

@@ -9,6 +9,10 @@
 #include <cstring>
 #include <new>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace primlib {
 namespace {
 
@@ -19,6 +23,16 @@ constexpr size_t kBeyondAnyMachine = size_t{1} << 56;
 size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
 
 size_t size_of(const Block& block) { return block ? block.get_deleter().bytes : 0; }
+
+// Tells AddressSanitizer how much of a block is in use, so that spare room hides no overrun.
+Block used_up_to([[maybe_unused]] size_t bytes, Block block) {
+#ifdef __SANITIZE_ADDRESS__
+  ASAN_POISON_MEMORY_REGION(block.get(), size_of(block));
+  ASAN_UNPOISON_MEMORY_REGION(block.get(), bytes);
+  std::memset(block.get(), 0xFF, bytes);  // NaN, for a kernel that counts on zeros.
+#endif
+  return block;
+}
 
 // Maps a huge page more than is needed, then trims both ends to leave an aligned block.
 Block map_huge_pages(size_t bytes) {
@@ -41,6 +55,9 @@ thread_local std::array<Block, 16> spare_blocks;
 }  // namespace
 
 void FreeBlock::operator()(std::byte* data) const {
+#ifdef __SANITIZE_ADDRESS__
+  ASAN_UNPOISON_MEMORY_REGION(data, bytes);
+#endif
   if (bytes >= kHugePage) {
     munmap(data, bytes);
   } else {
@@ -65,12 +82,13 @@ Block borrow_scratch(size_t bytes) {
     if (size_of(block) < bytes) continue;
     if (!best_fit || size_of(block) < size_of(*best_fit)) best_fit = &block;
   }
-  if (best_fit) return std::move(*best_fit);
+  if (best_fit) return used_up_to(bytes, std::move(*best_fit));
   // The new block replaces the largest, and has room to spare, so that slowly growing requests
   // neither pile up blocks nor allocate each time.
   std::ranges::max_element(spares, {}, size_of)->reset();
   const bool will_be_kept = bytes <= kRetainedScratchBytes;
-  return allocate_zeroed(will_be_kept ? round_up(bytes, std::bit_ceil(bytes + 8) / 8) : bytes);
+  const size_t room = will_be_kept ? round_up(bytes, std::bit_ceil(bytes + 8) / 8) : bytes;
+  return used_up_to(bytes, allocate_zeroed(room));
 }
 
 void return_scratch(Block block) noexcept {

@@ -12,9 +12,14 @@ import traceback
 
 import pytest
 
+import primlib as pl
 from tests.hard.rounds import KINDS, play, replay_command
 
 _MOST_BYTES = 4 << 30
+
+
+def _choose_isa(options, seed):
+    os.environ["PRIMLIB_MAX_ISA"] = options.isas[seed % len(options.isas)]
 
 
 def _play_on(options, seed, failures):
@@ -24,6 +29,7 @@ def _play_on(options, seed, failures):
         resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
     show = print if options.count == 1 else None
     while seed.value < options.first + options.count and time.monotonic() < options.deadline:
+        _choose_isa(options, seed.value)
         signal.setitimer(signal.ITIMER_PROF, options.patience)
         try:
             play(options.kind, seed.value, show)
@@ -40,7 +46,9 @@ def main():
     parser.add_argument("--count", type=int, default=2**40, help="the most rounds")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="the longest time")
     parser.add_argument("--patience", type=float, default=20, help="the CPU seconds of a hang")
+    parser.add_argument("--every-isa", action="store_true", help="not only the best: each in turn")
     options = parser.parse_args()
+    options.isas = pl.Engine.isas()[: None if options.every_isa else 1]
     options.deadline = time.monotonic() + options.seconds
     context = multiprocessing.get_context("fork")
     seed, failures = context.RawValue("q", options.first), context.RawValue("q", 0)
@@ -50,11 +58,14 @@ def main():
         player.join()
         if player.exitcode == 0:
             break
+        _choose_isa(options, seed.value)
         command = replay_command(options.kind, seed.value)
         print(f"The process died with {player.exitcode}. To replay: {command}", file=sys.stderr)
         failures.value += 1
         seed.value += 1
-    print(f"{options.kind}: {seed.value - options.first} rounds, {failures.value} failed")
+    seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    rounds = seed.value - options.first
+    print(f"{options.kind}: {rounds} rounds in {seconds:.0f} s of CPU, {failures.value} failed")
     return int(failures.value > 0)
 
 

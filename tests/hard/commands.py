@@ -98,6 +98,6 @@ def _make_ops(groups):
         case.repro()
         if case.driver_name == "rnn" and case["prop"].startswith("BWD"):
             continue  # Its task runs the forward op.
-        with contextlib.suppress(pl.Error, Skipped):
+        with contextlib.suppress(pl.Error, Skipped, MemoryError):
             task = case.driver.make_task(case)
             describe(task.op, task.attr)

@@ -124,7 +124,7 @@ def _check_wrong_arguments(rng, draft, note):
     trial = Trial(pd)
     arg, desc = pick(rng, list(pd.args.items()))
     other_type = pick(rng, [dtype for dtype in TYPES if dtype != desc.dtype])
-    others = md((*desc.dims, 2), desc.dtype), md(desc.dims, other_type)
+    others = md((*desc.dims[:-1], sum(desc.dims[-1:]) + 1), desc.dtype), md(desc.dims, other_type)
     wrong = pick(rng, (None, *JUNK, *(pl.Memory(other, pd.engine) for other in others)))
     indices = [each for each in _INDICES if each in pd.args and pd.args[each].size]
     if indices and all(desc.size for desc in pd.args.values()):

@@ -27,6 +27,14 @@ PROBLEMS = {
     ),
 }
 UNIMPLEMENTED = {
+    "too many layers to plan": (
+        pl.RnnStackForward(md((1, 1, 1)), cell="relu", hidden_size=1, num_layers=2**40),
+        Attr(),
+    ),
+    "too long a stride to plan": (
+        pl.DeconvolutionForward(md((1, 1, 4)), md((1, 1, 2)), strides=2**31 - 1),
+        Attr(),
+    ),
     "resampling to bool": (pl.ResamplingForward(md((1, 1, 2)), md((1, 1, 3), "bool")), Attr()),
 }
 

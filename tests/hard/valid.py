@@ -3,11 +3,9 @@
 import dataclasses
 import functools
 import pickle
-from pathlib import Path
 
 import primlib as pl
-from primlib import _native
-from primlib.cpu.machine import _machine
+from primlib.cpu.machine import _machine, built_isas
 from primlib.testing import Trial
 from tests.conformance.layouts import pick
 from tests.hard.guard_pages import execute_fenced
@@ -27,12 +25,6 @@ def _engines(isa):
     return engines
 
 
-@functools.cache
-def _built_isas():
-    folder = Path(_native.__file__).parent
-    return [isa for isa in _native.supported_isas() if (folder / f"libprimlib_{isa}.so").exists()]
-
-
 def random_engine(rng):
     return pick(rng, _engines(pl.Engine.isas()[0]))
 
@@ -40,7 +32,7 @@ def random_engine(rng):
 def _moved(rng, pd):
     """The descriptor as if another CPU had made and pickled it."""
     # `pick` would draw differently from one choice, and so change the rest of the round.
-    isas = _built_isas()
+    isas = built_isas()
     writer = pick(rng, _engines(isas[int(rng.random() * len(isas))]))
     made = pl.PrimitiveDesc(pd.op, writer, pd.attr)
     moved = pickle.loads(pickle.dumps(made))

@@ -19,7 +19,10 @@ MB = 2**20
 SCRATCH_A_THREAD = 8 * MB
 THREADS = 2
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak memory")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak memory"),
+    pytest.mark.measures_memory,
+]
 
 # Each has a tensor of 32 MB, and weights of next to nothing.
 ROWS = 2**23
