@@ -98,6 +98,34 @@ PRIMLIB_INLINE void store_flushed(BFloat16* to, Vec v) {
   store_as(to, rounded);
 }
 
+// The same for four vectors, with no flush. Stores nothing, and returns false, if one has a
+// denormal.
+PRIMLIB_INLINE bool try_store_bfloats(BFloat16* to, const Vec* four) {
+  const auto denormals = [&](int i) { return _mm512_fpclass_ps_mask(four[i], 0x20); };
+  if (!_kortestz_mask16_u8(_kor_mask16(denormals(0), denormals(1)),
+                           _kor_mask16(denormals(2), denormals(3))))
+    return false;
+  for (int i = 0; i < 4; i += 2) {
+    Ints rounded;
+    asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(four[i]), "v"(four[i + 1]));
+    store_as(to + i * kLanes, rounded);
+  }
+  return true;
+}
+
+// Four vectors, rounded as `store` does. The packs saturate, so only the top needs a clamp.
+template <class T>
+PRIMLIB_INLINE void store_bytes(T* to, const Vec* four) {
+  const auto whole = [](Vec v) {
+    return _mm512_maskz_cvtps_epi32(_mm512_cmp_ps_mask(v, v, _CMP_ORD_Q), min(v, splat(255)));
+  };
+  const __m512i low = _mm512_packs_epi32(whole(four[0]), whole(four[1]));
+  const __m512i high = _mm512_packs_epi32(whole(four[2]), whole(four[3]));
+  const __m512i bytes = T(-1) < 0 ? _mm512_packs_epi16(low, high) : _mm512_packus_epi16(low, high);
+  const Ints order = lane_indices() % 4 * 4 + lane_indices() / 4;
+  store_as(to, _mm512_permutexvar_epi32(__m512i(order), bytes));
+}
+
 PRIMLIB_INLINE Vec load(const Half* from) { return _mm512_cvtph_ps(load_as<__m256i>(from)); }
 PRIMLIB_INLINE void store(Half* to, Vec v) {
   store_as(to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));

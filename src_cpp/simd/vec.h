@@ -114,8 +114,14 @@ PRIMLIB_INLINE void store(BFloat16* to, Vec v) {
 // Four vectors on end, which some instruction sets narrow faster together than one at a time.
 template <class T>
 PRIMLIB_INLINE void store_four(T* to, const std::array<Vec, 4>& values) {
-#if defined(PRIMLIB_AVX2)
-  if constexpr (sizeof(T) == 1) return store_bytes(to, values.data());
+#if defined(PRIMLIB_AVX2) || defined(PRIMLIB_AVX512)
+  if constexpr (std::is_integral_v<T> && sizeof(T) == 1) return store_bytes(to, values.data());
+#endif
+#if defined(PRIMLIB_AVX512)
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    if (has_bfloat16() && try_store_bfloats(to, values.data())) return;
+  }
+#elif defined(PRIMLIB_AVX2)
   if constexpr (std::is_same_v<T, BFloat16>) {
     narrow_two(to, to_bfloat16_bits(values[0]), to_bfloat16_bits(values[1]));
     narrow_two(to + 2 * kLanes, to_bfloat16_bits(values[2]), to_bfloat16_bits(values[3]));

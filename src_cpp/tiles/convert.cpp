@@ -26,12 +26,10 @@ PRIMLIB_INLINE void convert_run(const From* from, To* to, int64_t count) {
   const int64_t last = count - kLanes;
   const Vec tail = load(from + last);
   int64_t i = 0;
-  if constexpr (!Narrow<To>) {
-    for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
-      const From* four = from + i;
-      store_four(to + i, {load(four), load(four + kLanes), load(four + 2 * kLanes),
-                          load(four + 3 * kLanes)});
-    }
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    const From* four = from + i;
+    store_four(to + i,
+               {load(four), load(four + kLanes), load(four + 2 * kLanes), load(four + 3 * kLanes)});
   }
   for (; i < last; i += kLanes) store(to + i, load(from + i));
   store(to + last, tail);

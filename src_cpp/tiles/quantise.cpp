@@ -51,7 +51,9 @@ Quantiser::Quantiser(const Plan& plan)
   const bool divides = std::ranges::count(operands_, kDivisor, &Operand::term);
   with_type(source_type_, [&]<class From>(From) {
     with_type(dst_type_, [&]<class To>(To) {
-      if constexpr (sizeof(From) == 1 || sizeof(To) == 1) {
+      constexpr bool kHas16BitEnds = sizeof(From) == 2 && sizeof(To) == 2;
+      if constexpr (sizeof(From) == 1 || sizeof(To) == 1 ||
+                    (kHas16BitEnds && !std::is_same_v<From, To>)) {
         row_ = divides ? quantise_row<From, To, true> : quantise_row<From, To, false>;
       }
     });

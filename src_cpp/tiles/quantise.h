@@ -1,5 +1,6 @@
-// The epilogue's commonest case in one loop: to or from 8 bits, with scales and zero points that
-// are the same along each row. Stage by stage, it would take twice as long as the memory traffic.
+// The epilogue's commonest case in one loop: to or from 8 bits, or between the 16-bit floats, with
+// scales and zero points that are the same along each row. Stage by stage, it would take twice as
+// long as the memory traffic.
 #pragma once
 
 #include <vector>
