@@ -20,6 +20,7 @@ DATA_TYPE = Option(values.data_type, "f32", "a data type")
 THREE_DATA_TYPES = Option(values.per_tensor(values.data_type, 3), "f32", "SRC:WEI:DST, or one")
 BIAS_DATA_TYPE = Option(values.optional_data_type, "undef", "a data type; undef for no bias")
 MINIBATCH = Option(values.count, "0", "replaces the first size, unless 0")
+DYNAMIC_INT8 = Option(values.boolean, "false", "quantise each row of a float src to s8")
 IN_PLACE = Option(values.boolean, "false", "true or false")
 SOURCE_TAGS = Option(values.several(values.tag), "abx", "a format tag for each source, or one")
 FREE_TAG = Option(

@@ -40,6 +40,7 @@ def task_for(
         post_ops=[_post_op(each, result.dims) for each in case["attr-post-ops"]],
         scales={arg: quant(arg, entry) for arg, entry in scales.items()},
         zero_points={arg: quant(arg, entry) for arg, entry in zero_points.items()},
+        dynamic_quantization="dynamic-int8" in case.texts and case["dynamic-int8"],
         fpmath=case["attr-fpmath"],
         dropout=dropout.rate,
         dropout_mask=dropout.has_mask,

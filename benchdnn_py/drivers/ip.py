@@ -40,6 +40,7 @@ DRIVER = Driver(
         "wtag": options.tag("any"),
         "dtag": options.tag("any"),
         "mb": options.MINIBATCH,
+        "dynamic-int8": options.DYNAMIC_INT8,
         **options.COMMON,
     },
     _problem,

@@ -63,6 +63,7 @@ DRIVER = Driver(
         "bia_mask": Option(values.count, "2", "a bit for each axis of dst that the bias spans"),
         "runtime_dims_masks": Option(_runtime_masks, "", "SRC:WEI bits of run-time sizes"),
         "encoding": Option(sparse.encodings, "", "SRC:WEI:DST, such as csr+0.99:: or :coo:"),
+        "dynamic-int8": options.DYNAMIC_INT8,
         **options.COMMON,
     },
     _problem,

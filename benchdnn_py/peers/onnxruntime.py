@@ -11,7 +11,8 @@ from onnx import helper, numpy_helper
 
 import primlib as pl
 from benchdnn_py import timing
-from benchdnn_py.peers import convolutions, onnx_attention, onnx_blocks, onnx_layers
+from benchdnn_py.peers import convolutions, onnx_attention, onnx_blocks, onnx_integers, onnx_layers
+from benchdnn_py.peers.integer_layers import is_integer_product
 from benchdnn_py.peers.rnn_weights import layer_parameters, network_of
 from benchdnn_py.race.job import Entry, Job, lookup, require
 from primlib import Arg
@@ -229,7 +230,10 @@ def entries(job: Job) -> Iterator[Entry]:
         return
     is_on_images = isinstance(job.op, _ON_IMAGES)
     job = job.with_free_tag("abx") if is_on_images else job
-    nodes = list(lookup(OPS, type(job.op))(job))
+    if is_integer_product(job):
+        job, nodes = onnx_integers.graph_of(job)
+    else:
+        nodes = list(lookup(OPS, type(job.op))(job))
     for index, post_op in enumerate(job.activations()):
         nodes[-1].output[0] = f"before_post_op_{index}"
         nodes.append(_function(post_op, nodes[-1].output[0], "DST"))

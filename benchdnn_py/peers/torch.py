@@ -15,12 +15,14 @@ from benchdnn_py.peers import (
     convolutions,
     torch_attention,
     torch_convolution,
+    torch_integers,
     torch_layers,
     torch_normalization,
     torch_pooling,
     torch_rnn,
     torch_sample_normalization,
 )
+from benchdnn_py.peers.integer_layers import is_integer_product
 from benchdnn_py.race.job import Activated, Array, Calls, Entry, Job, lookup, require
 from primlib import Arg
 
@@ -266,6 +268,9 @@ OPS: dict[type, Callable[[Job, Tensors], Calls]] = {
 
 
 def entries(job: Job) -> Iterator[Entry]:
+    if is_integer_product(job):
+        yield from torch_integers.entries(job)
+        return
     calls = lookup(OPS, type(job.op))
     activations = job.activations()
     kind, index = job.engine

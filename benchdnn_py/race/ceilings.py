@@ -51,7 +51,7 @@ class Ceilings:
         limits = Limits(traffic, self._bytes_a_second(footprint))
         if not measured.operations:
             return limits
-        rate = self._operations_a_second(dtype if self._engine.kind == "gpu" else "f32")
+        rate = self._operations_a_second(dtype)
         return limits._replace(operations=measured.operations, operations_a_second=rate)
 
     def _copy_rate(self, footprint: int) -> float:
@@ -63,7 +63,7 @@ class Ceilings:
         if self._engine.kind == "gpu":
             desc = pl.MemoryDesc((_GPU_PRODUCT_SIZE,) * 2, dtype)
             return 2 * _GPU_PRODUCT_SIZE**3 / self._best_time(pl.Matmul(desc, desc))
-        call, operations = fma_workload(pl.get_num_threads())
+        call, operations = fma_workload(pl.get_num_threads(), dtype)
         return operations / min(timing.sample(timing.on_host(call), _SECONDS))
 
     def _best_time(self, op: pl.Op) -> float:

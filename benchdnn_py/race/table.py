@@ -42,6 +42,7 @@ class Race:
         times = self._arena.race(workload, seconds)
         self._absences.update(times.absent.items())
         dtype = next(iter(workload.pd.args.values())).dtype
+        dtype = "s8" if workload.pd.attr.dynamic_quantization else dtype
         heat = Heat(case, family, times, self._ceilings.limits(workload.measurement([]), dtype))
         ratio = f"{heat.ratio:.2f}x" if heat.counts else f"({heat.ratio:.2f})"
         cells = map(_microseconds, [times.our_median, *map(times.peers.get, self._arena.names)])

@@ -8,7 +8,7 @@ from primlib.core.stages import Stage
 from primlib.cpu import epilogue, tiles
 from primlib.cpu.integers import step_depth
 from primlib.cpu.machine import Machine
-from primlib.cpu.tiles import TILE_ROWS, Sizes, Tensor
+from primlib.cpu.tiles import TILE_ROWS, Sizes, Tensor, Tile
 
 # Rows enough that fetching and packing b again for the next task costs about 1 %.
 _TASK_ROWS = 1024
@@ -19,7 +19,13 @@ _WIDEST = 4096
 _LINE = 64
 
 
+# Cycles on Zen 5: to multiply a vector in the main tile and as dots, to add up the lanes of a dot,
+# and to transpose a vector of b.
+_MAIN_CYCLES, _DOTS_CYCLES, _LANE_SUM_CYCLES, _TRANSPOSE_CYCLES = 0.52, 0.58, 1.5, 4
+
+
 class IntegerBlocks(NamedTuple):
+    tile: Tile
     rows: int
     columns: int
     depth: int
@@ -35,6 +41,16 @@ def choose_blocks(
     rows, columns, depth = sizes
     panel = tiles.panel_columns(machine)
     task_rows = min(rows, _TASK_ROWS, _whole(_LEFT_VALUES // max(depth, 1), TILE_ROWS))
+    # From the last cache, prefetching pays only where there is much arithmetic to hide behind.
+    is_far = depth * columns >= machine.l3_bytes // 2
+    tile = _choose_tile(machine, sizes, b) if segment >= depth else "main"
+    if tile != "main":
+        task_rows = min(task_rows, _whole(machine.l2_bytes // 4 // max(depth, 1), TILE_ROWS))
+        parts = divide_up(
+            columns, _whole(min(tiles.sums_in_l1(machine) // task_rows, _WIDEST), panel)
+        )
+        wide = divide_up(columns, parts * panel) * panel
+        return IntegerBlocks(tile, task_rows, wide, segment, task_rows, wide, is_far)
     is_row_major = not b.panel_stride and b.column_stride == 1
 
     # A block of b serves few rows from the first-level cache, and many from the second.
@@ -47,8 +63,6 @@ def choose_blocks(
         if is_row_major:
             # Its rows are fetched fastest in long pieces.
             deepest = max(room // columns, min(16 * rows, 1024), 32)
-        elif not b.panel_stride and rows <= TILE_ROWS:
-            deepest = 4096
         if deepest < segment:
             unit = min(_LINE, 1 << deepest.bit_length() - 1)
             deep = divide_up(segment, divide_up(segment, deepest) * unit) * unit
@@ -62,8 +76,21 @@ def choose_blocks(
     group = task_rows
     if has_epilogue:
         group = min(group, _whole(tiles.sums_in_l1(machine) // wide, 2 * TILE_ROWS))
-    prefetches = rows > TILE_ROWS and depth * columns > machine.l2_bytes // 2
-    return IntegerBlocks(group, wide, deep, task_rows, task_columns, prefetches)
+    prefetches = rows > (1 if is_far else 2) * TILE_ROWS and depth * columns > machine.l2_bytes // 2
+    return IntegerBlocks(tile, group, wide, deep, task_rows, task_columns, prefetches)
+
+
+def _choose_tile(machine: Machine, sizes: Sizes, b: Tensor) -> Tile:
+    rows, columns, depth = sizes
+    if b.panel_stride:
+        return "main"
+    if b.row_stride == 1 and b.dtype == "s8":
+        steps = divide_up(depth, step_depth(machine))
+        main = divide_up(columns, machine.lanes) * steps * (rows * _MAIN_CYCLES + _TRANSPOSE_CYCLES)
+        each = divide_up(steps, machine.lanes) * _DOTS_CYCLES + _LANE_SUM_CYCLES
+        return "dots" if rows * (columns + -columns % tiles.DOT_COLUMNS) * each < main else "main"
+    fits = rows * max(tiles.panel_columns(machine) * 2, 128) <= tiles.sums_in_l1(machine)
+    return "rows" if b.column_stride == 1 and fits else "main"
 
 
 def nanoseconds(machine: Machine, sizes: Sizes, segments: int, stages: Sequence[Stage]) -> float:

@@ -149,6 +149,8 @@ def _with_packed_weights(
     *batch, depth_axis, column_axis = range(matrix.rank)
     blocks = Block(column_axis, tiles.panel_columns(machine)), Block(depth_axis, step)
     can_pack = weights.dtype == "s8" and (segment % step == 0 or segment >= depth)
+    # So few columns would leave most lanes of the main tile idle.
+    can_pack &= columns > machine.lanes // 2 or depth < 8 * machine.lanes
     if is_inner_product:
         order = feature_order(problem)
         inner = sorted(order, key=lambda axis: weights.dims[axis] > 1)[-1]

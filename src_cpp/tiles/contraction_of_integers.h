@@ -43,4 +43,14 @@ void contract_integers(const Contraction& job, std::span<const Term> terms,
 void contract_integers(const Contraction& job, const Requantisation& requantisation,
                        bool raises = false);
 
+// As in contraction.h, two more tiles serve few rows, on plain weights that they read once. The
+// levels are contiguous, the depth and b's strides count bytes, and c is overwritten with s32 sums.
+
+// For s8 weights that are contiguous along the depth. Writes whole fours of columns.
+void contract_integers_by_dots(const Contraction& job, bool raises);
+
+// For row-major s8 or u8, as `pack_bytes` shifts them. Writes whole panels, which should fit in the
+// first-level cache.
+void contract_integers_by_rows(const Contraction& job, bool raises);
+
 }  // namespace primlib

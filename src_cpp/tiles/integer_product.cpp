@@ -76,13 +76,21 @@ IntegerProduct::IntegerProduct(const Plan& plan)
   const int64_t stride = quantises_ ? 0 : plan["tensors"].items()[0]["row_stride"].integer();
   const bool has_whole_steps = (depth_ | segment_) % kStepDepth == 0 &&
                                (stride % kStepDepth == 0 || plan["rows"]["length"].integer() == 1);
-  packs_a_ = sizeof(Level) > 1 || left_shift_ != 0 || !has_whole_steps;
+  const std::string& tile = plan["blocks"]["tile"].text();
+  few_rows_ = tile == "dots"   ? contract_integers_by_dots
+              : tile == "rows" ? contract_integers_by_rows
+                               : nullptr;
+  const bool has_spare_row = plan["rows"]["length"].integer() < kTileRows && b_panel_stride_;
+  sums_apart_ = few_rows_ || (sums_columns_ && has_spare_row && block_depth_ >= depth_);
+  packs_a_ = sizeof(Level) > 1 || left_shift_ != 0 || !has_whole_steps || tile == "rows" ||
+             (sums_apart_ && sums_columns_);
 }
 
 IntegerProduct::Workspace IntegerProduct::workspace(int64_t rows, int64_t columns) const {
   Workspace room;
   room.rows = rows;
-  room.columns = padded<float>(columns);
+  room.columns = padded<float>(divide_up(columns, kPanel) * kPanel);
+  const int64_t levels = padded<Level>(segments_ * segment_steps_ * kStepDepth);
   // One block holds them all, since a small product would feel a dozen requests.
   const auto lay_out = [&](std::byte* start) {
     uintptr_t next = reinterpret_cast<uintptr_t>(start);
@@ -91,8 +99,8 @@ IntegerProduct::Workspace IntegerProduct::workspace(int64_t rows, int64_t column
       next += divide_up(count * sizeof(T), kLineBytes) * kLineBytes;
     };
     take(room.quantised, quantises_ ? rows * padded<int8_t>(depth_) : 0);
-    take(room.levels, packs_a_ ? rows * padded<Level>(segments_ * segment_steps_ * kStepDepth) : 0);
-    take(room.b, b_panel_stride_ ? 0 : block_columns_ * steps_in(block_depth_));
+    take(room.levels, packs_a_ ? (rows + 1) * levels : 0);
+    take(room.b, b_panel_stride_ || few_rows_ ? 0 : block_columns_ * steps_in(block_depth_));
     take(room.row_sums, sums_rows_ ? rows * segments_ : 0);
     take(room.column_sums, room.columns);
     take(room.left_shifts, rows);
@@ -100,7 +108,7 @@ IntegerProduct::Workspace IntegerProduct::workspace(int64_t rows, int64_t column
     take(room.row_terms, rows);
     take(room.row_scales, rows);
     take(room.column_scales, room.columns);
-    take(room.partial, block_depth_ < depth_ ? rows * room.columns : 0);
+    take(room.partial, block_depth_ < depth_ || sums_apart_ ? (rows + 1) * room.columns : 0);
     take(room.staged, epilogue_ ? group_rows_ * block_columns_ : 0);
     return next;
   };
@@ -120,7 +128,8 @@ void IntegerProduct::compute(const Part& part, const Part* next, Workspace& work
         const Block block{segment,
                           {k, std::min(segment.end, k + block_depth_)},
                           {j, std::min(part.columns.end, j + block_columns_)}};
-        const Upcoming upcoming = prefetches_ ? after(part, block, next) : Upcoming{};
+        const Upcoming upcoming =
+            prefetches_ && !sums_apart_ ? after(part, block, next) : Upcoming{};
         multiply(part, block, scaling, upcoming, workspace);
       }
     }
@@ -159,6 +168,13 @@ void IntegerProduct::prepare_rows(const Part& part, Workspace& workspace) const 
     if (sums_rows_) {
       sum_rows(byte_type_, segment, rows, depth, workspace.row_sums + index * workspace.rows);
     }
+  }
+  if (sums_apart_ && sums_columns_) {
+    Level* ones = workspace.levels + rows * stride;
+    std::fill_n(ones + depth_, -depth_ & (kStepDepth - 1), 0);
+    std::fill_n(ones, depth_, 1);
+    workspace.column_sums =
+        reinterpret_cast<int32_t*>(workspace.partial) + rows * workspace.columns;
   }
   workspace.a = packs_a_ ? View{workspace.levels, stride / kStepDepth, 1}
                          : View{bytes.data, bytes.row_stride / kStepDepth, 1};
@@ -249,27 +265,46 @@ Upcoming IntegerProduct::after(const Part& part, const Block& block, const Part*
   return {first, columns, depth, b.column_stride};
 }
 
+void IntegerProduct::sum_apart(const Part& part, const Block& block,
+                               const Workspace& workspace) const {
+  const int64_t column = block.columns.begin;
+  const Contraction job{.rows = part.rows.size() + sums_columns_,
+                        .columns = block.columns.size(),
+                        .depth = few_rows_ ? depth_ : steps_in(depth_),
+                        .a = workspace.a,
+                        .b = few_rows_ ? Weights{part.b().from(b_type_, 0, column), b_type_}
+                                       : right(part, block, nullptr),
+                        .c = workspace.partial + (column - part.columns.begin),
+                        .c_row_stride = workspace.columns,
+                        .prefetches = prefetches_};
+  few_rows_ ? few_rows_(job, raises_) : contract_integers(job, {}, raises_);
+}
+
 void IntegerProduct::multiply(const Part& part, const Block& block, const Requantisation& scaling,
                               const Upcoming& upcoming, const Workspace& workspace) const {
   const int64_t column = block.columns.begin - part.columns.begin;
   const int64_t done = block.depth.begin - block.segment.begin;
   const bool ends_segment = block.depth.end == block.segment.end;
   const bool is_last = block.depth.end == depth_;
-  const Weights b = right(part, block, workspace.b);
-  if (sums_columns_) {
-    sum_columns(b, block.depth.size(), block.columns.size(), workspace.column_sums + column,
-                done > 0, raises_);
+  Contraction job{};
+  job.columns = block.columns.size();
+  if (sums_apart_) {
+    sum_apart(part, block, workspace);
+    job.accumulate = true;
+  } else {
+    job.depth = steps_in(block.depth.size());
+    job.b = right(part, block, workspace.b);
+    job.accumulate = keeps_integers_ ? block.depth.begin > 0 : done > 0;
+    if (sums_columns_) {
+      sum_columns(job.b, block.depth.size(), job.columns, workspace.column_sums + column, done > 0,
+                  raises_);
+    }
   }
 
   const int64_t first_step = block.segment.begin / segment_ * segment_steps_ + done / kStepDepth;
   const bool has_epilogue = is_last && epilogue_;
   const int64_t group = has_epilogue ? group_rows_ : part.rows.size();
   Instalments instalments(upcoming, divide_up(part.rows.size(), group));
-  Contraction job{};
-  job.columns = block.columns.size();
-  job.depth = steps_in(block.depth.size());
-  job.b = b;
-  job.accumulate = keeps_integers_ ? block.depth.begin > 0 : done > 0;
   for (int64_t row = 0; row < part.rows.size(); row += group) {
     const Range rows{part.rows.begin + row, std::min(part.rows.end, part.rows.begin + row + group)};
     View c{workspace.partial + row * workspace.columns + column, workspace.columns, 1};

@@ -58,6 +58,7 @@ class IntegerProduct {
   Requantisation gather_scales(const Part& part, int64_t k, const Workspace& workspace) const;
   Weights right(const Part& part, const Block& block, Bytes* room) const;
   Upcoming after(const Part& part, const Block& block, const Part* next) const;
+  void sum_apart(const Part& part, const Block& block, const Workspace& workspace) const;
   void multiply(const Part& part, const Block& block, const Requantisation& scaling,
                 const Upcoming& upcoming, const Workspace& workspace) const;
   void apply_epilogue(const Part& part, Range rows, Range columns, const View& values) const;
@@ -69,6 +70,10 @@ class IntegerProduct {
   std::optional<Operand> operands_[kRoles];
   std::optional<Epilogue> epilogue_;
 
+  void (*few_rows_)(const Contraction&,
+                    bool);  // What multiplies in place of the main tile, if any.
+  bool sums_apart_;  // Whether the sums are made first, with those of a row of ones, and then
+                     // finished.
   bool quantises_, raises_, packs_a_;
   DataType byte_type_;                // Of the left factor, once it is quantised.
   int32_t left_shift_, right_shift_;  // What the tile sees, less the factors' own values.

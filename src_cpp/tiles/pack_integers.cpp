@@ -2,82 +2,35 @@
 
 #include <algorithm>
 
-#include "tiles/contraction.h"
+#include "tiles/byte_lines.h"
 
 namespace primlib {
 namespace {
 
-// The bytes of one step of a vector of columns fill a `Line`. So do as many of a row as this.
-constexpr int kLineValues = kLanes * kStepDepth;
-typedef uint8_t Line __attribute__((vector_size(kLineValues)));
-
 // Rows that are read side by side: few enough for the hardware to follow each as a stream.
 constexpr int64_t kStreams = 8;
-
-// Up to a line of contiguous bytes, and then zeros.
-PRIMLIB_INLINE Line load_line(const uint8_t* from, int64_t count) {
-  return count >= kLineValues ? load_as<Line>(from) : load_first_bytes<Line>(from, count);
-}
-
-template <class Source>
-PRIMLIB_INLINE Line shuffle_bytes(Line a, Line b, Source) {
-  return [&]<int... kByte>(std::integer_sequence<int, kByte...>) __attribute__((always_inline)) {
-    return __builtin_shufflevector(a, b, Source{}(kByte)...);
-  }(std::make_integer_sequence<int, kLineValues>{});
-}
-
-// Within each 16 bytes: runs of kRun from a and b in turn, from the first halves or the second.
-template <int kRun, int kHalf>
-PRIMLIB_INLINE Line zip(Line a, Line b) {
-  constexpr int kGroup = std::min(16, kLineValues);
-  return shuffle_bytes(a, b, [](int byte) {
-    const int run = byte % kGroup / kRun;
-    return byte / kGroup * kGroup + kHalf * kGroup / 2 + run / 2 * kRun + byte % kRun +
-           run % 2 * kLineValues;
-  });
-}
-
-// From a line of each row of a step, to a line for each vector of their columns.
-template <int kCount>
-PRIMLIB_INLINE void interleave(Line (&lines)[kCount]) {
-  if constexpr (kCount == 2) {
-    const Line low = zip<1, 0>(lines[0], lines[1]), high = zip<1, 1>(lines[0], lines[1]);
-    lines[0] = low;
-    lines[1] = high;
-  } else {
-    // The zips stay within 16 bytes, so each four columns first go where they will be needed.
-    for (Line& line : lines) {
-      line = shuffle_bytes(line, line, [](int byte) {
-        return (byte / 4 % 4 * (kLanes / 4) + byte / 16) * 4 + byte % 4;
-      });
-    }
-    const Line low01 = zip<1, 0>(lines[0], lines[1]), high01 = zip<1, 1>(lines[0], lines[1]);
-    const Line low23 = zip<1, 0>(lines[2], lines[3]), high23 = zip<1, 1>(lines[2], lines[3]);
-    lines[0] = zip<2, 0>(low01, low23);
-    lines[1] = zip<2, 1>(low01, low23);
-    lines[2] = zip<2, 0>(high01, high23);
-    lines[3] = zip<2, 1>(high01, high23);
-  }
-}
-
-// A panel's row is one line.
-static_assert(kPanel == kLineValues);
 
 void pack_rows(const uint8_t* from, int64_t stride, int64_t depth, int64_t columns, uint8_t flip,
                Bytes* to) {
   const int64_t steps = divide_up(depth, kStepDepth);
-  for (int64_t first = 0; first < steps; first += kStreams / kStepDepth) {
-    const int64_t last = std::min(steps, first + kStreams / kStepDepth);
-    for (int64_t column = 0; column < columns; column += kPanel) {
-      for (int64_t step = first; step < last; ++step) {
-        Line lines[kStepDepth];
-        unrolled<kStepDepth>([&](int t) {
-          const int64_t row = std::min(step * kStepDepth + t, depth - 1);
-          lines[t] = load_line(from + row * stride + column, columns - column) ^ flip;
-        });
-        interleave(lines);
-        Bytes* target = to + column * steps + step * kPanel;
-        unrolled<kStepDepth>([&](int v) { store_as(target + v * kLanes, lines[v]); });
+  for (int64_t k = 0; k < depth; k += kStreams) {
+    const uint8_t* source = from + k * stride;
+    Bytes* target = to + k / kStepDepth * kPanel;
+    Line lines[kStepDepth];
+    const auto store_step = [&](int step) __attribute__((always_inline)) {
+      unrolled<kStepDepth>([&](int v) { store_as(target + step * kPanel + v * kLanes, lines[v]); });
+    };
+    int64_t j = 0;
+    for (; k + kStreams <= depth && j + kPanel <= columns; j += kPanel, target += steps * kPanel) {
+      unrolled<kStreams / kStepDepth>([&](int step) {
+        load_step(source + step * kStepDepth * stride + j, stride, flip, lines);
+        store_step(step);
+      });
+    }
+    for (; j < columns; j += kPanel, target += steps * kPanel) {
+      for (int t = 0; t < std::min(kStreams, depth - k); t += kStepDepth) {
+        load_ragged_step(source + t * stride + j, stride, flip, depth - k - t, columns - j, lines);
+        store_step(t / kStepDepth);
       }
     }
   }

@@ -35,7 +35,9 @@ def edge_cases():
 def blocked_cases():
     """Sizes that take several blocks and tasks."""
     zero_points = {SRC: 1, WEIGHTS: 2}
-    for sizes, tag in itertools.product(((3, 9001, 150), (40, 1300, 700), (1100, 70, 70)), TAGS):
+    for sizes, tag in itertools.product(
+        ((3, 9001, 150), (7, 70, 4200), (60, 1300, 700), (1100, 70, 70)), TAGS
+    ):
         yield Case(product(*sizes, "s8 s8 s32", tag), Attr(zero_points=zero_points))
         attr = Attr([RELU], {**PER_CHANNEL, DST: 0}, {DST: 0})
         yield Case(product(*sizes, "u8 s8 s8", tag, md(sizes[2:])), attr)
