@@ -46,7 +46,7 @@ def _calls(job: Job) -> Calls:
     # Without AMX its s8 layouts meet oneDNN's reference, which would take minutes to lose.
     if src.dtype == torch.uint8 or (src.dtype == torch.int8 and torch.cpu._is_amx_tile_supported()):
         packed = torch.ops.onednn.qlinear_prepack(rows, src.shape)
-        last = dst.dtype, "relu" if layer.rectifies else "none", [], ""
+        last: tuple[Any, ...] = dst.dtype, "relu" if layer.rectifies else "none", [], ""
         linear = torch.ops.onednn.qlinear_pointwise.default
         yield partial(linear, src, *layer.src, packed, *grid, bias, *layer.dst, *last)
 
