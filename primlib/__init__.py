@@ -46,6 +46,7 @@ from primlib.runtime.selection import pack_sparse as pack_sparse
 __version__ = "0.1.0"
 
 if typing.TYPE_CHECKING:
+    from primlib import functional as functional
     from primlib import rnn as rnn
     from primlib.ops.batch_normalization import (
         BatchNormalizationBackward as BatchNormalizationBackward,
@@ -119,7 +120,7 @@ else:
 
     def __getattr__(name):
         """Imports each op at first use, so that a program pays only for those that it needs."""
-        if name in ("rnn", "testing"):
+        if name in ("functional", "rnn", "testing", "torch"):
             return importlib.import_module(f"{__name__}.{name}")
         if op := ops.op_named(name):
             return globals().setdefault(name, op)

@@ -4,7 +4,7 @@ import functools
 import numbers
 import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
 
 from primlib.core.errors import InvalidArgumentsError
@@ -29,7 +29,7 @@ def _reader(annotation: Any) -> tuple[_Reader, str]:
         return (
             lambda value: members[members.index(value)]
         ), f"one of {', '.join(map(repr, members))}"
-    if origin is tuple:
+    if origin in (tuple, Sequence):
         read, expected = _reader(members[0])
         return (lambda values: tuple(map(read, values))), f"a tuple, each item {expected}"
     if origin in (Union, types.UnionType):

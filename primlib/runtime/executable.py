@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from primlib import _native
 from primlib.core.args import ATTRIBUTE_ARGS, Arg
@@ -13,6 +13,8 @@ from primlib.core.problem import Problem
 from primlib.core.program import Buffer, Step, Temporary
 from primlib.cpu.machine import Machine
 from primlib.runtime.engine import Stream, Target
+
+T = TypeVar("T")
 
 # About 10 microseconds of work. Below it, another thread that took the GIL would hold the caller
 # up for far longer than the call itself.
@@ -106,7 +108,7 @@ def _python_runner(
     steps: list[tuple[Any, list[int]]], temporary_sizes: dict[int, int], target: Target
 ) -> Callable[[Stream, list[int]], None]:
     """Runs steps whose kernels are Python callables: a GPU's launches, or the reference."""
-    offsets, total = _overlaid([places for _, places in steps], temporary_sizes)
+    offsets, total = overlaid([places for _, places in steps], temporary_sizes)
 
     def run(stream: Stream, addresses: list[int]) -> None:
         queue = stream._queue
@@ -119,11 +121,11 @@ def _python_runner(
     return run
 
 
-def _overlaid(uses: list[list[int]], sizes: dict[int, int]) -> tuple[list[int], int]:
+def overlaid(uses: list[list[T]], sizes: dict[T, int]) -> tuple[list[int], int]:
     """Each temporary's offset, and the bytes of all. Past its last step, its room is reused."""
     last_uses = {place: step for step, places in enumerate(uses) for place in places}
-    rooms: dict[int, range] = {}
-    live: list[int] = []
+    rooms: dict[T, range] = {}
+    live: list[T] = []
     for step, places in enumerate(uses):
         live = [place for place in live if last_uses[place] >= step]
         for place in places:

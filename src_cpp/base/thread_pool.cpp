@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "base/float_mode.h"
+#include "base/lent_threads.h"
 #include "base/placement.h"
 #include "base/rehearsal.h"
 #include "base/scratch.h"
@@ -28,9 +29,11 @@ struct Job {
   std::exception_ptr error = nullptr;
   alignas(kAlignment) std::atomic<uint64_t> arrivals = 0;  // At all barriers so far.
 
-  void run(int rank) noexcept {
+  void run(int rank) noexcept { run(rank, size); }
+
+  void run(int rank, int team_size) noexcept {
     try {
-      body(Team(*this, rank, size));
+      body(Team(*this, rank, team_size));
     } catch (...) {
       if (!failed.exchange(true)) error = std::current_exception();
     }
@@ -165,15 +168,20 @@ int start_threads(int wanted) noexcept {
   }
 }
 
+void run_on_workers(Job& job, int threads) {
+  job.size = start_threads(threads);
+  for (int rank = 1; rank < job.size; ++rank) workers[rank]->offer(job);
+  job.run(0);
+  if (!job.needs_everyone) {
+    for (int rank = 1; rank < job.size; ++rank) workers[rank]->withdraw_offer();
+  }
+  for (int rank = 1; rank < job.size; ++rank) workers[rank]->await_idle();
+}
+
 void run_job(Job& job, int threads) {
   if (threads > 1 && !pool_taken.exchange(true, std::memory_order_acquire)) {
-    job.size = start_threads(threads);
-    for (int rank = 1; rank < job.size; ++rank) workers[rank]->offer(job);
-    job.run(0);
-    if (!job.needs_everyone) {
-      for (int rank = 1; rank < job.size; ++rank) workers[rank]->withdraw_offer();
-    }
-    for (int rank = 1; rank < job.size; ++rank) workers[rank]->await_idle();
+    const auto take_part = [&](int rank, int size) { job.run(rank, size); };
+    if (!LentThreads::run(threads, take_part)) run_on_workers(job, threads);
     pool_taken.store(false, std::memory_order_release);
   } else {
     job.run(0);

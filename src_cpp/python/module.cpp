@@ -13,6 +13,7 @@ namespace primlib {
 void bind_machine(py::module_& module);
 void bind_pipeline(py::module_& module);
 void bind_primitive(py::module_& module);
+void bind_script(py::module_& module);
 
 namespace {
 
@@ -57,6 +58,7 @@ PYBIND11_MODULE(_native, module) {
   bind_machine(module);
   bind_pipeline(module);
   bind_primitive(module);
+  bind_script(module);
 }
 
 }  // namespace primlib

@@ -1,0 +1,98 @@
+"""Pooling to a given size."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from primlib.core.layout import divide_up
+from primlib.core.memory_desc import Dims
+from primlib.functional.arguments import (
+    Tensor,
+    batched,
+    batched_like,
+    function,
+    refuse,
+    result_desc,
+)
+from primlib.functional.mixing import mixed, picks
+from primlib.functional.pooling import indices, pooled
+from primlib.ops.window import Slide
+from primlib.tracing.trace import Value
+
+OutputSize: TypeAlias = int | Sequence[int | None] | None
+
+
+def _adaptive_avg_pool(count: int) -> Tensor:
+    def pool(input: Tensor, output_size: OutputSize) -> Tensor:
+        """The means of windows that cover each axis in `output_size` even steps."""
+        x, windows = _windows(count, input, output_size)
+        dst = result_desc((*x.dims[:2], *map(len, windows)), x)
+        slides = list(filter(None, map(_as_slide, windows)))
+        if len(slides) == count:
+            y, _ = pooled(x, slides, "avg_include_padding")
+        else:
+            mixes = {
+                axis: [[(place, 1 / len(window)) for place in window] for window in along]
+                for axis, along in enumerate(windows, 2)
+            }
+            y = mixed(x, mixes).laid_out(dst)
+        return batched_like(y, input)
+
+    pool.__name__ = pool.__qualname__ = f"adaptive_avg_pool{count}d"
+    return function(pool)
+
+
+def _adaptive_max_pool(count: int) -> Tensor:
+    def pool(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Tensor:
+        """The maxima of windows that cover each axis in `output_size` even steps."""
+        x, windows = _windows(count, input, output_size)
+        dst = result_desc((*x.dims[:2], *map(len, windows)), x)
+        if not all(windows):
+            refuse("output_size", output_size, "sizes of 1 or more")
+        slides = []
+        for axis, along in enumerate(windows, 2):
+            slide = _as_slide(along)
+            if slide is None:  # Lays the windows side by side, with short ones repeating their end.
+                taps = max(map(len, along))
+                places = [min(it.start + tap, it[-1]) for it in along for tap in range(taps)]
+                x, slide = mixed(x, {axis: picks(places)}), Slide(taps, taps, result=len(along))
+            slides.append(slide)
+        y, found = pooled(x, slides, "max", notes_taps=return_indices)
+        y = batched_like(y.laid_out(dst), input)
+        if found is None:
+            return y
+        starts = [np.array([window.start for window in along]) for along in windows]
+        return y, indices(input, batched_like(found, input), slides, starts)
+
+    pool.__name__ = pool.__qualname__ = f"adaptive_max_pool{count}d"
+    return function(pool)
+
+
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))
+
+
+def _windows(count: int, input: Value, output_size: OutputSize) -> tuple[Value, list[list[range]]]:
+    x = batched(input, count)
+    if 0 in x.dims[2:]:
+        refuse("input", input, "spatial axes that are not empty")
+    given = tuple(output_size) if isinstance(output_size, Sequence) else (output_size,) * count
+    if output_size is None or len(given) != count or any(size and size < 0 for size in given):
+        refuse("output_size", output_size, f"one size of 0 or more, or {count}")
+    sources: Dims = x.dims[2:]
+    sizes = [old if new is None else new for old, new in zip(sources, given, strict=True)]
+    return x, [
+        [range(place * old // new, divide_up((place + 1) * old, new)) for place in range(new)]
+        for old, new in zip(sources, sizes, strict=True)
+    ]
+
+
+def _as_slide(windows: list[range]) -> Slide | None:
+    """If the windows are of one length, and evenly spaced."""
+    lengths = set(map(len, windows))
+    steps = {later.start - it.start for it, later in itertools.pairwise(windows)} or lengths
+    if len(lengths) != 1 or len(steps) != 1 or 0 in steps:
+        return None
+    return Slide(min(lengths), min(steps), result=len(windows))

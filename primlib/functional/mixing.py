@@ -1,0 +1,47 @@
+"""Results that are weighted sums along one axis, for what no sliding window can express."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from primlib.core.dtypes import numpy_type
+from primlib.core.memory_desc import MemoryDesc
+from primlib.ops.sparse_matmul import SparseMatmul
+from primlib.tracing.arithmetic import real_type
+from primlib.tracing.trace import Value, apply
+
+Mix: TypeAlias = Sequence[Sequence[tuple[int, float]]]
+"""For each place in the result, the places that it reads with their weights."""
+
+
+def picks(places: Sequence[int]) -> Mix:
+    return [[(place, 1.0)] for place in places]
+
+
+def mixed(x: Value, mixes: Mapping[int, Mix]) -> Value:
+    """Applies each mix along its axis. The result is f32 or f64, in a layout of its own."""
+    for axis, mix in mixes.items():
+        x = _along(x, axis, mix)
+    return x
+
+
+def _along(x: Value, axis: int, mix: Mix) -> Value:
+    """A sparse product, in which a NaN reaches only the results that read it."""
+    strides = x.alike().strides or ()
+    in_memory = sorted(range(x.rank), key=lambda each: -strides[each])
+    order = [axis, *(other for other in in_memory if other != axis)]
+    moved = x.permute(*order)
+    size, *others = moved.dims
+    rows = moved.laid_out(MemoryDesc(moved.dims, real_type(x))).reshape(size, math.prod(others))
+    terms, constant = [term for each in mix for term in each], x.trace.constant
+    y = apply(
+        SparseMatmul,
+        src=constant(np.array([weight for _, weight in terms], numpy_type(rows.dtype))),
+        weights=rows,
+        selection_offsets=constant(np.cumsum([0, *map(len, mix)], dtype=np.int32)),
+        selection_indices=constant(np.array([place for place, _ in terms], np.int32)),
+        shape=(len(mix), size),
+    )
+    return y.reshape(len(mix), *others).permute(*map(order.index, range(x.rank)))

@@ -1,0 +1,89 @@
+"""What every accelerated layer does: choose its weights, and leave to PyTorch what it must."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from primlib.core.errors import InvalidArgumentsError, UnimplementedError
+from primlib.functional import prepack
+from primlib.tracing.pytorch import is_plain
+
+REFUSALS = InvalidArgumentsError, UnimplementedError
+"""After one of these PyTorch takes over, to do the work or to raise its own error."""
+
+_TYPES = {torch.float32, torch.bfloat16, torch.float16}
+_CLASSES = {torch.Tensor, torch.nn.Parameter}
+
+
+def suits(x: Any) -> bool:
+    """Whether primlib should take `x`, and PyTorch is not transforming the call."""
+    return (
+        not torch.compiler.is_compiling()
+        and type(x) in _CLASSES
+        and x.is_cpu
+        and x.dtype in _TYPES
+        and not torch.is_autocast_enabled("cpu")
+        and is_plain(requires_grad=False)
+    )
+
+
+def needs_gradient(*tensors: Any) -> bool:
+    return torch.is_grad_enabled() and any(getattr(it, "requires_grad", False) for it in tensors)
+
+
+class Accelerated(torch.nn.Module):  # type: ignore[misc]
+    """Comes before the PyTorch class among a layer's bases."""
+
+    _is_frozen = False
+    _constants: SimpleNamespace | None = None
+
+    def compute(self, x: Any, weights: Any) -> Any:
+        """`weights` is the layer itself, or has constants under the same names."""
+        raise NotImplementedError
+
+    def forward(self, input: Any) -> Any:
+        y = self.attempt(input)
+        return super().forward(input) if y is None else y
+
+    def attempt(self, x: Any, **options: Any) -> Any:
+        """None if the call is left to PyTorch."""
+        try:
+            return self.compute(x, self.weights_for(x), **options) if suits(x) else None
+        except REFUSALS:
+            return None
+
+    def weights_for(self, *inputs: Any) -> Any:
+        return (self._is_frozen and not needs_gradient(*inputs) and self.constants()) or self
+
+    def set_frozen(self, is_frozen: bool) -> None:
+        self._is_frozen, self._constants = is_frozen, None
+        self.constants()
+
+    def constants(self) -> SimpleNamespace | None:
+        """None unless it is frozen. A hook that runs first may be what computes the weights."""
+        if not self._is_frozen or self.training or self._forward_pre_hooks:
+            return None
+        if self._constants is None and all(it.is_cpu for it in self.parameters()):
+            self._constants = self.copy_weights()
+        return self._constants
+
+    def copy_weights(self) -> SimpleNamespace:
+        tensors = {**self._parameters, **self._buffers}
+        floats = (name for name, it in tensors.items() if it is not None and it.dtype in _TYPES)
+        return SimpleNamespace(**tensors | {name: prepack(tensors[name]) for name in floats})
+
+    # Each of these announces new weights, so the copies are taken again when they are next needed.
+
+    def train(self, mode: bool = True) -> Any:
+        if mode:
+            self._constants = None
+        return super().train(mode)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._constants = None
+        return super()._apply(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._constants = None
+        super()._load_from_state_dict(*args, **kwargs)

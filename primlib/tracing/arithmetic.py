@@ -1,0 +1,93 @@
+"""Arithmetic on traced values. Results are f32 or f64, so that a chain is rounded only once."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from primlib.core.algorithms import EltwiseAlgorithm
+from primlib.core.dtypes import DataType, convert
+from primlib.core.memory_desc import Dims, MemoryDesc
+from primlib.ops.binary import Binary
+from primlib.ops.eltwise import EltwiseForward
+from primlib.ops.matmul import Matmul
+from primlib.ops.reduction import Reduction
+from primlib.tracing.trace import Value, apply
+
+
+def real_type(x: Value) -> DataType:
+    return "f64" if x.dtype == "f64" else "f32"
+
+
+def converted(x: Value, dtype: DataType) -> Value:
+    return x if x.dtype == dtype else x.copy(x.alike(dtype=dtype))
+
+
+def number(value: float, like: Value, dtype: DataType | None = None) -> Value:
+    """A constant that broadcasts to `like`."""
+    return like.trace.constant(convert(np.full((1,) * like.rank, value), dtype or real_type(like)))
+
+
+def filled(value: float, dst: Value) -> Value:
+    return number(value, dst, dst.dtype).broadcast_to(dst.dims).copy(dst)
+
+
+def eltwise(
+    x: Value, algorithm: EltwiseAlgorithm, alpha: float | None = None, beta: float | None = None
+) -> Value:
+    dst = x.alike(dtype=real_type(x))
+    return apply(EltwiseForward, src=x, dst=dst, algorithm=algorithm, alpha=alpha, beta=beta)
+
+
+def scaled(x: Value, factor: float, shift: float = 0.0) -> Value:
+    return x if (factor, shift) == (1, 0) else eltwise(x, "linear", factor, shift)
+
+
+def power(x: Value, exponent: float) -> Value:
+    if exponent in (2, 0.5):
+        return eltwise(x, "square" if exponent == 2 else "sqrt")
+    return x if exponent == 1 else eltwise(x, "pow", 1.0, exponent)
+
+
+def binary(x: Value, algorithm: str, y: Value, dtype: DataType | None = None) -> Value:
+    dst = _broadcast_desc([x, y], dtype or real_type(x))
+    return apply(Binary, src=x, src_1=y, dst=dst, algorithm=algorithm)
+
+
+def compared(x: Value, algorithm: str, bound: float) -> Value:
+    return binary(x, algorithm, number(bound, x), "u8")
+
+
+def where(condition: Value, x: Value, y: Value) -> Value:
+    dst = _broadcast_desc([condition, x, y], real_type(x))
+    return apply(Binary, src=x, src_1=y, src_2=condition, dst=dst, algorithm="select")
+
+
+def reduced(x: Value, algorithm: str, axes: Collection[int], **parameters: Any) -> Value:
+    """Keeps each of `axes`, with the size 1."""
+    dims = tuple(1 if axis in axes else size for axis, size in enumerate(x.dims))
+    dst = x.alike(dims, real_type(x))
+    return apply(Reduction, src=x, dst=dst, algorithm=algorithm, **parameters)
+
+
+def summed_to(x: Value, dims: Dims) -> Value:
+    """Undoes a broadcast from `dims`."""
+    full = (1,) * (x.rank - len(dims)) + dims
+    axes = [axis for axis, size in enumerate(full) if size != x.dims[axis]]
+    return (reduced(x, "sum", axes) if axes else x).reshape(*dims)
+
+
+def transposed(x: Value) -> Value:
+    return x.permute(*range(x.rank - 2), -1, -2)
+
+
+def product(x: Value, y: Value, dtype: DataType | None = None) -> Value:
+    dims = (*np.broadcast_shapes(x.dims[:-2], y.dims[:-2]), x.dims[-2], y.dims[-1])
+    return apply(Matmul, src=x, weights=y, dst=MemoryDesc(dims, dtype or x.dtype))
+
+
+def _broadcast_desc(operands: list[Value], dtype: DataType) -> MemoryDesc:
+    """In the axis order of the first operand that has the result's sizes."""
+    dims = np.broadcast_shapes(*(it.dims for it in operands))
+    full = (it.alike(dtype=dtype) for it in operands if it.dims == dims)
+    return next(full, MemoryDesc(dims, dtype))

@@ -1,0 +1,103 @@
+"""Merges element-wise nodes and copies into the nodes that make their inputs."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from primlib.core import post
+from primlib.core.args import Arg
+from primlib.core.attr import NO_ATTR
+from primlib.core.errors import InvalidArgumentsError
+from primlib.core.memory_desc import MemoryDesc
+from primlib.ops.binary import Binary
+from primlib.ops.eltwise import EltwiseForward
+from primlib.ops.reorder import Reorder
+from primlib.tracing.trace import Buffer, Node, Value
+
+_MOST_POST_OPS = 8
+
+
+def fused(nodes: Sequence[Node], results: Sequence[Value]) -> list[Node]:
+    nodes = _needed(nodes, results)
+    uses = Counter(it.buffer for node in nodes for it in node.args.values())
+    uses.update(it.buffer for it in results)
+    places: dict[int, Node] = {}
+    makers: dict[Buffer, int] = {}
+    for place, node in enumerate(nodes):
+        for source, operand in _sources(node):
+            # One use writes the buffer, and the other is this one.
+            if uses[source.buffer] != 2 or source.buffer not in makers:
+                continue
+            if merged := _merged(places[makers[source.buffer]], node, source, operand):
+                del places[makers[source.buffer]]
+                node = merged
+                break
+        places[place] = node
+        if list(node.outputs) == [Arg.DST] and node.args[Arg.DST].buffer.name is None:
+            makers[node.args[Arg.DST].buffer] = place
+    return list(places.values())
+
+
+def _needed(nodes: Sequence[Node], results: Sequence[Value]) -> list[Node]:
+    """Those that lead to a result, or to a write over an argument."""
+    read, needed = {it.buffer for it in results}, []
+    for node in reversed(nodes):
+        if any(it.buffer in read or it.buffer.name for it in node.outputs.values()):
+            read.update(it.buffer for it in node.inputs.values())
+            needed.append(node)
+    return needed[::-1]
+
+
+def _sources(node: Node) -> Iterator[tuple[Value, Value | None]]:
+    """Each input whose maker could do this node's work, with the other operand."""
+    if node.attr == NO_ATTR and isinstance(node.op, EltwiseForward | Reorder):
+        yield node.args[Arg.SRC], None
+    elif isinstance(node.op, Binary) and node.op.algorithm != "select":
+        yield node.args[Arg.SRC], node.args[Arg.SRC_1]
+        if node.op.algorithm in ("add", "mul"):
+            yield node.args[Arg.SRC_1], node.args[Arg.SRC]
+
+
+def _merged(maker: Node, node: Node, source: Value, operand: Value | None) -> Node | None:
+    made, dst = maker.args[Arg.DST], node.args[Arg.DST]
+    if source.dims != dst.dims or not made.is_whole:
+        return None
+    if source.desc != made.desc:
+        if not (source.is_whole and _is_row_major(source) and _is_row_major(made)):
+            return None
+        try:
+            if operand:
+                operand = operand.view(operand.desc.broadcast_to(dst.dims).reshape(made.dims))
+            dst = dst.view(dst.desc.reshape(made.dims))
+        except InvalidArgumentsError:
+            return None
+    if dst.buffer.name and not _may_overwrite(maker, dst):
+        return None
+
+    args, post_ops = {**maker.args, Arg.DST: dst}, list(maker.attr.post_ops)
+    if isinstance(node.op, EltwiseForward):
+        post_ops.append(node.op.function)
+    elif operand:
+        args[Arg.post_op(len(post_ops))] = operand
+        post_ops.append(post.binary(vars(node.op)["algorithm"], operand.desc))
+    if post_ops and not _takes(maker, post_ops, args):
+        return None
+    attr = dataclasses.replace(maker.attr, post_ops=post_ops)
+    return Node(maker.op.with_tensors({Arg.DST: dst.desc}), attr, args)
+
+
+def _takes(maker: Node, post_ops: Sequence[post.PostOp], args: dict[Arg, Value]) -> bool:
+    supported = maker.op.attr_support({arg: it.desc for arg, it in args.items()}).post_ops
+    fits = len(post_ops) <= _MOST_POST_OPS and not maker.attr.dropout
+    return fits and isinstance(post_ops[-1], supported)
+
+
+def _may_overwrite(maker: Node, dst: Value) -> bool:
+    """Arguments may share memory, so a node writes one only if it reads that one alone."""
+    arguments = [(arg, it) for arg, it in maker.inputs.items() if it.buffer.name]
+    others = [(arg, it) for arg, it in arguments if arg is not Arg.DROPOUT_SEED]
+    return others == [(maker.op.role(Arg.DST).in_place_of, dst)]
+
+
+def _is_row_major(value: Value) -> bool:
+    return value.desc == MemoryDesc(value.dims, value.dtype)

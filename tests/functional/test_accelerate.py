@@ -1,0 +1,281 @@
+import copy
+import pickle
+
+import pytest
+
+import primlib as pl
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+from benchdnn_py.race.networks import resnet18  # noqa: E402
+from primlib.torch import accelerate  # noqa: E402
+from primlib.torch.frozen import FrozenForward  # noqa: E402
+
+HEAVY = ("conv", "addmm", "linear", "norm", "lstm", "gru", "rnn", "pool")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+class Operators(torch.overrides.TorchFunctionMode):
+    """Notes the names of the PyTorch functions that run inside it."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = set()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.names.add(function.__name__)
+        return function(*args, **(kwargs or {}))
+
+    def having(self, *parts):
+        return [name for name in self.names if any(part in name for part in parts)]
+
+
+def pair(model, frozen=False):
+    """The model, with statistics that are not the first ones, and its accelerated copy."""
+    for name, tensor in model.state_dict().items():
+        if "running" in name or (tensor.dim() == 1 and name.endswith("weight")):
+            tensor.uniform_(0.5, 1.5)
+    return model.train(not frozen), accelerate(copy.deepcopy(model), frozen)
+
+
+def flat(result):
+    if isinstance(result, nn.utils.rnn.PackedSequence):
+        return [result.data]
+    return [it for each in result for it in flat(each)] if type(result) is tuple else [result]
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    for ours, theirs in zip(actual, expected, strict=True):
+        scale = max(theirs.abs().max().item(), 1)
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance * scale)
+
+
+def step(model, x, call):
+    """The outputs, the gradients, and the state afterwards."""
+    x = x.clone().requires_grad_()
+    outputs = flat(call(model, x))
+    loss = sum((it * it.detach().cos()).sum() for it in outputs)
+    gradients = torch.autograd.grad(loss, [x, *model.parameters()])
+    return [*outputs, *gradients, *model.state_dict().values()]
+
+
+def check_both_ways(model, x, call=nn.Module.__call__, tolerance=1e-4):
+    theirs, ours = pair(model)
+    with Operators() as operators:
+        actual = step(ours, x, call)
+    assert_close(actual, step(theirs, x, call), tolerance)
+    with torch.no_grad():
+        expected = flat(call(theirs.eval(), x))
+        for frozen in (False, True):
+            accelerate(ours.eval(), frozen)
+            with operators:
+                assert_close(flat(call(ours, x)), expected, tolerance)
+    assert not operators.having(*HEAVY)
+
+
+LAYERS = [
+    ((2, 4, 9), lambda: nn.Conv1d(4, 6, 4, padding="same", groups=2)),
+    ((2, 3, 9, 8), lambda: nn.Conv2d(3, 5, 3, 2, (1, 2), padding_mode="reflect")),
+    ((3, 9, 8), lambda: nn.Conv2d(3, 5, 3, padding=1, padding_mode="circular", bias=False)),
+    ((1, 2, 4, 5, 6), lambda: nn.Conv3d(2, 3, 2, padding=1, padding_mode="replicate")),
+    ((2, 4, 5, 6), lambda: nn.ConvTranspose2d(4, 6, 3, 2, 1, 1, groups=2)),
+    ((2, 3, 7), lambda: nn.Linear(7, 5)),
+    ((6, 3), lambda: nn.BatchNorm1d(3, momentum=None)),
+    ((2, 3, 4, 5), lambda: nn.BatchNorm2d(3, affine=False)),
+    ((2, 3, 2, 4, 5), lambda: nn.BatchNorm3d(3, track_running_stats=False)),
+    ((2, 3, 4, 5), lambda: nn.InstanceNorm2d(3, affine=True, track_running_stats=True)),
+    ((2, 3, 4, 5), lambda: nn.LayerNorm((4, 5))),
+    ((2, 3, 20), lambda: nn.RMSNorm(20)),
+    ((2, 6, 5), lambda: nn.GroupNorm(2, 6)),
+    ((2, 6, 5), lambda: nn.LocalResponseNorm(3)),
+    ((2, 3, 9, 8), lambda: nn.MaxPool2d(3, 2, ceil_mode=True)),
+    ((2, 3, 9), lambda: nn.AvgPool1d(3, 2, 1, count_include_pad=False)),
+    ((2, 3, 9, 8), lambda: nn.AdaptiveAvgPool2d((4, 3))),
+    ((5, 3, 4), lambda: nn.LSTM(4, 6, 2)),
+    ((5, 4), lambda: nn.LSTM(4, 6, 2, bidirectional=True, proj_size=3)),
+    ((3, 5, 4), lambda: nn.GRU(4, 6, 2, batch_first=True, bidirectional=True)),
+    ((5, 3, 4), lambda: nn.GRU(4, 6, bias=False)),
+    ((5, 3, 4), lambda: nn.RNN(4, 6, 3, nonlinearity="relu")),
+    ((6, 4), lambda: nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5), nn.GELU())),
+    ((6, 5, 4), lambda: nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5), nn.Tanh())),
+    ((2, 3, 9), lambda: nn.Sequential(nn.Conv1d(3, 4, 3), nn.BatchNorm1d(4), nn.Flatten())),
+]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("dims", "make"), LAYERS, ids=lambda it: "" if callable(it) else str(it))
+def test_layers(dims, make):
+    check_both_ways(make(), torch.randn(dims))
+
+
+def test_resnet():
+    check_both_ways(resnet18(width=16, classes=10), torch.randn(4, 3, 64, 64), tolerance=2e-3)
+
+
+def test_output_size():
+    layer = nn.ConvTranspose1d(3, 4, 3, 2)
+    check_both_ways(layer, torch.randn(2, 3, 5), lambda it, x: it(x, output_size=[12]))
+
+
+@pytest.mark.parametrize("lengths", [None, [5, 3, 1], [2, 5, 3]])
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_first_states_and_packed_sequences(kind, lengths):
+    def call(layer, x):
+        h = x[:4].sin()
+        if lengths:
+            x = nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=lengths[0] == 5)
+        return layer(x, (h, h * 2) if kind is nn.LSTM else h)
+
+    check_both_ways(kind(6, 6, 2, bidirectional=True), torch.randn(5, 3, 6), call)
+
+
+def test_dropout_between_layers_follows_the_seed():
+    layer, x = accelerate(nn.GRU(4, 16, 2, dropout=0.5)), torch.randn(5, 3, 4)
+    runs = [(torch.manual_seed(seed), step(layer, x, nn.Module.__call__))[1] for seed in (1, 1, 2)]
+    assert_close(runs[0], runs[1], 0)
+    assert not torch.equal(runs[0][0], runs[2][0])
+
+
+MODELS = [
+    ((2, 3, 8, 8), lambda: nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU())),
+    ((2, 3, 4), lambda: nn.Linear(4, 4)),
+    ((5, 2, 4), lambda: nn.LSTM(4, 6, 2)),
+]
+
+
+@pytest.mark.parametrize(("dims", "make"), MODELS)
+@pytest.mark.parametrize("frozen", [False, True])
+def test_only_a_frozen_model_keeps_copies(dims, make, frozen):
+    model, x = make().eval(), torch.randn(dims)
+    theirs, parameters = copy.deepcopy(model), list(model.parameters())
+    assert accelerate(model, frozen) is model
+    assert all(a is b for a, b in zip(parameters, model.parameters(), strict=True))
+    assert list(model.state_dict()) == list(theirs.state_dict())
+    flat(model(x))
+    for each in [model] if frozen else [model, theirs]:
+        for parameter in each.parameters():
+            parameter.data.mul_(2)
+            parameter.grad = torch.ones_like(parameter)
+        torch.optim.Adam(each.parameters(), 0.1, fused=True).step()
+    assert_close(flat(model(x)), flat(theirs(x)))
+    theirs = make().eval()
+    model.load_state_dict(theirs.state_dict())
+    for each in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert_close(flat(each(x)), flat(theirs(x)))
+
+
+@pytest.mark.parametrize(("dims", "make"), MODELS)
+def test_a_frozen_model_still_trains_and_converts(dims, make):
+    (theirs, ours), x = pair(make(), frozen=True), torch.randn(dims)
+    for mode in (False, True, False):
+        results = [step(it.train(mode), x, nn.Module.__call__) for it in (ours, theirs)]
+        assert_close(*results)
+        assert_close(flat(ours(x)), flat(theirs(x)))
+    assert_close(flat(ours.double()(x.double())), flat(theirs.double()(x.double())))
+
+
+def test_a_frozen_resnet_is_one_call_in_pytorchs_format():
+    theirs, ours = pair(resnet18(width=8, classes=10)[:6], frozen=True)
+    for format in (torch.contiguous_format, torch.channels_last):
+        x = torch.randn(2, 3, 32, 32).contiguous(memory_format=format)
+        with Operators() as operators:
+            y = ours(x)
+        assert not operators.having(*HEAVY, "relu", "add")
+        assert y.stride() == theirs(x).stride()
+        assert_close([y], [theirs(x)])
+
+
+class Custom(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv2d(3, 3, 3, padding=1), nn.BatchNorm2d(3)
+        self.inner, self.calls = nn.Sequential(nn.Conv2d(3, 3, 1), nn.ReLU()), 0
+
+
+class Aliases(Custom):
+    def forward(self, x):
+        y = before = self.conv(x)
+        y += self.norm(y)
+        x += y
+        return nn.functional.relu(y, inplace=True), before, x
+
+
+class Branches(Custom):
+    def forward(self, x):
+        return self.inner(x) if x.sum() > 0 else self.norm(self.conv(x))
+
+
+class Counts(Custom):
+    def forward(self, x):
+        self.calls += 1
+        return self.inner(x) * self.calls
+
+
+class AsksTheType(Custom):
+    def forward(self, x, other=None):
+        return self.inner(x) if isinstance(x, torch.Tensor) else self.conv(x)
+
+
+class Mixes(Custom):
+    def forward(self, x, gain=2):
+        y = self.norm(self.conv(x)).relu()
+        z = torch.cat([y, self.inner(y).sigmoid() * x + 1], 1)
+        return nn.functional.max_pool2d(self.conv(y), 2) * gain, z.view(x.size(0) + 0, -1)
+
+
+@pytest.mark.parametrize("kind", [Aliases, Branches, Counts, AsksTheType, Mixes])
+def test_freezing_keeps_what_python_code_means(kind):
+    theirs, ours = pair(kind(), frozen=True)
+    assert isinstance(ours.forward, FrozenForward) == (kind in (Aliases, Mixes))
+    for shift in (1, -1, 1):
+        x = torch.randn(2, 3, 6, 6) + shift
+        with torch.no_grad():
+            assert_close(flat(ours(x.clone())), flat(theirs(x.clone())))
+    if kind is Mixes:
+        assert_close(ours(x, gain=3), theirs(x, gain=3))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_hooks_run_whenever_they_were_added(frozen):
+    dims, make = MODELS[0]
+    theirs, x = make().eval(), torch.randn(dims)
+    theirs[1].register_forward_pre_hook(lambda module, args: args[0] + 1)
+    ours = accelerate(copy.deepcopy(theirs), frozen)
+    assert_close([ours(x)], [theirs(x)])
+    for model in (ours, theirs):
+        model[0].register_forward_hook(lambda module, args, y: y * 2)
+        model[2] = nn.Tanh()
+    assert_close([ours(x)], [theirs(x)])
+
+
+def test_subclasses_are_left_alone():
+    class Doubled(nn.Linear):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    theirs, ours = pair(nn.Sequential(Doubled(4, 4), nn.Linear(4, 2)), frozen=True)
+    assert type(ours[0]) is Doubled
+    assert_close([ours(x := torch.randn(3, 4))], [theirs(x)])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_pytorch_takes_what_primlib_cannot():
+    (theirs, ours), x = pair(nn.Sequential(nn.Linear(4, 3), nn.ReLU())), torch.randn(5, 4)
+    with torch.autocast("cpu"):
+        assert ours(x).dtype == torch.bfloat16
+    assert_close([torch.func.jacrev(ours)(x)], [torch.func.jacrev(theirs)(x)])
+    assert_close([torch.jit.trace(ours, x)(x + 1)], [theirs(x + 1)])
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        ours(torch.randn(5, 6))
+
+
+def test_bad_arguments():
+    with pytest.raises(pl.InvalidArgumentsError, match="model is of type function"):
+        accelerate(lambda x: x)
+    with pytest.raises(pl.InvalidArgumentsError, match="frozen is 'yes'"):
+        accelerate(nn.Linear(2, 2), "yes")
