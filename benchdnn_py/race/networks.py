@@ -1,9 +1,15 @@
 """PyTorch models for the race of `primlib.torch`, with random weights."""
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+
+from benchdnn_py import timing
+from benchdnn_py.race.job import Entry
+from benchdnn_py.race.models import ModelJob
+from primlib import Arg
 
 
 class Block(nn.Module):  # type: ignore[misc]
@@ -31,8 +37,34 @@ def resnet18(width: int = 64, classes: int = 1000) -> Any:
     return model.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8 * width, classes)])
 
 
-def build(name: str, dims: tuple[int, ...]) -> tuple[Any, Any]:
-    """The same model and input in every process."""
-    torch.manual_seed(0)
-    model = resnet18() if name == "ResNet-18" else nn.LSTM(dims[-1], dims[-1], num_layers=2)
-    return model, torch.randn(dims)
+class Task(NamedTuple):
+    """Inference, or a training step with SGD, on an input of `dims`."""
+
+    network: str
+    dims: tuple[int, ...]
+    trains: bool
+
+    def prepared(self, change: Callable[[Any], Any]) -> Callable[[], Any]:
+        """What runs it, on the same model and input in every process. It returns an array."""
+        torch.manual_seed(0)
+        width = self.dims[-1]
+        model = resnet18() if self.network == "ResNet-18" else nn.LSTM(width, width, num_layers=2)
+        x, model = torch.randn(self.dims), change(model.train(self.trains))
+        # With a rate of 0 every step gives the same values, which the race compares.
+        optimiser = torch.optim.SGD(model.parameters(), lr=0.0)
+
+        def run() -> Any:
+            with torch.set_grad_enabled(self.trains):
+                y = model(x)[0] if isinstance(model, nn.LSTM) else model(x)
+                if self.trains:
+                    optimiser.zero_grad()
+                    y.square().mean().backward()
+                    optimiser.step()
+            return y.detach().numpy()
+
+        return run
+
+
+def torch_entries(job: ModelJob) -> Iterator[Entry]:
+    run = job.model.prepared(lambda model: model)
+    yield Entry(timing.on_host(run), lambda: {Arg.DST: run()})

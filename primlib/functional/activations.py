@@ -211,7 +211,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return result(binary(gate, "mul", input.narrow(axis, 0, half)), input)
 
 
-def _in_place(activation: Callable[..., Any]) -> Callable[..., Any]:
+def _in_place(activation: Any) -> Callable[..., Any]:
     def in_place(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return activation(input, *args, **kwargs, inplace=True)
 

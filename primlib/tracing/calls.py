@@ -51,8 +51,11 @@ class Function:
         given = (*args, *kwargs.values())
         if Value in map(type, given):
             return self.body(*args, **kwargs)
-        if key is None and any(map(is_tensor, given)) and _pytorch().wants_gradient(given):
-            return _pytorch().with_gradient(self, args, kwargs)
+        if key is None and any(map(is_tensor, given)):
+            if _pytorch().wants_gradient(given):
+                return _pytorch().with_gradient(self, args, kwargs)
+            # The very first tensor was unknown to the native code until that import.
+            key = _native.run_script({}, args, kwargs)
         unnamed = [f"argument {place}" for place in range(len(self.names), len(args))]
         names = [*self.names[: len(args)], *unnamed, *kwargs]
         memories = {

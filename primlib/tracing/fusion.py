@@ -82,7 +82,7 @@ def _merged(maker: Node, node: Node, source: Value, operand: Value | None) -> No
         post_ops.append(post.binary(vars(node.op)["algorithm"], operand.desc))
     if post_ops and not _takes(maker, post_ops, args):
         return None
-    attr = dataclasses.replace(maker.attr, post_ops=post_ops)
+    attr = dataclasses.replace(maker.attr, post_ops=tuple(post_ops))
     return Node(maker.op.with_tensors({Arg.DST: dst.desc}), attr, args)
 
 

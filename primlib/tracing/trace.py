@@ -135,7 +135,7 @@ class Trace:
         return args
 
 
-def record(op_class: type[Op], attr: Attr = NO_ATTR, **fields: Any) -> Mapping[Arg, Value]:
+def record(op_class: type[Op], attr: Attr = NO_ATTR, /, **fields: Any) -> Mapping[Arg, Value]:
     """Applies an op to the values among `fields`, which are named as their `Arg`."""
     values = {name: it for name, it in fields.items() if isinstance(it, Value)}
     trace = next(iter(values.values())).trace
@@ -149,7 +149,7 @@ def record(op_class: type[Op], attr: Attr = NO_ATTR, **fields: Any) -> Mapping[A
     return trace.record(op_class(**fields), attr, given)
 
 
-def apply(op_class: type[Op], attr: Attr = NO_ATTR, **fields: Any) -> Value:
+def apply(op_class: type[Op], attr: Attr = NO_ATTR, /, **fields: Any) -> Value:
     return record(op_class, attr, **fields)[Arg.DST]
 
 

@@ -143,7 +143,9 @@ def interpolate(r):
         factors = [r.of(2, 3, 0.5, 1.5, 0.7, 2.3) for _ in range(count)]
         options["scale_factor"] = r.of(factors[0], factors)
         options["recompute_scale_factor"] = r.of(None, True)
-    return (r.array(r.of(1, 2), r.of(1, 3), *(2 + it for it in r.dims(count, 12))),), options
+    if options["antialias"] and options.get("size") is not None:
+        options["size"] = r.randint(2, 25)  # PyTorch repeats the first row of a single column.
+    return (r.array(r.of(1, 2), r.of(1, 3), *(3 + it for it in r.dims(count, 12))),), options
 
 
 def loss(r, **extras):

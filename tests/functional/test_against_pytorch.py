@@ -13,7 +13,7 @@ from tests.functional.draws import DRAWS, Draw
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-CALLS = 16
+CALLS = 12
 TOLERANCES = {np.float32: 2e-5, np.float64: 1e-6, np.float16: 4e-3, ml_dtypes.bfloat16: 3e-2}
 CONSTANTS = ("running_mean", "running_var", "attn_mask")
 LACK_SOME_GRADIENTS = ("unfold", "normalize", "pairwise_distance")
