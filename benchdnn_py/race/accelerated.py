@@ -12,7 +12,7 @@ from benchdnn_py.race.models import ModelJob, race_models
 from benchdnn_py.race.networks import Task, torch_entries
 from primlib.torch import accelerate
 
-_INPUTS = {
+_INPUTS: dict[str, list[tuple[int, ...]]] = {
     "ResNet-18": [(1, 3, 224, 224), (8, 3, 224, 224)],
     "LSTM": [(35, 1, 128), (35, 16, 128), (35, 32, 256)],
 }

@@ -10,7 +10,6 @@ import numpy as np
 
 from benchdnn_py import timing
 from benchdnn_py.race.job import Entry, sample_of
-from benchdnn_py.race.models import ModelJob
 from primlib import Arg
 
 SIZES = {"small": 2**11, "medium": 2**16, "large": 2**21}
@@ -46,7 +45,7 @@ class Call(NamedTuple):
         return f"{self.name}({', '.join(map(repr, self.args))})"
 
 
-def torch_entries(job: ModelJob) -> Iterator[Entry]:
+def torch_entries(job: Any) -> Iterator[Entry]:
     import torch
 
     name = job.model.name

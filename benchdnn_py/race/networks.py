@@ -8,7 +8,6 @@ from torch import nn
 
 from benchdnn_py import timing
 from benchdnn_py.race.job import Entry
-from benchdnn_py.race.models import ModelJob
 from primlib import Arg
 
 
@@ -65,6 +64,6 @@ class Task(NamedTuple):
         return run
 
 
-def torch_entries(job: ModelJob) -> Iterator[Entry]:
+def torch_entries(job: Any) -> Iterator[Entry]:
     run = job.model.prepared(lambda model: model)
     yield Entry(timing.on_host(run), lambda: {Arg.DST: run()})
