@@ -1,6 +1,7 @@
 #include "tiles/move.h"
 
 #include <limits>
+#include <numeric>
 
 #include "tiles/move_loops.h"
 #include "tiles/prefetch.h"
@@ -14,11 +15,14 @@ using Pieces = std::vector<Mover::Piece>;
 constexpr int64_t kLongRowBytes = 1024;
 // Addresses this far apart compete for the few lines of one set in L1.
 constexpr int64_t kAliasingBytes = 4096;
+// The lines that a set can be trusted to hold.
+constexpr int64_t kLinesPerSet = 8;
 constexpr int64_t kAll = std::numeric_limits<int64_t>::max();
 
+// How many of L1's sets the lines at this stride fall into.
 template <class T>
-bool aliases(int64_t stride) {
-  return stride * sizeof(T) % kAliasingBytes == 0;
+int64_t sets_at(int64_t stride) {
+  return kAliasingBytes / std::gcd<int64_t>(stride * sizeof(T), kAliasingBytes);
 }
 
 [[gnu::noinline]] void add(Pieces& pieces, Mover::Loop loop, const Move& move) {
@@ -82,7 +86,8 @@ void add_strips(Pieces& pieces, const Move& move) {
 // before. The widest write whole cache lines, but read twice as many at a time.
 template <class T, int kColumns = kLineBytes / sizeof(T)>
 void add_columns(Pieces& pieces, const Move& move, int64_t first = 0) {
-  const bool too_wide = kColumns * sizeof(T) > 32 && aliases<T>(move.columns.from);
+  const bool too_wide =
+      kColumns * sizeof(T) > 32 && kColumns > kLinesPerSet * sets_at<T>(move.columns.from);
   const int64_t count = too_wide ? 0 : (move.width - first) / kColumns * kColumns;
   add_strips<T, kColumns>(pieces, slice(move, &Move::columns, first, count));
   if (first + count == move.width) return;
@@ -112,7 +117,7 @@ bool add_weave(Pieces& pieces, const Move& move) {
 
 // Squares pay where lines crowd into a few sets of L1, and wherever a vector is exactly a line.
 bool suits_squares(const Move& move) {
-  const auto crowds = [](int64_t stride) { return aliases<float>(2 * stride); };
+  const auto crowds = [](int64_t stride) { return sets_at<float>(stride) <= 2; };
   const bool is_by_lines = move.columns.from % kSquare == 0 && move.rows.to % kSquare == 0;
   return std::min(move.rows.size, move.columns.size) >= kSquare &&
          (crowds(move.columns.from) || crowds(move.rows.to) || (kLanes == kSquare && is_by_lines));
@@ -130,9 +135,11 @@ void add_transpose(Pieces& pieces, Move move) {
     add_columns<T>(pieces, take_safe_to_overread(move, &Move::columns, surplus));
     add(pieces, move_elements<T>, move);
   } else {
-    // Rows that alias go a set's worth at a time; or, if columns alias too, a source line's worth.
-    const int64_t band = std::max(aliases<T>(move.columns.from) ? 16 : 8, kQuad<T>);
-    while (aliases<T>(move.rows.to) && move.rows.size >= 2 * band) {
+    // Rows that alias go as many at a time as their sets hold; more, if columns alias too.
+    const int64_t sets = sets_at<T>(move.rows.to);
+    const int64_t band = std::max<int64_t>(
+        {kLinesPerSet * sets, sets_at<T>(move.columns.from) == 1 ? 16 : 0, kQuad<T>});
+    while (sets <= 8 && move.rows.size >= 2 * band) {
       add_columns<T>(pieces, take(move, &Move::rows, band));
     }
     add_columns<T>(pieces, move);
