@@ -56,13 +56,15 @@ def choose_blocks(
     # A block of b serves few rows from the first-level cache, and many from the second.
     room = machine.l2_bytes // 2 * min(rows, 16 * TILE_ROWS) // (16 * TILE_ROWS)
     if rows <= TILE_ROWS:
-        room = machine.l2_bytes if b.panel_stride else machine.l1_bytes // 3
+        room = machine.l2_bytes if b.panel_stride and b.dtype == "s8" else machine.l1_bytes // 3
     deep = segment
     if segment >= depth:
         deepest = machine.l2_bytes // 2 // panel
         if is_row_major:
             # Its rows are fetched fastest in long pieces.
             deepest = max(room // columns, min(16 * rows, 1024), 32)
+        elif rows <= TILE_ROWS and b.dtype != "s8":
+            deepest = room // panel
         if deepest < segment:
             unit = min(_LINE, 1 << deepest.bit_length() - 1)
             deep = divide_up(segment, divide_up(segment, deepest) * unit) * unit

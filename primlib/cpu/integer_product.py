@@ -4,12 +4,12 @@ import math
 from typing import NamedTuple
 
 from primlib.core.args import Arg
-from primlib.core.dtypes import DataType
+from primlib.core.dtypes import NIBBLE_TYPES, WIDENED, DataType, bytes_of
 from primlib.core.layout import divide_up
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import Op
 from primlib.core.problem import Problem
-from primlib.core.program import Declined, Program, Step, decline_types
+from primlib.core.program import Declined, Program, Step, decline_types, takes_narrow
 from primlib.core.stages import Binary, Eltwise, Stage, View, operands
 from primlib.core.tags import Block, Format
 from primlib.cpu import tiles
@@ -24,6 +24,8 @@ from primlib.ops.inner_product import InnerProductForward, feature_order
 from primlib.ops.integer_product import FACTOR_OF, integer_product
 from primlib.ops.product import Product, keeps_integers, multiplies_integers, strides_of
 
+# As for compressed weights, eight neighbours along the depth fill a lane.
+_NIBBLE_DEPTH = 8
 _RELU = Eltwise("relu", 0.0, 0.0)
 _DST_QUANTISATION = Arg.scales(Arg.DST), Arg.zero_points(Arg.DST)
 _OPERAND_TYPES: dict[Arg, DataType] = {
@@ -59,6 +61,7 @@ class IntegerPlan(NamedTuple):
     reads_depth: bool = False
 
 
+@takes_narrow(Arg.WEIGHTS)
 def integers(problem: Problem[Op], machine: Machine) -> Program:
     if not multiplies_integers(problem.descs, problem.attr):
         raise Declined(f"src is {problem[Arg.SRC].dtype}")
@@ -67,8 +70,10 @@ def integers(problem: Problem[Op], machine: Machine) -> Program:
     problem, (product, quantisation, segment) = integer_product(_readable(problem))
     # Items that share weights become one matrix, so they must share their scales as well.
     is_shared_in_part = given.may_repeat and quantisation
-    if given.strides is None or is_shared_in_part or 1 not in _last_strides(product.right.desc):
-        problem, product = _with_packed_weights(machine, problem, product, segment)
+    is_plain = given.strides and given.dtype not in NIBBLE_TYPES and not is_shared_in_part
+    panel_bytes = 0
+    if not (is_plain and 1 in _last_strides(product.right.desc)):
+        problem, product, panel_bytes = _with_packed_weights(machine, problem, product, segment)
 
     in_tile, rectifies, stages = _fused(product)
     tile_operands = {arg: each.first for arg, each in quantisation.items()} | in_tile
@@ -79,6 +84,9 @@ def integers(problem: Problem[Op], machine: Machine) -> Program:
         for place, arg in enumerate(tile_operands, first)
     }
     batch, sizes, tensors = matrices_of([view.desc for view in views])
+    if panel_bytes:
+        strides = tuple(bytes_of(each, given.dtype) for each in tensors[1].batch_strides)
+        tensors[1] = Tensor(given.dtype, 0, strides, 0, 0, panel_bytes)
     if sizes.rows == 1:
         tensors[first:] = [tensor._replace(row_stride=0) for tensor in tensors[first:]]
     dtype, is_exact = product.result.desc.dtype, keeps_integers(problem)
@@ -122,15 +130,15 @@ def _readable(problem: Problem[Op]) -> Problem[Op]:
     else:
         is_free = src.is_any and problem[Arg.WEIGHTS].strides is None
         order = (*range(2, src.rank), 1) if is_free else feature_order(problem)
-        is_readable = _has_rows(src.permute((0, *sorted(order, key=lambda a: src.dims[a] > 1))))
+        is_readable = _has_rows(src, _innermost(src, order))
     if not is_readable:
         changes[Arg.SRC] = src.with_format(Format((0, *order)))
     return problem.using(changes)
 
 
-def _has_rows(desc: MemoryDesc) -> bool:
-    """Whether it is strided, and contiguous along its last axis."""
-    return desc.strides is not None and (desc.strides[-1] == 1 or desc.dims[-1] <= 1)
+def _has_rows(desc: MemoryDesc, axis: int = -1) -> bool:
+    """Whether it is strided, and contiguous along the axis."""
+    return desc.strides is not None and (desc.strides[axis] == 1 or desc.dims[axis] <= 1)
 
 
 def _last_strides(desc: MemoryDesc) -> list[int]:
@@ -140,26 +148,35 @@ def _last_strides(desc: MemoryDesc) -> list[int]:
 
 def _with_packed_weights(
     machine: Machine, problem: Problem[Op], product: Product, segment: int
-) -> tuple[Problem[Op], Product]:
-    """In panels where the tile can read those as they lie, and else contiguous along the depth."""
-    weights, step = problem[Arg.WEIGHTS], step_depth(machine)
+) -> tuple[Problem[Op], Product, int]:
+    """Lays them out in panels, whose bytes it tells; or else contiguous along the depth, and 0."""
+    weights, panel = problem[Arg.WEIGHTS], tiles.panel_columns(machine)
+    step = _NIBBLE_DEPTH if weights.dtype in NIBBLE_TYPES else step_depth(machine)
     *_, depth, columns = product.right.desc.dims
     is_inner_product = isinstance(problem.op, InnerProductForward)
-    matrix = MemoryDesc((depth, columns) if is_inner_product else weights.dims, weights.dtype)
-    *batch, depth_axis, column_axis = range(matrix.rank)
-    blocks = Block(column_axis, tiles.panel_columns(machine)), Block(depth_axis, step)
-    can_pack = weights.dtype == "s8" and (segment % step == 0 or segment >= depth)
-    # So few columns would leave most lanes of the main tile idle.
-    can_pack &= columns > machine.lanes // 2 or depth < 8 * machine.lanes
     if is_inner_product:
-        order = feature_order(problem)
-        inner = sorted(order, key=lambda axis: weights.dims[axis] > 1)[-1]
-        can_pack &= weights.dims[inner] % step == 0 or weights.dims[inner] == depth
-        own = Format((0, *order), (Block(0, blocks[0].size), Block(inner, step)) * can_pack)
-    of_matrix = Format((*batch, column_axis, depth_axis), blocks * can_pack)
-    weights = weights.with_format(own if is_inner_product else of_matrix)
-    right = View(Arg.WEIGHTS, matrix.with_format(of_matrix).broadcast_to(product.right.desc.dims))
-    return problem.using({Arg.WEIGHTS: weights}), product._replace(right=right)
+        column_axis, order = 0, (0, *feature_order(problem))
+        depth_axis = _innermost(weights, order[1:])
+    else:
+        *batch, depth_axis, column_axis = range(weights.rank)
+        order = (*batch, column_axis, depth_axis)
+    in_steps = all(run % step == 0 or run >= depth for run in (segment, weights.dims[depth_axis]))
+    # So few columns would leave most lanes of the main tile idle.
+    is_narrow = columns <= machine.lanes // 2 and depth >= 8 * machine.lanes
+    if in_steps and not is_narrow and weights.dtype != "u8":
+        blocks = Block(column_axis, panel), Block(depth_axis, step)
+        weights = weights.with_format(Format(order, blocks))
+        panel_bytes = bytes_of(max(divide_up(depth, step), 1) * step * panel, weights.dtype)
+    else:
+        weights, panel_bytes = weights.with_format(Format(order), WIDENED.get(weights.dtype)), 0
+    right = MemoryDesc((depth, columns), weights.dtype, "ba") if is_inner_product else weights
+    product = product._replace(right=View(Arg.WEIGHTS, right.broadcast_to(product.right.desc.dims)))
+    return problem.using({Arg.WEIGHTS: weights}), product, panel_bytes
+
+
+def _innermost(desc: MemoryDesc, order: tuple[int, ...]) -> int:
+    """The last of these axes that moves."""
+    return next((axis for axis in reversed(order) if desc.dims[axis] > 1), order[-1])
 
 
 def _fused(product: Product) -> tuple[dict[Arg, View], bool, list[Stage]]:

@@ -111,8 +111,9 @@ PRIMLIB_INLINE void sweep(const Contraction& job, const uint8_t* const (&b)[kDot
     };
     const bool prefetches = job.prefetches && row == 0 && job.rows > 1;
     for (int64_t k = 0; k < whole; k += kLineValues, a += kLanes) {
-      if (prefetches)
-        unrolled<kDotColumns>([&](int j) { __builtin_prefetch(b[j] + k + next_strip, 0, 2); });
+      for (int j = 0; prefetches && j < kDotColumns; ++j) {
+        __builtin_prefetch(b[j] + k + next_strip, 0, 2);
+      }
       add([](const float* from) { return load(from); },
           [&](const uint8_t* from) { return load_as<Line>(from + k); });
     }

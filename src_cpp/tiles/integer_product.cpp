@@ -68,7 +68,8 @@ IntegerProduct::IntegerProduct(const Plan& plan)
   byte_type_ = quantises_ ? DataType::s8 : a_type_;
   raises_ = kMayRaiseBytes && byte_type_ == DataType::s8;
   left_shift_ = raises_ ? 0 : shift_into<Level>(byte_type_);
-  right_shift_ = shift_into<int8_t>(b_type_) + (raises_ ? 128 : 0);
+  right_shift_ = is_narrow(b_type_) ? nibble_shift(b_type_) : shift_into<int8_t>(b_type_);
+  right_shift_ += raises_ ? 128 : 0;
   sums_columns_ = left_shift_ != 0 || has(kLeftZero);
   sums_rows_ = right_shift_ != 0 || has(kRightZero);
   segments_ = std::max<int64_t>(divide_up(depth_, segment_), 1);
@@ -100,7 +101,8 @@ IntegerProduct::Workspace IntegerProduct::workspace(int64_t rows, int64_t column
     };
     take(room.quantised, quantises_ ? rows * padded<int8_t>(depth_) : 0);
     take(room.levels, packs_a_ ? (rows + 1) * levels : 0);
-    take(room.b, b_panel_stride_ || few_rows_ ? 0 : block_columns_ * steps_in(block_depth_));
+    const bool packs_b = is_narrow(b_type_) || !(b_panel_stride_ || few_rows_);
+    take(room.b, packs_b ? block_columns_ * steps_in(block_depth_) : 0);
     take(room.row_sums, sums_rows_ ? rows * segments_ : 0);
     take(room.column_sums, room.columns);
     take(room.left_shifts, rows);
@@ -231,16 +233,28 @@ Requantisation IntegerProduct::gather_scales(const Part& part, int64_t k,
   return scaling;
 }
 
+// The bytes from the start of a panel to depth k.
+PRIMLIB_INLINE int64_t IntegerProduct::bytes_above(int64_t k) const {
+  return is_narrow(b_type_) ? k * kPanel / 2 : k * kPanel;
+}
+
+PRIMLIB_INLINE void* IntegerProduct::weights_at(const Part& part, int64_t k, int64_t column) const {
+  if (!b_panel_stride_) return part.b().from(b_type_, k, column).data;
+  return static_cast<char*>(part.b().data) + column / kPanel * b_panel_stride_ + bytes_above(k);
+}
+
 PRIMLIB_INLINE Weights IntegerProduct::right(const Part& part, const Block& block,
                                              Bytes* room) const {
-  const int64_t k = block.depth.begin, column = block.columns.begin;
-  if (b_panel_stride_) {
-    void* first = advance(part.b().data, b_type_, column / kPanel * b_panel_stride_ + k * kPanel);
+  const int64_t depth = block.depth.size(), columns = block.columns.size();
+  void* first = weights_at(part, block.depth.begin, block.columns.begin);
+  if (is_narrow(b_type_)) {
+    expand_nibbles(b_type_, first, b_panel_stride_, depth, columns, room);
+  } else if (b_panel_stride_) {
     return {.view = {first, kPanel, 1}, .panel_stride = b_panel_stride_ / kStepDepth};
+  } else {
+    pack_bytes(b_type_, {first, part.b().row_stride, part.b().column_stride}, depth, columns, room);
   }
-  pack_bytes(b_type_, part.b().from(b_type_, k, column), block.depth.size(), block.columns.size(),
-             room);
-  return {.view = {room, kPanel, 1}, .panel_stride = steps_in(block.depth.size()) * kPanel};
+  return {.view = {room, kPanel, 1}, .panel_stride = steps_in(depth) * kPanel};
 }
 
 // The memory of the block of B that follows this one.
@@ -256,11 +270,9 @@ Upcoming IntegerProduct::after(const Part& part, const Block& block, const Part*
   const int64_t depth = std::min(block_depth_, depth_ - k);
   const int64_t columns = std::min(block_columns_, owner->columns.end - column);
   const View& b = owner->b();
-  if (b_panel_stride_) {
-    return {advance(b.data, b_type_, column / kPanel * b_panel_stride_ + k * kPanel),
-            divide_up(columns, kPanel), steps_in(depth) * kStepDepth * kPanel, b_panel_stride_};
-  }
-  const void* first = b.from(b_type_, k, column).data;
+  const void* first = weights_at(*owner, k, column);
+  if (b_panel_stride_)
+    return {first, divide_up(columns, kPanel), bytes_above(depth), b_panel_stride_};
   if (b.column_stride == 1) return {first, depth, columns, b.row_stride};
   return {first, columns, depth, b.column_stride};
 }
@@ -273,7 +285,7 @@ void IntegerProduct::sum_apart(const Part& part, const Block& block,
                         .depth = few_rows_ ? depth_ : steps_in(depth_),
                         .a = workspace.a,
                         .b = few_rows_ ? Weights{part.b().from(b_type_, 0, column), b_type_}
-                                       : right(part, block, nullptr),
+                                       : right(part, block, workspace.b),
                         .c = workspace.partial + (column - part.columns.begin),
                         .c_row_stride = workspace.columns,
                         .prefetches = prefetches_};

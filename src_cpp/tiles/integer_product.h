@@ -56,6 +56,8 @@ class IntegerProduct {
   void prepare_rows(const Part& part, Workspace& workspace) const;
   void gather_zero_points(const Part& part, Range segment, const Workspace& workspace) const;
   Requantisation gather_scales(const Part& part, int64_t k, const Workspace& workspace) const;
+  int64_t bytes_above(int64_t k) const;
+  void* weights_at(const Part& part, int64_t k, int64_t column) const;
   Weights right(const Part& part, const Block& block, Bytes* room) const;
   Upcoming after(const Part& part, const Block& block, const Part* next) const;
   void sum_apart(const Part& part, const Block& block, const Workspace& workspace) const;

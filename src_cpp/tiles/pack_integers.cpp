@@ -10,6 +10,11 @@ namespace {
 // Rows that are read side by side: few enough for the hardware to follow each as a stream.
 constexpr int64_t kStreams = 8;
 
+// One step of a vector of columns, from the low bits of each lane.
+PRIMLIB_INLINE void store_step(Bytes* to, Bits lanes) {
+  kStepDepth == 4 ? store_as(to, lanes) : narrow(reinterpret_cast<uint16_t*>(to), Ints(lanes));
+}
+
 void pack_rows(const uint8_t* from, int64_t stride, int64_t depth, int64_t columns, uint8_t flip,
                Bytes* to) {
   const int64_t steps = divide_up(depth, kStepDepth);
@@ -17,20 +22,20 @@ void pack_rows(const uint8_t* from, int64_t stride, int64_t depth, int64_t colum
     const uint8_t* source = from + k * stride;
     Bytes* target = to + k / kStepDepth * kPanel;
     Line lines[kStepDepth];
-    const auto store_step = [&](int step) __attribute__((always_inline)) {
+    const auto store_lines = [&](int step) __attribute__((always_inline)) {
       unrolled<kStepDepth>([&](int v) { store_as(target + step * kPanel + v * kLanes, lines[v]); });
     };
     int64_t j = 0;
     for (; k + kStreams <= depth && j + kPanel <= columns; j += kPanel, target += steps * kPanel) {
       unrolled<kStreams / kStepDepth>([&](int step) {
         load_step(source + step * kStepDepth * stride + j, stride, flip, lines);
-        store_step(step);
+        store_lines(step);
       });
     }
     for (; j < columns; j += kPanel, target += steps * kPanel) {
       for (int t = 0; t < std::min(kStreams, depth - k); t += kStepDepth) {
         load_ragged_step(source + t * stride + j, stride, flip, depth - k - t, columns - j, lines);
-        store_step(t / kStepDepth);
+        store_lines(t / kStepDepth);
       }
     }
   }
@@ -57,12 +62,9 @@ void pack_columns(const uint8_t* from, int64_t stride, int64_t depth, int64_t co
         const int64_t step = k / kStepDepth + i;
         if (!is_whole && step >= steps) return;
         const Bits words = Bits(square[i / kWordSteps]);
-        if constexpr (kWordSteps == 1) {
-          store_as(vector + step * kPanel, words);
-        } else {
-          narrow(reinterpret_cast<uint16_t*>(vector + step * kPanel),
-                 Ints(i % 2 ? words >> 16 : words & 0xffffu));
-        }
+        store_step(vector + step * kPanel, kWordSteps == 1 ? words
+                                           : i % 2         ? words >> 16
+                                                           : words & 0xffffu);
       });
     }
   }
@@ -114,6 +116,29 @@ void pack_bytes(DataType type, const View& from, int64_t depth, int64_t columns,
   const uint8_t* source = static_cast<const uint8_t*>(from.data);
   if (from.column_stride == 1) return pack_rows(source, from.row_stride, depth, columns, flip, to);
   pack_columns(source, from.column_stride, depth, columns, flip, to);
+}
+
+void expand_nibbles(DataType type, const void* from, int64_t panel_bytes, int64_t depth,
+                    int64_t columns, Bytes* to) {
+  constexpr int kWordSteps = 8 / kStepDepth;
+  const int64_t steps = divide_up(depth, kStepDepth);
+  const uint32_t flip = nibble_shift(type) * 0x11111111u;
+  for (int64_t panel = 0; panel * kPanel < columns; ++panel) {
+    const uint8_t* source = static_cast<const uint8_t*>(from) + panel * panel_bytes;
+    for (int64_t step = 0; step < steps; step += kWordSteps) {
+      for (int j = 0; j < kPanel; j += kLanes, source += sizeof(Bits)) {
+        const Bits words = load_as<Bits>(source) ^ flip;
+        unrolled<kWordSteps>([&](int i) {
+          if (step + i >= steps) return;
+          const Bits codes = words >> 4 * kStepDepth * i;
+          Bits pairs = codes & 0xffu;
+          if constexpr (kStepDepth == 4) pairs |= codes << 8 & 0xff0000u;
+          store_step(to + (panel * steps + step + i) * kPanel + j,
+                     (pairs | pairs << 4) & 0x0f0f0f0fu);
+        });
+      }
+    }
+  }
 }
 
 void quantise_rows(DataType type, const View& from, int64_t rows, int64_t depth, int8_t* to,

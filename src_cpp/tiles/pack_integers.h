@@ -25,6 +25,12 @@ void pack_levels(DataType type, const View& from, int64_t rows, int64_t depth, i
 // strides must be 1.
 void pack_bytes(DataType type, const View& from, int64_t depth, int64_t columns, Bytes* to);
 
+// The same from 4-bit weights whose panels hold eight depths of a column in each 32 bits, and lie
+// `panel_bytes` apart. Each weight rises by `nibble_shift(type)`.
+void expand_nibbles(DataType type, const void* from, int64_t panel_bytes, int64_t depth,
+                    int64_t columns, Bytes* to);
+constexpr int32_t nibble_shift(DataType type) { return type == DataType::s4 ? 8 : 0; }
+
 // Rounds from(i, k) * 127 / the largest magnitude of its row, with ties to even. steps[i] is the
 // distance between two levels, which is not finite if some value is not. Needs contiguous rows of a
 // float type, and writes whole vectors.

@@ -43,6 +43,18 @@ def blocked_cases():
         yield Case(product(*sizes, "u8 s8 s8", tag, md(sizes[2:])), attr)
 
 
+def nibble_cases():
+    for weights, tag, rows in itertools.product(("s4", "u4"), TAGS, (1, 14)):
+        for depth, columns in ((5, 128), (601, 83), (200, 3)):
+            op = Matmul(
+                md((2, rows, depth), "u8"),
+                md((2, depth, columns), weights, {"ab": "abc", "ba": "acb"}.get(tag, tag)),
+            )
+            yield Case(op, Attr(zero_points={SRC: 0}))
+        op = InnerProductForward(md((rows, 8, 3), "s8", "any"), md((70, 8, 3), weights, "any"))
+        yield Case(op)
+
+
 def zero_point_cases():
     for (src, weights), tag in itertools.product(PAIRS, TAGS):
         for zero_points in ({}, {SRC: 0}, {WEIGHTS: 0}, {SRC: 1, WEIGHTS: 2}):
@@ -151,6 +163,7 @@ CASES = [
     *sampled(edge_cases(), 67),
     *blocked_cases(),
     *sampled(zero_point_cases(), 47),
+    *on_hardware(nibble_cases()),
     *sampled(grouped_cases(), 28),
     *sampled(epilogue_cases(), 35),
     *sampled(dynamic_cases(), 11),
@@ -195,7 +208,7 @@ def random_case(rng):
     left, right = pick(rng, ((batch, some), (some, batch)))
     is_dynamic = rng.integers(5) == 0
     src = random_layout(rng, (*left, m, k), "f32" if is_dynamic else pick(rng, ("u8", "s8")))
-    weights = random_layout(rng, (*right, k, n), pick(rng, ("s8", "s8", "u8")))
+    weights = random_layout(rng, (*right, k, n), pick(rng, ("s8", "s8", "u8", "s4")))
     weights = pick(rng, (weights, weights.with_tag("any")))
     dtype = pick(rng, ("s32", "f32", "s8", "u8", "bf16"))
     dst = random_layout(rng, (*batch, m, n), dtype, is_output=True)
