@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
+import numpy as np
+
 import primlib as pl
 from benchdnn_py import timing
 from benchdnn_py.race.job import Array, Unsupported, aligned_bytes, lookup
@@ -37,6 +39,7 @@ def _enum(name: str, limit: int) -> dict[str, int]:
 ALGORITHMS = _enum("alg_kind", 0x30010)
 DATA_TYPES = _enum("dt", 32)
 PROPAGATIONS = _enum("prop_kind", 256)
+FPMATH_MODES = {"strict": 0, "bf16": 1, "f16": 2, "any": 3, "tf32": 4}
 _STATUSES = {code: name for name, code in _enum("status", 16).items()}
 _TAGS = _enum("fmt_tag", 2048)
 
@@ -127,7 +130,11 @@ class Memory:
 
 
 def row_major(array: Array) -> Memory:
-    return Memory(memory_desc(pl.MemoryDesc(array.shape, array.dtype)), array)
+    """A view of `array`; but of 4-bit values, which it holds one a byte, a copy."""
+    desc = pl.MemoryDesc(array.shape, array.dtype)
+    if desc.nbytes < array.nbytes:
+        array = np.asarray(pl.Memory.from_array(array).to(desc).raw)
+    return Memory(memory_desc(desc), array)
 
 
 class _Argument(ctypes.Structure):

@@ -10,6 +10,7 @@ import numpy as np
 import primlib as pl
 from benchdnn_py.peers import convolutions, onednn_layers, onednn_rnn, onednn_sparse
 from benchdnn_py.peers import dnnl_api as dnnl
+from benchdnn_py.peers.compressed_layers import is_compressed_product
 from benchdnn_py.peers.dnnl_api import ALGORITHMS, ARGUMENTS, ENGINE, Descs, Handle, primitive_desc
 from benchdnn_py.race.job import Array, Entry, Job, Unsupported, lookup, require
 from primlib import Arg
@@ -197,6 +198,11 @@ def entries(job: Job) -> Iterator[Entry]:
         yield onednn_sparse.entry(job)
         return
     lookup(OPS, type(job.op))
+    if is_compressed_product(job) and Arg.WEIGHTS in job.free:
+        for tag in ("any", "abx", "ba"):
+            with suppress(Unsupported, pl.Error):
+                yield _entry(job, {Arg.WEIGHTS: job.descs[Arg.WEIGHTS].with_tag(tag)})
+        raise Unsupported("no kernel but the reference")
     # Its own choice of layout is not always its fastest, so plain weights get a turn too.
     packed = job.free & {Arg.WEIGHTS, Arg.DIFF_WEIGHTS}
     yield _entry(job, {arg: job.descs[arg].with_tag("abx") for arg in packed})
@@ -218,9 +224,13 @@ def _entry(job: Job, chosen: Mapping[Arg, pl.MemoryDesc]) -> Entry:
     layouts = {**job.descs, **chosen}
     by_name = {arg.name: dnnl.memory_desc(desc) for arg, desc in layouts.items()}
     attr, numbers = _attributes(job.attr, layouts)
+    is_compressed = is_compressed_product(job)
+    if is_compressed:  # The last argument allows integer weights beside a float src.
+        dnnl.call("primitive_attr_set_fpmath_mode_v2", attr, dnnl.FPMATH_MODES[job.attr.fpmath], 1)
     descriptor = OPS[type(job.op)](
         job.op, lambda names: [by_name.get(name) for name in names.upper().split()], attr
     )
+    require(not (is_compressed and "ref" in dnnl.impl_name(descriptor)), "kernel but the reference")
     for index, arg in enumerate(getattr(job.op, "source_args", ())):
         numbers[arg] = ARGUMENTS["MULTIPLE_SRC"] + index
     memories = {}

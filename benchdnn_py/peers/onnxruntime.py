@@ -11,7 +11,15 @@ from onnx import helper, numpy_helper
 
 import primlib as pl
 from benchdnn_py import timing
-from benchdnn_py.peers import convolutions, onnx_attention, onnx_blocks, onnx_integers, onnx_layers
+from benchdnn_py.peers import (
+    convolutions,
+    onnx_attention,
+    onnx_blocks,
+    onnx_compressed,
+    onnx_integers,
+    onnx_layers,
+)
+from benchdnn_py.peers.compressed_layers import is_compressed_product
 from benchdnn_py.peers.integer_layers import is_integer_product
 from benchdnn_py.peers.rnn_weights import layer_parameters, network_of
 from benchdnn_py.race.job import Entry, Job, lookup, require
@@ -228,6 +236,10 @@ def entries(job: Job) -> Iterator[Entry]:
     if isinstance(job.op, pl.SdpaForward):
         yield from onnx_attention.entries(job, open_session)
         return
+    if is_compressed_product(job):
+        for bare, nodes in onnx_compressed.graphs_of(job):
+            yield from _entries_of(bare, nodes)
+        return
     is_on_images = isinstance(job.op, _ON_IMAGES)
     job = job.with_free_tag("abx") if is_on_images else job
     if is_integer_product(job):
@@ -237,6 +249,10 @@ def entries(job: Job) -> Iterator[Entry]:
     for index, post_op in enumerate(job.activations()):
         nodes[-1].output[0] = f"before_post_op_{index}"
         nodes.append(_function(post_op, nodes[-1].output[0], "DST"))
+    yield from _entries_of(job, nodes)
+
+
+def _entries_of(job: Job, nodes: list[Node]) -> Iterator[Entry]:
     is_recurrent = Arg.SRC_LAYER in job.descs
     may_pack = {Arg.WEIGHTS, *MATRICES} if is_recurrent else job.free & {Arg.WEIGHTS}
     constants = job.descs.keys() & ({Arg.BIAS, *PER_CHANNEL} | may_pack)
@@ -253,7 +269,7 @@ def entries(job: Job) -> Iterator[Entry]:
         element = helper.np_dtype_to_tensor_dtype(array.dtype)
         bind(_stored_name(job, arg), "cpu", 0, element, array.shape, array.ctypes.data)
     yield Entry(timing.on_host(partial(session.run_with_iobinding, binding)), job.output_arrays)
-    if is_on_images and stored.keys() <= job.free & {Arg.SRC, Arg.DST}:
+    if isinstance(job.op, _ON_IMAGES) and stored.keys() <= job.free & {Arg.SRC, Arg.DST}:
         yield from onnx_blocks.entries(job, model, open_session)
 
 

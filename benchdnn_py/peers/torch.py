@@ -14,6 +14,7 @@ from benchdnn_py import timing
 from benchdnn_py.peers import (
     convolutions,
     torch_attention,
+    torch_compressed,
     torch_convolution,
     torch_integers,
     torch_layers,
@@ -22,6 +23,7 @@ from benchdnn_py.peers import (
     torch_rnn,
     torch_sample_normalization,
 )
+from benchdnn_py.peers.compressed_layers import is_compressed_product
 from benchdnn_py.peers.integer_layers import is_integer_product
 from benchdnn_py.race.job import Activated, Array, Calls, Entry, Job, lookup, require
 from primlib import Arg
@@ -272,6 +274,9 @@ def entries(job: Job) -> Iterator[Entry]:
         yield from torch_integers.entries(job)
         return
     calls = lookup(OPS, type(job.op))
+    if is_compressed_product(job):
+        yield from torch_compressed.entries(job)
+        return
     activations = job.activations()
     kind, index = job.engine
     if kind == "gpu":
