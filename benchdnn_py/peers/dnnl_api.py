@@ -12,6 +12,7 @@ import numpy as np
 import primlib as pl
 from benchdnn_py import timing
 from benchdnn_py.race.job import Array, Unsupported, aligned_bytes, lookup
+from primlib.core.dtypes import NIBBLE_TYPES
 
 _CPU, _IN_ORDER, _TAG_ANY = 1, 1, 1
 _QUERY_NAME, _QUERY_ARGUMENT = 8, 255
@@ -130,11 +131,10 @@ class Memory:
 
 
 def row_major(array: Array) -> Memory:
-    """A view of `array`; but of 4-bit values, which it holds one a byte, a copy."""
-    desc = pl.MemoryDesc(array.shape, array.dtype)
-    if desc.nbytes < array.nbytes:
-        array = np.asarray(pl.Memory.from_array(array).to(desc).raw)
-    return Memory(memory_desc(desc), array)
+    """A view of `array`; but of 4-bit values a copy in f32, from which oneDNN can reorder."""
+    if pl.MemoryDesc(array.shape, array.dtype).dtype in NIBBLE_TYPES:
+        array = array.astype(np.float32)
+    return Memory(memory_desc(pl.MemoryDesc(array.shape, array.dtype)), array)
 
 
 class _Argument(ctypes.Structure):

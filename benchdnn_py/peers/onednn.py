@@ -1,8 +1,10 @@
 """oneDNN, in the layouts of the case, and in its own where the case says `any`."""
 
 import ctypes
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -198,16 +200,25 @@ def entries(job: Job) -> Iterator[Entry]:
         yield onednn_sparse.entry(job)
         return
     lookup(OPS, type(job.op))
-    if is_compressed_product(job) and Arg.WEIGHTS in job.free:
-        for tag in ("any", "abx", "ba"):
-            with suppress(Unsupported, pl.Error):
-                yield _entry(job, {Arg.WEIGHTS: job.descs[Arg.WEIGHTS].with_tag(tag)})
-        raise Unsupported("no kernel but the reference")
+    if is_compressed_product(job):
+        yield from _compressed_entries(job)
+        return
     # Its own choice of layout is not always its fastest, so plain weights get a turn too.
     packed = job.free & {Arg.WEIGHTS, Arg.DIFF_WEIGHTS}
     yield _entry(job, {arg: job.descs[arg].with_tag("abx") for arg in packed})
     if job.free:
         yield _entry(job, {arg: job.descs[arg].with_tag("any") for arg in job.free})
+
+
+def _compressed_entries(job: Job) -> Iterator[Entry]:
+    """It decompresses to the type that its fpmath mode names, which may always be that of src."""
+    weights, src_type = job.descs[Arg.WEIGHTS], job.descs[Arg.SRC].dtype
+    tags = ("any", "abx", "ba")[: 2 + (weights.rank == 2)] if Arg.WEIGHTS in job.free else ()
+    modes = {job.attr.fpmath, src_type if src_type in ("bf16", "f16") else "strict"}
+    for mode, desc in itertools.product(modes, [*map(weights.with_tag, tags)] or [weights]):
+        with suppress(Unsupported):
+            yield _entry(replace(job, attr=replace(job.attr, fpmath=mode)), {Arg.WEIGHTS: desc})
+    raise Unsupported("no kernel but the reference")
 
 
 def _convolution_entries(job: Job) -> Iterator[Entry]:

@@ -45,13 +45,16 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
         return Blocks(group, wide, deep, prefetches, depth_outermost or method.packs_a)
 
     if method.tile == "codes":
-        # Panels are read once, in long streams. A copy of plain codes stays in the second cache.
-        is_row_major = not b.panel_stride and b.column_stride == 1
-        deepest = _whole(LONGEST_CHAIN if is_row_major else _DEEPEST // 2, method.chain)
-        deep = _even_block(depth, min(deepest, LONGEST_CHAIN * method.chain), method.chain)
-        if is_row_major:
-            return blocks(deep, 2 * area // deep, panel, depth_outermost=True)
-        return blocks(deep, 4 * panel if b.panel_stride else panel, panel)
+        # Codes are read once, in the order in which they lie. Plain ones are copied into panels,
+        # in blocks that fit the first-level cache.
+        wide, deep = panel, _DEEPEST // 2
+        if not b.panel_stride:
+            is_row_major = b.column_stride == 1
+            deep = LONGEST_CHAIN if is_row_major else machine.l1_bytes * 2 // 3 // panel
+            wide = _whole(machine.l1_bytes * 2 // 3 // deep, panel)
+        deepest = _whole(min(deep, LONGEST_CHAIN * method.chain), method.chain)
+        deep = _even_block(depth, deepest, method.chain)
+        return Blocks(rows, wide, deep, prefetches, depth_outermost=wide > panel)
     if method.tile == "rows":
         parts = divide_up(columns, _whole(tiles.sums_in_l1(machine) // group, panel))
         deep = _even_block(depth, _STRIP_DEPTH, LONGEST_CHAIN)

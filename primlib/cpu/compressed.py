@@ -22,10 +22,10 @@ from primlib.cpu.tiles import LONGEST_CHAIN, Method, Sizes, Tensor
 from primlib.ops.product import Product
 
 # As in tiles/compressed.*.
-_SLAB_ROWS, _STRIP_ROWS, _MOST_ROWS = 8, 4, 32
+_SLAB_ROWS, _STRIP_ROWS, _MOST_ROWS = 8, 4, 48
 # Cycles for a vector on Zen 5: to decode it, to multiply and add it, and to scale and store it.
-_DECODING_CYCLES = {"f8_e4m3": 3.0, "f8_e5m2": 3.0}
-_USUAL_DECODING_CYCLES, _PRODUCT_CYCLES, _EXPANDING_CYCLES = 0.6, 0.52, 2.0
+_DECODING_CYCLES = {"f8_e4m3": 1.8, "f8_e5m2": 1.0}
+_USUAL_DECODING_CYCLES, _PRODUCT_CYCLES, _EXPANDING_CYCLES = 0.6, 0.52, 4.0
 
 _BYTE_TYPES: dict[DataType, DataType] = {"s4": "s8", "u4": "u8", "f4_e2m1": "f8_e4m3"}
 
@@ -36,6 +36,7 @@ class Grouped(NamedTuple):
     row_stride: int
     columns: int
     column_stride: int
+    groups: int
 
 
 class ScalingPlan(NamedTuple):
@@ -111,7 +112,8 @@ def _scaling(product: Product) -> ScalingPlan:
     found = {}
     for stage in product.decoding:
         desc = stage.operand.desc
-        found[stage.algorithm] = Grouped(desc.dtype, *_group(desc.axes[-2]), *_group(desc.axes[-1]))
+        down, across = _group(desc.axes[-2]), _group(desc.axes[-1])
+        found[stage.algorithm] = Grouped(desc.dtype, *down, *across, desc.dims[-2] // down[0])
     shared = math.gcd(*(each.rows for each in found.values() if each.row_stride))
     lengths = range(LONGEST_CHAIN, 0, -1)
     slabs = (run for run in lengths[::_SLAB_ROWS] if shared % run == 0)

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/thread_pool.h"
-#include "simd/nibbles.h"
+#include "simd/codes.h"
 
 namespace primlib {
 namespace {
@@ -13,8 +13,8 @@ namespace {
 // With four rows the multipliers are the limit, and registers are left for decoding.
 constexpr int kStripRows = 4;
 constexpr int kSumsInFlight = 8;
-// How far ahead codes are fetched, as in the main tile.
-constexpr int64_t kCodeBytesAhead = 8 << 10;
+// How far ahead codes are fetched: 4 KB leaves a fifth of memory's rate unused (Zen 5).
+constexpr int64_t kCodeBytesAhead = 16 << 10;
 
 using PanelRow = Vec[kPanelVectors];
 
@@ -37,14 +37,34 @@ void with_codes(const Weights& b, Function function) {
   function(E2M1{}, std::false_type{});
 }
 
+// kSlabRows rows of a panel.
 template <class T>
-PRIMLIB_INLINE Vec code_at(const uint8_t* slab, int row, int vector) {
-  if constexpr (Nibble<T>) {
-    return decode_nibble<T>(load_as<Bits>(slab + vector * sizeof(Bits)), row);
-  } else {
-    return load(reinterpret_cast<const T*>(slab) + row * kPanel + vector * kLanes);
+class Slab {
+ public:
+  PRIMLIB_INLINE explicit Slab(const uint8_t* codes) : codes_(codes) {
+    // In a lambda, GCC would drop these as having no effect.
+#pragma GCC unroll 8
+    for (int64_t byte = 0; byte < kSlabBytes<T>; byte += kLineBytes) {
+      __builtin_prefetch(codes + kCodeBytesAhead + byte);
+    }
+    if constexpr (Nibble<T>) {
+      unrolled<kPanelVectors>(
+          [&](int v) { words_[v] = Bits(in_register(load_as<Vec>(codes + v * sizeof(Vec)))); });
+    }
   }
-}
+
+  PRIMLIB_INLINE Vec at(int row, int vector) const {
+    if constexpr (Nibble<T>) {
+      return decode_nibble<T>(words_[vector], row);
+    } else {
+      return load_codes(reinterpret_cast<const T*>(codes_) + row * kPanel + vector * kLanes);
+    }
+  }
+
+ private:
+  const uint8_t* codes_;
+  Bits words_[kPanelVectors];
+};
 
 // The scales or the zero points of one panel, run by run. A square's worth of groups is converted
 // at a time, so that those which are contiguous along the depth are transposed in registers.
@@ -56,8 +76,8 @@ class PanelFactors {
       for (Vec& vector : held_[0]) vector = splat(absent);
       return;
     }
-    groups_ = {depth.begin / all.rows, divide_up(depth.end, all.rows)};
-    group_ = groups_.begin;
+    group_ = depth.begin / all.rows;
+    end_ = divide_up(depth.end, all.rows);
     next_row_ = group_ * all.rows;
     place_ = kLanes;
   }
@@ -79,7 +99,7 @@ class PanelFactors {
  private:
   __attribute__((noinline)) void convert_more() {
     const View whole{all_.data, all_.row_stride, all_.column_stride};
-    const int64_t count = std::min<int64_t>(kLanes, groups_.end - group_);
+    const int64_t count = std::min<int64_t>(kLanes, end_ - group_);
     const int64_t first = column_ / all_.columns, skipped = column_ % all_.columns;
     float* to = reinterpret_cast<float*>(held_);
     if (width_ < kPanel) std::fill_n(to, count * kPanel, 0.0f);
@@ -88,11 +108,14 @@ class PanelFactors {
     for (int64_t i = 0; all_.columns > 1 && i < count; ++i) repeat(to + i * kPanel, skipped);
     place_ = 0;
 
-    const bool is_last = group_ + count == groups_.end;
-    const View next = is_last ? whole.from(all_.type, groups_.begin, first + kPanel / all_.columns)
-                              : whole.from(all_.type, group_ + count, first);
+    // What is fetched meanwhile: the next groups, or else as large a part of the next panel's.
+    const int64_t next_panel = first + kPanel / all_.columns;
+    const bool is_by_columns = all_.column_stride > 1;
+    const View next = is_by_columns ? whole.from(all_.type, group_ * kPanel, next_panel)
+                      : group_ + count < all_.count ? whole.from(all_.type, group_ + count, first)
+                                                    : whole.from(all_.type, 0, next_panel);
     ahead_ = static_cast<const char*>(next.data);
-    ahead_step_ = all_.column_stride > 1 ? sizeof(PanelRow) : all_.row_stride * size_of(all_.type);
+    ahead_step_ = (is_by_columns ? kPanel : all_.row_stride) * size_of(all_.type);
   }
 
   // In place, from a value for each group of columns to one for each column.
@@ -105,8 +128,7 @@ class PanelFactors {
 
   const Grouped& all_;
   int64_t column_, width_;
-  Range groups_{};
-  int64_t group_ = 0, next_row_ = std::numeric_limits<int64_t>::max(), place_ = 0;
+  int64_t group_ = 0, end_ = 0, next_row_ = std::numeric_limits<int64_t>::max(), place_ = 0;
   const char* ahead_ = nullptr;
   int64_t ahead_step_ = 0;
   PanelRow held_[kLanes];
@@ -134,23 +156,28 @@ const uint8_t* panel_at(const Weights& b, int64_t column) {
 // totals += scales * (a * (codes - zero points)) over one run. The zero point is taken from each
 // code, and not from the sum, where it would cancel and break the error bound.
 template <class T, bool kSubtracts, int kRows>
-PRIMLIB_INLINE void add_run(const float* a, int64_t a_stride, const uint8_t* slab, int64_t depth,
+PRIMLIB_INLINE void add_run(const float* a, int64_t a_stride, const uint8_t* codes, int64_t depth,
                             const PanelRow& scales, const PanelRow& zero_points, PanelRow* totals) {
   constexpr int kChains = std::max(1, kSumsInFlight / (kRows * kPanelVectors));
   PanelRow sums[kChains][kRows] = {};
-  for (const float* end = a + depth; a < end; a += kSlabRows, slab += kSlabBytes<T>) {
-    unrolled<kSlabBytes<T> / kLineBytes>(
-        [&](int line) { __builtin_prefetch(slab + kCodeBytesAhead + line * kLineBytes); });
+  for (int64_t first = 0; first < depth; first += kSlabRows, codes += kSlabBytes<T>) {
+    const Slab<T> slab(codes);
+    const float* rows[kRows];
+#pragma GCC unroll 4
+    for (int row = 0; row < kRows; ++row) {
+      rows[row] = a + row * a_stride + first;
+      asm("" : "+r"(rows[row]));  // Or GCC keeps an offset for each value, and spills them.
+    }
 #pragma GCC unroll 8
     for (int k = 0; k < kSlabRows; ++k) {
 #pragma GCC unroll 4
       for (int v = 0; v < kPanelVectors; ++v) {
-        Vec value = code_at<T>(slab, k, v);
+        Vec value = slab.at(k, v);
         if constexpr (kSubtracts) value -= zero_points[v];
 #pragma GCC unroll 4
         for (int row = 0; row < kRows; ++row) {
           Vec& sum = sums[k % kChains][row][v];
-          sum = fma(splat(a[row * a_stride + k]), value, sum);
+          sum = fma(splat(rows[row][k]), value, sum);
         }
       }
     }
@@ -173,7 +200,7 @@ __attribute__((noinline)) void sum_panel(const Contraction& job, int64_t column,
   const int64_t rows = job.rows, stride = job.a.row_stride;
   const auto each_strip = [&](Range run, const PanelRow& scales,
                               const PanelRow& zero_points) __attribute__((always_inline)) {
-    const uint8_t* slab = panel + run.begin / kSlabRows * kSlabBytes<T>;
+    const uint8_t* codes = panel + run.begin / kSlabRows * kSlabBytes<T>;
     for (int64_t row = 0, height; row < rows; row += height) {
       // The last two strips share their rows, since a low one does little for each code.
       const int64_t left = rows - row;
@@ -181,7 +208,7 @@ __attribute__((noinline)) void sum_panel(const Contraction& job, int64_t column,
       const float* a = static_cast<const float*>(job.a.data) + row * stride + run.begin;
       const auto add = [&]<int kRows>() __attribute__((always_inline)) {
         if (height != kRows) return;
-        add_run<T, kSubtracts, kRows>(a, stride, slab, run.size(), scales, zero_points,
+        add_run<T, kSubtracts, kRows>(a, stride, codes, run.size(), scales, zero_points,
                                       totals + row);
       };
       add.template operator()<1>();
@@ -197,13 +224,16 @@ template <class T>
 void expand_panel(const Weights& b, int64_t depth, int64_t column, int64_t width, float* to) {
   const uint8_t* panel = panel_at(b, column);
   const auto expand = [&](Range run, const PanelRow& scales, const PanelRow& zero_points) {
-    for (uint64_t k = run.begin; k < static_cast<uint64_t>(run.end); ++k) {
-      const uint8_t* slab = panel + k / kSlabRows * kSlabBytes<T>;
-      __builtin_prefetch(panel + k * (kSlabBytes<T> / kSlabRows) + kCodeBytesAhead);
-      unrolled<kPanelVectors>([&](int v) {
-        const Vec value = code_at<T>(slab, k % kSlabRows, v) - zero_points[v];
-        store(to + k * kPanel + v * kLanes, value * scales[v]);
-      });
+    for (int64_t first = run.begin / kSlabRows * kSlabRows; first < run.end; first += kSlabRows) {
+      const Slab<T> slab(panel + first / kSlabRows * kSlabBytes<T>);
+#pragma GCC unroll 8
+      for (int k = 0; k < kSlabRows; ++k) {
+        if (first + k < run.begin || first + k >= run.end) continue;
+        unrolled<kPanelVectors>([&](int v) {
+          const Vec value = (slab.at(k, v) - zero_points[v]) * scales[v];
+          store(to + (first + k) * kPanel + v * kLanes, value);
+        });
+      }
     }
   };
   for_each_run(*b.scaling, depth, column, width, expand);
@@ -218,6 +248,7 @@ Grouped::Grouped(const Plan& plan) {
   column_stride = plan["column_stride"].integer();
   rows = plan["rows"].integer();
   columns = plan["columns"].integer();
+  count = plan["groups"].integer();
 }
 
 Scaling::Scaling(const Plan& plan)

@@ -23,6 +23,7 @@ struct Grouped {
   void* data = nullptr;  // Null if there are none.
   DataType type = DataType::f32;
   int64_t row_stride = 0, column_stride = 0, rows = 1, columns = 1;
+  int64_t count = 0;  // The groups along the depth.
 
   explicit Grouped(const Plan& plan);
 };
@@ -43,7 +44,7 @@ int64_t pack_codes(DataType type, const View& from, int64_t depth, int64_t colum
 void expand_codes(const Weights& b, int64_t depth, int64_t columns, float* to);
 
 // primlib/cpu/compressed.py mirrors this.
-constexpr int kMostRowsOnCodes = 32;
+constexpr int kMostRowsOnCodes = 48;
 
 // The tile for few rows, which decodes b in registers. It needs an a that is contiguous along the
 // depth, and a depth and runs of whole slabs. Each run is one chain, and a call adds to c once. The

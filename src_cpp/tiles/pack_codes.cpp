@@ -73,6 +73,21 @@ void pack_rows_of_nibbles(const Codes codes, uint8_t* to) {
   }
 }
 
+// From four bytes of a column in each lane, to four rows of a panel.
+PRIMLIB_INLINE void store_four_rows(uint8_t* to, Vec words) {
+  typedef uint8_t Line __attribute__((vector_size(sizeof(Vec))));
+  // x86 moves bytes cheaply only within 16 of them, so whole lanes then move the rest of the way.
+  const Vec quads = [&]<int... kByte>(std::integer_sequence<int, kByte...>) {
+    return Vec(__builtin_shufflevector(Line(words), Line(words),
+                                       (kByte / 16 * 16 + kByte % 4 * 4 + kByte % 16 / 4)...));
+  }(std::make_integer_sequence<int, sizeof(Vec)>{});
+  const Vec rows =
+      shuffle(quads, quads, [](int lane) { return lane % (kLanes / 4) * 4 + lane / (kLanes / 4); });
+  unrolled<4>([&](int k) {
+    std::memcpy(to + k * kPanel, reinterpret_cast<const uint8_t*>(&rows) + k * kLanes, kLanes);
+  });
+}
+
 // Transposes squares of 32-bit words, each of which holds kWordRows codes of one column.
 template <int kWordRows>
 void pack_columns(const Codes codes, uint8_t* to) {
@@ -91,9 +106,7 @@ void pack_columns(const Codes codes, uint8_t* to) {
         if (byte + 4 * i >= bytes) return;
         uint8_t* row = panel + (byte / 4 + i) * kRowBytes;
         if constexpr (kWordRows == kSlabRows) return store_as(row + column % kPanel * 4, square[i]);
-        unrolled<4>([&](int k) {
-          narrow(row + k * kPanel + column % kPanel, Ints(Bits(square[i]) >> 8 * k & 0xffu));
-        });
+        store_four_rows(row + column % kPanel, square[i]);
       });
     }
   }

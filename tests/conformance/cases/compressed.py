@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from primlib import Arg, Attr, InnerProductForward, Matmul, Quant, post
+from primlib.core.dtypes import bits_of, numpy_type
 from tests.conformance.case import Case, invalid, on_hardware, unimplemented
 from tests.conformance.layouts import EDGES, md, pick, random_layout
 
@@ -31,7 +32,7 @@ def grouped(rows, columns=1, dtype=None):
 
 
 def typed_cases():
-    for dtype, tag, rows in itertools.product(TYPES, ("any", "ab", "ba"), (1, 7, 40)):
+    for dtype, tag, rows in itertools.product(TYPES, ("any", "ab", "ba"), (1, 7, 60)):
         yield Case(matmul(rows, 96, 150, dtype, tag), scaled(grouped(32)))
         if dtype in INTEGERS:
             yield Case(matmul(rows, 96, 150, dtype, tag), scaled(2, grouped(48, 1, "u8")))
@@ -46,7 +47,7 @@ def edge_cases():
         for dtype, tag in itertools.product(("s8", "u4"), ("any", "ab", "ba", "BA8a4b")):
             yield Case(matmul(*sizes, dtype, tag), scaled(2, 0))
     for quant in (grouped(1), grouped(4), grouped(8), grouped(160), grouped(32, 10), Quant(1)):
-        for rows in (2, 50):
+        for rows in (2, 60):
             yield Case(matmul(rows, 320, 130, "s4"), scaled(quant, quant))
     yield Case(matmul(2, 256, 256, "f8_e4m3"), scaled(grouped(128, 128)))
 
@@ -59,7 +60,7 @@ def batch_cases():
 
 
 def layer_cases():
-    for dtype, tag, rows in itertools.product(("u8", "s4"), ("any", "oi", "io"), (1, 40)):
+    for dtype, tag, rows in itertools.product(("u8", "s4"), ("any", "oi", "io"), (1, 60)):
         yield Case(layer(rows, (640,), 70, dtype, tag), scaled(grouped(1, 32), 1))
     for dtype, tag in itertools.product(("s8", "s4"), ("any", "oiw", "wio")):
         yield Case(layer(2, (5, 3), 19, dtype, tag), scaled(1, 0))
@@ -68,7 +69,7 @@ def layer_cases():
 def pitfalls():
     # Σ src * code - zero point * Σ src would leave the rounding errors of both sums.
     values = {Arg.WEIGHTS: 200, ZERO_POINTS: 200}
-    for rows in (1, 40):
+    for rows in (1, 60):
         op = matmul(rows, 256, 20, "u8")
         yield Case(op, scaled(2, 2), name=f"zero-{rows}", values=values, expected={Arg.DST: 0})
     yield Case(matmul(2, 0, 5, "s4"), scaled(2), name="empty", values={}, expected={Arg.DST: 0})
@@ -78,14 +79,16 @@ def pitfalls():
         yield Case(
             op, scaled(quant), name=f"no-drift-{tag}", values=values, expected=sums, rtol=1e-5
         )
-    weights = np.ones((16, 20))
-    weights[9, 17] = np.nan
-    yield Case(
-        matmul(1, 16, 20, "f8_e4m3"),
-        name="nan-stays-in-its-column",
-        values={Arg.SRC: 1, Arg.WEIGHTS: weights},
-        expected={Arg.DST: weights.sum(0)},
-    )
+    for dtype, rows in itertools.product(TYPES, (1, 60)):
+        codes = np.zeros((8, 2 ** bits_of(dtype)), np.uint8)
+        codes[3] = np.arange(codes.shape[1])
+        weights = codes.view(numpy_type(dtype))
+        yield Case(
+            matmul(rows, *codes.shape, dtype),
+            name=f"every-code-{dtype}-{rows}",
+            values={Arg.SRC: 1, Arg.WEIGHTS: weights},
+            expected={Arg.DST: weights[3].astype(np.float32)},
+        )
 
 
 CASES = [
@@ -107,7 +110,7 @@ CASES = [
 THREADED = on_hardware(
     [
         Case(matmul(rows, 2304, 330, "u4", tag), scaled(grouped(32), grouped(64)))
-        for rows, tag in ((1, "any"), (5, "ab"), (50, "ba"))
+        for rows, tag in ((1, "any"), (5, "ab"), (60, "ba"))
     ]
 )
 
