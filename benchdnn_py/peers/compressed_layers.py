@@ -48,7 +48,7 @@ def layer_of(job: Job) -> CompressedLayer:
     require(not attr.post_ops and Arg.BIAS not in job.descs, "epilogue on compressed weights")
 
     def by_outputs(arg: Arg, absent: int, dtype: type) -> Array:
-        values = job.inputs.get(arg, np.full((1, 1), absent)).astype(dtype)
+        values: Array = job.inputs.get(arg, np.full((1, 1), absent)).astype(dtype)
         values = values.T if isinstance(job.op, pl.Matmul) else values
         return values.repeat(job.descs[Arg.DST].dims[-1] // len(values), 0)
 

@@ -16,8 +16,10 @@ from benchdnn_py.peers.compressed_layers import is_compressed_product
 from benchdnn_py.peers.dnnl_api import ALGORITHMS, ARGUMENTS, ENGINE, Descs, Handle, primitive_desc
 from benchdnn_py.race.job import Array, Entry, Job, Unsupported, lookup, require
 from primlib import Arg
+from primlib.core.attr import FpMath
 
 _TRAINING = dnnl.PROPAGATIONS["forward_training"]
+_EXACT_MODES: dict[str, FpMath] = {"bf16": "bf16", "f16": "f16"}
 _SOFTMAX = {"softmax": "softmax_accurate", "logsoftmax": "softmax_log"}
 
 
@@ -214,7 +216,7 @@ def _compressed_entries(job: Job) -> Iterator[Entry]:
     """It decompresses to the type that its fpmath mode names, which may always be that of src."""
     weights, src_type = job.descs[Arg.WEIGHTS], job.descs[Arg.SRC].dtype
     tags = ("any", "abx", "ba")[: 2 + (weights.rank == 2)] if Arg.WEIGHTS in job.free else ()
-    modes = {job.attr.fpmath, src_type if src_type in ("bf16", "f16") else "strict"}
+    modes = {job.attr.fpmath, _EXACT_MODES.get(src_type, "strict")}
     for mode, desc in itertools.product(modes, [*map(weights.with_tag, tags)] or [weights]):
         with suppress(Unsupported):
             yield _entry(replace(job, attr=replace(job.attr, fpmath=mode)), {Arg.WEIGHTS: desc})
