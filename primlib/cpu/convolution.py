@@ -5,8 +5,10 @@ from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Declined, Implementations, Program, decline_types
 from primlib.cpu.direct import direct_steps
+from primlib.cpu.direct_integers import settle_integers
 from primlib.cpu.direct_weights import gradient_steps
 from primlib.cpu.filter import choose_filter, filter_format, spread_pixels
+from primlib.cpu.integers import integer_machine
 from primlib.cpu.machine import Machine
 from primlib.cpu.pointwise import pointwise
 from primlib.cpu.winograd import winograd
@@ -16,7 +18,13 @@ from primlib.ops.convolution import (
     ConvolutionForward,
 )
 from primlib.ops.convolution_family import ConvolutionFamily
-from primlib.ops.convolution_passes import channels_last, geometry, lowered, weights_in
+from primlib.ops.convolution_passes import (
+    channels_last,
+    geometry,
+    has_integers,
+    lowered,
+    weights_in,
+)
 
 
 def direct(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
@@ -26,10 +34,15 @@ def direct(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     sizes = geometry(problem)
     src, weights, dst = problem.op.parts
     is_gradient = sizes.direction == "backward_weights"
-    filter = choose_filter(machine, sizes, "f32" if is_gradient else problem[weights].dtype)
-    layouts = {weights: weights_in(problem, filter_format(filter, sizes))}
-    if layouts[weights].dtype != filter.dtype:
-        layouts[weights] = layouts[weights].with_dtype(filter.dtype)
+    if has_integers(problem):
+        machine = integer_machine(machine)
+        problem, filter = settle_integers(machine, problem, sizes)
+        layouts = {weights: weights_in(problem, filter_format(filter, sizes))}
+    else:
+        filter = choose_filter(machine, sizes, "f32" if is_gradient else problem[weights].dtype)
+        layouts = {weights: weights_in(problem, filter_format(filter, sizes))}
+        if layouts[weights].dtype != filter.dtype:
+            layouts[weights] = layouts[weights].with_dtype(filter.dtype)
     if Arg.DIFF_BIAS in problem:
         layouts[Arg.DIFF_BIAS] = MemoryDesc(problem[Arg.DIFF_BIAS].dims, "f32")
     for arg in (src, dst):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from primlib.core.dtypes import size_of
 from primlib.core.layout import divide_up
 from primlib.cpu.boxes import largest_box
 from primlib.cpu.filter import Filter
@@ -34,6 +35,7 @@ class DepthwisePlan(NamedTuple):
     is_gradient: bool
     longest_strip: int
     prefetches: bool
+    reads_bytes: bool
 
 
 def plan_depthwise(machine: Machine, sizes: Geometry, filter: Filter) -> DepthwisePlan | None:
@@ -56,14 +58,16 @@ def plan_depthwise(machine: Machine, sizes: Geometry, filter: Filter) -> Depthwi
 
     # The pixels of a line of strips, and of the next, take half of the second-level cache. Narrow
     # vectors share lines of the cache, which then have to stay in the first level.
-    pixel_bytes = 4 * min(sizes.groups, MOST_CHANNELS)
+    pixel_bytes = size_of(filter.dtype) * min(sizes.groups, MOST_CHANNELS)
     column_pixels = 2 * STRIP_LINES * (1 + stride**2) // window[2]
     columns = machine.l2_bytes // 2 // (pixel_bytes * column_pixels)
     if machine.lanes < 16:
         columns = min(columns, machine.l1_bytes // (64 * column_pixels))
     pixels = sizes.batch * (height.source * width.source + height.result * width.result)
     prefetches = pixel_bytes > _FOLLOWED_BYTES and pixels * pixel_bytes > 2 * machine.l2_bytes
-    return DepthwisePlan(*window, is_gradient, max(columns, _CHAIN_COLUMNS), prefetches)
+    return DepthwisePlan(
+        *window, is_gradient, max(columns, _CHAIN_COLUMNS), prefetches, filter.dtype == "s8"
+    )
 
 
 def gradient_boxes(plan: DepthwisePlan, lengths: Sequence[int]) -> tuple[list[GridAxis], int]:

@@ -1,25 +1,25 @@
 """Plans the native kernel `Convolution`: a direct pass, forward or backward to the data."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from primlib.core.dtypes import DataType
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Step, Temporary
-from primlib.core.stages import Binary, Eltwise, Stage, Sum, View, operands, with_operands
+from primlib.core.stages import Sum, View, operands, with_operands
 from primlib.cpu.depthwise import DepthwisePlan, plan_depthwise
 from primlib.cpu.direct_blocks import Prefetch, Slices, choose_blocks
+from primlib.cpu.direct_integers import QuantisationPlan, in_steps, plan_quantisation, prepared
 from primlib.cpu.elementwise import elementwise_step
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.filter import Filter, Image, image, nanoseconds, sampled
+from primlib.cpu.fusion import Fusion, with_bias, with_requantisation, with_residual
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
 from primlib.cpu.tiles import LONGEST_CHAIN
 from primlib.cpu.window_classes import WindowAxis, backward_axis, forward_axis
 from primlib.ops.convolution_passes import Convolution
 from primlib.ops.window import Slide
-
-_RELU, _SUM = Eltwise("relu", 0.0, 0.0), Sum(1.0, 0, "f32")
 
 
 class ConvolutionPlan(NamedTuple):
@@ -33,8 +33,9 @@ class ConvolutionPlan(NamedTuple):
     copied_values: int
     bias_offset: int | None
     accumulates: bool
-    """Whether the tile adds what the result held, for a sum post-op."""
     rectifies: bool
+    integers: QuantisationPlan | None
+    sum_type: DataType
     sums_in_result: bool
     prefetches: Prefetch
     epilogue: EpiloguePlan
@@ -43,10 +44,16 @@ class ConvolutionPlan(NamedTuple):
 
 def direct_steps(machine: Machine, conv: Convolution, filter: Filter) -> list[Step]:
     """The data is strided, and the weights have the layout of `filter`."""
-    steps: list[Step] = []
+    steps, weight_shift = list[Step](), 0
+    if conv.integers:
+        copies, conv, weight_shift = prepared(conv, filter)
+        steps += [elementwise_step(machine, *copy) for copy in copies]
     if conv.geometry.groups > 1:
         conv = conv._replace(stages=with_operands(conv.stages, _by_channel, (machine, steps)))
-    return [*steps, _step(machine, conv, filter)]
+        if conv.integers and conv.integers.weight_zeros:
+            zeros = _by_channel(conv.integers.weight_zeros, (machine, steps))
+            conv = conv._replace(integers=conv.integers._replace(weight_zeros=zeros))
+    return [*steps, _step(machine, conv, filter, weight_shift)]
 
 
 def _by_channel(operand: View, plan: tuple[Machine, list[Step]]) -> View:
@@ -65,75 +72,63 @@ def _by_channel(operand: View, plan: tuple[Machine, list[Step]]) -> View:
     return View(copy.buffer, dense.broadcast_to(desc.dims))
 
 
-def _step(machine: Machine, conv: Convolution, filter: Filter) -> Step:
-    sizes = conv.geometry
+def _step(machine: Machine, conv: Convolution, filter: Filter, weight_shift: int) -> Step:
+    sizes, source, result = conv.geometry, image(conv.given.desc), image(conv.result.desc)
     slides = [Slide(source=sizes.batch, result=sizes.batch), *sizes.window]
     if sizes.direction == "forward":
-        given, written = conv.src, conv.dst
-        source, slides = sampled(image(given.desc), slides)
-        axes = list(map(forward_axis, slides))
-    else:
-        given, written = conv.dst, conv.src
-        source, axes = image(given.desc), list(map(backward_axis, slides))
-    result = image(written.desc)
+        source, slides = sampled(source, slides)
+    axes = list(map(forward_axis if sizes.direction == "forward" else backward_axis, slides))
+    if filter.step:
+        source = in_steps(machine, source, filter)
     depthwise = plan_depthwise(machine, sizes, filter)
     blocks = choose_blocks(machine, filter, axes, source, depthwise)
+    slices = blocks.slices
+    if filter.step and conv.integers and conv.integers.are_kept:
+        slices = slices._replace(in_float=slices.total)
 
-    is_short = blocks.slices.total <= blocks.slices.in_float
-    bias, rectifies, stages = split_stages(conv.stages) if is_short else (None, False, conv.stages)
-    # The old result would be rounded again with each chain, so only a single one may start on it.
-    is_one_chain = (
-        math.prod(filter.kernel) * filter.inputs <= LONGEST_CHAIN and blocks.slices.total == 1
-    )
-    accumulates = is_one_chain and result.is_f32_channels_last and not (depthwise or rectifies)
-    accumulates = accumulates and list(stages) in ([_SUM], [_SUM, _RELU])
-    if accumulates:
-        rectifies, stages = len(stages) > 1, []
-    sums_in_result = is_short and result.is_f32_channels_last and not _reads_result(stages)
-
-    others = operands(stages)
+    fusion = _fusion(conv, filter, slices, result, bool(depthwise))
+    is_short = slices.total <= slices.in_float
+    holds_sums = (result.dtype, result.channel_stride) == (fusion.sum_type, 1)
+    reads_result = any(isinstance(stage, Sum) for stage in fusion.stages)
+    bias, others = [fusion.bias] if fusion.bias else [], operands(fusion.stages)
+    views = [conv.given, conv.weights, conv.result, *bias, *others]
     pixels = math.prod([axis.results for axis in axes])
     products = math.prod([axis.products for axis in axes])
     plan = ConvolutionPlan(
         filter,
-        depthwise if blocks.slices.total == 1 else None,
+        depthwise if slices.total == 1 else None,
         axes,
         [source, result, *[image(view.desc) for view in others]],
         blocks.partition,
-        blocks.slices,
+        slices,
         blocks.columns,
         blocks.copied_values,
-        bias and bias.desc.offset,
-        accumulates,
-        rectifies,
-        sums_in_result,
+        fusion.bias and fusion.bias.desc.offset,
+        fusion.accumulates,
+        fusion.rectifies,
+        conv.integers and plan_quantisation(conv, filter, fusion, weight_shift, views),
+        fusion.sum_type,
+        is_short and holds_sums and not reads_result,
         blocks.prefetches,
-        plan_epilogue(stages, "f32", result.dtype),
+        plan_epilogue(fusion.stages, fusion.sum_type if is_short else "f32", result.dtype),
         nanoseconds(machine, filter, products, pixels),
     )
-    views = [given, conv.weights, written, *([bias] if bias else []), *others]
     return Step(machine.kernel("Convolution", plan), tuple([view.buffer for view in views]))
 
 
-def split_stages(stages: Sequence[Stage]) -> tuple[View | None, bool, Sequence[Stage]]:
-    """The bias and the ReLU that can be applied in registers, and the stages after them."""
-    bias = _bias(stages[0]) if stages else None
-    rest = list(stages[bool(bias) :])
-    rectifies = rest[:1] == [_RELU]
-    return bias, rectifies, rest[rectifies:]
-
-
-def _bias(stage: Stage) -> View | None:
-    """The operand of a stage that adds a row which the tile can read."""
-    if isinstance(stage, Binary) and stage.algorithm == "add":
-        row, (batch, _, _, *space) = image(stage.operand.desc), stage.operand.desc.dims
-        moves = [
-            stride for stride, size in zip(row.strides, (batch, *space), strict=True) if size > 1
-        ]
-        if row.is_f32_channels_last and not any(moves):
-            return stage.operand
-    return None
-
-
-def _reads_result(stages: Sequence[Stage]) -> bool:
-    return any(isinstance(stage, Sum) for stage in stages)
+def _fusion(
+    conv: Convolution, filter: Filter, slices: Slices, result: Image, is_depthwise: bool
+) -> Fusion:
+    if conv.integers:
+        if filter.step and conv.integers.are_kept:
+            return with_bias(conv.stages, "s32")
+        if slices.total > 1:
+            return Fusion(conv.stages, "s32")
+        return with_requantisation(conv.stages, conv.integers.scales, result)
+    if slices.total > slices.in_float:
+        return Fusion(conv.stages)
+    # The old result would be rounded again with each chain, so only a single one may start on it.
+    is_one_chain = math.prod(filter.kernel) * filter.inputs <= LONGEST_CHAIN and slices.total == 1
+    if is_one_chain and result.is_f32_channels_last and not is_depthwise:
+        return with_residual(with_bias(conv.stages))
+    return with_bias(conv.stages)

@@ -57,7 +57,7 @@ def choose_blocks(
     depthwise: DepthwisePlan | None,
 ) -> Blocks:
     held = min(machine.l2_bytes // 16, 2**17)  # f32 values in a quarter of the second-level cache
-    copies = not _serves(machine, source, filter)
+    copies = not ((depthwise and depthwise.reads_bytes) or _serves(machine, source, filter))
     slices = _slices(filter, axes, held * 3 // 2 // filter.panel, copies)
 
     # Small weights stay in cache, and the input passes by in boxes, each for all channels.
@@ -113,7 +113,8 @@ def choose_blocks(
         GridAxis(filter.outputs, panel, columns, overhead),
     ]
     prefetches: Prefetch = "nothing" if depthwise else "input" if are_held else "weights"
-    return Blocks(slices, partition, block, input_values(box) if copies else 0, prefetches)
+    copied = input_values(box) + machine.lanes if copies else 0
+    return Blocks(slices, partition, block, copied, prefetches)
 
 
 def _serves(machine: Machine, source: Image, filter: Filter) -> bool:

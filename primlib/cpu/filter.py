@@ -6,6 +6,7 @@ from primlib.core.dtypes import DataType, size_of
 from primlib.core.layout import divide_up
 from primlib.core.memory_desc import Dims, MemoryDesc
 from primlib.core.tags import Block, Format
+from primlib.cpu.integers import step_depth
 from primlib.cpu.machine import Machine
 from primlib.cpu.tiles import panel_columns
 from primlib.ops.convolution_passes import Geometry
@@ -29,6 +30,8 @@ class Filter(NamedTuple):
     kernel: Dims
     has_few_inputs: bool = False
     width: int = 0
+    step: int = 0
+    channels: int = 0
 
 
 class Image(NamedTuple):
@@ -59,9 +62,23 @@ def choose_filter(machine: Machine, sizes: Geometry, dtype: DataType = "f32") ->
         padded = lanes if 2 * outputs > lanes else lanes // 2
         if padded == outputs or not is_gradient:
             return Filter("f32", 0, groups, inputs, outputs, padded, kernel, width=_QUAD)
-    panel = min(panel, divide_up(max(outputs, 1), machine.lanes) * machine.lanes)
-    is_few = inputs < _FEW_INPUTS
+    panel, is_few = _panel(machine, outputs), inputs < _FEW_INPUTS
     return Filter("f32" if is_few else dtype, 0, groups, inputs, outputs, panel, kernel, is_few)
+
+
+def integer_filter(machine: Machine, sizes: Geometry) -> Filter:
+    """For the integer tile, on a machine that has it."""
+    _, _, groups, channels, outputs, window = sizes
+    if sizes.direction == "backward_data":
+        channels, outputs = outputs, channels
+    step, kernel = step_depth(machine), (1, *[slide.kernel for slide in window])
+    steps, panel = divide_up(channels, step), _panel(machine, outputs)
+    is_few = steps < _FEW_INPUTS
+    return Filter("s8", 0, groups, steps, outputs, panel, kernel, is_few, 0, step, channels)
+
+
+def _panel(machine: Machine, outputs: int) -> int:
+    return min(panel_columns(machine), divide_up(max(outputs, 1), machine.lanes) * machine.lanes)
 
 
 def filter_format(filter: Filter, sizes: Geometry) -> Format:
@@ -69,8 +86,8 @@ def filter_format(filter: Filter, sizes: Geometry) -> Format:
     is_backward = sizes.direction == "backward_data"
     outputs, inputs = (_INPUTS, _OUTPUTS) if is_backward else (_OUTPUTS, _INPUTS)
     span, panel = filter.span, filter.panel
-    if filter.width:
-        blocks = Block(outputs, panel), Block(inputs, filter.width)
+    if filter.width or filter.step:
+        blocks = Block(outputs, panel), Block(inputs, filter.width or filter.step)
         return Format((_GROUPS, outputs, *_TAPS, inputs), blocks[panel == 1 :])
     if not span:
         return Format((_GROUPS, outputs, *_TAPS, inputs), (Block(outputs, panel),))

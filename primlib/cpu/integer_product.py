@@ -15,7 +15,7 @@ from primlib.core.tags import Block, Format
 from primlib.cpu import tiles
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.integer_blocks import IntegerBlocks, choose_blocks, nanoseconds
-from primlib.cpu.integers import integer_machine, step_depth
+from primlib.cpu.integers import QUANTISATION_TYPES, integer_machine, step_depth
 from primlib.cpu.machine import Machine
 from primlib.cpu.product import matrices_of
 from primlib.cpu.product_plan import COLUMN_OVERHEAD, ROW_OVERHEAD, GridAxis
@@ -28,10 +28,6 @@ from primlib.ops.product import Product, keeps_integers, multiplies_integers, st
 _NIBBLE_DEPTH = 8
 _RELU = Eltwise("relu", 0.0, 0.0)
 _DST_QUANTISATION = Arg.scales(Arg.DST), Arg.zero_points(Arg.DST)
-_OPERAND_TYPES: dict[Arg, DataType] = {
-    **dict.fromkeys(map(Arg.scales, (Arg.SRC, Arg.WEIGHTS, Arg.DST)), "f32"),
-    **dict.fromkeys(map(Arg.zero_points, (Arg.SRC, Arg.WEIGHTS, Arg.DST)), "s32"),
-}
 _TILE_OPERANDS = *FACTOR_OF, Arg.BIAS, *_DST_QUANTISATION
 
 
@@ -114,7 +110,7 @@ def _readable(problem: Problem[Op]) -> Problem[Op]:
     """The layouts and types that the kernel reads, but for the weights."""
     changes = {
         arg: problem[arg].with_format(problem[arg].format, dtype)
-        for arg, dtype in _OPERAND_TYPES.items()
+        for arg, dtype in QUANTISATION_TYPES.items()
         if arg in problem and problem[arg].dtype != dtype
     }
     src, dst, bias = problem[Arg.SRC], problem[Arg.DST], problem.descs.get(Arg.BIAS)

@@ -11,7 +11,7 @@ from primlib.cpu.direct_weights import bias_steps
 from primlib.cpu.machine import Machine
 from primlib.cpu.product import product_steps
 from primlib.ops.convolution_family import ConvolutionFamily
-from primlib.ops.convolution_passes import geometry, lowered
+from primlib.ops.convolution_passes import geometry, has_integers, lowered
 from primlib.ops.product import Product, transposed
 
 
@@ -24,6 +24,8 @@ def pointwise(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     if weights.strides is None:
         raise Declined("the weights are not strided")
     decline_types(problem, "f64")
+    if has_integers(problem):
+        raise Declined("it multiplies floats")
     sizes = geometry(problem)
     if any(each.stride > 1 or each.before or each.overhang for each in sizes.window):
         raise Declined("there are strides or padding")

@@ -18,7 +18,14 @@ from primlib.cpu.winograd_costs import direct_cycles, winograd_cycles
 from primlib.cpu.winograd_parts import TAPS
 from primlib.cpu.winograd_plan import forward_step, gradient_steps
 from primlib.ops.convolution_family import ConvolutionFamily
-from primlib.ops.convolution_passes import Geometry, channels_last, geometry, lowered, weights_in
+from primlib.ops.convolution_passes import (
+    Geometry,
+    channels_last,
+    geometry,
+    has_integers,
+    lowered,
+    weights_in,
+)
 from primlib.ops.convolution_phases import forward_geometries, forward_passes
 
 # The sums take one addition a chunk, and the transforms amplify their drift.
@@ -53,6 +60,8 @@ def winograd(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
 def _checked_passes(problem: Problem[ConvolutionFamily], sizes: Geometry) -> list[Geometry]:
     if problem.op.algorithm == "direct":
         raise Declined("the algorithm is 'direct'")
+    if has_integers(problem):
+        raise Declined("it would not be exact on integers")
     if problem.op.algorithm == "winograd" and not _is_three_by_three(sizes):
         raise Declined("the kernel is not 3x3 with strides 1")
     _, height, width = sizes.window

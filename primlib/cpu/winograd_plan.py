@@ -9,9 +9,9 @@ from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Step
 from primlib.core.stages import operands
 from primlib.cpu import winograd_blocks as blocks
-from primlib.cpu.direct import split_stages
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.filter import Image
+from primlib.cpu.fusion import with_bias
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
 from primlib.cpu.winograd_blocks import CHUNK, STRIP
@@ -99,7 +99,7 @@ class GradientPlan(NamedTuple):
 def forward_step(machine: Machine, conv: Convolution) -> Step:
     sizes = conv.geometry
     shape = blocks.products(sizes)
-    bias, rectifies, stages = split_stages(conv.stages)
+    stages, _, bias, rectifies, *_ = with_bias(conv.stages)
     plan = ConvolutionPlan(
         [part for tap in range(sizes.window[0].kernel) for part in _parts(conv, tap)],
         _frame(conv.dst.desc),

@@ -1,4 +1,7 @@
-"""Convolution on the GPU. It has no Winograd form: direct sums keep that form's bound too."""
+"""Convolution on the GPU. It has no Winograd form: direct sums keep that form's bound too.
+
+Integers are multiplied as floats that hold their sums exactly: f32 in short sums, else f64.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +12,7 @@ from primlib.core.stages import View
 from primlib.core.tags import Format
 from primlib.gpu import convolution_direct, convolution_patches
 from primlib.gpu.device import Device
-from primlib.gpu.elementwise import elementwise_steps
+from primlib.gpu.elementwise import elementwise_steps, map_steps
 from primlib.gpu.formula import ZERO
 from primlib.gpu.product import allows_tf32
 from primlib.gpu.rows import total_steps
@@ -19,7 +22,15 @@ from primlib.ops.convolution import (
     ConvolutionForward,
 )
 from primlib.ops.convolution_family import ConvolutionFamily
-from primlib.ops.convolution_passes import Convolution, channels_last, geometry, lowered, weights_in
+from primlib.ops.convolution_integers import centred, fits_f32
+from primlib.ops.convolution_passes import (
+    Convolution,
+    channels_last,
+    geometry,
+    has_integers,
+    lowered,
+    weights_in,
+)
 from primlib.ops.convolution_phases import forward_passes
 
 # A term costs the direct kernel about 3 instructions for each output, and a patch about 25.
@@ -42,7 +53,8 @@ def direct(problem: Problem[ConvolutionFamily], device: Device) -> Program:
 
 def cublas(problem: Problem[ConvolutionFamily], device: Device) -> Program:
     planners = convolution_patches.forward_steps, convolution_patches.weights_steps
-    forward, weights = (partial(each, tf32=allows_tf32(problem.attr)) for each in planners)
+    tf32 = allows_tf32(problem.attr) and not has_integers(problem)
+    forward, weights = (partial(each, tf32=tf32) for each in planners)
     return _program("cuda:patches+cublas", problem, device, forward, weights)
 
 
@@ -56,6 +68,10 @@ def _program(
     problem, conv = lowered(_strided(problem), geometry(problem))
     on_weights = conv.geometry.direction == "backward_weights"
     steps = []
+    if conv.integers:
+        copies, conv = centred(conv, "f32" if fits_f32(problem, conv.geometry) else "f64")
+        for copy in copies:
+            steps += map_steps(device, *copy)
     for one in [conv] if on_weights else forward_passes(conv):
         if one.src.desc.size and one.geometry.operations:
             steps += (weights if on_weights else forward)(device, one)

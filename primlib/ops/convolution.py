@@ -3,9 +3,7 @@
 from dataclasses import KW_ONLY
 
 from primlib.core.args import Arg
-from primlib.core.attr import Attr
 from primlib.core.op import Descs, Op, PropKind, Tensor, reads, writes
-from primlib.core.shapes import Shapes
 from primlib.ops.convolution_family import ConvolutionFamily
 
 
@@ -25,9 +23,6 @@ class ConvolutionForward(ConvolutionFamily):
     direction = "forward"
     parts = Arg.SRC, Arg.WEIGHTS, Arg.DST
 
-    def infer(self, shapes: Shapes, attr: Attr) -> None:
-        self.name_axes(shapes, attr)
-
     def backward(self, descs: Descs) -> tuple[Op, ...]:
         return self.gradient_ops(ConvolutionBackwardData, ConvolutionBackwardWeights, descs)
 
@@ -42,9 +37,6 @@ class ConvolutionBackwardData(ConvolutionFamily):
     direction = "backward_data"
     parts = Arg.DIFF_SRC, Arg.WEIGHTS, Arg.DIFF_DST
 
-    def infer(self, shapes: Shapes, attr: Attr) -> None:
-        self.name_axes(shapes, attr)
-
 
 class ConvolutionBackwardWeights(ConvolutionFamily):
     """The gradients of weights and bias. diff_weights must be given: it shows the groups."""
@@ -56,6 +48,3 @@ class ConvolutionBackwardWeights(ConvolutionFamily):
 
     direction = "backward_weights"
     parts = Arg.SRC, Arg.DIFF_WEIGHTS, Arg.DIFF_DST
-
-    def infer(self, shapes: Shapes, attr: Attr) -> None:
-        self.name_axes(shapes, attr)

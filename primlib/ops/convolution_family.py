@@ -12,7 +12,7 @@ from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.memory_desc import RUNTIME_DIM, Dims
 from primlib.core.op import AttrSupport, Descs, Op, gradient_of
 from primlib.core.shapes import Shapes
-from primlib.ops.product import PRODUCT_ATTRS, result_type
+from primlib.ops.product import LEVEL_TYPES, PRODUCT_ATTRS, result_type
 from primlib.ops.window import PerAxis, Slide, derive_result, slides, spatial_axes
 
 Direction: TypeAlias = Literal["forward", "backward_data", "backward_weights"]
@@ -57,10 +57,13 @@ class ConvolutionFamily(Op):
         return 2 * dst[0] * math.prod(dst[2:]) * math.prod(weights)
 
     def attr_support(self, descs: Descs) -> AttrSupport:
-        return PRODUCT_ATTRS if Arg.DST in self.roles else AttrSupport()
+        if Arg.DST not in self.roles:
+            return AttrSupport()
+        if descs[Arg.SRC].dtype in LEVEL_TYPES:
+            return PRODUCT_ATTRS._replace(zero_points=(Arg.SRC, Arg.WEIGHTS, Arg.DST))
+        return PRODUCT_ATTRS
 
-    def name_axes(self, shapes: Shapes, attr: Attr) -> None:
-        """The shape rule."""
+    def infer(self, shapes: Shapes, attr: Attr) -> None:
         src, weights, dst = self.parts
         given, derived = (dst, src) if self.direction == "backward_data" else (src, dst)
         axes = spatial_axes(shapes, given)
@@ -106,7 +109,7 @@ class ConvolutionFamily(Op):
         shapes.optional(Arg.BIAS, ["O"])
         shapes.optional(Arg.DIFF_BIAS, ["O"])
         if derived is Arg.DST:
-            _check_forward(shapes, attr)
+            _check_forward(shapes, attr, self.algorithm)
         else:
             shapes.require_types(FLOAT_TYPES)
 
@@ -163,14 +166,23 @@ def _derive_source(shapes: Shapes, slide: Slide, source: str, result: str, state
         shapes.fix(source, smallest)
 
 
-def _check_forward(shapes: Shapes, attr: Attr) -> None:
-    """Refuses integer factors, and scales that vary along an axis that is summed over."""
-    shapes.require_types(FLOAT_TYPES, [Arg.SRC, Arg.WEIGHTS])
+def _check_forward(shapes: Shapes, attr: Attr, algorithm: str) -> None:
+    """Refuses a mix of integer and float factors, and quantisation that no kernel takes."""
+    is_integer = shapes[Arg.SRC].dtype in INTEGER_TYPES
+    shapes.require_types(LEVEL_TYPES if is_integer else FLOAT_TYPES, [Arg.SRC, Arg.WEIGHTS])
     shapes.require_types(FLOAT_TYPES + INTEGER_TYPES)
-    channel_axes = shapes[Arg.WEIGHTS].rank - shapes[Arg.SRC].rank + 1
-    for arg, free_axes in ((Arg.SRC, 1), (Arg.WEIGHTS, channel_axes)):
-        quant = attr.scales.get(arg)
-        if quant and (quant.mask >> free_axes or any(group != 1 for group in quant.groups)):
+    if is_integer and algorithm == "winograd":
+        raise UnimplementedError("algorithm is 'winograd'; expected one that is exact on integers")
+    outputs = (2 << shapes[Arg.WEIGHTS].rank - shapes[Arg.SRC].rank) - 1
+    for kind, given, arg, free_axes, expected in (
+        ("scales", attr.scales, Arg.SRC, 0b01, "no summed axis"),
+        ("scales", attr.scales, Arg.WEIGHTS, outputs, "no summed axis"),
+        ("zero points", attr.zero_points, Arg.SRC, 0b10, "no other axis than the channels"),
+        ("zero points", attr.zero_points, Arg.WEIGHTS, outputs, "no summed axis"),
+    ):
+        quant = given.get(arg)
+        others = (1 << shapes[arg].rank) - 1 - free_axes
+        if quant and (quant.mask & others or any(group != 1 for group in quant.groups)):
             raise UnimplementedError(
-                f"the scales on {arg} are {quant}; expected no groups and no summed axis"
+                f"the {kind} on {arg} are {quant}; expected no groups and {expected}"
             )

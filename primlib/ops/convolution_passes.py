@@ -16,10 +16,12 @@ from primlib.core.problem import Problem
 from primlib.core.stages import Binary, Stage, View, operands, result_stages, with_operands
 from primlib.core.tags import Block, Format
 from primlib.ops.convolution_family import ConvolutionFamily, Direction
+from primlib.ops.product import keeps_integers, multiplies_integers
 from primlib.ops.window import Window, window
 
 _STILL: Axis = (Factor(1, 0),)
 _SRC_SCALES, _WEIGHT_SCALES = Arg.scales(Arg.SRC), Arg.scales(Arg.WEIGHTS)
+_SRC_ZEROS, _WEIGHT_ZEROS = Arg.zero_points(Arg.SRC), Arg.zero_points(Arg.WEIGHTS)
 
 
 class Geometry(NamedTuple):
@@ -42,6 +44,19 @@ class Geometry(NamedTuple):
         return 2 * places * self.groups * self.inputs * self.outputs * self.taps
 
 
+class Integers(NamedTuple):
+    """What a pass on 8-bit factors has beyond its stages. Zero points are (1, G, C, 1, 1, 1)."""
+
+    data_zeros: View | None
+    """By the channels that the pass reads. Padding stands for the real value 0."""
+    weight_zeros: View | None
+    """By the channels that it writes."""
+    scales: list[Arg]
+    """Those of the factors, by which the first stages multiply."""
+    are_kept: bool
+    """Whether the sums reach the result without passing through f32."""
+
+
 class Convolution(NamedTuple):
     """A pass on views. One that is only read may be empty, and then the sums are 0."""
 
@@ -58,6 +73,12 @@ class Convolution(NamedTuple):
     """(G, C): the sums of `diff_bias_terms` over its other axes."""
     diff_bias_terms: View | None = None
     """`dst`; in a deconvolution, `src`."""
+    integers: Integers | None = None
+
+    @property
+    def given(self) -> View:
+        """The data that a forward or backward-data pass reads."""
+        return self.src if self.geometry.direction == "forward" else self.dst
 
     @property
     def result(self) -> View:
@@ -78,6 +99,10 @@ def geometry(problem: Problem[ConvolutionFamily]) -> Geometry:
         outputs, inputs = inputs, outputs
     slides = window(op.slides(tuple(kernel)), src, dst)
     return Geometry(op.direction, src[0], groups, inputs, outputs, slides)
+
+
+def has_integers(problem: Problem[ConvolutionFamily]) -> bool:
+    return Arg.DST in problem.descs and multiplies_integers(problem.descs, problem.attr)
 
 
 def channels_last(desc: MemoryDesc) -> MemoryDesc:
@@ -125,6 +150,8 @@ def lowered(
         conv = conv._replace(diff_bias=View(Arg.DIFF_BIAS, diff_bias), diff_bias_terms=terms)
     if Arg.DST in descs:
         conv = conv._replace(stages=_stages(problem, conv.result.desc.dims))
+    if has_integers(problem):
+        conv = conv._replace(integers=_integers(problem, conv))
     return problem, conv
 
 
@@ -171,6 +198,26 @@ def _grouped(view: View, groups: int) -> View:
     return View(view.buffer, desc.with_axes(dims, (batch, *split, *[_STILL] * missing, *space)))
 
 
+def _integers(problem: Problem[ConvolutionFamily], conv: Convolution) -> Integers:
+    data_zeros = weight_zeros = None
+    if _SRC_ZEROS in problem and problem[_SRC_ZEROS].size:
+        desc, channels = problem[_SRC_ZEROS], conv.given.desc.dims[1:3]
+        each = desc.reshape((1, *(channels if desc.size > 1 else (1, 1)), 1, 1, 1))
+        data_zeros = View(_SRC_ZEROS, each.broadcast_to((1, *channels, 1, 1, 1)))
+    if _WEIGHT_ZEROS in problem:
+        dims = (1, *conv.result.desc.dims[1:3], 1, 1, 1)
+        weight_zeros = _by_output(problem, _WEIGHT_ZEROS, dims)
+    scales = [arg for arg in (_SRC_SCALES, _WEIGHT_SCALES) if arg in problem]
+    return Integers(data_zeros, weight_zeros, scales, keeps_integers(problem))
+
+
+def _by_output(problem: Problem[ConvolutionFamily], arg: Arg, dims: Dims) -> View:
+    """The weights' scales or zero points, on the axes of the result."""
+    *groups, outputs = problem[arg].dims[: 1 - problem[Arg.SRC].rank]
+    desc = problem[arg].reshape((1, math.prod(groups), outputs, 1, 1, 1))
+    return View(arg, desc.broadcast_to(dims))
+
+
 def _stages(problem: Problem[ConvolutionFamily], dims: Dims) -> list[Stage]:
     def spread(arg: Arg, leading: Dims) -> View:
         """An operand that varies on some of the first three axes."""
@@ -181,8 +228,7 @@ def _stages(problem: Problem[ConvolutionFamily], dims: Dims) -> list[Stage]:
     if _SRC_SCALES in problem:
         stages.append(Binary("mul", spread(_SRC_SCALES, (problem[_SRC_SCALES].dims[0], 1, 1))))
     if _WEIGHT_SCALES in problem:
-        *groups, outputs = problem[_WEIGHT_SCALES].dims[: 1 - problem[Arg.SRC].rank]
-        stages.append(Binary("mul", spread(_WEIGHT_SCALES, (1, math.prod(groups), outputs))))
+        stages.append(Binary("mul", _by_output(problem, _WEIGHT_SCALES, dims)))
     if Arg.BIAS in problem:
         stages.append(Binary("add", spread(Arg.BIAS, (1, *dims[1:3]))))
     return stages + with_operands(result_stages(problem), _grouped, dims[1])

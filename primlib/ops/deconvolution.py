@@ -3,9 +3,7 @@
 from dataclasses import KW_ONLY
 
 from primlib.core.args import Arg
-from primlib.core.attr import Attr
 from primlib.core.op import Descs, Op, PropKind, Tensor, reads, writes
-from primlib.core.shapes import Shapes
 from primlib.ops.convolution_family import ConvolutionFamily
 
 
@@ -27,9 +25,6 @@ class DeconvolutionForward(ConvolutionFamily):
     parts = Arg.DST, Arg.WEIGHTS, Arg.SRC
     is_transposed = True
 
-    def infer(self, shapes: Shapes, attr: Attr) -> None:
-        self.name_axes(shapes, attr)
-
     def backward(self, descs: Descs) -> tuple[Op, ...]:
         return self.gradient_ops(DeconvolutionBackwardData, DeconvolutionBackwardWeights, descs)
 
@@ -45,9 +40,6 @@ class DeconvolutionBackwardData(ConvolutionFamily):
     parts = Arg.DIFF_DST, Arg.WEIGHTS, Arg.DIFF_SRC
     is_transposed = True
 
-    def infer(self, shapes: Shapes, attr: Attr) -> None:
-        self.name_axes(shapes, attr)
-
 
 class DeconvolutionBackwardWeights(ConvolutionFamily):
     """The gradients of weights and bias. diff_weights must be given: it shows the groups."""
@@ -60,6 +52,3 @@ class DeconvolutionBackwardWeights(ConvolutionFamily):
     direction = "backward_weights"
     parts = Arg.DIFF_DST, Arg.DIFF_WEIGHTS, Arg.SRC
     is_transposed = True
-
-    def infer(self, shapes: Shapes, attr: Attr) -> None:
-        self.name_axes(shapes, attr)

@@ -22,7 +22,7 @@ from primlib.ops.compressed import is_compressed
 PRODUCT_ATTRS = AttrSupport(
     get_args(PostOp), scales=(Arg.SRC, Arg.WEIGHTS, Arg.DST), zero_points=(Arg.DST,)
 )
-_LEVEL_TYPES: tuple[DataType, ...] = ("s8", "u8", "s4", "u4")
+LEVEL_TYPES: tuple[DataType, ...] = ("s8", "u8", "s4", "u4")
 
 
 class Product(NamedTuple):
@@ -99,9 +99,9 @@ def keeps_integers(problem: Problem[Op]) -> bool:
 
 def product_attrs(descs: Descs) -> AttrSupport:
     """What matmul and the inner product take on factors of these types."""
-    if descs[Arg.WEIGHTS].dtype not in _LEVEL_TYPES:
+    if descs[Arg.WEIGHTS].dtype not in LEVEL_TYPES:
         return PRODUCT_ATTRS
-    if descs[Arg.SRC].dtype in _LEVEL_TYPES:
+    if descs[Arg.SRC].dtype in LEVEL_TYPES:
         return PRODUCT_ATTRS._replace(zero_points=(Arg.SRC, Arg.WEIGHTS, Arg.DST))
     return PRODUCT_ATTRS._replace(zero_points=(Arg.WEIGHTS, Arg.DST), dynamic_quantization=True)
 
@@ -111,8 +111,8 @@ def check_product(shapes: Shapes, attr: Attr) -> None:
     shapes.require_types(FLOAT_TYPES + INTEGER_TYPES)
     quantised: tuple[Arg, ...] = ()
     if multiplies_integers(shapes.descs, attr):
-        shapes.require_types(FLOAT_TYPES if attr.dynamic_quantization else _LEVEL_TYPES, [Arg.SRC])
-        shapes.require_types(_LEVEL_TYPES, [Arg.WEIGHTS])
+        shapes.require_types(FLOAT_TYPES if attr.dynamic_quantization else LEVEL_TYPES, [Arg.SRC])
+        shapes.require_types(LEVEL_TYPES, [Arg.WEIGHTS])
         quantised = Arg.SRC, Arg.WEIGHTS
     elif is_compressed(shapes.descs, attr):
         quantised = (Arg.WEIGHTS,)

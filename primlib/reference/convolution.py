@@ -15,10 +15,11 @@ from primlib.ops.convolution import (
     ConvolutionForward,
 )
 from primlib.ops.convolution_family import ConvolutionFamily
-from primlib.ops.convolution_passes import Geometry, geometry
+from primlib.ops.convolution_passes import Geometry, geometry, has_integers
 from primlib.reference import convolution_passes as passes
 from primlib.reference.definition import Definition, Inputs, Outputs, Sampler
 from primlib.reference.expected import Expected, finite
+from primlib.reference.integer_product import finished_sums, sample_integers
 from primlib.reference.product import contracted, finished_product, product, sample_factor
 
 WINOGRAD_ERROR = 2e-5
@@ -33,6 +34,11 @@ def compute(problem: Problem[ConvolutionFamily], inputs: Inputs, winograd: bool 
         "backward_data": (passes.backward_data, (dst, weights), src),
         "backward_weights": (passes.backward_weights, (src, dst), weights),
     }[op.direction]
+    if has_integers(problem):
+        left, right = (_to_pass(op, sizes, arg, _centred(inputs, arg)) for arg in factors)
+        sums = _from_pass(op, result, contract(sizes, left, right), problem[result].dims)
+        inputs, scales = _broadcast_operands(problem, inputs)
+        return {result: finished_sums(problem, inputs, sums, scales)}
     left, right = (_to_pass(op, sizes, arg, inputs[arg]) for arg in factors)
     depth = sizes.operations // max(2 * problem[result].size, 1) + sizes.taps
     value = contracted(problem, functools.partial(contract, sizes), left, right, depth)
@@ -43,7 +49,8 @@ def compute(problem: Problem[ConvolutionFamily], inputs: Inputs, winograd: bool 
         *(_from_pass(op, result, np.asarray(part), problem[result].dims) for part in value)
     )
     if result is Arg.DST:
-        return {result: _finished(problem, inputs, value)}
+        inputs, scales = _broadcast_operands(problem, inputs)
+        return {result: finished_product(problem, inputs, value, scales)}
     if Arg.DIFF_BIAS in problem:
         return {result: value, Arg.DIFF_BIAS: _diff_bias(problem, inputs[Arg.DIFF_DST])}
     return {result: value}
@@ -53,6 +60,8 @@ def sample(problem: Problem[ConvolutionFamily], sampler: Sampler) -> Inputs:
     if Arg.DST not in problem:
         return {}
     depth = problem[Arg.WEIGHTS].size // max(problem[Arg.DST].dims[1], 1)
+    if has_integers(problem):
+        return sample_integers(problem, sampler, depth)
     return {Arg.WEIGHTS: sample_factor(sampler, problem[Arg.WEIGHTS], depth)}
 
 
@@ -79,7 +88,15 @@ def _from_pass(op: ConvolutionFamily, arg: Arg, values: Array, dims: Dims) -> Ar
     return (values.swapaxes(1, 2) if op.is_transposed else values).reshape(dims)
 
 
-def _finished(problem: Problem[ConvolutionFamily], inputs: Inputs, value: Expected) -> Expected:
+def _centred(inputs: Inputs, arg: Arg) -> Array:
+    """A factor less its zero points, in f64, where sums of its products are exact."""
+    return np.asarray(inputs[arg].astype(np.float64) - inputs.get(Arg.zero_points(arg), 0))
+
+
+def _broadcast_operands(
+    problem: Problem[ConvolutionFamily], inputs: Inputs
+) -> tuple[Inputs, list[Array]]:
+    """The inputs with a bias that broadcasts to dst, and the factors' scales likewise."""
     space = (1,) * (problem[Arg.DST].rank - 2)
     scales = [inputs[Arg.scales(Arg.SRC)]] if Arg.SRC in problem.attr.scales else []
     if Arg.WEIGHTS in problem.attr.scales:
@@ -89,7 +106,7 @@ def _finished(problem: Problem[ConvolutionFamily], inputs: Inputs, value: Expect
         scales.append(each.reshape(each.size, *space))
     if Arg.BIAS in problem:
         inputs = {**inputs, Arg.BIAS: inputs[Arg.BIAS].reshape(problem[Arg.BIAS].size, *space)}
-    return finished_product(problem, inputs, value, scales)
+    return inputs, scales
 
 
 def _diff_bias(problem: Problem[ConvolutionFamily], diff_dst: Array) -> Expected:

@@ -1,6 +1,6 @@
 // A direct convolution, forward or backward to the data. Its buffers are the input, the weights,
-// the result, the bias if the tile adds it, and then the epilogue's operands.
-// primlib/cpu/direct.py makes the plan.
+// the result, the bias if the tile adds it, the epilogue's operands, and then any scales and zero
+// points. primlib/cpu/direct.py makes the plan.
 //
 // A task is a box of results and a range of their channels, over the whole depth:
 //
@@ -9,17 +9,16 @@
 //       for each class of the box:                   one product, whose rows are pixels
 //       after the last slice, apply the epilogue
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "base/float_mode.h"
-#include "base/kernel.h"
 #include "base/scratch.h"
 #include "tiles/contraction_in_groups.h"
-#include "tiles/depthwise.h"
+#include "tiles/direct_pass.h"
 #include "tiles/epilogue.h"
-#include "tiles/filter.h"
-#include "tiles/image.h"
-#include "tiles/partition.h"
+#include "tiles/image_levels.h"
+#include "tiles/quantised_filter.h"
 #include "tiles/window_classes.h"
 
 namespace primlib {
@@ -54,28 +53,28 @@ struct Workspace {
   Scratch<Term> terms;
   Scratch<float> input, sums;
   Scratch<double> totals;
+  std::optional<Corrections> corrections;  // For the integer tile.
+  const QuantisedFilter* quantised;
 };
 
-class Convolution : public Kernel {
+class Convolution : public DirectPass {
  public:
   explicit Convolution(const Plan& plan)
-      : filter_(plan["filter"]),
+      : DirectPass(plan),
         axes_(plan["axes"].items().begin(), plan["axes"].items().end()),
-        partition_(plan["partition"]),
         epilogue_(plan["epilogue"]),
-        depthwise_(plan["depthwise"]),
         slice_taps_(pixel_from(plan["slices"]["taps"])),
         slice_inputs_(plan["slices"]["inputs"].integer()),
         float_slices_(plan["slices"]["in_float"].integer()),
         block_columns_(plan["block_columns"].integer()),
-        copied_values_(plan["copied_values"].integer()),
         bias_offset_(plan["bias_offset"].is_none() ? -1 : plan["bias_offset"].integer()),
         accumulates_(plan["accumulates"].flag()),
         rectifies_(plan["rectifies"].flag()),
         sums_in_result_(plan["sums_in_result"].flag()),
         prefetches_weights_(plan["prefetches"].text() == "weights"),
         prefetches_input_(plan["prefetches"].text() == "input"),
-        nanoseconds_(plan["nanoseconds"].real()) {
+        sum_type_(data_type(plan["sum_type"])) {
+    if (!plan["integers"].is_none()) integers_.emplace(plan["integers"]);
     for (const Plan& image : plan["images"].items()) images_.push_back(Image::from(image));
     slices_ = std::max<int64_t>(1, divide_up(filter_.inputs, slice_inputs_));
     for (int axis = 0; axis < kPixelAxes; ++axis) {
@@ -83,6 +82,7 @@ class Convolution : public Kernel {
       segments_ += axes_[axis].segments.size();
       result_steps_[axis] = axes_[axis].result_step;
       input_steps_[axis] = axes_[axis].input_step;
+      taps_apart_[axis] = axes_[axis].tap_step;
       tap_steps_[axis] = axes_[axis].tap_step * filter_.tap_strides[axis];
       inputs_per_tap_[axis] = axes_[axis].input_per_tap;
     }
@@ -90,6 +90,8 @@ class Convolution : public Kernel {
 
   void run(void* const* buffers) const override {
     const FlushDenormals guard;
+    std::optional<QuantisedFilter> quantised;
+    if (integers_) quantised.emplace(*integers_, filter_, buffers);
     const auto parts = partition_.choose(threads_for(nanoseconds_));
     const int64_t tasks = partition_.count(parts);
     const auto task_at = [&](int64_t index) {
@@ -97,7 +99,7 @@ class Convolution : public Kernel {
       return Task{{n, d, h, w}, groups, columns};
     };
     parallel_for(tasks, nanoseconds_ / tasks, [&](int64_t begin, int64_t end) {
-      const Workspace workspace = workspace_for(task_at(0));
+      Workspace workspace = workspace_for(task_at(0), quantised ? &*quantised : nullptr);
       for (int64_t index = begin; index < end; ++index) {
         compute(buffers, task_at(index), task_at((index + 1) % tasks), workspace);
       }
@@ -109,20 +111,24 @@ class Convolution : public Kernel {
     return channels(task.groups, filter_.outputs, task.columns);
   }
 
-  Range input_channels(const Task& task, Range inputs) const {
-    return filter_.span ? task.columns : channels(task.groups, filter_.inputs, inputs);
-  }
-
-  Workspace workspace_for(const Task& largest) const {
-    const int64_t pixels = volume(largest.box);
+  Workspace workspace_for(const Task& largest, const QuantisedFilter* quantised) const {
+    const int64_t pixels = volume(largest.box), taps = volume(slice_at(0).taps);
     const int64_t sums = pixels * padded_channels(result_channels(largest).size());
-    return {Scratch<Segment>(2 * segments_),
-            Scratch<int64_t>(pixels),
-            Scratch<int64_t>(pixels),
-            Scratch<Term>(volume(slice_at(0).taps) * terms_per_tap(slice_inputs_)),
-            Scratch<float>(copied_values_),
-            Scratch<float>(sums_in_result_ ? 0 : sums),
-            Scratch<double>(slices_ > float_slices_ ? sums : 0)};
+    const int64_t terms = taps * terms_per_tap(slice_inputs_);
+    Workspace workspace{Scratch<Segment>(2 * segments_),
+                        Scratch<int64_t>(pixels),
+                        Scratch<int64_t>(pixels),
+                        Scratch<Term>(terms),
+                        Scratch<float>(copied_values_),
+                        Scratch<float>(sums_in_result_ ? 0 : sums),
+                        Scratch<double>(slices_ > float_slices_ ? sums : 0),
+                        {},
+                        quantised};
+    if (filter_.step) {
+      workspace.corrections.emplace(*quantised, largest.groups.size(), block_columns_, taps, terms,
+                                    pixels);
+    }
+    return workspace;
   }
 
   Slice slice_at(int64_t index) const {
@@ -140,7 +146,7 @@ class Convolution : public Kernel {
   }
 
   void compute(void* const* buffers, const Task& task, const Task& next_task,
-               const Workspace& workspace) const {
+               Workspace& workspace) const {
     Step step;
     step.task = task;
     step.weights = buffers[1];
@@ -171,19 +177,22 @@ class Convolution : public Kernel {
           const Slice slice = slice_at(step.is_last ? 0 : index + 1);
           upcoming = weights_of(step.weights, owner, slice, owner.columns.begin);
         }
-        depthwise_ ? slide(step, columns) : multiply_classes(step, columns, upcoming, workspace);
+        depthwise_ ? slide(step, columns, workspace.quantised)
+                   : multiply_classes(step, columns, upcoming, workspace);
         if (step.is_last && slices_ <= float_slices_) finish(buffers, step, columns);
       }
       if (slices_ > float_slices_ && (step.is_last || (index + 1) % float_slices_ == 0)) {
         const int64_t values = volume(task.box) * padded_channels(result_channels(task).size());
-        carry(workspace.sums.data(), workspace.totals.data(), values, index < float_slices_);
+        (filter_.step ? carry<int32_t> : carry<float>)(workspace.sums.data(),
+                                                       workspace.totals.data(), values,
+                                                       index < float_slices_);
         if (step.is_last) finish(buffers, step, task.columns);
       }
     }
   }
 
   // Sets the segments and the input of a step.
-  void find_input(const Image& input, const Workspace& workspace, Step& step) const {
+  void find_input(const Image& input, Workspace& workspace, Step& step) const {
     Segment* room = workspace.segments.data();
     for (int axis = 0; axis < kPixelAxes; ++axis) {
       step.segments[axis] = axes_[axis].clip(step.task.box[axis], step.slice.taps[axis], room);
@@ -192,10 +201,11 @@ class Convolution : public Kernel {
     }
     step.input = input;
     if (copied_values_ == 0) return;
-    const Range wanted = input_channels(step.task, step.slice.inputs);
-    const bool planar = filter_.has_few_inputs && input.strides.back() == 1;
-    step.input = Image::scratch(workspace.input.data(), step.reach, wanted, planar);
-    copy_box(input, step.input, step.reach, wanted);
+    const Task& task = step.task;
+    const Range wanted = input_channels(task.groups, task.columns, step.slice.inputs);
+    step.input = copy_layout(input, workspace.input.data(), step.reach, wanted);
+    if (!filter_.step) return copy_box(input, step.input, step.reach, wanted);
+    copy_levels(input, step.input, step.reach, filter_.channels, task.groups, step.slice.inputs);
   }
 
   Upcoming input_of(void* data, const Task& task, const PixelBox& held, Segment* room) const {
@@ -204,32 +214,47 @@ class Convolution : public Kernel {
       box[axis] =
           axes_[axis].reach(axes_[axis].clip(task.box[axis], {0, filter_.kernel[axis]}, room));
     }
-    return memory_of(images_[0].in(data), box, held, input_channels(task, {0, filter_.inputs}));
+    Range wanted = input_channels(task.groups, task.columns, {0, filter_.inputs});
+    if (filter_.step && copied_values_)
+      wanted = channels(task.groups, filter_.channels, {0, filter_.channels});
+    return memory_of(images_[0].in(data), box, held, wanted);
   }
 
   // One run for each tap of one panel.
-  Upcoming weights_of(const void* weights, const Task& task, const Slice& slice,
-                      int64_t column) const {
-    const int64_t row_bytes = filter_.panel * size_of(filter_.type);
+  Upcoming weights_of(void* weights, const Task& task, const Slice& slice, int64_t column) const {
+    const int64_t row_bytes = filter_.panel * filter_.weight_bytes();
     const int64_t first =
         filter_.index(task.groups.begin, column, corner(slice.taps), slice.inputs.begin);
-    return {advance(weights, filter_.type, first), volume(slice.taps),
-            slice.inputs.size() * row_bytes, filter_.inputs * row_bytes};
+    return {filter_.at(weights, first), volume(slice.taps), slice.inputs.size() * row_bytes,
+            filter_.inputs * row_bytes};
   }
 
-  void slide(const Step& step, Range columns) const {
-    float* weights = static_cast<float*>(step.weights) + filter_.index(0, columns.begin, {}, 0);
+  void slide(const Step& step, Range columns, const QuantisedFilter* quantised) const {
+    DepthwiseJob job{.input = {},
+                     .result = {},
+                     .channels = columns.size(),
+                     .weights = filter_.at(step.weights, filter_.index(0, columns.begin, {}, 0)),
+                     .bias = step.bias ? step.bias + columns.begin : nullptr,
+                     .rectifies = rectifies_};
+    if (quantised) {
+      job.zero_points = quantised->src_zeros(columns.begin);
+      job.ending = quantised->ending(sum_type_, columns.begin);
+    }
     const PixelBox& box = step.task.box;
     for (int64_t n = box[0].begin; n < box[0].end; ++n) {
-      depthwise_({Plane::of(step.input, step.reach, n, columns.begin),
-                  Plane::of(step.sums, box, n, columns.begin), columns.size(), weights,
-                  step.bias ? step.bias + columns.begin : nullptr, rectifies_});
+      job.input = Plane::of(step.input, step.reach, n, columns.begin);
+      job.result = Plane::of(step.sums, box, n, columns.begin);
+      depthwise_(job);
     }
   }
 
   // Each class fetches a share of the upcoming memory that follows its share of the work.
   void multiply_classes(const Step& step, Range columns, const Upcoming& upcoming,
-                        const Workspace& workspace) const {
+                        Workspace& workspace) const {
+    if (workspace.corrections) {
+      workspace.corrections->prepare(step.weights, step.task.groups, columns, step.slice.taps,
+                                     step.slice.inputs);
+    }
     double work = 1, done = 0;
     for (const auto& segments : step.segments) {
       int64_t products = 0;
@@ -246,9 +271,9 @@ class Convolution : public Kernel {
   }
 
   __attribute__((noinline)) void multiply(const Step& step, WindowClass each, Range columns,
-                                          const Upcoming& upcoming,
-                                          const Workspace& workspace) const {
+                                          const Upcoming& upcoming, Workspace& workspace) const {
     const Image &input = step.input, &sums = step.sums;
+    const Pixel taps = each.taps;
     // The taps of a line are one long term where they follow one another in both factors.
     int64_t depth = filter_.has_few_inputs ? 1 : step.slice.inputs.size();
     if (!filter_.has_few_inputs && !filter_.span && !filter_.width && each.taps[3] > 0 &&
@@ -279,10 +304,10 @@ class Convolution : public Kernel {
           .depth = depth,
           .a = {advance(input.data, DataType::f32, first_input * input.channel_stride), 0,
                 input.channel_stride},
-          .b = {{advance(step.weights, filter_.type, weight), filter_.panel, 1},
+          .b = {{filter_.at(step.weights, weight), filter_.panel, 1},
                 filter_.type,
                 filter_.panel_stride},
-          .c = static_cast<float*>(sums.data) + output,
+          .c = static_cast<float*>(advance(sums.data, sums.type, output)),
           .c_row_stride = 0,
           .accumulate = step.accumulate,
           .upcoming = share(upcoming, step.task.groups.size(), group - step.task.groups.begin),
@@ -291,7 +316,12 @@ class Convolution : public Kernel {
           .bias = step.bias && step.is_last ? step.bias + output : nullptr,
           .rectifies = rectifies_ && step.is_last,
       };
-      if (filter_.span) {
+      if (workspace.corrections) {
+        Requantisation ending = workspace.quantised->ending(sum_type_, output);
+        ending.corrections =
+            workspace.corrections->of(job, terms, group, each.tap, taps, taps_apart_);
+        contract_integers(job, terms, ending);
+      } else if (filter_.span) {
         contract_in_groups(job, terms, filter_.span);
       } else {
         filter_.width ? contract_narrow(job, terms, filter_.width) : contract_batch(job, terms);
@@ -331,17 +361,15 @@ class Convolution : public Kernel {
                  });
   }
 
-  Filter filter_;
   std::vector<WindowAxis> axes_;
-  Partition<kPixelAxes, 2> partition_;
   Epilogue epilogue_;
-  Depthwise depthwise_;
+  std::optional<QuantisationPlan> integers_;
   std::vector<Image> images_;  // The input, the result, and the epilogue's operands.
-  Pixel slice_taps_, result_steps_, input_steps_, tap_steps_, inputs_per_tap_;
-  int64_t slice_inputs_, float_slices_, block_columns_, copied_values_, bias_offset_;
+  Pixel slice_taps_, result_steps_, input_steps_, taps_apart_, tap_steps_, inputs_per_tap_;
+  int64_t slice_inputs_, float_slices_, block_columns_, bias_offset_;
   int64_t slices_, segments_ = 0;
   bool accumulates_, rectifies_, sums_in_result_, prefetches_weights_, prefetches_input_;
-  double nanoseconds_;
+  DataType sum_type_;
 };
 
 PRIMLIB_KERNEL(Convolution);

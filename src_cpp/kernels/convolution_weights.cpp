@@ -6,13 +6,9 @@
 #include <algorithm>
 
 #include "base/float_mode.h"
-#include "base/kernel.h"
 #include "base/scratch.h"
 #include "tiles/contraction_in_groups.h"
-#include "tiles/depthwise.h"
-#include "tiles/filter.h"
-#include "tiles/image.h"
-#include "tiles/partition.h"
+#include "tiles/direct_pass.h"
 #include "tiles/sliding_taps.h"
 
 namespace primlib {
@@ -47,13 +43,11 @@ struct Workspace {
   Scratch<double> totals;
 };
 
-class ConvolutionWeights : public Kernel {
+class ConvolutionWeights : public DirectPass {
  public:
   explicit ConvolutionWeights(const Plan& plan)
-      : filter_(plan["filter"]),
-        partition_(plan["partition"]),
+      : DirectPass(plan),
         boxes_(plan["boxes"]),
-        depthwise_(plan["depthwise"]),
         src_(Image::from(plan["src"])),
         dst_(Image::from(plan["dst"])),
         window_(plan),
@@ -61,10 +55,8 @@ class ConvolutionWeights : public Kernel {
         float_boxes_(plan["float_boxes"].integer()),
         weight_values_(plan["weight_values"].integer()),
         bias_values_(plan["bias_values"].integer()),
-        copied_values_(plan["copied_values"].integer()),
         copies_dst_(plan["copies_dst"].flag()),
         skips_padding_(plan["skips_padding"].flag()),
-        nanoseconds_(plan["nanoseconds"].real()),
         box_parts_(boxes_.choose(1)) {}
 
   void run(void* const* buffers) const override {
@@ -196,7 +188,7 @@ class ConvolutionWeights : public Kernel {
   }
 
   Range src_channels(const Task& task) const {
-    return filter_.span ? task.columns : channels(task.groups, filter_.inputs, task.inputs);
+    return input_channels(task.groups, task.columns, task.inputs);
   }
 
   // The calls of the tile take turns to fetch src and dst. A single one fetches the larger.
@@ -219,9 +211,8 @@ class ConvolutionWeights : public Kernel {
     const Image src = src_.in(buffers[0]);
     if (copied_values_ == 0) return src;
     const Range wanted = src_channels(step.task);
-    const bool planar = filter_.has_few_inputs && src.strides.back() == 1;
     const PixelBox box = window_.reach(step.box, step.task.taps);
-    const Image copy = Image::scratch(workspace.src.data(), box, wanted, planar);
+    const Image copy = copy_layout(src, workspace.src.data(), box, wanted);
     copy_padded_box(src, window_.extents, copy, box, wanted);
     return copy;
   }
@@ -342,15 +333,11 @@ class ConvolutionWeights : public Kernel {
                    {workspace.terms.data(), end});
   }
 
-  Filter filter_;
-  Partition<4, 2> partition_;  // Inputs and three axes of taps; groups and outputs.
   Partition<kPixelAxes - 1, 1> boxes_;
-  Depthwise depthwise_;
   Image src_, dst_;
   SlidingTaps window_;
-  int64_t parts_, float_boxes_, weight_values_, bias_values_, copied_values_;
+  int64_t parts_, float_boxes_, weight_values_, bias_values_;
   bool copies_dst_, skips_padding_;
-  double nanoseconds_;
   Pixel box_parts_;
 };
 

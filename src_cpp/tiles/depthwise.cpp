@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "simd/bytes.h"
 #include "tiles/contraction.h"
 #include "tiles/long_sum.h"
+#include "tiles/pack_integers.h"
 
 namespace primlib {
 namespace {
@@ -13,7 +15,7 @@ using Window = Depthwise::Window;
 
 struct Shape {
   int kernel, stride, spread;
-  bool is_gradient;
+  bool is_gradient = false, reads_bytes = false;
 
   // The inputs that so many results meet on one axis.
   constexpr int reach(int results) const {
@@ -48,14 +50,15 @@ Plane lattice(const Plane& plane, int64_t line, int64_t column, int64_t spacing)
     };
     return Range{steps_to(range.begin), steps_to(range.end)};
   };
-  return {plane.at(line, column), inside(plane.lines, line), inside(plane.columns, column),
+  return {plane.at(line, column),      plane.type,
+          inside(plane.lines, line),   inside(plane.columns, column),
           plane.line_stride * spacing, plane.column_stride * spacing};
 }
 
 // Strips take one vector from each pixel, which the hardware cannot foresee. So those of one line
 // share the fetching of the next line's pixels, in the order of memory.
 struct Ahead {
-  float *input = nullptr, *result = nullptr;
+  char *input = nullptr, *result = nullptr;
 };
 
 // Bit i is set if line i is inside.
@@ -65,18 +68,83 @@ unsigned bits_of(Range lines) {
 }
 
 // Keeps the compiler from holding an address for each line, which it would have to spill.
-PRIMLIB_INLINE void step(float*& pixel, int64_t stride) {
+PRIMLIB_INLINE void step(char*& pixel, int64_t stride) {
   pixel += stride;
   asm("" : "+r"(pixel));
 }
 
 template <int kLines>
-PRIMLIB_INLINE void fetch(float*& first, int64_t line_stride) {
-  float* line = first;
+PRIMLIB_INLINE void fetch(char*& first, const Plane& plane) {
+  char* line = first;
 #pragma GCC unroll 16
-  for (int i = 0; i < kLines; ++i, step(line, line_stride)) __builtin_prefetch(line, 0, 2);
-  first += kLanes;
+  for (int i = 0; i < kLines; ++i, step(line, plane.line_stride)) __builtin_prefetch(line, 0, 2);
+  first += kLanes * size_of(plane.type);
 }
+
+// One vector of channels on its way in from an input, and out to a result. Unless it is ragged, it
+// has all its lanes.
+template <bool kReadsBytes, bool kIsRagged>
+struct Channels {
+  int lanes;
+  const DepthwiseJob& job;
+  Vec bias, lowest;
+  Vec scales = {}, zeros = {};
+  Ints pattern = {};
+
+  PRIMLIB_INLINE Channels(const DepthwiseJob& job, int64_t first, int lanes)
+      : lanes(lanes),
+        job(job),
+        bias(job.bias ? read(job.bias + first) : Vec{}),
+        lowest(splat(job.rectifies ? 0 : -kInfinity)) {
+    if constexpr (kReadsBytes) {
+      // An unsigned byte in the last bits of 2^23 adds its value to that.
+      const int shift = shift_into<uint8_t>(job.input.type);
+      pattern = Ints(splat(0x1p23f)) | shift;
+      zeros = (job.zero_points ? read(job.zero_points + first) : Vec{}) + (0x1p23f + shift);
+      scales = job.ending.column_scales ? read(job.ending.column_scales + first) : splat(1);
+    }
+  }
+
+  template <class T>
+  PRIMLIB_INLINE Vec read(const T* from) const {
+    return kMasksAreFree ? load_first(from, lanes)
+           : kIsRagged   ? load_lanes(from, lanes)
+                         : load(from);
+  }
+
+  template <class T>
+  PRIMLIB_INLINE void write(char* pixel, Vec v) const {
+    T* to = reinterpret_cast<T*>(pixel);
+    kMasksAreFree ? store_first(to, v, lanes)
+    : kIsRagged   ? store_lanes(to, v, lanes)
+                  : store(to, v);
+  }
+
+  PRIMLIB_INLINE Vec value_at(const char* pixel) const {
+    if (!kReadsBytes) return read(reinterpret_cast<const float*>(pixel));
+    const uint8_t* from = reinterpret_cast<const uint8_t*>(pixel);
+    const bool is_whole = !kMasksAreFree && (!kIsRagged || lanes == kLanes);
+    return Vec((is_whole ? widen(from) : widen_first(from, lanes)) ^ pattern) - zeros;
+  }
+
+  template <int kCount>
+  PRIMLIB_INLINE void finish(char* pixel, unsigned lines, const Vec (&sums)[kCount]) const {
+    const auto write_all = [&]<class T>(T) __attribute__((always_inline)) {
+#pragma GCC unroll 4
+      for (int i = 0; i < kCount; ++i, step(pixel, job.result.line_stride)) {
+        if (!(lines >> i & 1)) continue;
+        Vec value = max(lowest, (kReadsBytes ? rounded_product(sums[i], scales) : sums[i]) + bias);
+        if (sizeof(T) == 1) {
+          value = rounded_product(value, splat(job.ending.factor)) + job.ending.zero_point;
+        }
+        write<T>(pixel, value);
+      }
+    };
+    if (kReadsBytes && job.result.type == DataType::u8) return write_all(uint8_t{});
+    if (kReadsBytes && job.result.type == DataType::s8) return write_all(int8_t{});
+    write_all(float{});
+  }
+};
 
 // One vector of channels in kLines lines of results. It moves along them one column of the input at
 // a time, and keeps the results which that column meets in registers, the oldest first.
@@ -93,24 +161,16 @@ struct Strip {
 
   const Plane &input, &result;
   unsigned input_lines, result_lines;
-  int lanes;
+  Channels<kShape.reads_bytes, kAtEdge> channels;
   Vec* taps;
   Vec open[kOpen][kLines] = {};
 
-  PRIMLIB_INLINE Vec read(const float* from) const {
-    return kMasksAreFree ? load_first(from, lanes) : kAtEdge ? load_lanes(from, lanes) : load(from);
-  }
-
-  PRIMLIB_INLINE void write(float* to, Vec v) const {
-    kMasksAreFree ? store_first(to, v, lanes) : kAtEdge ? store_lanes(to, v, lanes) : store(to, v);
-  }
-
   template <int kCount>
-  PRIMLIB_INLINE void read_column(float* pixel, int64_t stride, unsigned lines,
+  PRIMLIB_INLINE void read_column(char* pixel, int64_t stride, unsigned lines,
                                   Vec (&values)[kCount]) const {
 #pragma GCC unroll 16
     for (int i = 0; i < kCount; ++i, step(pixel, stride)) {
-      values[i] = __builtin_expect(lines >> i & 1, true) ? read(pixel) : Vec{};
+      values[i] = __builtin_expect(lines >> i & 1, true) ? channels.value_at(pixel) : Vec{};
     }
   }
 
@@ -135,7 +195,7 @@ struct Strip {
   }
 
   // `phase` is the column's place within a stride.
-  PRIMLIB_INLINE void add_column(float* pixel, int phase, int64_t oldest) {
+  PRIMLIB_INLINE void add_column(char* pixel, int phase, int64_t oldest) {
     Vec values[kMet];
     read_column(pixel, input.line_stride, kAtEdge || kShape.is_gradient ? input_lines : ~0u,
                 values);
@@ -149,14 +209,6 @@ struct Strip {
     }
   }
 
-  PRIMLIB_INLINE void finish(float* pixel, const Vec (&sums)[kLines], Vec bias, Vec lowest) const {
-#pragma GCC unroll 4
-    for (int line = 0; line < kLines; ++line, step(pixel, result.line_stride)) {
-      if (kShape.spread > 1 && kAtEdge && !(result_lines >> line & 1)) continue;
-      write(pixel, max(lowest, sums[line] + bias));
-    }
-  }
-
   PRIMLIB_INLINE void add_taps_to(float* weights) {
 #pragma GCC unroll 9
     for (int i = 0; i < kArea; ++i, weights += kPanel) {
@@ -164,14 +216,12 @@ struct Strip {
     }
   }
 
-  PRIMLIB_INLINE void slide(const DepthwiseJob& job, int64_t channel, float* weights,
-                            Ahead& ahead) {
-    const Vec bias = job.bias ? load_lanes(job.bias + channel, lanes) : Vec{};
-    const Vec lowest = splat(job.rectifies ? 0 : -kInfinity);
+  PRIMLIB_INLINE void slide(int64_t channel, float* weights, Ahead& ahead) {
     const bool fetches = !kAtEdge && ahead.input;
     const int64_t first = divide_up(result.columns.begin, kShape.spread);
     int64_t column = first * kShape.stride, oldest = first * kShape.spread - (kOpen - 1);
-    float *from = input.at(0, column) + channel, *to = result.at(0, oldest) + channel;
+    char* from = input.at(0, column) + channel * size_of(input.type);
+    char* to = result.at(0, oldest) + channel * size_of(result.type);
     for (int room = kChainColumns + kOpen - 1; oldest < result.columns.end; --room) {
       if constexpr (kShape.is_gradient) {
         if (__builtin_expect(room == 0, false)) {
@@ -186,14 +236,15 @@ struct Strip {
 #pragma GCC unroll 2
       for (int phase = 0; phase < kShape.stride; ++phase, ++column, from += input.column_stride) {
         if (!holds(input.columns, column)) continue;
-        if (fetches) fetch<kLines * kShape.stride / kShape.spread>(ahead.input, input.line_stride);
+        if (fetches) fetch<kLines * kShape.stride / kShape.spread>(ahead.input, input);
         add_column(from, phase, oldest);
       }
 #pragma GCC unroll 2
       for (int i = 0; i < kShape.spread; ++i, ++oldest, to += result.column_stride) {
         if (!holds(result.columns, oldest)) continue;
-        if (fetches) fetch<kLines>(ahead.result, result.line_stride);
-        if (!kShape.is_gradient) finish(to, open[i], bias, lowest);
+        if (fetches) fetch<kLines>(ahead.result, result);
+        const unsigned lines = kShape.spread > 1 && kAtEdge ? result_lines : ~0u;
+        if (!kShape.is_gradient) channels.finish(to, lines, open[i]);
       }
 #pragma GCC unroll 32
       for (int i = 0; i < kOpen * kLines; ++i) {
@@ -209,6 +260,7 @@ struct Strip {
 template <Shape kShape, int kLines, bool kAtEdge>
 __attribute__((noinline, flatten)) void sweep(const DepthwiseJob job, Range channels,
                                               const Window window) {
+  using Weight = std::conditional_t<kShape.reads_bytes, int8_t, float>;
   constexpr int kArea = kShape.kernel * kShape.kernel;
   const unsigned input_lines = bits_of(job.input.lines), result_lines = bits_of(job.result.lines);
   Ahead ahead;
@@ -218,16 +270,18 @@ __attribute__((noinline, flatten)) void sweep(const DepthwiseJob job, Range chan
              job.result.at(kLines, first)};
   }
   for (int64_t channel = channels.begin; channel < channels.end; channel += kLanes) {
-    float* weights = job.weights + channel / kPanel * kArea * kPanel + channel % kPanel;
-    const float* tap = weights + window.is_reversed * (kArea - 1) * kPanel;
+    const int64_t first = channel / kPanel * kArea * kPanel + channel % kPanel;
+    const Weight* tap =
+        static_cast<const Weight*>(job.weights) + first + window.is_reversed * (kArea - 1) * kPanel;
     Vec taps[kArea];
 #pragma GCC unroll 9
     for (int i = 0; i < kArea; ++i, tap += window.is_reversed ? -kPanel : kPanel) {
       taps[i] = kShape.is_gradient ? Vec{} : load(tap);
     }
     const int lanes = std::min<int64_t>(channels.end - channel, kLanes);
-    Strip<kShape, kLines, kAtEdge>{job.input, job.result, input_lines, result_lines, lanes, taps}
-        .slide(job, channel, weights, ahead);
+    Strip<kShape, kLines, kAtEdge>{
+        job.input, job.result, input_lines, result_lines, {job, channel, lanes}, taps}
+        .slide(channel, static_cast<float*>(job.weights) + first, ahead);
   }
 }
 
@@ -291,7 +345,8 @@ template <int kKernel>
 auto function_for_any_stride(Shape shape) {
   return function_for<Shape{kKernel, 1, 1, false}, Shape{kKernel, 2, 1, false},
                       Shape{kKernel, 1, 2, false}, Shape{kKernel, 1, 1, true},
-                      Shape{kKernel, 2, 1, true}>(shape);
+                      Shape{kKernel, 2, 1, true}, Shape{kKernel, 1, 1, false, true},
+                      Shape{kKernel, 2, 1, false, true}>(shape);
 }
 
 }  // namespace
@@ -299,7 +354,8 @@ auto function_for_any_stride(Shape shape) {
 Depthwise::Depthwise(const Plan& plan) {
   if (plan.is_none()) return;
   const Shape shape{int(plan["kernel"].integer()), int(plan["stride"].integer()),
-                    int(plan["spread"].integer()), plan["is_gradient"].flag()};
+                    int(plan["spread"].integer()), plan["is_gradient"].flag(),
+                    plan["reads_bytes"].flag()};
   function_ = shape.kernel == 3   ? function_for_any_stride<3>(shape)
               : shape.kernel == 5 ? function_for_any_stride<5>(shape)
                                   : function_for_any_stride<7>(shape);

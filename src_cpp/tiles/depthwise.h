@@ -7,24 +7,31 @@
 
 #include "base/plan.h"
 #include "base/thread_pool.h"
+#include "tiles/contraction_of_integers.h"
 #include "tiles/image.h"
 
 namespace primlib {
 
-// A rectangle of f32 pixels with contiguous channels. `data` is where (0, 0) would lie.
+// A rectangle of pixels with contiguous channels. `data` is where (0, 0) would lie, and the strides
+// count bytes.
 struct Plane {
-  float* data;
+  char* data;
+  DataType type;
   Range lines, columns;
   int64_t line_stride, column_stride;
 
   // The height and width of a box, in one of its images.
   static Plane of(const Image& image, const PixelBox& box, int64_t n, int64_t channel) {
-    const int64_t first = image.index({n, 0, 0, 0}, channel);
-    return {static_cast<float*>(image.data) + first, box[2], box[3], image.strides[2],
-            image.strides[3]};
+    const int64_t size = size_of(image.type), first = image.index({n, 0, 0, 0}, channel);
+    return {static_cast<char*>(image.data) + first * size,
+            image.type,
+            box[2],
+            box[3],
+            image.strides[2] * size,
+            image.strides[3] * size};
   }
 
-  float* at(int64_t line, int64_t column) const {
+  char* at(int64_t line, int64_t column) const {
     return data + line * line_stride + column * column_stride;
   }
 
@@ -35,13 +42,17 @@ struct Plane {
   }
 };
 
+// All is f32, unless the plan reads bytes. Then the input is s8 or u8, the weights are s8, and the
+// result is either or f32. The sums are in f32 all the same, and so exact below 2^24.
 struct DepthwiseJob {
   Plane input;  // Zero outside.
   Plane result;
   int64_t channels;
-  float* weights;  // As tiles/filter.h has them, with a span of 1.
+  void* weights;  // As tiles/filter.h has them, with a span of 1.
   const float* bias = nullptr;
   bool rectifies = false;
+  const int32_t* zero_points = nullptr;  // Of the input.
+  Requantisation ending = {};            // Its column scales, its factor and its zero point.
 };
 
 // On each axis, tap k of result r meets the input at (r * stride + k * dilation - padding) /

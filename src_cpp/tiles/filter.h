@@ -15,10 +15,12 @@ namespace primlib {
 // Groups of `span` channels, for contraction_in_groups.h, lie side by side in the panels. They
 // count as one group, whose `outputs` are all the channels and whose `inputs` are the span.
 // For a narrow product, each output of the one panel holds `width` inputs.
+// For the integer tile, `inputs` count steps, each of `step` neighbouring `channels`.
 struct Filter {
   DataType type;
   int span, width;  // Both are 0 for the main tile.
-  int64_t inputs, outputs;
+  int step;         // 0 for the other tiles.
+  int64_t channels, inputs, outputs;
   int64_t panel;  // kPanel, or fewer if that holds all outputs.
   Pixel kernel, tap_strides;
   int64_t panel_stride, group_stride;
@@ -29,6 +31,8 @@ struct Filter {
       : type(data_type(plan["dtype"])),
         span(plan["span"].integer()),
         width(plan["width"].integer()),
+        step(plan["step"].integer()),
+        channels(plan["channels"].integer()),
         inputs(plan["inputs"].integer()),
         outputs(plan["outputs"].integer()),
         panel(plan["panel"].integer()),
@@ -39,6 +43,12 @@ struct Filter {
       tap_strides[axis] = panel_stride;
     }
     group_stride = divide_up(outputs, panel) * panel_stride;
+  }
+
+  int64_t weight_bytes() const { return step ? step : size_of(type); }
+
+  void* at(void* weights, int64_t index) const {
+    return static_cast<char*>(weights) + index * weight_bytes();
   }
 
   // `output` is the first of a panel.
@@ -53,10 +63,12 @@ inline Range channels(Range groups, int64_t per_group, Range range) {
   return {groups.begin * per_group + range.begin, (groups.end - 1) * per_group + range.end};
 }
 
-// Moves sums that f32 can carry no further on to totals in f64, and leaves the totals, rounded.
-inline void carry(float* sums, double* totals, int64_t count, bool is_first) {
+// Moves sums that a T can carry no further on to totals in f64, and leaves the totals, in f32.
+template <class T = float>
+void carry(float* sums, double* totals, int64_t count, bool is_first) {
   for (int64_t i = 0; i < count; ++i) {
-    totals[i] = is_first ? sums[i] : totals[i] + sums[i];
+    const double sum = load_as<T>(sums + i);
+    totals[i] = is_first ? sum : totals[i] + sum;
     sums[i] = totals[i];
   }
 }

@@ -1,0 +1,102 @@
+"""What a direct convolution needs beyond its float form to multiply 8-bit integers.
+
+Most go to the integer tile. Groups of one or two channels would leave that nearly empty, and their
+sums are short enough to be exact in f32: the depthwise strips read their bytes, and other windows
+run on copies in f32.
+"""
+
+from typing import NamedTuple
+
+from primlib.core.args import Arg
+from primlib.core.dtypes import DataType
+from primlib.core.memory_desc import MemoryDesc
+from primlib.core.problem import Problem
+from primlib.core.stages import Eltwise, View
+from primlib.cpu.depthwise import plan_depthwise
+from primlib.cpu.filter import Filter, Image, choose_filter, integer_filter
+from primlib.cpu.fusion import Fusion, is_one_value
+from primlib.cpu.integers import QUANTISATION_TYPES, level_type
+from primlib.cpu.machine import Machine
+from primlib.ops.convolution_family import ConvolutionFamily
+from primlib.ops.convolution_integers import Copy, centred, fits_f32, retyped
+from primlib.ops.convolution_passes import Convolution, Geometry, channels_last
+from primlib.ops.product import keeps_integers
+
+_SRC_ZEROS, _WEIGHT_ZEROS = Arg.zero_points(Arg.SRC), Arg.zero_points(Arg.WEIGHTS)
+_OPERANDS = (
+    *(Arg.scales(Arg.SRC), Arg.scales(Arg.WEIGHTS), _SRC_ZEROS, _WEIGHT_ZEROS),
+    *(Arg.scales(Arg.DST), Arg.zero_points(Arg.DST)),
+)
+
+
+class Operand(NamedTuple):
+    buffer: int
+    offset: int
+    varies: bool
+
+
+class QuantisationPlan(NamedTuple):
+    """As in tiles/quantised_filter.h."""
+
+    operands: list[Operand | None]
+    groups: int
+    src_type: DataType
+    weight_shift: int
+
+
+def settle_integers(
+    machine: Machine, problem: Problem[ConvolutionFamily], sizes: Geometry
+) -> tuple[Problem[ConvolutionFamily], Filter]:
+    """The filter, and the problem with the small operands in the types that the tiles read."""
+    filter, src, dst = choose_filter(machine, sizes), problem[Arg.SRC], problem[Arg.DST]
+    if filter.span not in (1, 2) or not fits_f32(problem, sizes):
+        filter = integer_filter(machine, sizes)
+    elif (
+        sizes.direction == "forward"
+        and plan_depthwise(machine, sizes, filter)
+        and (src.strides is None or src.strides[1] == 1)
+        and problem[Arg.WEIGHTS].dtype == "s8"
+        and _WEIGHT_ZEROS not in problem
+    ):
+        filter = filter._replace(dtype="s8")
+    are_kept = filter.step and keeps_integers(problem)
+    types = {**QUANTISATION_TYPES, Arg.BIAS: "s32" if are_kept else "f32"}
+    changes = {
+        arg: MemoryDesc(problem[arg].dims, dtype) for arg, dtype in types.items() if arg in problem
+    }
+    if are_kept and (dst.strides is None or dst.strides[1] != 1):
+        changes[Arg.DST] = channels_last(dst)
+    return problem.using(changes), filter
+
+
+def prepared(conv: Convolution, filter: Filter) -> tuple[list[Copy], Convolution, int]:
+    """The copies that come before the pass, the pass, and what they add to integer weights."""
+    if filter.dtype == "f32":
+        return *centred(conv, "f32"), 0
+    if conv.weights.desc.dtype == "s8":
+        return [], conv, 0
+    lowered = Copy(conv.weights, [Eltwise("linear", 1.0, -128.0)], retyped(conv.weights, "s8"))
+    return [lowered], conv._replace(weights=lowered.target), -128
+
+
+def in_steps(machine: Machine, source: Image, filter: Filter) -> Image:
+    """The input with each step as one f32, if the tile can read it so; else as it is."""
+    offsets = source.offset, filter.channels, *source.strides
+    is_level = source.dtype == level_type(machine) and source.channel_stride == 1
+    if not is_level or any(each % filter.step for each in offsets):
+        return source
+    offset, _, *strides = [each // filter.step for each in offsets]
+    return Image("f32", offset, tuple(strides), 1)
+
+
+def plan_quantisation(
+    conv: Convolution, filter: Filter, fusion: Fusion, weight_shift: int, views: list[View]
+) -> QuantisationPlan:
+    """Appends the operands to the kernel's `views`."""
+    assert conv.integers
+    zeros = {_SRC_ZEROS: conv.integers.data_zeros, _WEIGHT_ZEROS: conv.integers.weight_zeros}
+    given, operands = {**dict(fusion.scaling), **zeros}, list[Operand | None]()
+    for view in map(given.get, _OPERANDS):
+        operands.append(view and Operand(len(views), view.desc.offset, not is_one_value(view)))
+        views += [view] if view else []
+    return QuantisationPlan(operands, filter.groups, conv.given.desc.dtype, weight_shift)

@@ -1,0 +1,14 @@
+// Copies boxes of an 8-bit image into the form in which the integer tile reads them.
+#pragma once
+
+#include "tiles/image.h"
+
+namespace primlib {
+
+// `from` has `channels` in each group. Each value of `to`, a scratch image, is one step of levels:
+// the values plus `shift_into<Level>`, and zeros to fill a group's last step. Up to a vector after
+// its end is overwritten. Several groups come with all their steps.
+void copy_levels(const Image& from, const Image& to, const PixelBox& box, int64_t channels,
+                 Range groups, Range steps);
+
+}  // namespace primlib
