@@ -119,11 +119,11 @@ def forward_step(machine: Machine, conv: Convolution) -> Step:
 
 def gradient_steps(machine: Machine, conv: Convolution) -> list[Step]:
     """One for each part, on the planes that its taps meet."""
-    depth, *plane = conv.geometry.window
+    depth, height, width = conv.geometry.window
     buffers, steps = (conv.src.buffer, conv.dst.buffer, conv.weights.buffer), []
     for tap in range(depth.kernel):
         met = depth.results_inside(tap)
-        sizes = conv.geometry._replace(window=(Slide(result=len(met)), *plane))
+        sizes = conv.geometry._replace(window=(Slide(result=len(met)), height, width))
         tiles, rows, columns, parts = blocks.products(sizes)
         block_count, slices, task_rows = blocks.gradient_blocks(sizes)
         for src, filters in _parts(conv, tap):
