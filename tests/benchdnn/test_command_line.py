@@ -136,6 +136,10 @@ def test_a_nested_file_is_found_beside_its_includer_and_shares_its_state(benchdn
         ({"a": b"--batch=b", "b": b"--batch=./a"}, "b:1: --batch=./a: a includes itself"),
         ({"a": "2x3".encode("utf-16")}, "command line: --batch=a: a is not UTF-8 text"),
         ({"a": b"2x\x003"}, r"a:1: '2x\x003': "),
+        (
+            {"a" * depth: b"--batch=a" + b"a" * depth for depth in range(1, 70)},
+            f"{'a' * 64}:1: --batch={'a' * 65}: batch files nest more than 64 deep",
+        ),
         ({"a": b"# nothing"}, "there is no problem to run"),
     ],
 )

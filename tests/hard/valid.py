@@ -1,13 +1,19 @@
 """A random valid problem must run natively, stay inside its buffers and match the reference."""
 
+import contextlib
 import dataclasses
 import functools
 import pickle
+from unittest import mock
+
+import numpy as np
 
 import primlib as pl
 from primlib.cpu.machine import _machine, built_isas
-from primlib.testing import Trial
+from primlib.ops.convolution_family import ConvolutionFamily
+from primlib.testing import Trial, random_inputs
 from tests.conformance.layouts import pick
+from tests.gpu.emulator import EmulatedDevice
 from tests.hard.guard_pages import execute_fenced
 from tests.hard.problems import Draft, random_problem
 
@@ -25,6 +31,13 @@ def _engines(isa):
     return engines
 
 
+@functools.cache
+def _gpu():
+    """The emulator compiles a kernel only to run it, so plans are cheap."""
+    with mock.patch("primlib.gpu.open_device", return_value=EmulatedDevice(False)):
+        return pl.Engine("gpu")
+
+
 def random_engine(rng):
     return pick(rng, _engines(pl.Engine.isas()[0]))
 
@@ -40,13 +53,38 @@ def _moved(rng, pd):
     return moved
 
 
+def _implementations(draft, engine):
+    """Winograd's too, which declines under "auto" where it is slower."""
+    pds = pl.PrimitiveDesc.candidates(draft.op, engine, draft.attr)
+    if isinstance(draft.op, ConvolutionFamily):
+        with contextlib.suppress(pl.UnimplementedError):
+            forced = dataclasses.replace(draft.op, algorithm="winograd")
+            pds.append(pl.PrimitiveDesc(forced, engine, draft.attr))
+    return pds
+
+
+def _with_specials(rng, pd, sizes):
+    """The first input, with a NaN or an infinity somewhere.
+
+    A gradient takes only NaN: what becomes of an infinity depends on how its terms are grouped.
+    """
+    specials = [np.nan] if "Backward" in type(pd.op).__name__ else [np.nan, np.inf, -np.inf]
+    arg, values = next(iter(random_inputs(pd, descs=sizes).items()))
+    if values.size and pd.args[arg].dtype in ("f32", "bf16", "f16"):
+        values = values.copy()
+        values.flat[rng.integers(values.size)] = pick(rng, specials)
+    return {arg: values}
+
+
 def verify(rng, draft, engine, sizes=None):
     """Checks each implementation. `sizes` has the descriptors that `draft` leaves to run time."""
-    for pd in pl.PrimitiveDesc.candidates(draft.op, engine, draft.attr):
+    for pd in _implementations(draft, engine):
         assert pd.impl_name != "reference" or pd.problem.real_type == "f64"
         if rng.random() < 0.1:
             pd = _moved(rng, pd)
-        trial = Trial(pd, in_place=rng.random() < 0.3, descs=sizes, seed=int(rng.integers(1000)))
+        values = _with_specials(rng, pd, sizes) if rng.random() < 0.15 else None
+        in_place, seed = rng.random() < 0.3, int(rng.integers(1000))
+        trial = Trial(pd, values, in_place=in_place, descs=sizes, seed=seed)
         execute_fenced(pd, trial.args, rng)
         trial.check()
 
@@ -69,3 +107,5 @@ def check(rng, note):
     note(lambda: f"{draft}\n{engine._target}, {threads} threads, run-time sizes {sizes}")
     pl.set_num_threads(threads)
     verify(rng, draft, engine, sizes)
+    if rng.random() < 0.25:
+        pl.PrimitiveDesc(draft.op, _gpu(), draft.attr)
