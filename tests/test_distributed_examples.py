@@ -32,3 +32,10 @@ def test_dask_workers_of_another_instruction_set_use_packed_weights():
     assert report["workers"].split() == [oldest] * 2
     assert int(report["rows"]) == 10_000
     assert float(report["largest error"]) < 1e-4
+
+
+@needs("torch")
+def test_two_processes_train_as_one_of_pytorch_does():
+    report = report_of("torch_distributed")
+    assert float(report["last losses"]) < 0.8 * float(report["first losses"])
+    assert float(report["largest difference"]) < 1e-5

@@ -235,7 +235,8 @@ class MemoryDesc:
         for size, wanted, axis in zip(
             (1,) * added + self.dims, dims, ((),) * added + self.axes, strict=True
         ):
-            if size == 1:
+            # An axis that stays at 1 keeps its block, which shapes a packed panel.
+            if size == 1 and (wanted != 1 or layout.padded_size(axis) == 1):
                 axes.append((Factor(wanted, 0),))
             else:
                 axes.append(axis if size == wanted else (*axis, Factor(wanted // size, 0)))

@@ -81,6 +81,11 @@ def _checked_passes(problem: Problem[ConvolutionFamily], sizes: Geometry) -> lis
             raise Declined(f"a phase of the strides has under {TAPS} taps in a plane")
         if not all(map(depth.results_inside, range(depth.kernel))):
             raise Declined("a plane of the window meets only padding")
+    # The gradient of such a tap is exactly 0, which the transforms would blur.
+    if sizes.direction == "backward_weights" and not all(
+        slide.results_inside(tap) for slide in sizes.window for tap in range(slide.kernel)
+    ):
+        raise Declined("a tap meets only padding")
     return passes
 
 

@@ -25,23 +25,26 @@ class Formulas(NamedTuple):
         """dst is as before any post-op."""
         real, statistics = dequantised(Arg.SRC, self.inputs), {}
         src = real.values.reshape(self.dims)
+        # It is 0, unless a scale has rounded src; the mean may then cancel all but that.
+        src_error = np.broadcast_to(real.bound, real.values.shape).reshape(self.dims)
         if self.problem.op.has_global_stats:
             mean, variance = self._of_sets(Arg.MEAN), self._of_sets(Arg.VARIANCE)
-            # A scale on src rounds it before the given mean cancels most of it.
-            mean_error = np.broadcast_to(real.bound, real.values.shape).reshape(self.dims)
-            relative_error = 4 * ULP
+            mean_error, relative_error = np.zeros(()), np.array(4 * ULP)
         else:
             mean = self._mean(src) if self.centres else np.zeros(())
             variance = self._mean((src - mean) ** 2)
             mean_error = finite(ULP * np.abs(mean) + SUM_ERROR * np.sqrt(variance)) * self.centres
-            relative_error = 4 * ULP + SUM_ERROR
+            mean_error = mean_error + self._mean(src_error)
+            carried = finite(2 * self._mean(np.abs(src - mean) * src_error))
+            carried_share = finite(carried * self._reciprocal_deviation(variance) ** 2 / 2)
+            relative_error = 4 * ULP + SUM_ERROR + carried_share
             statistics = {
                 Arg.MEAN: (mean, mean_error),
-                Arg.VARIANCE: (variance, 2 * SUM_ERROR * variance),
+                Arg.VARIANCE: (variance, 2 * SUM_ERROR * variance + carried),
             }
         factor = self._of_channels(Arg.SCALE, 1) * self._reciprocal_deviation(variance)
         scaled, shift = (src - mean) * factor, self._of_channels(Arg.SHIFT, 0)
-        bound = relative_error * np.abs(scaled) + mean_error * np.abs(factor)
+        bound = relative_error * np.abs(scaled) + (src_error + mean_error) * np.abs(factor)
         bound += ULP * (np.abs(shift) + np.abs(scaled + shift))
         return self._outputs({Arg.DST: (scaled + shift, bound), **statistics})
 

@@ -19,7 +19,8 @@ void relay_tasks(int64_t tasks, double task_nanoseconds, double task_bytes,
   const int64_t threads = std::min<int64_t>(threads_for(tasks * task_nanoseconds), tasks);
   const double share_tasks = double(tasks) / threads;
   const double warm_tasks = std::round(kWarmPart * cache_sizes().l2 / task_bytes);
-  if (warm_tasks >= share_tasks) return parallel_for(tasks, task_nanoseconds, body);
+  // The costs of an empty tensor may be NaN, which must never reach `last_end`.
+  if (!(warm_tasks < share_tasks)) return parallel_for(tasks, task_nanoseconds, body);
 
   const double start = last_end = std::fmod(last_end + 1 - warm_tasks / share_tasks, 1);
   parallel_for(tasks, task_nanoseconds, [&](int64_t begin, int64_t end) {

@@ -27,6 +27,8 @@ TYPES = [dtype for dtype in get_args(DataType) if dtype != "f64"]
 _USUAL_TYPES = ("f32", "bf16", "f16", "s8", "u8")
 # These have the most kernels, so they are drawn more often.
 _WEIGHTS = {"convolution": 5, "matmul": 4, "inner_product": 2, "reorder": 2, "pooling": 2}
+# A negative power would make much of the sign of a zero, which no contract fixes.
+_POST_FUNCTIONS = [each for each in FUNCTIONS if each["algorithm"] != "pow" or each["beta"] >= 0]
 _NUMBERS = {
     "epsilon": (1e-5, 1e-3, 0.5),
     "p": (1.0, 2.0, 2.5),
@@ -243,7 +245,7 @@ def _random_post_op(rng, dst):
 
     match pick(rng, ("eltwise", "eltwise", "binary", "binary", "sum", "sum", "prelu", "select")):
         case "eltwise":
-            return post.eltwise(**pick(rng, ({"algorithm": "relu"}, pick(rng, FUNCTIONS))))
+            return post.eltwise(**pick(rng, ({"algorithm": "relu"}, pick(rng, _POST_FUNCTIONS))))
         case "binary":
             algorithm = pick(rng, ("add", "mul", pick(rng, get_args(BinaryAlgorithm))))
             return post.binary(algorithm, operand())

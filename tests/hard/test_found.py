@@ -7,11 +7,20 @@ from primlib import RUNTIME_DIM, Arg, Attr, Quant, post
 from primlib.testing import verify
 from tests.conformance.layouts import md
 
+TRAINING = {"prop_kind": "forward_training"}
 GROUPS = {Arg.DST: Quant(0b11, (3, 2))}
 IMAGE_GROUPS = {Arg.DST: Quant(0b1111, (3, 2))}
 IN_PAIRS = md((4, 2, 6), "f32", "abC2c")
 
 PROBLEMS = {
+    "one packed column under a batch": (
+        pl.Matmul(md((2, 4, 9), "u8"), md((1, 9, 1), "s8", "any")),
+        Attr(),
+    ),
+    "taps that meet only padding": (
+        pl.ConvolutionBackwardWeights(*[md((2, 64, 40, 1))] * 2, md((64, 64, 3, 3)), padding=1),
+        Attr(),
+    ),
     "groups on dst": (pl.Matmul(md((6, 5)), md((5, 8))), Attr([], GROUPS, GROUPS)),
     "groups on an image": (
         pl.ConvolutionForward(md((1, 2, 6, 8)), md((3, 2, 1, 1))),
@@ -22,7 +31,7 @@ PROBLEMS = {
         Attr(),
     ),
     "post-ops on an empty dst beside statistics": (
-        pl.BatchNormalizationForward(md((0, 7)), prop_kind="forward_training"),
+        pl.BatchNormalizationForward(md((0, 7)), **TRAINING),
         Attr([post.eltwise("relu")]),
     ),
 }
@@ -57,3 +66,10 @@ def test_lengths_that_come_at_run_time_may_join_into_a_known_one(cpu):
     verify(pd, descs={Arg.SRC: md((1, 3)), Arg.SRC_2: md((4, 3))})
     with pytest.raises(pl.InvalidArgumentsError, match="at least 4"):
         pl.PrimitiveDesc(pl.Concat([late, md((4, 3))], md((3, 3)), axis=0), cpu)
+
+
+def test_an_empty_tensor_leaves_no_trace_in_the_next_call(cpu_engine, set_threads):
+    set_threads(1)
+    for batch in (0, 90):
+        op = pl.BatchNormalizationForward(md((batch, 16, 400), tag="aBc16b"), **TRAINING)
+        verify(pl.PrimitiveDesc(op, cpu_engine))

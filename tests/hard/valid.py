@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import pickle
+import re
 from unittest import mock
 
 import numpy as np
@@ -56,7 +57,7 @@ def _moved(rng, pd):
 def _implementations(draft, engine):
     """Winograd's too, which declines under "auto" where it is slower."""
     pds = pl.PrimitiveDesc.candidates(draft.op, engine, draft.attr)
-    if isinstance(draft.op, ConvolutionFamily):
+    if isinstance(draft.op, ConvolutionFamily) and not draft.shapes.has_runtime_dims:
         with contextlib.suppress(pl.UnimplementedError):
             forced = dataclasses.replace(draft.op, algorithm="winograd")
             pds.append(pl.PrimitiveDesc(forced, engine, draft.attr))
@@ -66,9 +67,10 @@ def _implementations(draft, engine):
 def _with_specials(rng, pd, sizes):
     """The first input, with a NaN or an infinity somewhere.
 
-    A gradient takes only NaN: what becomes of an infinity depends on how its terms are grouped.
+    What becomes of an infinity in a gradient or a recurrence depends on how terms are grouped.
     """
-    specials = [np.nan] if "Backward" in type(pd.op).__name__ else [np.nan, np.inf, -np.inf]
+    takes_infinity = not re.search("Backward|Rnn", type(pd.op).__name__)
+    specials = [np.nan, *[np.inf, -np.inf] * takes_infinity]
     arg, values = next(iter(random_inputs(pd, descs=sizes).items()))
     if values.size and pd.args[arg].dtype in ("f32", "bf16", "f16"):
         values = values.copy()
