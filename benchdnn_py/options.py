@@ -61,6 +61,7 @@ COMMON = {
     "attr-dropout": Option(attributes.dropout, "", "PROBABILITY[:SEED[:TAG[:OFFSET]]]"),
     "attr-fpmath": Option(attributes.fpmath, "strict", "strict, tf32, bf16, f16, any"),
     "attr-acc-mode": choice("strict", "relaxed", "any", "f32", "s32", "f16"),
+    "attr-rounding-mode": Option(attributes.rounding_modes, "", "such as dst:environment"),
     "attr-scratchpad": choice("library", "user"),
     "attr-deterministic": Option(values.boolean, "false", "true or false"),
 }

@@ -25,6 +25,8 @@ def task_for(
 
     `channel_masks` says what `per_oc` and `per_ocic` mean on arguments where that is unusual.
     """
+    if "stochastic" in case["attr-rounding-mode"]:
+        raise pl.UnimplementedError("primlib rounds only to the nearest")
     tensors = op.tensors()
     masks = {Arg.WEIGHTS: _USUAL_WEIGHT_MASKS, **(channel_masks or {})}
 

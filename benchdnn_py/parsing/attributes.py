@@ -147,3 +147,11 @@ def fpmath(text: str) -> str:
     mode, for_integers = values.fields(text, 2)
     values.boolean(for_integers or "false")
     return values.choice("strict", "tf32", "bf16", "f16", "any")(mode)
+
+
+def rounding_modes(text: str) -> list[str]:
+    """The mode of each entry, whichever tensor it names."""
+    entries = [values.fields(entry, 2) for entry in _chain(text)]
+    for tensor, _ in entries:
+        values.choice("dst", "diff_src", "diff_weights")(tensor)
+    return [values.choice("environment", "stochastic")(mode) for _, mode in entries]

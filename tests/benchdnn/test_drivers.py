@@ -125,6 +125,12 @@ def test_cases_pass_and_each_repro_runs_its_own_case(benchdnn, given, count):
         ("--softmax --stag=nchw 2x3", "INVALID_ARGUMENTS", {"invalid_arguments", "failed"}),
         ("--softmax --attr-post-ops=relu 2x3", "UNIMPLEMENTED", {"unimplemented", "failed"}),
         ("--matmul --encoding=:packed+0.9: 2x3:3x4", "SKIPPED", {"skipped"}),
+        ("--reorder --attr-rounding-mode=dst:environment 2x3", "PASSED", {"passed"}),
+        (
+            "--sum --attr-rounding-mode=dst:stochastic 2",
+            "UNIMPLEMENTED",
+            {"unimplemented", "failed"},
+        ),
         ("--reorder --oflag=zp_comp:1 2x3", "SKIPPED", {"skipped"}),
         ("--reorder --ddt=f4_e3m0 2x3", "UNIMPLEMENTED", {"unimplemented", "failed"}),
         ("--softmax 9999999x9999999", "FAILED", {"failed"}),
