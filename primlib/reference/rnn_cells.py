@@ -76,7 +76,9 @@ def step_back(
     gates, recurrent = np.hsplit(kept["gates"], network.gates), weights["weights_iter"]
     result = {"h": np.zeros_like(kept["h"]), "c": diff_c, "attention": np.zeros_like(attention)}
     if network.gates == 1:
-        diffs = through = [diff_h * _ACTIVATIONS[network.cell][1](gates[0])]
+        slope = _ACTIVATIONS[network.cell][1](gates[0])
+        # As in PyTorch, a relu that is off stops even NaN.
+        diffs = through = [np.where((slope == 0) & (network.cell == "relu"), 0, diff_h * slope)]
     elif network.cell == "lstm":
         if network.has_projection:
             result["diff_h"], diff_h = diff_h, diff_h @ weights["weights_projection"].T

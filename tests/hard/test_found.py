@@ -73,3 +73,10 @@ def test_an_empty_tensor_leaves_no_trace_in_the_next_call(cpu_engine, set_thread
     for batch in (0, 90):
         op = pl.BatchNormalizationForward(md((batch, 16, 400), tag="aBc16b"), **TRAINING)
         verify(pl.PrimitiveDesc(op, cpu_engine))
+
+
+def test_a_relu_cell_that_is_off_stops_a_nan_gradient(engine):
+    op = pl.RnnStackForward(md((1, 1, 2)), cell="relu", hidden_size=3, **TRAINING)
+    backward = pl.PrimitiveDesc(op, engine).backward()[0]
+    outcome = verify(backward, {Arg.WORKSPACE: 0, Arg.DIFF_DST_LAYER: float("nan")})
+    assert not outcome.outputs[Arg.DIFF_SRC_LAYER].any()

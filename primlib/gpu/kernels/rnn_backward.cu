@@ -56,9 +56,8 @@ class Unit {
       gru(step, diff, inputs);
     } else {
       const real y = inputs.gates[0];
-      diff.gates[0] = diff.new_h * (kCell == relu_cell   ? !(y <= 0)
-                                    : kCell == tanh_cell ? 1 - y * y
-                                                         : y * (1 - y));
+      const real slope = kCell == relu_cell ? 1 : kCell == tanh_cell ? 1 - y * y : y * (1 - y);
+      diff.gates[0] = kCell == relu_cell && y <= 0 ? 0 : diff.new_h * slope;
     }
     const real third = kCell == lbr_gru_cell ? diff.candidate : diff.gates[2];
     const real through[4] = {diff.gates[0], diff.gates[1], third, diff.gates[3]};
