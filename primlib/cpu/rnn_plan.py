@@ -1,7 +1,7 @@
 """The plans of the recurrent kernels, and the layouts in which they read weights."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from primlib.core.dropout import kept_factor, least_kept
 from primlib.core.dtypes import DataType, size_of
@@ -21,6 +21,8 @@ from primlib.ops.rnn_passes import Pass, part
 _DEPTH_FOR_A_ROW, _MOST_PLAIN_ROWS, _ROWS_FOR_A_TRIP = 4, 128, 8
 # A strip of rows this deep takes 12 KB, and stays in the first-level cache.
 _BLOCK_DEPTH = 4 * LONGEST_CHAIN
+# Up to two chunks of steps, packing weights_layer block by block beats one whole copy by 2 to 8 %.
+_MOST_ROWS_PACKED_IN_BLOCKS = 768
 
 
 class NamedView(NamedTuple):
@@ -46,6 +48,7 @@ class GateMatrix(NamedTuple):
     block_depth: int
     joins_gates: bool
     prefetches: bool
+    packs: bool
 
 
 class PassPlan(NamedTuple):
@@ -64,6 +67,7 @@ class PassPlan(NamedTuple):
     least_kept: int
     kept_factor: float
     levels: DataType | None
+    streams_tape: bool
     views: list[NamedView]
     matrices: list[GateMatrix]
 
@@ -99,6 +103,8 @@ class Planner:
         self.machine, self.network, self.sizes = machine, network, (steps, batch)
         self.steps: list[Step] = []
         self._copies: dict[object, Temporary] = {}
+        # From here on, writing it past the caches gains forward more than it costs backward.
+        self._streams_tape = 4 * steps * batch * network.tape_width > machine.l3_bytes // 4
 
     def add(self, kernel: str, passes: Sequence[tuple[Pass, Mapping[str, View]]]) -> None:
         """Runs passes side by side, each with its matrices as (depth, gates, width)."""
@@ -123,6 +129,7 @@ class Planner:
                     least_kept(network.dropout),
                     kept_factor(network.dropout),
                     network.levels,
+                    self._streams_tape,
                     named_views({**one.views, **one.tape, **matrices}, buffers, one.adds),
                     [self._matrix(name, view.desc) for name, view in matrices.items()],
                 )
@@ -131,12 +138,8 @@ class Planner:
 
     def _readable(self, name: str, view: View, place: int) -> View:
         """The weights as they are, or a packed copy. Layers take turns with the room for one."""
-        desc, (steps, batch) = view.desc, self.sizes
-        if self._is_packed(desc) or not desc.strides or desc.size == 0:
-            return view
-        rows = steps * batch + (0 if name == "weights_layer" else (steps - 1) * _ROWS_FOR_A_TRIP)
-        is_seldom_read = rows < min(desc.dims[0] // _DEPTH_FOR_A_ROW, _MOST_PLAIN_ROWS)
-        if is_seldom_read and 1 in desc.strides[::2]:
+        desc = view.desc
+        if self._packing(name, desc) != "whole":
             return view
         copy = packed(self.machine, desc)
         room = self._copies.setdefault((place, name, copy.nbytes), Temporary(copy.nbytes))
@@ -149,6 +152,16 @@ class Planner:
             self.steps.append(elementwise_step(self.machine, source, (), target))
         return result
 
+    def _packing(self, name: str, desc: MemoryDesc) -> Literal["none", "blocks", "whole"]:
+        if self._is_packed(desc) or not desc.strides or desc.size == 0:
+            return "none"
+        (steps, batch), is_input = self.sizes, name == "weights_layer"
+        rows = steps * batch + (0 if is_input else (steps - 1) * _ROWS_FOR_A_TRIP)
+        is_seldom_read = rows < min(desc.dims[0] // _DEPTH_FOR_A_ROW, _MOST_PLAIN_ROWS)
+        if is_seldom_read and 1 in desc.strides[::2]:
+            return "none"
+        return "blocks" if is_input and rows <= _MOST_ROWS_PACKED_IN_BLOCKS else "whole"
+
     def _is_packed(self, desc: MemoryDesc) -> bool:
         compared = slice(None, None, 2 if desc.dims[1] == 1 else 1)
         return desc.axes[compared] == packed(self.machine, desc).axes[compared]
@@ -156,12 +169,14 @@ class Planner:
     def _matrix(self, name: str, desc: MemoryDesc) -> GateMatrix:
         machine, panel = self.machine, panel_columns(self.machine)
         depth, gates, width = desc.dims
-        is_packed = self._is_packed(desc)
+        is_packed, packs = self._is_packed(desc), self._packing(name, desc) == "blocks"
         # A block takes an eighth of the second-level cache: it shares that with the next one, the
-        # rows, and what the last step left there. Plain weights are read once, in long runs.
-        values = machine.l2_bytes // 8 // size_of(desc.dtype)
-        block_depth = min(max(depth, 1), _BLOCK_DEPTH) if is_packed else max(depth, 1)
-        block_columns = max(values // block_depth // panel * panel, panel if is_packed else 1024)
+        # rows, and what the last step left there. Plain weights are read in long runs, so one that
+        # is packed on the way takes a quarter.
+        values = machine.l2_bytes // 8 // (2 if packs else size_of(desc.dtype))
+        is_tiled = is_packed or packs
+        block_depth = min(max(depth, 1), _BLOCK_DEPTH) if is_tiled else max(depth, 1)
+        block_columns = max(values // block_depth // panel * panel, panel if is_tiled else 1024)
         return GateMatrix(
             name,
             depth,
@@ -171,5 +186,6 @@ class Planner:
             block_columns,
             block_depth,
             joins_gates=is_packed and -width % panel < machine.lanes,
-            prefetches=is_packed and desc.size > 4 * values,
+            prefetches=packs or (is_packed and desc.size > 4 * values),
+            packs=packs,
         )

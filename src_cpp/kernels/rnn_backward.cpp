@@ -176,7 +176,7 @@ class RnnBackward : public Kernel {
 
  private:
   // A task's result stays in the second-level cache until it is scattered.
-  static constexpr int64_t kTaskRows = 96, kTaskColumns = 256;
+  static constexpr int64_t kTaskRows = 288, kTaskColumns = 256;
 
   void source_gradient(Buffers buffers, const Sequences& sequences) const {
     const int64_t row_parts = round_up(sequences.rows(), kTaskRows) / kTaskRows;

@@ -17,6 +17,7 @@ namespace {
 
 // A chunk has enough rows to pay for a trip through the weights, and takes about 1 MB at most.
 constexpr int64_t kFewestChunkRows = 48, kMostChunkRows = 192, kChunkFloats = 1 << 18;
+constexpr int64_t kPackingChunkRows = 384;
 
 struct ForwardPass : RnnPass {
   explicit ForwardPass(const Plan& plan)
@@ -30,7 +31,13 @@ struct ForwardPass : RnnPass {
         biased_gates(plan["biased_gates"].integer()),
         layer(plan["layer"].integer()),
         least_kept(plan["least_kept"].integer()),
-        kept_factor(plan["kept_factor"].real()) {}
+        kept_factor(plan["kept_factor"].real()),
+        streams_tape(plan["streams_tape"].flag()) {}
+
+  int64_t chunk_rows(int64_t row_floats) const {
+    if (input_weights.packs()) return kPackingChunkRows;
+    return std::clamp(kChunkFloats / row_floats, kFewestChunkRows, kMostChunkRows);
+  }
 
   int64_t room_for_row() const {
     return std::max(
@@ -50,6 +57,7 @@ struct ForwardPass : RnnPass {
   int64_t biased_gates;  // The last gates, for which bias_iter has a row.
   uint32_t layer, least_kept;
   float kept_factor;
+  bool streams_tape;
 };
 
 // One thread's way through its share.
@@ -71,9 +79,8 @@ class Walk {
         gate_stride_(round_up(units_.end - units_.begin, kPanel)),
         input_stride_(scratch_stride(pass.inputs)),
         sums_stride_(scratch_stride(pass.cell.gates * gate_stride_)),
-        chunk_rows_(std::clamp(std::clamp(kChunkFloats / (input_stride_ + sums_stride_),
-                                          kFewestChunkRows, kMostChunkRows),
-                               rows_, rows_ * std::max<int64_t>(pass.steps, 1))),
+        chunk_rows_(std::clamp(pass.chunk_rows(input_stride_ + sums_stride_), rows_,
+                               rows_ * std::max<int64_t>(pass.steps, 1))),
         scratch_(chunk_rows_ * (input_stride_ + sums_stride_) +
                  (chunk_rows_ + 1) * pass.room_for_row() + rows_ * sums_stride_ +
                  kParameterRows * gate_stride_ +
@@ -107,6 +114,7 @@ class Walk {
       }
     }
     finish();
+    if (pass_.streams_tape) stream_fence();
   }
 
  private:
@@ -190,7 +198,8 @@ class Walk {
                              Range columns, int64_t offset = 0) const {
     if (!field) return;
     float* to = field.at(buffers_, 0, tape_row) + offset + columns.begin;
-    copy_floats(from, to, columns.end - columns.begin);
+    const int64_t count = columns.end - columns.begin;
+    pass_.streams_tape ? stream_floats(from, to, count) : copy_floats(from, to, count);
   }
 
   const GateMatrix& matrix(GridRow which) const {
@@ -274,7 +283,7 @@ class Walk {
 
   void prefetch_row(int64_t step, int64_t row) const {
     pass_.dst.prefetch(buffers_, time(row, step), index(row), outputs_);
-    if (!pass_.tape.gates) return;
+    if (!pass_.tape.gates || pass_.streams_tape) return;
     const int64_t tape_row = sequences_.first_row(step) + share_.rank(row);
     pass_.prefetch_values(buffers_, tape_row, units_);
     pass_.tape.h.prefetch(buffers_, 0, tape_row, state_);

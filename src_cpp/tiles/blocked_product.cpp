@@ -14,13 +14,6 @@ int64_t padded_stride(int64_t floats) {
   return (divide_up(floats, kLineFloats) | 1) * kLineFloats;
 }
 
-Upcoming memory_of(DataType type, const View& view, int64_t rows, int64_t columns) {
-  const int64_t size = size_of(type);
-  if (view.column_stride == 1) return {view.data, rows, columns * size, view.row_stride * size};
-  if (view.row_stride == 1) return {view.data, columns, rows * size, view.column_stride * size};
-  return {};
-}
-
 auto tile_named(const std::string& name) {
   if (name == "codes") return contract_codes;
   return name == "dots" ? contract_by_dots : name == "rows" ? contract_by_rows : contract;

@@ -71,6 +71,14 @@ struct Term {
 void contract_batch(const Contraction& job, std::span<const Term> terms);
 void contract(const Contraction& job);
 
+// The same bits for 7 or 8 rows and whole vectors of f32 panels, in one strip half a panel wide. b
+// then comes from the last cache at an even pace, and not in the first of two strips (+12 %, Zen
+// 5).
+constexpr bool suits_one_strip(int64_t rows) {
+  return kPanelVectors == 4 && (rows == 7 || rows == 8);
+}
+void contract_in_one_strip(const Contraction& job);
+
 // The two others serve few rows, for which packing b would cost as much as multiplying.
 
 // For a and b that are both contiguous along the depth, as with transposed weights. It goes through

@@ -4,9 +4,21 @@
 
 #include "tiles/contraction.h"
 #include "tiles/integer_dots.h"
+#include "tiles/pack.h"
 #include "tiles/sequences.h"
 
 namespace primlib {
+namespace {
+
+Upcoming weights_of(const Contraction& block) {
+  const Weights& b = block.b;
+  if (b.panel_stride == 0) return memory_of(b.type, b.view, block.depth, block.columns);
+  const int64_t size = size_of(b.type);
+  return {b.view.data, divide_up(block.columns, kPanel), block.depth * kPanel * size,
+          b.panel_stride * size};
+}
+
+}  // namespace
 
 GateMatrix::GateMatrix(const Plan& pass, std::string_view name)
     : weights_(pass["views"], name), scales_(pass["views"], std::string(name) + "_scales") {
@@ -19,6 +31,7 @@ GateMatrix::GateMatrix(const Plan& pass, std::string_view name)
     block_columns_ = matrix["block_columns"].integer();
     block_depth_ = matrix["block_depth"].integer();
     joins_gates_ = matrix["joins_gates"].flag();
+    packs_ = matrix["packs"].flag();
     prefetches_ = matrix["prefetches"].flag();
   }
 }
@@ -99,14 +112,20 @@ __attribute__((noinline)) void GateMatrix::multiply_blocks(Buffers buffers,
                        .c_row_stride = job.c.row_stride,
                        .accumulate = job.accumulate || k > 0};
   };
-  const auto plain_tile = weights_.stride(2) == 1 ? contract_by_rows : contract_by_dots;
-  const auto tile = panel_stride_ ? contract : plain_tile;
+  auto tile = weights_.stride(2) == 1 ? contract_by_rows : contract_by_dots;
+  if (panel_stride_ || packs_) tile = contract;
+  if (panel_stride_ && weights_.type() == DataType::f32 && suits_one_strip(job.rows)) {
+    tile = contract_in_one_strip;
+  }
+  const Scratch<float> copy(packs_ ? block_depth_ * block_columns_ : 0);
   for (int64_t index = 0; index < blocks; ++index) {
     Contraction block = block_at(index);
     if (prefetches_ && job.rows > kTileRows && index + 1 < blocks) {
-      const Contraction next = block_at(index + 1);
-      block.upcoming = {next.b.view.data, divide_up(next.columns, kPanel),
-                        next.depth * kPanel * value_bytes(), panel_stride_ * value_bytes()};
+      block.upcoming = weights_of(block_at(index + 1));
+    }
+    if (packs_) {
+      pack_panels(block.b.type, block.b.view, block.depth, block.columns, copy.data());
+      block.b = {{copy.data(), kPanel, 1}, DataType::f32, block.depth * kPanel};
     }
     tile(block);
   }

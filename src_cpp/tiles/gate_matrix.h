@@ -46,6 +46,8 @@ class GateMatrix {
   int64_t values() const { return depth_ * gates_ * width_; }
   int64_t value_bytes() const { return size_of(weights_.type()); }
   int64_t room_for_row() const;
+  // Whether each product packs the blocks of plain weights anew, and so should have many rows.
+  bool packs() const { return packs_; }
 
   // On s8 weights each row of `a` is quantised first.
   void multiply(Buffers buffers, const GateProduct& job) const;
@@ -62,7 +64,7 @@ class GateMatrix {
   int64_t depth_ = 0, gates_ = 0, width_ = 0;
   int64_t panel_stride_ = 0;  // 0 for plain weights, contiguous along the depth or the width.
   int64_t block_columns_ = 0, block_depth_ = 0;
-  bool joins_gates_ = false, prefetches_ = false;
+  bool packs_ = false, joins_gates_ = false, prefetches_ = false;
 };
 
 }  // namespace primlib

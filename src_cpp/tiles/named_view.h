@@ -19,6 +19,17 @@ PRIMLIB_INLINE void copy_floats(const float* from, float* to, int64_t count) {
   if (i < count) store_first(to + i, load_first(from + i, count - i), count - i);
 }
 
+// The same past the caches, but for the lines that it fills only in part.
+inline void stream_floats(const float* from, float* to, int64_t count) {
+  constexpr int64_t kLine = kLineBytes / sizeof(float);
+  const int64_t first =
+      std::min<int64_t>(-reinterpret_cast<uintptr_t>(to) / sizeof(float) % kLine, count);
+  const int64_t end = first + (count - first) / kLine * kLine;
+  copy_floats(from, to, first);
+  for (int64_t i = first; i < end; i += kLanes) stream(to + i, load(from + i));
+  copy_floats(from + end, to + end, count - end);
+}
+
 // Element (i, j, column). A tensor of fewer axes lacks the first ones.
 class NamedView {
  public:

@@ -27,6 +27,13 @@ void copy_whole_panels(const T* from, int64_t from_stride, int64_t rows, int64_t
 
 }  // namespace
 
+Upcoming memory_of(DataType type, const View& view, int64_t rows, int64_t columns) {
+  const int64_t size = size_of(type);
+  if (view.column_stride == 1) return {view.data, rows, columns * size, view.row_stride * size};
+  if (view.row_stride == 1) return {view.data, columns, rows * size, view.column_stride * size};
+  return {};
+}
+
 void pack_panels(DataType type, const View& from, int64_t rows, int64_t columns, float* to) {
   const int64_t copied = from.column_stride == 1 ? columns / kPanel : 0;
   with_type(type, [&]<class T>(T) {
