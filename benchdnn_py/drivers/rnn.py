@@ -76,7 +76,7 @@ def _require_meaning(case: Case, cell: Cell, sizes: dict[str, int]) -> None:
     ):
         raise Skipped(Reason.WIDTHS_DO_NOT_CHAIN)
     is_int8 = case["dynamic-int8"] or _is_static(case)
-    if is_int8 and case["prop"] != "FWD_I":
+    if is_int8 and case["prop"].startswith("BWD"):
         raise Skipped(Reason.INTEGERS_DO_NOT_TRAIN)
     is_beyond_stack = extras or is_int8 or case["direction"] in ("right2left", "sum")
     if case["stack"] and (is_beyond_stack or cell not in ("relu", "tanh", "lstm", "lbr_gru")):

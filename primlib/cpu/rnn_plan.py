@@ -23,6 +23,7 @@ _DEPTH_FOR_A_ROW, _MOST_PLAIN_ROWS, _ROWS_FOR_A_TRIP = 4, 128, 8
 _BLOCK_DEPTH = 4 * LONGEST_CHAIN
 # Up to two chunks of steps, packing weights_layer block by block beats one whole copy by 2 to 8 %.
 _MOST_ROWS_PACKED_IN_BLOCKS = 768
+_LINE_VALUES = 16
 
 
 class NamedView(NamedTuple):
@@ -103,8 +104,9 @@ class Planner:
         self.machine, self.network, self.sizes = machine, network, (steps, batch)
         self.steps: list[Step] = []
         self._copies: dict[object, Temporary] = {}
-        # From here on, writing it past the caches gains forward more than it costs backward.
-        self._streams_tape = 4 * steps * batch * network.tape_width > machine.l3_bytes // 4
+        # Past the caches, a large tape in whole lines gains forward more than it costs backward.
+        is_large = 4 * steps * batch * network.tape_width > machine.l3_bytes // 4
+        self._streams_tape = is_large and network.hidden % _LINE_VALUES == 0
 
     def add(self, kernel: str, passes: Sequence[tuple[Pass, Mapping[str, View]]]) -> None:
         """Runs passes side by side, each with its matrices as (depth, gates, width)."""

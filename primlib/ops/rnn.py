@@ -150,10 +150,11 @@ class RnnForward(_Rnn):
                 raise UnimplementedError(
                     f"the scales on {arg} are {quant}; expected no groups and no summed axis"
                 )
-        self._add_lengths_and_workspace(shapes, self.prop_kind == "forward_training")
+        has_gradient = self.prop_kind == "forward_training" and not _levels(shapes.descs)
+        self._add_lengths_and_workspace(shapes, has_gradient)
 
     def _check_types(self, shapes: Shapes, attr: Attr) -> None:
-        levels = _levels(shapes.descs) if self.prop_kind == "forward_inference" else None
+        levels = _levels(shapes.descs)
         integers = ALL_MATRICES if levels else MATRICES if attr.dynamic_quantization else ()
         for arg in shapes.descs:
             floats = (*FLOAT_TYPES, levels) if levels and arg in DATA else FLOAT_TYPES

@@ -283,7 +283,8 @@ CASES = [
     unimplemented(
         "summed axis", _S8_GRU, Attr(dynamic_quantization=True, scales={Arg.WEIGHTS_ITER: 4})
     ),
-    unimplemented("src_layer is u8", changed(_U8_GRU, prop_kind="forward_training")),
+    Case(dataclasses.replace(_U8_GRU, prop_kind="forward_training"), _STATIC, is_emulated=False),
+    unimplemented("src_layer is u8", _U8_GRU.backward(_U8_GRU.tensors())[0]),
     unimplemented("weights_iter is f32", changed(_U8_GRU, weights_iter=_GRU.weights_iter), _STATIC),
     unimplemented("dst_layer is s8", changed(_U8_GRU, dst_layer=md((3, 2, 5), "s8")), _STATIC),
     unimplemented("expected 0", _U8_GRU, Attr(zero_points={Arg.SRC_LAYER: 4})),
