@@ -209,7 +209,7 @@ class Walk {
 
   PRIMLIB_INLINE void multiply(GridRow which, int64_t step, GateProduct job) const {
     job.room = room_;
-    job.descends = pass_.batch == 1 && which != kInput && step % 2;
+    job.descends = which != kInput && step % 2;
     if (grid_) {
       job.grid = &*grid_;
       job.column_sums = grid_rows_.at(which);

@@ -118,7 +118,8 @@ struct Tile {
                                    int64_t depth, Prefetcher::Piece& upcoming) {
     const int64_t stride = job.b.view.row_stride;
     const int64_t lead =
-        stride == kPanel ? kBytesAhead / sizeof(T) / kPanels : kStepsAhead * stride;
+        stride * (std::abs(stride) == kPanel ? kBytesAhead / int64_t{sizeof(T) * kPanels * kPanel}
+                                             : kStepsAhead);
 #pragma GCC unroll kUnrolledSteps
     for (; depth > 0; --depth, a += job.a.column_stride, b += stride) {
       add_product(a, b, job.b.panel_stride);

@@ -18,6 +18,12 @@ Upcoming weights_of(const Contraction& block) {
           b.panel_stride * size};
 }
 
+void reverse_depth(Contraction& block) {
+  View &a = block.a, &b = block.b.view;
+  a = {a.from(DataType::f32, 0, block.depth - 1).data, a.row_stride, -a.column_stride};
+  b = {b.from(block.b.type, block.depth - 1, 0).data, -b.row_stride, b.column_stride};
+}
+
 }  // namespace
 
 GateMatrix::GateMatrix(const Plan& pass, std::string_view name)
@@ -95,22 +101,23 @@ __attribute__((noinline)) void GateMatrix::multiply_blocks(Buffers buffers,
   const int64_t across = divide_up(width, block_columns_);
   const int64_t down = std::max<int64_t>(divide_up(depth_, block_depth_), 1);
   const int64_t blocks = gates * across * down;
+  const bool descends = job.descends && panel_stride_ && depth_ > 0;
   const auto block_at = [&](int64_t index) {
-    // Even backwards the depth goes forwards, as the order of a sum is fixed.
     const int64_t place = job.backwards ? gates * across - 1 - index / down : index / down;
     const int64_t gate = job.gates.begin + place / across, first = place % across * block_columns_;
-    const int64_t k = index % down * block_depth_;
+    const int64_t done = index % down * block_depth_, depth = std::min(block_depth_, depth_ - done);
+    const int64_t k = descends ? depth_ - done - depth : done;
     const int64_t columns = std::min(block_columns_, width - first);
     const View b{corner(buffers, gate, job.columns.begin + first), weights_.stride(0),
                  weights_.stride(2)};
     return Contraction{.rows = job.rows,
                        .columns = panel_stride_ ? round_up(columns, kLanes) : columns,
-                       .depth = std::min(block_depth_, depth_ - k),
+                       .depth = depth,
                        .a = {job.a.data + k, job.a.row_stride, 1},
                        .b = {b.from(weights_.type(), k, 0), weights_.type(), panel_stride_},
                        .c = job.c.at(0, gate) + first,
                        .c_row_stride = job.c.row_stride,
-                       .accumulate = job.accumulate || k > 0};
+                       .accumulate = job.accumulate || done > 0};
   };
   auto tile = weights_.stride(2) == 1 ? contract_by_rows : contract_by_dots;
   if (panel_stride_ || packs_) tile = contract;
@@ -127,6 +134,7 @@ __attribute__((noinline)) void GateMatrix::multiply_blocks(Buffers buffers,
       pack_panels(block.b.type, block.b.view, block.depth, block.columns, copy.data());
       block.b = {{copy.data(), kPanel, 1}, DataType::f32, block.depth * kPanel};
     }
+    if (descends) reverse_depth(block);
     tile(block);
   }
 }

@@ -28,14 +28,14 @@ struct GateProduct {
   bool accumulate = false;  // Not on s8 weights.
   // Starts where the last product ended, on the weights that are still in cache.
   bool backwards = false;
+  // The same within each sum of packed floats. Unlike `backwards`, this changes the bits.
+  bool descends = false;
   float* room = nullptr;  // `GateMatrix::room_for_row()` floats for each row, and for one more.
   // Under static quantisation: what the rows are rounded to, and room like a row of c for the sums
   // of the columns, which the first product leaves for the later ones.
   const LevelGrid* grid = nullptr;
   float* column_sums = nullptr;
   bool is_first = false;
-  // Whether one row may sum from the end of the depth, which changes the bits.
-  bool descends = false;
 };
 
 class GateMatrix {

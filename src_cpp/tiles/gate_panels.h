@@ -46,7 +46,7 @@ PRIMLIB_INLINE void with_constant(int64_t value, const Function& function) {
   if constexpr (kMost > 1) with_constant<kMost - 1>(value, function);
 }
 
-// c (+)= a times B. Unless it `descends` the depth, the bits are those of `contract`.
+// c (+)= a times B. The bits are those of `contract`, on a reversed depth if it `descends`.
 void multiply_row(const float* a, const GatePanels& panels, DataType type, bool accumulate,
                   bool descends);
 
