@@ -54,7 +54,8 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
             wide = _whole(machine.l1_bytes * 2 // 3 // deep, panel)
         deepest = _whole(min(deep, LONGEST_CHAIN * method.chain), method.chain)
         deep = _even_block(depth, deepest, method.chain)
-        return Blocks(rows, wide, deep, prefetches, depth_outermost=wide > panel)
+        group = _even_block(rows, tiles.MOST_ROWS_ON_CODES, 4)
+        return Blocks(group, wide, deep, prefetches, depth_outermost=wide > panel)
     if method.tile == "rows":
         parts = divide_up(columns, _whole(tiles.sums_in_l1(machine) // group, panel))
         deep = _even_block(depth, _STRIP_DEPTH, LONGEST_CHAIN)

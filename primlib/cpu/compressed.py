@@ -1,12 +1,13 @@
 """Products on compressed weights (src_cpp/tiles/compressed.h).
 
 Few rows decode the weights in registers. Many expand one block at a time for the main tile.
+Where the CPU multiplies pairs of bf16, a bf16 src meets codes that are decoded to such pairs.
 """
 
 import math
 from typing import NamedTuple
 
-from primlib.core.dtypes import NIBBLE_TYPES, DataType
+from primlib.core.dtypes import NIBBLE_TYPES, DataType, limits_of
 from primlib.core.layout import Axis, Factor, divide_up, merged
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import Op
@@ -18,14 +19,15 @@ from primlib.cpu.epilogue import plan_epilogue
 from primlib.cpu.machine import Machine
 from primlib.cpu.product import matrices_of
 from primlib.cpu.product_plan import plan_matmul
-from primlib.cpu.tiles import LONGEST_CHAIN, Method, Sizes, Tensor
+from primlib.cpu.tiles import LONGEST_CHAIN, MOST_ROWS_ON_CODES, Method, Sizes, Tensor
 from primlib.ops.product import Product
 
 # As in tiles/compressed.*.
-_SLAB_ROWS, _STRIP_ROWS, _MOST_ROWS = 8, 4, 48
+_SLAB_ROWS, _STRIP_ROWS = 8, 4
 # Cycles for a vector on Zen 5: to decode it, to multiply and add it, and to scale and store it.
 _DECODING_CYCLES = {"f8_e4m3": 1.8, "f8_e5m2": 1.0}
 _USUAL_DECODING_CYCLES, _PRODUCT_CYCLES, _EXPANDING_CYCLES = 0.6, 0.52, 4.0
+_PAIRING_CYCLES = 0.5
 
 _BYTE_TYPES: dict[DataType, DataType] = {"s4": "s8", "u4": "u8", "f4_e2m1": "f8_e4m3"}
 
@@ -96,7 +98,7 @@ def compressed_program(machine: Machine, problem: Problem[Op], product: Product)
     tensors[1] = Tensor(right.dtype, right.offset // per_byte, batch_strides, *strides)
 
     scaling = _scaling(product)
-    method = _method(machine, matrices.sizes, tensors[0], tensors[1], scaling.run)
+    method = _method(machine, matrices.sizes, tensors[0], tensors[1], scaling)
     epilogue = plan_epilogue(product.stages, "f32", product.result.desc.dtype)
     plan = plan_matmul(machine, matrices, method, epilogue)._replace(scaling=scaling)
     step = Step(machine.kernel("Matmul", plan), buffers)
@@ -127,18 +129,33 @@ def _group(axis: Axis) -> tuple[int, int]:
     return max(repeats, 1), axis[0].stride
 
 
-def _method(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor, run: int) -> Method:
-    rows, columns, depth = sizes
+def _fits_bf16(codes: DataType, zero_points: Grouped | None) -> bool:
+    """Whether every code less every zero point does."""
+    if zero_points is None:
+        return True
+    (low, high), (lowest, highest) = limits_of(codes), limits_of(zero_points.dtype)
+    return max(high - lowest, highest - low) <= 256
+
+
+def _method(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor, scaling: ScalingPlan) -> Method:
+    (rows, columns, depth), run = sizes, scaling.run
     panel = tiles.panel_columns(machine)
     vectors = depth * divide_up(columns, panel) * panel / machine.lanes
     decoding = _DECODING_CYCLES.get(b.dtype, _USUAL_DECODING_CYCLES)
     packs_a = a.dtype != "f32" or a.column_stride != 1
-    expanded = decoding + _EXPANDING_CYCLES + rows * _PRODUCT_CYCLES
-    # The adders decode beside the multipliers, which hides about half of it. A run ends with about
-    # three more steps for each row.
-    strips = divide_up(rows, _STRIP_ROWS)
-    in_registers = strips * decoding / 2 + rows * _PRODUCT_CYCLES * (1 + 3 / run)
-    is_in_slabs = depth % _SLAB_ROWS == run % _SLAB_ROWS == 0
-    if is_in_slabs and rows <= _MOST_ROWS and in_registers < expanded:
-        return Method(vectors * in_registers, "codes", packs_a, False, chain=run)
-    return Method(vectors * expanded, "main", packs_a, True)
+    products = rows * _PRODUCT_CYCLES
+    options = [Method(vectors * (decoding + _EXPANDING_CYCLES + products), "main", packs_a, True)]
+
+    # A run ends with about three more steps for each row.
+    endings = 3 * products / run
+    if depth % _SLAB_ROWS == run % _SLAB_ROWS == 0 and rows <= MOST_ROWS_ON_CODES:
+        # The adders decode beside the multipliers, which hides about half of it.
+        cycles = divide_up(rows, _STRIP_ROWS) * decoding / 2 + products + endings
+        options.append(Method(vectors * cycles, "codes", packs_a, False, chain=run))
+    has_pairs = machine.multiplies_pairs and (a.dtype, a.column_stride) == ("bf16", 1)
+    is_in_slabs = depth % (2 * _SLAB_ROWS) == run % (2 * _SLAB_ROWS) == 0
+    if has_pairs and is_in_slabs and _fits_bf16(b.dtype, scaling.zero_points):
+        pairing = divide_up(rows, MOST_ROWS_ON_CODES) * (decoding + _PAIRING_CYCLES)
+        cycles = pairing + products / 2 + endings
+        options.append(Method(vectors * cycles, "codes", False, False, in_pairs=True, chain=run))
+    return min(options)

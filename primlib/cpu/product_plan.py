@@ -75,7 +75,10 @@ def plan_matmul(
     contended = items == 1 and blocks.rows == rows and _contends(sizes, method, blocks, dst)
     sums_in_dst = dst.dtype == "f32" and dst.column_stride == 1 and not (reads_dst or contended)
 
-    task_rows = min(rows, _TASK_ROWS)
+    # On codes, a task is one call of the tile, whose bits depend on its rows.
+    task_rows, row_unit = (
+        (blocks.rows,) * 2 if method.tile == "codes" else (min(rows, _TASK_ROWS), 1)
+    )
     if method.packs_a:
         task_rows = min(task_rows, _TASK_ROWS // 2, _PACKED_VALUES // blocks.depth)
     task_blocks = divide_up(columns, blocks.columns) if blocks.depth_outermost else 1
@@ -93,7 +96,7 @@ def plan_matmul(
     traffic = (rows + columns) * depth + rows * columns * (1 + len(epilogue.stages))
     return MatmulPlan(
         batch,
-        GridAxis(rows, rows if method.tile == "codes" else 1, task_rows, ROW_OVERHEAD),
+        GridAxis(rows, row_unit, task_rows, ROW_OVERHEAD),
         GridAxis(columns, column_unit, task_blocks * blocks.columns, COLUMN_OVERHEAD),
         depth,
         tensors,

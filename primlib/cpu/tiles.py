@@ -14,6 +14,7 @@ from primlib.cpu.machine import Machine
 TILE_ROWS = 6
 DOT_COLUMNS = 4
 LONGEST_CHAIN = 128
+MOST_ROWS_ON_CODES = 48
 
 # Cycles to multiply and add one vector in each tile.
 _MAIN_CYCLES, _DOTS_CYCLES, _ROWS_CYCLES = 0.52, 0.58, 0.63

@@ -49,6 +49,9 @@ constexpr int kMostRowsOnCodes = 48;
 // The tile for few rows, which decodes b in registers. It needs an a that is contiguous along the
 // depth, and a depth and runs of whole slabs. Each run is one chain, and a call adds to c once. The
 // bits of a result depend on the number of rows.
+//
+// With `in_pairs`, a is bf16, the slabs come two at a time, and bf16 must hold each code less its
+// zero point exactly.
 void contract_codes(const Contraction& job);
 
 }  // namespace primlib

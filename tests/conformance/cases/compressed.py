@@ -38,6 +38,9 @@ def typed_cases():
             yield Case(matmul(rows, 96, 150, dtype, tag), scaled(2, grouped(48, 1, "u8")))
     for src in ("bf16", "f16", "f8_e4m3"):
         yield Case(matmul(3, 64, 70, "s4", src=src), scaled(grouped(16, 1, src)))
+    for dtype, rows in itertools.product(TYPES, (7, 101)):
+        op = Matmul(md((rows, 96), "bf16"), md((96, 70), dtype, "any"), None, md((rows, 70)))
+        yield Case(op, scaled(grouped(32), grouped(48, 1, dtype) if dtype in INTEGERS else None))
     yield Case(matmul(3, 64, 70, "f4_e2m1"), scaled(grouped(32, 1, "e8m0")))
     yield Case(matmul(3, 64, 70, "u4"), scaled(0, grouped(32, 1, "u4")))
 
@@ -72,6 +75,9 @@ def pitfalls():
     for rows in (1, 60):
         op = matmul(rows, 256, 20, "u8")
         yield Case(op, scaled(2, 2), name=f"zero-{rows}", values=values, expected={Arg.DST: 0})
+    values = {Arg.SRC: 1, Arg.WEIGHTS: 127, ZERO_POINTS: -130}
+    op = Matmul(md((9, 16), "bf16"), md((16, 3), "s8"), None, md((9, 3)))
+    yield Case(op, scaled(None, 0), name="past-bf16", values=values, expected={Arg.DST: 16 * 257})
     yield Case(matmul(2, 0, 5, "s4"), scaled(2), name="empty", values={}, expected={Arg.DST: 0})
     values = {Arg.SRC: 0.1, Arg.WEIGHTS: 4, SCALES: 0.25}
     for quant, tag in ((grouped(16), "any"), (2, "ab")):
@@ -112,6 +118,7 @@ THREADED = on_hardware(
         Case(matmul(rows, 2304, 330, "u4", tag), scaled(grouped(32), grouped(64)))
         for rows, tag in ((1, "any"), (5, "ab"), (60, "ba"))
     ]
+    + [Case(matmul(149, 2304, 70, "s4", src="bf16"), scaled(grouped(32)))]
 )
 
 
