@@ -190,6 +190,9 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """x, moved towards 0 by up to lambd"""
     if lambd < 0:
         refuse("lambd", lambd, "0 or more")
+    if input.trace.is_training:  # The slope of a clip would be wrong at one of the two bounds.
+        above, below = (eltwise(scaled(input, sign, -lambd), "relu") for sign in (1, -1))
+        return result(binary(above, "sub", below), input)
     return result(binary(scaled(eltwise(input, "clip", -lambd, lambd), -1), "add", input), input)
 
 

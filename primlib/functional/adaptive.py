@@ -13,12 +13,14 @@ from primlib.functional.arguments import (
     batched,
     batched_like,
     function,
+    is_channels_last,
     refuse,
     result_desc,
 )
-from primlib.functional.mixing import mixed, picks
+from primlib.functional.mixing import mixed, picks, require_short
 from primlib.functional.pooling import indices, pooled
 from primlib.ops.window import Slide
+from primlib.tracing.arithmetic import reduced
 from primlib.tracing.trace import Value
 
 OutputSize: TypeAlias = int | Sequence[int | None] | None
@@ -30,7 +32,9 @@ def _adaptive_avg_pool(count: int) -> Tensor:
         x, windows = _windows(count, input, output_size)
         dst = result_desc((*x.dims[:2], *map(len, windows)), x)
         slides = list(filter(None, map(_as_slide, windows)))
-        if len(slides) == count:
+        if set(dst.dims[2:]) == {1} and x.desc.size and not is_channels_last(x):
+            y = reduced(x, "mean", range(2, x.rank)).laid_out(dst)
+        elif len(slides) == count:
             y, _ = pooled(x, slides, "avg_include_padding")
         else:
             mixes = {
@@ -83,6 +87,7 @@ def _windows(count: int, input: Value, output_size: OutputSize) -> tuple[Value, 
         refuse("output_size", output_size, f"one size of 0 or more, or {count}")
     sources: Dims = x.dims[2:]
     sizes = [old if new is None else new for old, new in zip(sources, given, strict=True)]
+    require_short("output_size", *sizes)
     return x, [
         [range(place * old // new, divide_up((place + 1) * old, new)) for place in range(new)]
         for old, new in zip(sources, sizes, strict=True)

@@ -7,13 +7,22 @@ from typing import TypeAlias
 import numpy as np
 
 from primlib.core.dtypes import numpy_type
+from primlib.core.errors import UnimplementedError
 from primlib.core.memory_desc import MemoryDesc
 from primlib.ops.sparse_matmul import SparseMatmul
 from primlib.tracing.arithmetic import real_type
 from primlib.tracing.trace import Value, apply
 
+_MOST_PLACES = 2**22
+
 Mix: TypeAlias = Sequence[Sequence[tuple[int, float]]]
 """For each place in the result, the places that it reads with their weights."""
+
+
+def require_short(name: str, *sizes: int) -> None:
+    """Mixes are worked out in Python, one place at a time."""
+    if max(sizes) > _MOST_PLACES:
+        raise UnimplementedError(f"{name} gives an axis of {max(sizes)}; this takes up to 2**22")
 
 
 def picks(places: Sequence[int]) -> Mix:

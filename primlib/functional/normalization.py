@@ -113,7 +113,7 @@ def group_norm(
 @function
 def layer_norm(
     input: Tensor,
-    normalized_shape: Sequence[int] | int,
+    normalized_shape: Sequence[int],
     weight: MaybeTensor = None,
     bias: MaybeTensor = None,
     eps: float = 1e-5,
@@ -126,7 +126,7 @@ def layer_norm(
 @function
 def rms_norm(
     input: Tensor,
-    normalized_shape: Sequence[int] | int,
+    normalized_shape: Sequence[int],
     weight: MaybeTensor = None,
     eps: float | None = None,
 ) -> Tensor:
@@ -153,13 +153,13 @@ def local_response_norm(
 
 def _by_rows(
     input: Value,
-    shape: Sequence[int] | int,
+    shape: Sequence[int],
     weight: Value | None,
     bias: Value | None,
     eps: float,
     rms: bool,
 ) -> Value:
-    dims = (shape,) if isinstance(shape, int) else tuple(shape)
+    dims = tuple(shape)
     if not dims or input.dims[-len(dims) :] != dims:
         refuse("normalized_shape", shape, f"the last sizes of input, {input.dims}")
     require_dims(dims, weight=weight, bias=bias)

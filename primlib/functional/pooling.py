@@ -179,15 +179,19 @@ def indices(input: Value, taps: Value, slides: Sequence[Slide], starts: Sequence
     if max(plane.size, math.prod(kernel)) > _MOST_INDEXED:
         raise UnimplementedError("return_indices is True; that takes planes of up to 2**22 values")
     strides = plane.strides or ()
-    firsts = sum(np.ix_(*(it * stride for it, stride in zip(starts, strides, strict=True))))
-    total = taps.trace.constant(np.asarray(firsts, np.float32))
     # Each step along an axis also undoes a whole row of steps along the next.
-    undone = 0
+    total, undone = None, 0
     for axis in reversed(range(len(slides))):
         inner, step = math.prod(kernel[axis + 1 :]), slides[axis].dilation * strides[axis]
         rows = eltwise(eltwise(taps, "linear", 1 / inner, 0.5 / inner - 0.5), "round")
-        total = binary(scaled(rows, step - undone), "add", total)
-        undone = step * kernel[axis]
+        firsts = (
+            (starts[axis] * strides[axis])
+            .astype(np.float32)
+            .reshape(-1, *[1] * len(kernel[axis + 1 :]))
+        )
+        term = binary(scaled(rows, step - undone), "add", taps.trace.constant(firsts))
+        total, undone = binary(term, "add", total) if total else term, step * kernel[axis]
+    assert total
     halves = filled(0, taps.trace.new(MemoryDesc((*taps.dims, 2), "s32")))
     # A window that holds only padding has no index of its own.
     total = eltwise(total, "clip", 0, plane.size - 1)

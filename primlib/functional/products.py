@@ -112,7 +112,7 @@ def scaled_dot_product_attention(
     if attn_mask is not None:
         scores = (*batch, query.dims[-2], key.dims[-2])
         attn_mask = _mask(require_array("attn_mask", attn_mask), query, scores)
-        if is_causal:
+        if is_causal and query.rank != 4:  # Only PyTorch's fused kernel takes both.
             refuse("is_causal", is_causal, "False, since attn_mask is given")
     queries = _as_heads(query, batch)
     y = apply(

@@ -15,7 +15,7 @@ from primlib.functional.arguments import (
     refuse,
     result_desc,
 )
-from primlib.functional.mixing import mixed, picks
+from primlib.functional.mixing import mixed, picks, require_short
 from primlib.ops.shuffle import ShuffleForward
 from primlib.ops.window import Slide
 from primlib.tracing.arithmetic import filled
@@ -86,6 +86,7 @@ def pad(
         most = {"reflect": size - 1, "circular": size}.get(mode, math.inf)
         if max(before, after) > most or not (size and dims[axis]):
             refuse("pad", pad, f"less for an axis of {size}, since mode is {mode!r}")
+        require_short("pad", dims[axis])
         mixes[axis] = picks(_sources(size, before, after, mode))
     return mixed(input, mixes).laid_out(result_desc(dims, input))
 

@@ -11,7 +11,7 @@ from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.memory_desc import Dims
 from primlib.functional import adaptive
 from primlib.functional.arguments import Tensor, function, refuse, result_desc
-from primlib.functional.mixing import Mix, mixed, picks
+from primlib.functional.mixing import Mix, mixed, picks, require_short
 from primlib.ops.resampling import ResamplingForward
 from primlib.tracing.trace import apply
 
@@ -21,7 +21,8 @@ Mode: TypeAlias = Literal[
 
 _SPATIAL_AXES = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2, "lanczos": 2}
 _ALGORITHMS = {"nearest": "nearest_floor", "nearest-exact": "nearest"}
-_LARGEST = 2**30
+# Beyond this, f32 no longer tells one place from the next.
+_LARGEST = 2**24
 
 
 class _Axis(NamedTuple):
@@ -67,6 +68,7 @@ def interpolate(
             "align_corners": bool(align_corners),
         }
         return apply(ResamplingForward, src=input, dst=dst, **fields)
+    require_short("size" if scale_factor is None else "scale_factor", *sizes)
     mixes = [_mix(axis, mode, bool(align_corners), antialias) for axis in axes]
     return mixed(input, dict(enumerate(mixes, 2))).laid_out(dst)
 
@@ -83,8 +85,10 @@ def _axes(sources: Dims, size: Any, scale_factor: Any, recomputes: bool) -> list
     axes = []
     for source, number in zip(sources, numbers, strict=True):
         exact = number if scale_factor is None else source * number
-        if not 1 <= exact <= _LARGEST:
-            refuse(name, given, f"one that gives sizes of 1 to {_LARGEST}")
+        if exact < 1:
+            refuse(name, given, "one that gives sizes of 1 or more")
+        if exact > _LARGEST:
+            raise UnimplementedError(f"{name} is {given}; expected sizes of up to 2**24")
         result = math.floor(exact)
         follows_sizes = scale_factor is None or recomputes
         axes.append(_Axis(source, result, source / result if follows_sizes else 1 / number))

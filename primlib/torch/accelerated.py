@@ -32,6 +32,11 @@ def needs_gradient(*tensors: Any) -> bool:
     return torch.is_grad_enabled() and any(getattr(it, "requires_grad", False) for it in tensors)
 
 
+def _can_be_packed(tensor: Any) -> bool:
+    is_of_a_type = tensor.dtype in _TYPES or tensor.dtype == torch.int64  # a batch norm's counter
+    return type(tensor) in _CLASSES and tensor.is_cpu and is_of_a_type
+
+
 class Accelerated(torch.nn.Module):  # type: ignore[misc]
     """Comes before the PyTorch class among a layer's bases."""
 
@@ -61,10 +66,12 @@ class Accelerated(torch.nn.Module):  # type: ignore[misc]
         self.constants()
 
     def constants(self) -> SimpleNamespace | None:
-        """None unless it is frozen. A hook that runs first may be what computes the weights."""
-        if not self._is_frozen or self.training or self._forward_pre_hooks:
+        """None unless it is frozen. A hook or a parametrisation may be computing the weights."""
+        if not self._is_frozen or self.training or self._forward_pre_hooks or self._modules:
             return None
-        if self._constants is None and all(it.is_cpu for it in self.parameters()):
+        if self._constants is None and all(
+            map(_can_be_packed, (*self.parameters(), *self.buffers()))
+        ):
             self._constants = self.copy_weights()
         return self._constants
 

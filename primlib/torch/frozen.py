@@ -39,9 +39,10 @@ class FrozenForward:
         ):
             if self._state != self._present_state():
                 self.refresh()
-            if self._graph and self._graph[1] == len(args):
-                return self._graph[0](args)
-        return type(self._module).forward(self._module, *args, **kwargs)
+            graph = self._graph
+            if graph and graph[1] == len(args):
+                return graph[0](args)
+        return self.__wrapped__(*args, **kwargs)
 
     def refresh(self) -> bool:
         """Tells whether there is now a graph."""
@@ -60,6 +61,16 @@ class FrozenForward:
     def _present_state(self) -> object:
         """All that the graph was made from, but for the plain attributes of the modules."""
         return list(map(_state_of, self._members))
+
+    # Tools such as torch.export ask `forward` for its signature and its code.
+
+    @property
+    def __wrapped__(self) -> Any:
+        return type(self._module).forward.__get__(self._module)
+
+    @property
+    def __code__(self) -> Any:
+        return self.__wrapped__.__code__
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(FrozenForward(self._module))

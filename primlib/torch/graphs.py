@@ -3,6 +3,7 @@
 import dis
 import inspect
 import operator
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from primlib.torch.accelerated import Accelerated
 _NAMES = {"isinstance", "is_tensor", "type", "hasattr", "random", "print", "append", "update"}
 _NAMES |= {"autocast", "enable_grad", "is_grad_enabled"}
 _STORES = {"STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL"}
+
+_ONE_TRACE_AT_A_TIME = threading.RLock()
 
 
 class _NotTraceable(Exception):
@@ -38,7 +41,8 @@ def graph_of(module: Any) -> tuple[Any, int] | None:
     holder = _Holder(module, count)
     try:
         _require_pure(type(module))
-        graph = _Tracer().trace(holder)
+        with _ONE_TRACE_AT_A_TIME:
+            graph = _Tracer().trace(holder)
     except Exception:  # A model's code may fail in any way on a stand-in for a tensor.
         return None
     # A tensor that `forward` made would be fixed for ever, even a random one.
@@ -70,7 +74,22 @@ class _Proxy(fx.Proxy):  # type: ignore[misc]
 
 
 class _Tracer(fx.Tracer):  # type: ignore[misc]
+    """torch.fx patches every module while it traces. Other threads' calls pass straight through."""
+
     proxy_buffer_attributes = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._thread = threading.get_ident()
+
+    def call_module(self, module: Any, forward: Any, args: Any, kwargs: Any) -> Any:
+        if threading.get_ident() != self._thread:
+            return forward(*args, **kwargs)
+        return super().call_module(module, forward, args, kwargs)
+
+    def getattr(self, name: str, value: Any, proxies: Any) -> Any:
+        is_own = threading.get_ident() == self._thread
+        return super().getattr(name, value, proxies) if is_own else value
 
     def proxy(self, node: Any) -> Any:
         return _Proxy(node, self)

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,6 +49,9 @@ class Function:
     def call_in_python(
         self, key: bytes | None, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        compiler = sys.modules.get("torch.compiler")
+        if compiler and compiler.is_dynamo_compiling():  # It would try to compile the planning.
+            return compiler.disable(self.call_in_python)(key, args, kwargs)
         given = (*args, *kwargs.values())
         if Value in map(type, given):
             return self.body(*args, **kwargs)

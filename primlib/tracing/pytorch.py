@@ -36,7 +36,13 @@ def wants_gradient(given: Sequence[Any]) -> bool:
             raise UnimplementedError("torch.jit.trace and torch.func cannot see into primlib")
         if any(forward_ad.unpack_dual(it).tangent is not None for it in tensors):
             raise UnimplementedError("an argument has a tangent; only reverse mode is implemented")
-    return _is_grad_enabled() and any(it.requires_grad for it in tensors)
+    if not (_is_grad_enabled() and any(it.requires_grad for it in tensors)):
+        return False
+    if len(tensors) < sum(map(is_array, given)):
+        raise InvalidArgumentsError(
+            "an argument requires a gradient; expected only tensors with it"
+        )
+    return True
 
 
 def with_gradient(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -47,10 +53,6 @@ def with_gradient(function: Function, args: tuple[Any, ...], kwargs: dict[str, A
             source = named["input"]
             changes = {"input": source.clone(), "inplace": False}
             return source.copy_(with_gradient(function, (), named | changes))
-    if not isinstance(next(filter(is_array, (*args, *kwargs.values()))), torch.Tensor):
-        raise InvalidArgumentsError(
-            "an argument requires a gradient; expected the first array to be a tensor too"
-        )
     if function.in_training is None:
         body = functools.partial(with_tape, function.body)
         function.in_training = traced(body, ("needs", *function.names))
@@ -65,7 +67,7 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         returned = call(needs, *given[:count], **dict(zip(keywords, given[count:], strict=True)))
         context.tape = tape = returned[0]
         arrays, results = given + returned, returned[1 : 1 + tape.result_count]
-        context.save_for_backward(*[_as_tensor(arrays[place]) for place in tape.saved])
+        context.save_for_backward(*[arrays[place] for place in tape.saved])
         if len(tape.differentiable) < len(results):
             fixed = (it for place, it in enumerate(results) if place not in tape.differentiable)
             context.mark_non_differentiable(*(it for it in fixed if it is not None))
@@ -77,10 +79,6 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
             raise UnimplementedError("create_graph is True; there are no gradients of gradients")
         seeds = [gradients[place] for place in context.tape.differentiable]
         return None, None, *context.tape.backward(*context.saved_tensors, *seeds)
-
-
-def _as_tensor(array: Any) -> Any:
-    return array if isinstance(array, torch.Tensor) else torch.from_dlpack(array)
 
 
 def _openmp() -> list[int]:

@@ -25,6 +25,7 @@ struct Pytorch {
   OpenMp openmp = {};
 } pytorch;
 
+PyTypeObject* numpy_number;
 // Their instances are keyed by address.
 std::vector<PyTypeObject*> token_types;
 
@@ -71,11 +72,19 @@ bool Signature::add_parameter(PyObject* value, bool may_nest) {
     key_.append(static_cast<const char*>(PyUnicode_DATA(value)), length);
     return true;
   }
-  if (!may_nest || !(PyTuple_Check(value) || PyList_Check(value))) return false;
+  if (!may_nest || !(PyTuple_Check(value) || PyList_Check(value))) return add_numpy_scalar(value);
   const Py_ssize_t length = PySequence_Fast_GET_SIZE(value);
   PyObject** items = PySequence_Fast_ITEMS(value);
   return length <= kLongestSequence && note('(', length) &&
          std::all_of(items, items + length, [&](PyObject* it) { return add_parameter(it, false); });
+}
+
+bool Signature::add_numpy_scalar(PyObject* value) {
+  if (!PyObject_TypeCheck(value, numpy_number)) return false;
+  const py::buffer_info bits = py::reinterpret_borrow<py::buffer>(value).request();
+  note('n', Py_TYPE(value));
+  key_.append(static_cast<const char*>(bits.ptr), bits.itemsize);
+  return true;
 }
 
 bool Signature::add_numpy(PyObject* object) {
@@ -166,6 +175,7 @@ py::object NewArray::make_tensor(char** data) const {
 }
 
 void bind_arrays(py::module_& module) {
+  numpy_number = kept_type(py::module_::import("numpy").attr("number"));
   module.def("key_by_address", [](py::type type) { token_types.push_back(kept_type(type)); });
   module.def("meet_pytorch", [](const std::vector<py::type>& types, const py::capsule& exchange,
                                 py::object is_plain, std::array<uintptr_t, 4> openmp) {

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -142,7 +143,7 @@ def test_dropout_between_layers_follows_the_seed():
 
 
 MODELS = [
-    ((2, 3, 8, 8), lambda: nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU())),
+    ((2, 3, 8, 8), lambda: nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.SiLU())),
     ((2, 3, 4), lambda: nn.Linear(4, 4)),
     ((5, 2, 4), lambda: nn.LSTM(4, 6, 2)),
 ]
@@ -253,6 +254,24 @@ def test_hooks_run_whenever_they_were_added(frozen):
     assert_close([ours(x)], [theirs(x)])
 
 
+def test_threads_may_all_make_the_first_call():
+    theirs, ours = pair(resnet18(width=4, classes=10)[:5], frozen=True)
+    x = torch.randn(1, 3, 16, 16)
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda model: model(x), [copy.deepcopy(ours), theirs] * 4)
+        assert_close(results, [theirs(x)] * 8)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+@pytest.mark.parametrize(("dims", "make"), MODELS)
+def test_other_types(dims, make, dtype):
+    x = torch.randn(dims, dtype=dtype)
+    for frozen in (False, True):
+        theirs, ours = pair(make().to(dtype), frozen)
+        assert_close(flat(ours(x)), flat(theirs(x)), 0.03)
+        assert_close(*(step(it, x, nn.Module.__call__) for it in (ours, theirs)), 0.1)
+
+
 def test_subclasses_are_left_alone():
     class Doubled(nn.Linear):
         def forward(self, x):
@@ -270,6 +289,10 @@ def test_pytorch_takes_what_primlib_cannot():
         assert ours(x).dtype == torch.bfloat16
     assert_close([torch.func.jacrev(ours)(x)], [torch.func.jacrev(theirs)(x)])
     assert_close([torch.jit.trace(ours, x)(x + 1)], [theirs(x + 1)])
+    frozen = accelerate(copy.deepcopy(theirs), frozen=True)
+    assert_close([torch.jit.trace(frozen, x)(x + 1)], [theirs(x + 1)])
+    nn.utils.parametrize.register_parametrization(frozen[0], "weight", nn.Tanh())
+    assert_close([frozen(x)], [(x @ frozen[0].weight.T + frozen[0].bias).relu()])
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         ours(torch.randn(5, 6))
 

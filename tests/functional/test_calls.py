@@ -210,7 +210,7 @@ def test_no_gradient_is_dropped(torch):
         torch.autograd.grad(F.tanh(x).sum(), x, create_graph=True)
     with pytest.raises(LACKING, match="no gradient for attn_mask"):
         F.scaled_dot_product_attention(plain, plain, plain, x)
-    with pytest.raises(INVALID, match="first array to be a tensor"):
+    with pytest.raises(INVALID, match="only tensors"):
         F.matmul(plain.numpy(), x)
     with pytest.raises(INVALID, match="out is to be written"):
         F.matmul(x, x, out=plain.clone())
