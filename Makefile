@@ -2,13 +2,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALL := PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --editable
 NATIVE_SOURCES := CMakeLists.txt $(shell find src_cpp)
 FORMATTED := $(shell find src_cpp primlib tests -name '*.h' -o -name '*.cpp' -o -name '*.cu*')
 SEED ?= 0
 PROBLEMS ?= 100000
 FUZZ_SECONDS ?= 600
 
-.PHONY: build demo test lint clean
+.PHONY: build demo test lint docs dist peers bench bench-quick clean
 .PHONY: test-hard test-random test-fuzz test-sizes test-asan test-tsan test-emulated
 
 build: .venv/built
@@ -19,7 +20,7 @@ build: .venv/built
 	touch $@
 
 .venv/built: .venv/tools pyproject.toml $(NATIVE_SOURCES)
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --editable '.[test]'
+	$(INSTALL) '.[test]'
 	touch $@
 
 demo: build
@@ -52,12 +53,28 @@ test-emulated: build
 	.ci/emulate
 
 lint: build
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --editable '.[lint]'
+	$(INSTALL) '.[lint]'
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
 
+docs: build
+	$(INSTALL) '.[docs]'
+	$(BIN)/mkdocs build
+
+dist:
+	PYTHON=$(PYTHON) .ci/package
+
+peers: build
+	$(INSTALL) '.[peers,models,plots]' $(PEER_PINS)
+
+bench: peers
+	.ci/bench
+
+bench-quick: peers
+	.ci/bench quick
+
 clean:
-	rm -rf .venv build
+	rm -rf .venv build dist

@@ -11,6 +11,7 @@
 
 import importlib
 import pkgutil
+import types
 import typing
 
 # In a checkout this folder hides the installed package, which alone has the compiled libraries.
@@ -122,6 +123,9 @@ else:
         """Imports each op at first use, so that a program pays only for those that it needs."""
         if name in ("functional", "rnn", "testing", "torch"):
             return importlib.import_module(f"{__name__}.{name}")
+        if name == "__all__":
+            own = (key for key, it in globals().items() if not isinstance(it, types.ModuleType))
+            return sorted({"post", *(key for key in own if key[0] != "_"), *ops.all_ops()})
         if op := ops.op_named(name):
             return globals().setdefault(name, op)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -17,3 +17,10 @@ def test_examples_run(name):
     results = doctest.testmod(importlib.import_module(name))
     assert results.attempted
     assert not results.failed
+
+
+def test_a_star_import_gives_the_ops_and_no_other_library():
+    names = {}
+    exec("from primlib import *", names)
+    assert {"Matmul", "MemoryDesc", "post"} <= names.keys()
+    assert not {"typing", "torch"} & names.keys()
