@@ -30,6 +30,9 @@ class Workload:
         self._unread_bytes = task.unread_bytes
         descs = sized_descs(task, pd)
         self.inputs = random_inputs(pd, task.values, descs=descs)
+        if Arg.WEIGHTS in self.inputs and self.inputs[Arg.WEIGHTS].dtype == "int8":
+            # Without VNNI the peers saturate on weights of all 8 bits, and would have to sit out.
+            self.inputs[Arg.WEIGHTS] = self.inputs[Arg.WEIGHTS].clip(-64, 63)
         self.descs = dict(sized_problem(pd, descs).descs)
         self.args = {arg: pl.Memory(desc, pd.engine) for arg, desc in self.descs.items()}
         for arg, values in self.inputs.items():
