@@ -169,17 +169,18 @@ class MemoryDesc:
     def reshape(self, dims: DimsLike) -> "MemoryDesc":
         """The same elements of the same buffer under other sizes. Blocked axes stay whole."""
         self._require_concrete("reshape")
-        row_major = MemoryDesc(dims, self.dtype)
-        if row_major.has_runtime_dims or row_major.size != self.size:
+        dims = integers("dims", dims)
+        _check_dims(dims)
+        if RUNTIME_DIM in dims or math.prod(dims) != self.size:
             raise InvalidArgumentsError(
-                f"dims are {row_major.dims}; expected {self.size} elements, as in {self.dims}"
+                f"dims are {dims}; expected {self.size} elements, as in {self.dims}"
             )
         if self.size == 0:
-            return row_major
-        axes = layout.reshaped(self.axes, self.dims, row_major.dims)
+            return MemoryDesc(dims, self.dtype)
+        axes = layout.reshaped(self.axes, self.dims, dims)
         if axes is None:
-            raise InvalidArgumentsError(f"{self} cannot take dims {row_major.dims} without a copy")
-        return _view(row_major.dims, self.dtype, axes, self.offset)
+            raise InvalidArgumentsError(f"{self} cannot take dims {dims} without a copy")
+        return _view(dims, self.dtype, axes, self.offset)
 
     def permute(self, axes: DimsLike) -> "MemoryDesc":
         """The same buffer with its axes renumbered, as by NumPy's `transpose`."""

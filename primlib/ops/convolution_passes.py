@@ -4,6 +4,7 @@ Tensors keep their forward names in every pass: backward-data reads dst and writ
 deconvolution's forward op is a backward-data pass with stages, and so on.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -112,10 +113,14 @@ def channels_last(desc: MemoryDesc) -> MemoryDesc:
 
 def weights_in(problem: Problem[ConvolutionFamily], format: Format) -> MemoryDesc:
     """The op's weights in `format`, which numbers the axes as `Convolution.weights` does."""
-    axes = _weight_axes(problem)
+    return problem[problem.op.parts[1]].with_format(_on_axes(format, _weight_axes(problem)))
+
+
+@functools.lru_cache(maxsize=256)
+def _on_axes(format: Format, axes: Dims) -> Format:
     order = tuple([axes.index(axis) for axis in format.order if axis in axes])
     blocks = [Block(axes.index(axis), size) for axis, size in format.blocks if axis in axes]
-    return problem[problem.op.parts[1]].with_format(Format(order, tuple(blocks)))
+    return Format(order, tuple(blocks))
 
 
 def lowered(
@@ -155,12 +160,12 @@ def lowered(
     return problem, conv
 
 
-def _weight_axes(problem: Problem[ConvolutionFamily]) -> list[int]:
+def _weight_axes(problem: Problem[ConvolutionFamily]) -> Dims:
     """For each axis of the op's weights, its place in `Convolution.weights`."""
     src, weights, _ = problem.op.parts
     rank = problem[src].rank
-    channels = [2, 1] if problem.op.is_transposed else [1, 2]
-    return [0] * (problem[weights].rank - rank) + channels + list(range(8 - rank, 6))
+    channels = (2, 1) if problem.op.is_transposed else (1, 2)
+    return (0,) * (problem[weights].rank - rank) + channels + (3, 4, 5)[5 - rank :]
 
 
 def _weights_view(problem: Problem[ConvolutionFamily], arg: Arg) -> View:
