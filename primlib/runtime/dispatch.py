@@ -37,7 +37,7 @@ from primlib.runtime.on_reference import reference
 
 def programs(problem: Problem[Op], target: Target) -> Iterator[Program]:
     """A program for each implementation that accepts, best first, in the user's own layouts."""
-    if not any([problem.descs[arg].size for arg in problem.outputs]):
+    if not any(problem.descs[arg].size for arg in problem.outputs):
         yield Program("empty", problem.settled().descs, ())
         return
     reasons = []

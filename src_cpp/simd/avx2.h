@@ -81,13 +81,6 @@ PRIMLIB_INLINE void store_bytes(T* to, const Vec* four) {
   store_as(to, _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
 }
 
-// b's signs move to a. Two products then come to 2 * 128 * 127 at most, and cannot saturate.
-PRIMLIB_INLINE Ints byte_dots(Ints a, Ints b) {
-  const __m256i signed_a = _mm256_sign_epi8(__m256i(a), __m256i(b));
-  const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(__m256i(b)), signed_a);
-  return Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-}
-
 PRIMLIB_INLINE Vec load(const Half* from) { return _mm256_cvtph_ps(load_as<__m128i>(from)); }
 PRIMLIB_INLINE void store(Half* to, Vec v) {
   store_as(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));

@@ -73,22 +73,6 @@ PRIMLIB_INLINE void narrow(uint16_t* to, Ints v) {
   store_as(to, _mm512_cvtepi32_epi16(__m512i(v)));
 }
 
-PRIMLIB_INLINE Ints byte_dots(Ints a, Ints b) {
-  const __m512i signed_a =
-      _mm512_mask_sub_epi8(__m512i(a), _mm512_movepi8_mask(__m512i(b)), __m512i{}, __m512i(a));
-  const __m512i pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(__m512i(b)), signed_a);
-  return Ints(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
-}
-
-inline bool has_vnni() { return __builtin_cpu_supports("avx512vnni"); }
-
-// Only where `has_vnni`: adds the products of four unsigned and four signed bytes to each lane, and
-// wraps around. It is assembly because the build's flags do not allow the intrinsic.
-PRIMLIB_INLINE Ints add_vnni_dots(Ints sums, Bits unsigned_bytes, Ints signed_bytes) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
-  return sums;
-}
-
 inline bool has_bfloat16() { return __builtin_cpu_supports("avx512bf16"); }
 
 // Only where `has_bfloat16`: rounds as `store` does, but takes denormals as 0.

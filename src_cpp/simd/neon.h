@@ -50,11 +50,6 @@ PRIMLIB_INLINE void narrow(int8_t* to, Ints v) {
 PRIMLIB_INLINE void narrow(uint8_t* to, Ints v) { narrow(reinterpret_cast<int8_t*>(to), v); }
 PRIMLIB_INLINE void narrow(uint16_t* to, Ints v) { vst1_u16(to, vmovn_u32(uint32x4_t(v))); }
 
-PRIMLIB_INLINE Ints byte_dots(Ints a, Ints b) {
-  const int16x8_t low = vmull_s8(vget_low_s8(int8x16_t(a)), vget_low_s8(int8x16_t(b)));
-  return vpaddlq_s16(vpaddq_s16(low, vmull_high_s8(int8x16_t(a), int8x16_t(b))));
-}
-
 PRIMLIB_INLINE Vec load(const Half* from) { return vcvt_f32_f16(load_as<float16x4_t>(from)); }
 PRIMLIB_INLINE void store(Half* to, Vec v) { store_as(to, vcvt_f16_f32(v)); }
 

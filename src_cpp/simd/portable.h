@@ -56,15 +56,6 @@ PRIMLIB_INLINE void narrow(T* to, Ints v) {
   store_as(to, __builtin_convertvector(v, typename Lanes<T>::type));
 }
 
-// In each lane, the exact sum of the products of four signed bytes. No byte of `a` is -128.
-PRIMLIB_INLINE Ints byte_dots(Ints a, Ints b) {
-  using Words = int16_t __attribute__((vector_size(sizeof(Ints))));
-  using UnsignedWords = uint16_t __attribute__((vector_size(sizeof(Ints))));
-  const auto low = [](Ints v) { return Words(UnsignedWords(v) << 8) >> 8; };
-  const Ints pairs = Ints(low(a) * low(b) + (Words(a) >> 8) * (Words(b) >> 8));
-  return (Ints(Bits(pairs) << 16) >> 16) + (pairs >> 16);
-}
-
 PRIMLIB_INLINE Vec load(const Half* from) {
   const Bits half = Bits(widen(reinterpret_cast<const uint16_t*>(from)));
   const Bits size = half & 0x7fffu;
