@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchdnn_py import timing
-from benchdnn_py.race.job import Entry, sample_of
+from benchdnn_py.race.job import Array, Entry, sample_of
 from primlib import Arg
 
 SIZES = {"small": 2**11, "medium": 2**16, "large": 2**21}
@@ -45,18 +45,22 @@ class Call(NamedTuple):
         return f"{self.name}({', '.join(map(repr, self.args))})"
 
 
+def sample_of_result(result: Any) -> Array:
+    return sample_of(np.asarray(result[0] if isinstance(result, tuple) else result))
+
+
 def torch_entries(job: Any) -> Iterator[Entry]:
     import torch
 
     name = job.model.name
     function = torch.matmul if name == "matmul" else getattr(torch.nn.functional, name)
     call = job.model.bound(function, torch.tensor)
-    yield Entry(timing.on_host(call), lambda: {Arg.DST: sample_of(call().numpy())})
+    yield Entry(timing.on_host(call), lambda: {Arg.DST: sample_of_result(call())})
 
 
 def drawn(seed: int, size: str) -> Iterator[Call]:
     rng = random.Random(f"{seed} {size}")
-    for family in (_convolutions, _products, _poolings, _normalizations, _others):
+    for family in (_convolutions, _products, _poolings, _normalizations, _others, _rarer):
         yield from family(_Shapes(rng, SIZES[size]))
 
 
@@ -148,3 +152,27 @@ def _others(shapes: _Shapes) -> Iterator[Call]:
     yield Call("softmax", (shapes.images(), 1))
     yield Call("log_softmax", (shapes.rows(), -1))
     yield Call("mse_loss", (x := shapes.rows(), x))
+
+
+def _rarer(shapes: _Shapes) -> Iterator[Call]:
+    for name in ("softsign", "hardshrink", "softshrink", "selu", "logsigmoid", "hardtanh"):
+        yield Call(name, (shapes.rows(),))
+    yield Call("threshold", (shapes.rows(), 0.5, 2.0))
+    yield Call("glu", (shapes.rows(),))
+    yield Call("softmin", (shapes.rows(), -1))
+    yield Call("prelu", (x := shapes.images(), Random(x.dims[1:2])))
+    for name in ("l1_loss", "smooth_l1_loss", "cosine_similarity", "pairwise_distance"):
+        yield Call(name, (x := shapes.rows(), x))
+    yield Call("local_response_norm", (shapes.images(), 5))
+    yield Call("max_pool2d", (shapes.images(), 2, 2, 0, 1, False, True))
+    yield Call("adaptive_max_pool2d", (shapes.images(), shapes.pick([1, 3, 7])))
+    yield Call("adaptive_avg_pool1d", (shapes.images(1), shapes.pick([5, 12])))
+    yield Call("avg_pool3d", (shapes.images(3), 2))
+    yield Call("lp_pool2d", (shapes.images(), 2, 2))
+    yield Call("interpolate", (shapes.images(share=1 / 4), None, 1.7, "bicubic"))
+    yield Call("interpolate", (shapes.images(), None, 0.7, shapes.pick(["nearest", "bilinear"])))
+    yield Call("pad", (shapes.images(), (1, 1, 2, 2)))
+    yield Call("pad", (shapes.images(), (1, 1, 2, 2), shapes.pick(["reflect", "replicate"])))
+    yield Call("unfold", (shapes.images(share=1 / 8), 3, 1, 1))
+    yield Call("channel_shuffle", (shapes.images(), 4))
+    yield Call("pixel_shuffle", (shapes.images(), 2))

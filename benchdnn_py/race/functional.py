@@ -10,10 +10,9 @@ import numpy as np
 import primlib as pl
 from benchdnn_py import timing
 from benchdnn_py.race.arena import Arena
-from benchdnn_py.race.calls import SIZES, Call, drawn, torch_entries
+from benchdnn_py.race.calls import SIZES, Call, drawn, sample_of_result, torch_entries
 from benchdnn_py.race.ceilings import Limits
 from benchdnn_py.race.heat import FLOOR, Heat, mean_ratio
-from benchdnn_py.race.job import sample_of
 from benchdnn_py.race.models import ModelJob
 from primlib import functional
 
@@ -29,7 +28,7 @@ def race_calls(calls: Iterable[Call], seconds: float, on_tensors: bool = False) 
     with closing(Arena(["torch"], ("cpu", 0))) as arena:
         for call in calls if arena.names else ():
             ours = call.bound(getattr(functional, call.name), convert)
-            job = ModelJob(str(call), call, None, sample_of(np.asarray(ours())))
+            job = ModelJob(str(call), call, None, sample_of_result(ours()))
             times = arena.contest(job, timing.on_host(ours), seconds, {"torch": torch_entries})
             if times.best_peer is None:
                 print(f"torch sat out {call}: {times.absent['torch']}")

@@ -1,5 +1,6 @@
 """Element-wise activations."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -20,6 +21,8 @@ from primlib.tracing.trace import Value, apply
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 # From here on, softplus and its argument are the same number in f32.
 _LINEAR_SOFTPLUS = 17
+# f32 holds it, but not its square.
+_HUGE = 1e38
 
 
 def result(y: Value, input: Value, inplace: bool = False) -> Value:
@@ -88,7 +91,14 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 @function
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """x where it is above threshold, and value elsewhere"""
-    y = where(compared(input, "le", threshold), number(value, input), input)
+    if input.trace.is_training or input.dtype == "f64" or math.isinf(value):
+        y = where(compared(input, "le", threshold), number(value, input), input)
+        return result(y, input, inplace)
+    # In one pass: x meets `value` where it is to be replaced, and elsewhere an infinity that loses.
+    is_kept = scaled(compared(input, "gt", threshold), _HUGE)
+    if value >= threshold:
+        return result(binary(scaled(is_kept, -_HUGE, value), "max", input), input, inplace)
+    y = eltwise(binary(scaled(is_kept, _HUGE, value), "min", input), "clip", value)
     return result(y, input, inplace)
 
 
@@ -199,8 +209,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 @function
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """x where |x| is above lambd, and 0 elsewhere"""
-    is_small = compared(eltwise(input, "abs"), "le", lambd)
-    return result(where(is_small, number(0, input), input), input)
+    return result(binary(compared(eltwise(input, "abs"), "gt", lambd), "mul", input), input)
 
 
 @function

@@ -20,10 +20,13 @@ from primlib.functional.arguments import (
 from primlib.functional.mixing import mixed, picks, require_short
 from primlib.functional.pooling import indices, pooled
 from primlib.ops.window import Slide
-from primlib.tracing.arithmetic import reduced
+from primlib.tracing.arithmetic import real_type, reduced
 from primlib.tracing.trace import Value
 
 OutputSize: TypeAlias = int | Sequence[int | None] | None
+
+# Each such window is a step of its own, which a short one would not pay for.
+_FEW_WINDOWS, _LONG_WINDOW = 32, 8
 
 
 def _adaptive_avg_pool(count: int) -> Tensor:
@@ -31,11 +34,12 @@ def _adaptive_avg_pool(count: int) -> Tensor:
         """The means of windows that cover each axis in `output_size` even steps."""
         x, windows = _windows(count, input, output_size)
         dst = result_desc((*x.dims[:2], *map(len, windows)), x)
+        x, windows = _without_long_windows(x, windows, "mean")
         slides = list(filter(None, map(_as_slide, windows)))
         if set(dst.dims[2:]) == {1} and x.desc.size and not is_channels_last(x):
             y = reduced(x, "mean", range(2, x.rank)).laid_out(dst)
         elif len(slides) == count:
-            y, _ = pooled(x, slides, "avg_include_padding")
+            y = pooled(x, slides, "avg_include_padding")[0].laid_out(dst)
         else:
             mixes = {
                 axis: [[(place, 1 / len(window)) for place in window] for window in along]
@@ -55,6 +59,8 @@ def _adaptive_max_pool(count: int) -> Tensor:
         dst = result_desc((*x.dims[:2], *map(len, windows)), x)
         if not all(windows):
             refuse("output_size", output_size, "sizes of 1 or more")
+        if not return_indices:
+            x, windows = _without_long_windows(x, windows, "max")
         slides = []
         for axis, along in enumerate(windows, 2):
             slide = _as_slide(along)
@@ -92,6 +98,24 @@ def _windows(count: int, input: Value, output_size: OutputSize) -> tuple[Value, 
         [range(place * old // new, divide_up((place + 1) * old, new)) for place in range(new)]
         for old, new in zip(sources, sizes, strict=True)
     ]
+
+
+def _without_long_windows(
+    x: Value, windows: list[list[range]], algorithm: str
+) -> tuple[Value, list[list[range]]]:
+    """Reduces them one at a time where they are few and uneven, which needs no transposed copy."""
+    left = list(windows)
+    for axis, along in enumerate(windows, 2):
+        is_long = 0 < len(along) <= _FEW_WINDOWS and len(along[0]) >= _LONG_WINDOW
+        if is_long and x.desc.size and not (_as_slide(along) or x.trace.is_training):
+            y = x.trace.new(
+                x.alike((*x.dims[:axis], len(along), *x.dims[axis + 1 :]), real_type(x))
+            )
+            for place, window in enumerate(along):
+                part = x.narrow(axis, window.start, len(window))
+                reduced(part, algorithm, [axis]).copy(y.narrow(axis, place, 1))
+            x, left[axis - 2] = y, [range(place, place + 1) for place in range(len(along))]
+    return x, left
 
 
 def _as_slide(windows: list[range]) -> Slide | None:

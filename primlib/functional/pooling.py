@@ -26,6 +26,8 @@ from primlib.tracing.trace import Indices, Value, record
 
 # Indices are worked out in f32, which must also tell each tap's row from the next.
 _MOST_INDEXED = 2**22
+# A table of a plane's windows is quicker to add than one for each axis, but the plan keeps it.
+_MOST_TABULATED = 2**14
 
 
 def _max_pool(count: int) -> Tensor:
@@ -179,19 +181,15 @@ def indices(input: Value, taps: Value, slides: Sequence[Slide], starts: Sequence
     if max(plane.size, math.prod(kernel)) > _MOST_INDEXED:
         raise UnimplementedError("return_indices is True; that takes planes of up to 2**22 values")
     strides = plane.strides or ()
-    # Each step along an axis also undoes a whole row of steps along the next.
-    total, undone = None, 0
-    for axis in reversed(range(len(slides))):
+    firsts = np.ix_(*(it * stride for it, stride in zip(starts, strides, strict=True)))
+    total, undone = scaled(taps, slides[-1].dilation), slides[-1].dilation * kernel[-1]
+    for axis in reversed(range(len(slides) - 1)):
+        # Each step along an axis also undoes a whole row of steps along the next.
         inner, step = math.prod(kernel[axis + 1 :]), slides[axis].dilation * strides[axis]
         rows = eltwise(eltwise(taps, "linear", 1 / inner, 0.5 / inner - 0.5), "round")
-        firsts = (
-            (starts[axis] * strides[axis])
-            .astype(np.float32)
-            .reshape(-1, *[1] * len(kernel[axis + 1 :]))
-        )
-        term = binary(scaled(rows, step - undone), "add", taps.trace.constant(firsts))
-        total, undone = binary(term, "add", total) if total else term, step * kernel[axis]
-    assert total
+        total, undone = binary(scaled(rows, step - undone), "add", total), step * kernel[axis]
+    for part in [sum(firsts)] if plane.size <= _MOST_TABULATED else firsts:
+        total = binary(total, "add", taps.trace.constant(np.asarray(part, np.float32)))
     halves = filled(0, taps.trace.new(MemoryDesc((*taps.dims, 2), "s32")))
     # A window that holds only padding has no index of its own.
     total = eltwise(total, "clip", 0, plane.size - 1)

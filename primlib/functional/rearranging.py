@@ -15,7 +15,7 @@ from primlib.functional.arguments import (
     refuse,
     result_desc,
 )
-from primlib.functional.mixing import mixed, picks, require_short
+from primlib.functional.mixing import gathered, require_short
 from primlib.ops.shuffle import ShuffleForward
 from primlib.ops.window import Slide
 from primlib.tracing.arithmetic import filled
@@ -80,15 +80,15 @@ def pad(
         refuse("value", value, f"None, since mode is {mode!r}")
     if not 1 <= count <= 3 or input.rank - count not in (1, 2):
         refuse("pad", pad, f"a pair for each spatial axis of input, {input.dims}")
-    mixes = {}
+    places = {}
     for axis, (before, after) in sides.items():
         size = input.dims[axis]
         most = {"reflect": size - 1, "circular": size}.get(mode, math.inf)
         if max(before, after) > most or not (size and dims[axis]):
             refuse("pad", pad, f"less for an axis of {size}, since mode is {mode!r}")
         require_short("pad", dims[axis])
-        mixes[axis] = picks(_sources(size, before, after, mode))
-    return mixed(input, mixes).laid_out(result_desc(dims, input))
+        places[axis] = _sources(size, before, after, mode)
+    return gathered(input, places, result_desc(dims, input))
 
 
 @function
@@ -136,14 +136,11 @@ def _split_pixels(x: Value, factor: int) -> Value:
 def _with_border(
     x: Value, sides: dict[int, tuple[int, int]], dst: MemoryDesc, fill: float
 ) -> Value:
-    whole = inside = x.trace.new(dst)
-    for axis, (before, after) in sorted(sides.items()):
+    # Filling it all is quicker than filling narrow borders.
+    whole = inside = filled(fill, x.trace.new(dst))
+    for axis, (before, after) in sides.items():
         size = x.dims[axis] + min(before, 0) + min(after, 0)
-        x, before, after = x.narrow(axis, max(-before, 0), size), max(before, 0), max(after, 0)
-        for start, width in ((0, before), (before + size, after)):
-            if width:
-                filled(fill, inside.narrow(axis, start, width))
-        inside = inside.narrow(axis, before, size)
+        x, inside = x.narrow(axis, max(-before, 0), size), inside.narrow(axis, max(before, 0), size)
     x.copy(inside)
     return whole
 

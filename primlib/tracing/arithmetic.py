@@ -55,7 +55,8 @@ def binary(x: Value, algorithm: str, y: Value, dtype: DataType | None = None) ->
 
 
 def compared(x: Value, algorithm: str, bound: float) -> Value:
-    return binary(x, algorithm, number(bound, x), "u8")
+    """1 where it holds, and 0 elsewhere."""
+    return binary(x, algorithm, number(bound, x))
 
 
 def where(condition: Value, x: Value, y: Value) -> Value:

@@ -30,6 +30,7 @@ from primlib.tracing.trace import Buffer, Node, Trace, Value, apply
 Values: TypeAlias = Mapping[Arg, Value]
 
 _RESULTS = (Arg.DST, Arg.DST_LAYER, Arg.DST_ITER, Arg.DST_ITER_C)
+_COMPARISONS = ("ge", "gt", "le", "lt", "eq", "ne")
 _TINY = float(np.finfo(np.float32).tiny)
 
 
@@ -37,7 +38,8 @@ def dependants(nodes: Sequence[Node], sources: Iterable[Buffer]) -> set[Buffer]:
     """The buffers through which a gradient may flow to `sources`. Statistics are not among them."""
     found = set(sources)
     for node in nodes:
-        if any(it.buffer in found for it in node.inputs.values()):
+        is_step = isinstance(node.op, Binary) and node.op.algorithm in _COMPARISONS
+        if not is_step and any(it.buffer in found for it in node.inputs.values()):
             for arg, value in node.outputs.items():
                 if arg in _RESULTS and value.dtype in FLOAT_TYPES:
                     if value.buffer.name:

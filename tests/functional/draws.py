@@ -75,7 +75,9 @@ def adaptive(r, count, kind):
     size = r.of(1, r.randint(1, 7), r.dims(r.slip(count, count + 1), 7))
     if count > 1 and r.random() < 0.2:
         size = (None, *r.dims(count - 1))
-    return (r.images(count), size), {"return_indices": r.flag()} if kind == "max" else {}
+    x = r.images(count)
+    x = r.of(x, r.array(*x.shape[:-1], r.randint(30, 90)))
+    return (x, size), {"return_indices": r.flag()} if kind == "max" else {}
 
 
 def running_norm(r, flag):

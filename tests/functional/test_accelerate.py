@@ -1,5 +1,6 @@
 import copy
 import pickle
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -189,6 +190,47 @@ def test_a_frozen_resnet_is_one_call_in_pytorchs_format():
         assert not operators.having(*HEAVY, "relu", "add")
         assert y.stride() == theirs(x).stride()
         assert_close([y], [theirs(x)])
+
+
+class Tangle(nn.Module):
+    """Layers, sums and gates, each of which reads values that are drawn from the earlier ones."""
+
+    def __init__(self, rng, channels):
+        super().__init__()
+        makers = [
+            lambda: nn.Conv2d(channels, channels, 3, padding=1, groups=rng.choice([1, channels])),
+            lambda: nn.Conv2d(channels, channels, 1, bias=False),
+            lambda: nn.ConvTranspose2d(channels, channels, 3, padding=1),
+            lambda: nn.BatchNorm2d(channels),
+            lambda: nn.GroupNorm(1, channels),
+            lambda: rng.choice([nn.ReLU, nn.Hardswish, nn.LeakyReLU])(inplace=rng.random() < 0.5),
+            lambda: rng.choice([nn.Identity, nn.Dropout, nn.GELU, nn.Softsign])(),
+            lambda: rng.choice([nn.MaxPool2d, nn.AvgPool2d])(3, 1, 1),
+        ]
+        self.layers = nn.ModuleList(make() for make in [makers[0], *rng.choices(makers, k=11)])
+        self.squeeze, joins = nn.AdaptiveAvgPool2d(1), ["", "", "", "add", "add_", "gate"]
+        self.wires = [(rng.choice(joins), rng.randint(0, at)) for at in range(12)]
+
+    def forward(self, x):
+        values = (x,)
+        for layer, (join, other) in zip(self.layers, self.wires, strict=True):
+            y = layer(values[-1])
+            if join == "gate":
+                y = y * self.squeeze(values[other]).sigmoid()
+            elif join:
+                y = getattr(y, join)(values[other])
+            values += (y,)
+        return values[-1], values[self.wires[-1][1]]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_frozen_graphs(seed):
+    rng = random.Random(seed)
+    x = torch.randn(rng.randint(1, 2), rng.choice([3, 16, 40]), *rng.choices(range(2, 20), k=2))
+    theirs, ours = pair(Tangle(rng, x.shape[1]), frozen=True)
+    assert isinstance(ours.forward, FrozenForward)
+    with torch.no_grad():
+        assert_close(ours(x.clone()), theirs(x.clone()))
 
 
 class Custom(nn.Module):

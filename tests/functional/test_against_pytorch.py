@@ -1,6 +1,7 @@
 """Results, refusals, updates in place and gradients, on random calls of every function."""
 
 import inspect
+import itertools
 
 import ml_dtypes
 import numpy as np
@@ -15,6 +16,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 CALLS = 12
 TOLERANCES = {np.float32: 2e-5, np.float64: 1e-6, np.float16: 4e-3, ml_dtypes.bfloat16: 3e-2}
+REFUSALS = RuntimeError, ValueError, IndexError, TypeError, ZeroDivisionError
+KEEP_CHANNELS_LAST = ("2d", "batch_norm", "group_norm", "interpolate", "relu6")
 CONSTANTS = ("running_mean", "running_var", "attn_mask")
 LACK_SOME_GRADIENTS = ("unfold", "normalize", "pairwise_distance")
 
@@ -100,7 +103,7 @@ def check_results(name, seed):
     call = call.map(as_tensor) if r.flag() else call
     try:
         expected = oracle.run(theirs(name))
-    except (RuntimeError, ValueError, IndexError, TypeError, ZeroDivisionError):
+    except REFUSALS:
         with pytest.raises(pl.InvalidArgumentsError):
             print(call, call.run(getattr(F, name)))
         return
@@ -130,7 +133,7 @@ def check_gradients(name, seed):
         except pl.UnimplementedError:
             assert name in LACK_SOME_GRADIENTS, call
             return
-        except (RuntimeError, ValueError, IndexError, TypeError, ZeroDivisionError):
+        except REFUSALS:
             if found:
                 raise
             return
@@ -164,3 +167,23 @@ def test_parameters_are_pytorchs(name):
     function = getattr(torch.nn.functional, f"_{name}", theirs(name))
     if inspect.isfunction(function):
         assert listed(getattr(F, name)) == listed(function)
+
+
+@pytest.mark.parametrize("name", [name for name in DRAWS if not name.endswith("1d")])
+def test_memory_formats(name):
+    def formats(tensor):
+        last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.dim())
+        return torch.contiguous_format, last or torch.contiguous_format
+
+    for seed, choice in itertools.product(range(CALLS // 2), (0, 1)):
+        call = Call.drawn(name, Draw(f"{name} {seed}"), np.float32).map(torch.tensor)
+        x = call.args[0] = call.args[0].contiguous(memory_format=formats(call.args[0])[choice])
+        try:
+            expected, *_ = call.run(theirs(name))
+        except REFUSALS:
+            continue
+        result, *_ = call.run(getattr(F, name))
+        if not choice:
+            assert result.is_contiguous(), call
+        elif min(x.shape, default=0) > 1 and name.endswith(KEEP_CHANNELS_LAST):
+            assert result.stride() == expected.stride(), call
