@@ -14,6 +14,8 @@ from primlib.ops.matmul import Matmul
 from primlib.ops.reduction import Reduction
 from primlib.tracing.trace import Value, apply
 
+_FILL_ROW = 256
+
 
 def real_type(x: Value) -> DataType:
     return "f64" if x.dtype == "f64" else "f32"
@@ -23,13 +25,21 @@ def converted(x: Value, dtype: DataType) -> Value:
     return x if x.dtype == dtype else x.copy(x.alike(dtype=dtype))
 
 
-def number(value: float, like: Value, dtype: DataType | None = None) -> Value:
+def number(value: float, like: Value) -> Value:
     """A constant that broadcasts to `like`."""
-    return like.trace.constant(convert(np.full((1,) * like.rank, value), dtype or real_type(like)))
+    return like.trace.constant(convert(np.full((1,) * like.rank, value), real_type(like)))
 
 
 def filled(value: float, dst: Value) -> Value:
-    return number(value, dst, dst.dtype).broadcast_to(dst.dims).copy(dst)
+    """Fills a whole buffer with copies of one row, of which the last may overlap the one before."""
+    size = dst.desc.size
+    width = min(size, _FILL_ROW)
+    row = dst.trace.constant(convert(np.full(width, value), dst.dtype))
+    rows = dst.view(MemoryDesc((size // max(width, 1), width), dst.dtype))
+    row.broadcast_to(rows.dims).copy(rows)
+    if rows.desc.size < size:
+        row.copy(dst.view(MemoryDesc((size,), dst.dtype)).narrow(0, size - width, width))
+    return dst
 
 
 def eltwise(
