@@ -58,6 +58,14 @@ void copy_long_rows(const Move& move, const void* source, void* target) {
                   [=](const T* from, T* to) { std::memmove(to, from, bytes); });
 }
 
+// Each row repeats one value of a broadcast source.
+template <class T>
+void repeat_along_rows(const Move& move, const void* source, void* target) {
+  const int64_t width = move.width;
+  for_each_row<T>(move, source, target,
+                  [=](const T* from, T* to) { std::fill_n(to, width, load_as<T>(from)); });
+}
+
 // Bytes of all ones, then as many of zero.
 inline constexpr auto kByteMasks = [] {
   std::array<char, 2 * kWidestMove> masks{};

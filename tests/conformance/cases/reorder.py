@@ -3,6 +3,7 @@ import itertools
 from numpy import inf, nan
 
 from primlib import Arg, Attr, MemoryDesc, Quant, Reorder, post
+from primlib.core.dtypes import WIDENED
 from tests.conformance.case import Case, invalid, unimplemented
 from tests.conformance.layouts import EDGES, in_body_and_tail, md, pick, random_dims, random_layout
 
@@ -38,6 +39,11 @@ def layout_cases():
     for dtype in ("f32", "bf16", "u8"):
         for rows, columns in zip(EDGES, EDGES[7:] + EDGES[:7], strict=True):
             yield Case(reorder((rows, columns), (dtype, "ab"), (dtype, "ba")))
+        repeated = MemoryDesc((19, 67), dtype, strides=(1, 0))
+        yield Case(Reorder(repeated, md((19, 67), dtype)), is_emulated=False)
+        # Rows and columns that crowd into a few sets of the first cache.
+        yield Case(reorder((1024, 72), (dtype, "ab"), (dtype, "ba")))
+        yield Case(reorder((72, 1024), (dtype, "ab"), (dtype, "ba")))
     yield Case(reorder(()))
     yield Case(reorder((2, 3, 1) * 4, dst=("f32", "lkjihgfedcba")))
 
@@ -46,6 +52,11 @@ def typed_cases():
     for src, dst in itertools.product(TYPES, repeat=2):
         yield Case(reorder((3, 19, 9), (src,), (dst,)))
         yield Case(reorder((3, 19, 9), (src,), (dst, "aBc8b")))
+    for narrow in WIDENED:
+        for src, dst in (("f32", narrow), (narrow, "bf16"), (narrow, narrow)):
+            yield Case(
+                reorder((3, 19, 9), (src, "bca"), (dst, "aBc8b")), is_emulated=narrow == "s4"
+            )
     for src, dst in (("bool", "bool"), ("bool", "f32"), ("f64", "f64")):
         yield Case(reorder((3, 19, 9), (src,), (dst, "cba")))
     for src, dst, given, results in CONVERSIONS:
@@ -111,7 +122,9 @@ THREADED = [
 
 def random_case(rng):
     dims = random_dims(rng, rng.integers(1, 7))
-    src, dst = pick(rng, [("f32", "f32"), ("u8", "u8"), ("bf16", "bf16"), ("f32", "s8")])
+    src, dst = pick(
+        rng, [("f32", "f32"), ("u8", "u8"), ("bf16", "bf16"), ("f32", "s8"), ("s4", "u4")]
+    )
     op = Reorder(random_layout(rng, dims, src), random_layout(rng, dims, dst, is_output=True))
     if src == dst:
         return Case(op)
