@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 import primlib as pl
+from benchdnn_py.peers import convolutions
 from benchdnn_py.race.job import Array, Job, require
 from primlib import Arg
 from primlib.ops.product import multiplies_integers
@@ -25,7 +26,7 @@ class IntegerLayer(NamedTuple):
 
 
 def is_integer_product(job: Job) -> bool:
-    is_product = isinstance(job.op, pl.Matmul | pl.InnerProductForward)
+    is_product = isinstance(job.op, (pl.Matmul, pl.InnerProductForward, *convolutions.FORWARD_OPS))
     return is_product and multiplies_integers(job.descs, job.attr)
 
 
@@ -42,5 +43,6 @@ def layer_of(job: Job) -> IntegerLayer:
 
     require(job.attr.post_ops in ((), (pl.post.eltwise("relu"),)), "post-ops but ReLU")
     require(job.descs[Arg.DST].dtype in ("s32", "f32", "s8", "u8"), "results of this type")
-    scales, zero_points = operands(Arg.WEIGHTS, job.descs[Arg.DST].dims[-1])
+    columns = job.descs[Arg.DST].dims[1 if isinstance(job.op, convolutions.FORWARD_OPS) else -1]
+    scales, zero_points = operands(Arg.WEIGHTS, columns)
     return IntegerLayer(grid(Arg.SRC), grid(Arg.DST), scales, zero_points, bool(job.attr.post_ops))

@@ -7,6 +7,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 import primlib as pl
+from benchdnn_py.peers import convolutions
 from benchdnn_py.peers.integer_layers import layer_of
 from benchdnn_py.race.job import Job, require
 from primlib import Arg
@@ -37,7 +38,19 @@ def graph_of(job: Job) -> tuple[Job, list[Any]]:
     grid = constant(layer.dst.scale), constant(layer.dst.zero_point, types[Arg.DST])
     is_rectified = not layer.rectifies or (dst == "u8" and layer.dst.zero_point == 0)
 
-    if dst == "s32":
+    if isinstance(job.op, convolutions.FORWARD_OPS):
+        window, filters = convolutions.layer_of(job), job.inputs[Arg.WEIGHTS]
+        require(not job.op.is_transposed and min(window.before) >= 0, "such integer convolution")
+        require(types[Arg.SRC] == types[Arg.DST] and is_rectified, "convolution to this grid")
+        filters = filters.reshape(-1, *filters.shape[-1 - len(window.kernel) :])
+        factors = src, a_scale, a_zero, constant(filters, filters.dtype), b_scale, b_zero
+        if bias:
+            levels = job.inputs[Arg.BIAS] / (layer.src.scale * layer.weight_scales)
+            bias = constant(np.rint(levels), np.int32)
+        padding, steps = window.before + window.after, {"strides": window.strides}
+        steps["dilations"] = window.dilation
+        node("QLinearConv", *factors, *grid, bias, group=window.groups, pads=padding, **steps)
+    elif dst == "s32":
         require(not (job.attr.scales or bias or layer.rectifies), "epilogue on s32")
         node("MatMulInteger", src, weights, a_zero, b_zero)
     elif types[Arg.SRC] == types[Arg.DST] and dst != "f32" and is_rectified and not bias:

@@ -241,7 +241,9 @@ def entries(job: Job) -> Iterator[Entry]:
             yield from _entries_of(bare, nodes)
         return
     is_on_images = isinstance(job.op, _ON_IMAGES)
-    job = job.with_free_tag("abx") if is_on_images else job
+    if is_on_images:
+        # Its integer convolution runs channels last, and the optimiser cancels the transposes.
+        job = job.with_free_tag("axb" if is_integer_product(job) else "abx")
     if is_integer_product(job):
         job, nodes = onnx_integers.graph_of(job)
     else:
@@ -269,7 +271,8 @@ def _entries_of(job: Job, nodes: list[Node]) -> Iterator[Entry]:
         element = helper.np_dtype_to_tensor_dtype(array.dtype)
         bind(_stored_name(job, arg), "cpu", 0, element, array.shape, array.ctypes.data)
     yield Entry(timing.on_host(partial(session.run_with_iobinding, binding)), job.output_arrays)
-    if isinstance(job.op, _ON_IMAGES) and stored.keys() <= job.free & {Arg.SRC, Arg.DST}:
+    has_blocks = isinstance(job.op, _ON_IMAGES) and not is_integer_product(job)
+    if has_blocks and stored.keys() <= job.free & {Arg.SRC, Arg.DST}:
         yield from onnx_blocks.entries(job, model, open_session)
 
 

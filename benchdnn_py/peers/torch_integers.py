@@ -9,6 +9,7 @@ import torch
 
 import primlib as pl
 from benchdnn_py import timing
+from benchdnn_py.peers import convolutions
 from benchdnn_py.peers.integer_layers import layer_of
 from benchdnn_py.race.job import Array, Calls, Entry, Job, require
 from primlib import Arg
@@ -22,7 +23,8 @@ def entries(job: Job) -> Iterator[Entry]:
 
     require(job.engine[0] == "cpu", "integer product on CUDA")
     warnings.filterwarnings("ignore", ".*quantiz")  # It says that these tensors are deprecated.
-    for call in _calls(job):
+    is_convolution = isinstance(job.op, convolutions.FORWARD_OPS)
+    for call in _convolutions(job.with_free_tag("axb")) if is_convolution else _calls(job):
         yield Entry(timing.on_host(call), partial(outputs, call))
 
 
@@ -61,3 +63,24 @@ def _calls(job: Job) -> Calls:
     else:
         src = torch._make_per_tensor_quantized_tensor(src, *layer.src)
         yield partial(getattr(torch.ops.quantized, name).default, src, packed, *layer.dst)
+
+
+def _convolutions(job: Job) -> Calls:
+    """FBGEMM's. Its other convolutions are oneDNN's, which races by itself."""
+    layer, window = layer_of(job), convolutions.layer_of(job)
+    src, weights = (torch.from_numpy(job.array(arg)) for arg in (Arg.SRC, Arg.WEIGHTS))
+    types = [job.descs[arg].dtype for arg in (Arg.SRC, Arg.WEIGHTS, Arg.DST)]
+    require(types == ["u8", "s8", "u8"], "convolution on these types")
+    require(Arg.WEIGHTS in job.free and not job.op.is_transposed, "such quantised convolution")
+    require(window.before == window.after and min(window.before) >= 0, "uneven padding")
+    torch.backends.quantized.engine = "fbgemm"
+    filters = weights.reshape(-1, *weights.shape[1 - src.ndim :])
+    grid = torch.tensor(layer.weight_scales).double(), torch.tensor(layer.weight_zero_points)
+    quantised = torch._make_per_channel_quantized_tensor(filters, *grid, 0)
+    bias = torch.tensor(job.inputs[Arg.BIAS]).float() if Arg.BIAS in job.descs else None
+    name = f"conv{src.ndim - 2}d"
+    prepack = getattr(torch.ops.quantized, f"{name}_prepack")
+    packed = prepack(quantised, bias, window.strides, window.before, window.dilation, window.groups)
+    convolve = getattr(torch.ops.quantized, name + "_relu" * layer.rectifies)
+    src = torch._make_per_tensor_quantized_tensor(src, *layer.src)
+    yield partial(convolve, src, packed, *layer.dst)

@@ -81,14 +81,20 @@ struct Requantise {
     const bool is_signed = how.c_type == DataType::s8;
     tile.for_each_sum(
         [&](Vec& sum, float*, int) { sum = rounded_product(sum, factor) + zero_point; });
+    constexpr int kWidth = Tile::kWidth > 2 ? 4 : Tile::kWidth, kTogether = 4 / kWidth;
 #pragma GCC unroll 8
-    for (int row = 0; row < Tile::kHeight; ++row) {
+    for (int row = 0; row < Tile::kHeight; row += kTogether) {
+      const int rows = std::min(kTogether, Tile::kHeight - row);
 #pragma GCC unroll 2
       for (int v = 0; v < Tile::kWidth; v += 4) {
-        const auto at = [&](int i) { return tile.sums[row][std::min(v + i, Tile::kWidth - 1)]; };
-        store_first_bytes(reinterpret_cast<char*>(tile.c) + tile.c_rows[row] + v * kLanes,
-                          {at(0), at(1), at(2), at(3)},
-                          std::min(tile.columns() - v * kLanes, 4 * kLanes), is_signed);
+        const auto at = [&](int i) {
+          return tile.sums[row + std::min(i / kWidth, rows - 1)]
+                          [std::min(v + i % kWidth, Tile::kWidth - 1)];
+        };
+        char* first = reinterpret_cast<char*>(tile.c) + v * kLanes;
+        store_byte_rows<kWidth>({at(0), at(1), at(2), at(3)}, is_signed, rows,
+                                std::min(tile.columns() - v * kLanes, kWidth * kLanes),
+                                [&](int i) { return first + tile.c_rows[row + i]; });
       }
     }
   }

@@ -214,8 +214,12 @@ struct Tile {
     constexpr bool kMayBeShort = std::is_same_v<T, float> || kIsInteger<T>;
     if (kMayBeShort && strips.is_shallow) return sum_shallow(job, a, b);
     for (int row = 0; row < kRows; ++row) {
+      if (c_bytes == 1) {
+        __builtin_prefetch(reinterpret_cast<char*>(c) + c_rows[row], 1);
+        continue;
+      }
       for (int i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(float)) {
-        __builtin_prefetch(reinterpret_cast<char*>(c) + (c_rows[row] + i) * c_bytes, 1);
+        __builtin_prefetch(c + c_rows[row] + i, 1);
       }
     }
     if (kMayBeShort && job.depth == 1) return sum_single_steps(job, strips, a, b);

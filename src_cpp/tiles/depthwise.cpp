@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "simd/bytes.h"
 #include "tiles/contraction.h"
 #include "tiles/long_sum.h"
 #include "tiles/pack_integers.h"
@@ -112,14 +111,6 @@ struct Channels {
                          : load(from);
   }
 
-  template <class T>
-  PRIMLIB_INLINE void write(char* pixel, Vec v) const {
-    T* to = reinterpret_cast<T*>(pixel);
-    kMasksAreFree ? store_first(to, v, lanes)
-    : kIsRagged   ? store_lanes(to, v, lanes)
-                  : store(to, v);
-  }
-
   PRIMLIB_INLINE Vec value_at(const char* pixel) const {
     if (!kReadsBytes) return read(reinterpret_cast<const float*>(pixel));
     const uint8_t* from = reinterpret_cast<const uint8_t*>(pixel);
@@ -129,20 +120,30 @@ struct Channels {
 
   template <int kCount>
   PRIMLIB_INLINE void finish(char* pixel, unsigned lines, const Vec (&sums)[kCount]) const {
-    const auto write_all = [&]<class T>(T) __attribute__((always_inline)) {
+    const int64_t stride = job.result.line_stride;
+    std::array<Vec, 4> values;
 #pragma GCC unroll 4
-      for (int i = 0; i < kCount; ++i, step(pixel, job.result.line_stride)) {
-        if (!(lines >> i & 1)) continue;
-        Vec value = max(lowest, (kReadsBytes ? rounded_product(sums[i], scales) : sums[i]) + bias);
-        if (sizeof(T) == 1) {
-          value = rounded_product(value, splat(job.ending.factor)) + job.ending.zero_point;
-        }
-        write<T>(pixel, value);
+    for (int i = 0; i < kCount; ++i) {
+      values[i] = max(lowest, (kReadsBytes ? rounded_product(sums[i], scales) : sums[i]) + bias);
+    }
+    if (kReadsBytes && job.result.type != DataType::f32) {
+      const Vec factor = splat(job.ending.factor);
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) {
+        values[i] =
+            i < kCount ? rounded_product(values[i], factor) + job.ending.zero_point : values[0];
       }
-    };
-    if (kReadsBytes && job.result.type == DataType::u8) return write_all(uint8_t{});
-    if (kReadsBytes && job.result.type == DataType::s8) return write_all(int8_t{});
-    write_all(float{});
+      return store_byte_rows<1>(values, job.result.type == DataType::s8, kCount,
+                                kMasksAreFree || kIsRagged ? lanes : kLanes,
+                                [&](int i) { return pixel + i * stride; });
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < kCount; ++i, step(pixel, stride)) {
+      if (!(lines >> i & 1)) continue;
+      float* to = reinterpret_cast<float*>(pixel);
+      kMasksAreFree ? store_first(to, values[i], lanes)
+                    : store_lanes(to, values[i], kIsRagged ? lanes : kLanes);
+    }
   }
 };
 

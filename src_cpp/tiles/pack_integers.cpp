@@ -85,7 +85,8 @@ float quantise_row(const T* from, int64_t depth, int8_t* to) {
   int64_t k = 0;
   for (; k + 4 * kLanes <= depth; k += 4 * kLanes) {
     const auto at = [&](int v) { return load(from + k + v * kLanes) * factor; };
-    store_first_bytes(to + k, {at(0), at(1), at(2), at(3)}, 4 * kLanes, true);
+    store_byte_rows<4>({at(0), at(1), at(2), at(3)}, true, 1, 4 * kLanes,
+                       [&](int) { return to + k; });
   }
   for (; k < depth; k += kLanes) store(to + k, read(k) * factor);
   return peak / 127;
