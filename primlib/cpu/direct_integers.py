@@ -49,16 +49,16 @@ def settle_integers(
 ) -> tuple[Problem[ConvolutionFamily], Filter]:
     """The filter, and the problem with the small operands in the types that the tiles read."""
     filter, src, dst = choose_filter(machine, sizes), problem[Arg.SRC], problem[Arg.DST]
+    has_plain_weights = problem[Arg.WEIGHTS].dtype == "s8" and _WEIGHT_ZEROS not in problem
     if filter.span not in (1, 2) or not fits_f32(problem, sizes):
-        filter = integer_filter(machine, sizes)
+        filter = integer_filter(machine, sizes, has_plain_weights)
     elif (
         sizes.direction == "forward"
         and plan_depthwise(machine, sizes, filter)
         and (src.strides is None or src.strides[1] == 1)
-        and problem[Arg.WEIGHTS].dtype == "s8"
-        and _WEIGHT_ZEROS not in problem
+        and has_plain_weights
     ):
-        filter = filter._replace(dtype="s8")
+        filter = filter._replace(dtype="s8", channels=filter.outputs)
     are_kept = filter.step and keeps_integers(problem)
     types = {**QUANTISATION_TYPES, Arg.BIAS: "s32" if are_kept else "f32"}
     changes = {

@@ -66,13 +66,17 @@ def choose_filter(machine: Machine, sizes: Geometry, dtype: DataType = "f32") ->
     return Filter("f32" if is_few else dtype, 0, groups, inputs, outputs, panel, kernel, is_few)
 
 
-def integer_filter(machine: Machine, sizes: Geometry) -> Filter:
-    """For the integer tile, on a machine that has it."""
+def integer_filter(machine: Machine, sizes: Geometry, may_span: bool) -> Filter:
+    """For the integer tiles, on a machine that has them."""
     _, _, groups, channels, outputs, window = sizes
     if sizes.direction == "backward_data":
         channels, outputs = outputs, channels
     step, kernel = step_depth(machine), (1, *[slide.kernel for slide in window])
     steps, panel = divide_up(channels, step), _panel(machine, outputs)
+    fits_vectors = step <= channels == outputs <= machine.lanes and channels.bit_count() == 1
+    if may_span and groups > 1 and fits_vectors:
+        columns, panel = groups * outputs, panel_columns(machine)
+        return Filter("s8", channels, 1, steps, columns, panel, kernel, False, 0, step, columns)
     is_few = steps < _FEW_INPUTS
     return Filter("s8", 0, groups, steps, outputs, panel, kernel, is_few, 0, step, channels)
 
@@ -86,6 +90,9 @@ def filter_format(filter: Filter, sizes: Geometry) -> Format:
     is_backward = sizes.direction == "backward_data"
     outputs, inputs = (_INPUTS, _OUTPUTS) if is_backward else (_OUTPUTS, _INPUTS)
     span, panel = filter.span, filter.panel
+    if span and filter.step:
+        lanes = Block(_GROUPS, panel // span), Block(outputs, span), Block(inputs, filter.step)
+        return Format((_GROUPS, outputs, *_TAPS, inputs), lanes)
     if filter.width or filter.step:
         blocks = Block(outputs, panel), Block(inputs, filter.width or filter.step)
         return Format((_GROUPS, outputs, *_TAPS, inputs), blocks[panel == 1 :])

@@ -205,7 +205,8 @@ class Convolution : public DirectPass {
     const Range wanted = input_channels(task.groups, task.columns, step.slice.inputs);
     step.input = copy_layout(input, workspace.input.data(), step.reach, wanted);
     if (!filter_.step) return copy_box(input, step.input, step.reach, wanted);
-    copy_levels(input, step.input, step.reach, filter_.channels, task.groups, step.slice.inputs);
+    copy_levels(input, step.input, step.reach, filter_.channels, task.groups,
+                filter_.span ? wanted : step.slice.inputs);
   }
 
   Upcoming input_of(void* data, const Task& task, const PixelBox& held, Segment* room) const {
@@ -215,8 +216,10 @@ class Convolution : public DirectPass {
           axes_[axis].reach(axes_[axis].clip(task.box[axis], {0, filter_.kernel[axis]}, room));
     }
     Range wanted = input_channels(task.groups, task.columns, {0, filter_.inputs});
-    if (filter_.step && copied_values_)
-      wanted = channels(task.groups, filter_.channels, {0, filter_.channels});
+    if (filter_.step && copied_values_) {
+      wanted = filter_.span ? task.columns
+                            : channels(task.groups, filter_.channels, {0, filter_.channels});
+    }
     return memory_of(images_[0].in(data), box, held, wanted);
   }
 
@@ -295,8 +298,8 @@ class Convolution : public DirectPass {
 
     for (int64_t group = step.task.groups.begin; group < step.task.groups.end; ++group) {
       const int64_t output = group * filter_.outputs + columns.begin;
-      const int64_t first_input =
-          filter_.span ? output : group * filter_.inputs + step.slice.inputs.begin;
+      const int64_t first_input = filter_.span ? filter_.input_at(output)
+                                               : group * filter_.inputs + step.slice.inputs.begin;
       const int64_t weight = filter_.index(group, columns.begin, each.tap, step.slice.inputs.begin);
       const Contraction job{
           .rows = rows,
@@ -320,7 +323,7 @@ class Convolution : public DirectPass {
         Requantisation ending = workspace.quantised->ending(sum_type_, output);
         ending.corrections =
             workspace.corrections->of(job, terms, group, each.tap, taps, taps_apart_);
-        contract_integers(job, terms, ending);
+        workspace.quantised->contract(job, terms, ending);
       } else if (filter_.span) {
         contract_in_groups(job, terms, filter_.span);
       } else {

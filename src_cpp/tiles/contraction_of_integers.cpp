@@ -113,7 +113,82 @@ void finish_integers(const Contraction& job) {
   }
 }
 
+// The steps that hold one vector of channels.
+constexpr int kVectorSteps = kLanes / kStepDepth;
+
+// Each lane of the sums takes step kStep of its own group.
+template <int kSpan, int kStep = 0, class Tile>
+PRIMLIB_INLINE void add_group_dots(Tile& tile, int v, const Vec (&levels)[Tile::kHeight],
+                                   const Bytes* b) {
+  const Vec weights = load(b + kStep * kPanel);
+#pragma GCC unroll 4
+  for (int row = 0; row < Tile::kHeight; ++row) {
+    const Vec own = shuffle(levels[row], levels[row],
+                            [](int lane) { return lane / kSpan * (kSpan / kStepDepth) + kStep; });
+    tile.sums[row][v] = add_dots<Bytes>(own, weights, tile.sums[row][v]);
+  }
+  if constexpr (kStep + 1 < kSpan / kStepDepth)
+    add_group_dots<kSpan, kStep + 1>(tile, v, levels, b);
+}
+
+template <int kSpan, int kRows, int kVectors, bool kRagged>
+__attribute__((noinline)) void group_tile(const Contraction& job, std::span<const Term> terms,
+                                          const Requantise& ending, int64_t row, int64_t column) {
+  int64_t a_rows[kRows];
+  unrolled<kRows>([&](int i) { a_rows[i] = job.a_rows[row + i]; });
+  char* c = reinterpret_cast<char*>(job.c) + column * ending.c_bytes();
+  const int lanes = std::min<int64_t>(kLanes, job.columns - column);
+  Tile<Bytes, kRows, kVectors, kRagged> tile{lanes, a_rows, job.c_rows + row,
+                                             reinterpret_cast<float*>(c)};
+  const float* a = static_cast<const float*>(job.a.data) + column / kStepDepth;
+  const Bytes* b = static_cast<const Bytes*>(job.b.view.data) +
+                   column / kPanel * job.b.panel_stride + column % kPanel;
+  for (const Term& term : terms) {
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      Vec levels[kRows];
+#pragma GCC unroll 4
+      for (int i = 0; i < kRows; ++i) {
+        const float* from = a + term.a + a_rows[i] + v * kVectorSteps;
+        levels[i] = !kRagged && kVectorSteps == 4 ? load_quad_to_all(from)
+                                                  : load_first(from, lanes / kStepDepth);
+      }
+      add_group_dots<kSpan>(tile, v, levels, b + term.b + v * kLanes);
+    }
+  }
+  ending(tile, job, job.accumulate, row, column);
+}
+
+template <int kSpan, int kRows>
+void group_strip(const Contraction& job, std::span<const Term> terms, const Requantise& ending,
+                 int64_t row) {
+  int64_t column = 0;
+  for (; column + kPanel <= job.columns; column += kPanel) {
+    group_tile<kSpan, kRows, kPanelVectors, false>(job, terms, ending, row, column);
+  }
+  for (; column < job.columns; column += kLanes) {
+    group_tile<kSpan, kRows, 1, true>(job, terms, ending, row, column);
+  }
+}
+
+template <int kSpan = kLanes>
+void contract_groups(const Contraction& job, std::span<const Term> terms, const Requantise& ending,
+                     int span) {
+  if constexpr (kSpan > kStepDepth) {
+    if (span < kSpan) return contract_groups<kSpan / 2>(job, terms, ending, span);
+  }
+  constexpr int kRows = kRegisters < 32 ? 3 : 4;
+  int64_t row = 0;
+  for (; row + kRows <= job.rows; row += kRows) group_strip<kSpan, kRows>(job, terms, ending, row);
+  for (; row < job.rows; ++row) group_strip<kSpan, 1>(job, terms, ending, row);
+}
+
 }  // namespace
+
+void contract_integers_in_groups(const Contraction& job, std::span<const Term> terms,
+                                 const Requantisation& requantisation, int span) {
+  contract_groups(job, terms, Requantise{requantisation}, span);
+}
 
 void contract_integers(const Contraction& job, std::span<const Term> terms,
                        const Requantisation& requantisation, bool raises) {

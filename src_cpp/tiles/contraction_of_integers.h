@@ -53,4 +53,10 @@ void contract_integers_by_dots(const Contraction& job, bool raises);
 // first-level cache.
 void contract_integers_by_rows(const Contraction& job, bool raises);
 
+// For many groups of `span` channels on both sides, a power of two from kStepDepth to kLanes.
+// Column j meets only the levels of its own group, which lie where its columns do. Each term has
+// all the steps of a group, and b lies in whole panels. Both tables of rows are given.
+void contract_integers_in_groups(const Contraction& job, std::span<const Term> terms,
+                                 const Requantisation& requantisation, int span);
+
 }  // namespace primlib

@@ -19,7 +19,8 @@ class DirectPass : public Kernel {
 
   // Those of the input that some `inputs` of a task's groups and columns stand for.
   Range input_channels(Range groups, Range columns, Range inputs) const {
-    return filter_.span ? columns : channels(groups, filter_.inputs, inputs);
+    if (filter_.span) return {filter_.input_at(columns.begin), filter_.input_at(columns.end)};
+    return channels(groups, filter_.inputs, inputs);
   }
 
   // The layout of a copy of the input, in `copied_values_` at `data`.

@@ -15,7 +15,7 @@ namespace primlib {
 // Groups of `span` channels, for contraction_in_groups.h, lie side by side in the panels. They
 // count as one group, whose `outputs` are all the channels and whose `inputs` are the span.
 // For a narrow product, each output of the one panel holds `width` inputs.
-// For the integer tile, `inputs` count steps, each of `step` neighbouring `channels`.
+// For the integer tile, `inputs` count steps, each of `step` neighbours among a group's `channels`.
 struct Filter {
   DataType type;
   int span, width;  // Both are 0 for the main tile.
@@ -50,6 +50,9 @@ struct Filter {
   void* at(void* weights, int64_t index) const {
     return static_cast<char*>(weights) + index * weight_bytes();
   }
+
+  // The input that an output's own group starts at, within a span.
+  int64_t input_at(int64_t output) const { return step ? output / step : output; }
 
   // `output` is the first of a panel.
   int64_t index(int64_t group, int64_t output, const Pixel& tap, int64_t input) const {

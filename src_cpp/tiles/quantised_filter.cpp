@@ -27,27 +27,6 @@ T value_of(const std::optional<Operand>& operand, void* const* buffers, T absent
   return value;
 }
 
-// The products of one digit of z by the weights of a tap.
-struct Dots {
-  const Level* levels;
-  int64_t steps, panel;
-  int shift;  // The first digit has none, and overwrites.
-
-  template <int kVectors>
-  PRIMLIB_INLINE void subtract(const Bytes* weights, int32_t* from) const {
-    Vec sums[kVectors] = {};
-    for (int64_t step = 0; step < steps; ++step, weights += panel) {
-      const Vec z = splat_bits(reinterpret_cast<const float*>(levels) + step);
-      unrolled<kVectors>(
-          [&](int v) { sums[v] = add_dots<Bytes>(z, load(weights + v * kLanes), sums[v]); });
-    }
-    unrolled<kVectors>([&](int v) {
-      const Bits earlier = shift ? load_as<Bits>(from + v * kLanes) : Bits{};
-      store_as(from + v * kLanes, earlier - (Bits(sums[v]) << shift));
-    });
-  }
-};
-
 }  // namespace
 
 QuantisationPlan::QuantisationPlan(const Plan& plan)
@@ -65,14 +44,15 @@ QuantisedFilter::QuantisedFilter(const QuantisationPlan& plan, const Filter& fil
                                  void* const* buffers)
     : filter_(filter),
       groups_(plan.groups),
+      group_steps_(divide_up(filter.channels, kStepDepth)),
       has_src_zeros_(plan.operands[plan.kSrcZeros]),
       scales_(plan.operands[plan.kSrcScale] || plan.operands[plan.kWeightScales]
                   ? groups_ * filter.outputs
                   : 0),
-      src_zeros_(filter.span ? filter.outputs : groups_ * filter.channels),
+      src_zeros_(groups_ * filter.channels),
       weight_zeros_(plan.operands[plan.kWeightZeros] || plan.weight_shift ? groups_ * filter.outputs
                                                                           : 0),
-      levels_(filter.span ? 0 : kMostDigits * groups_ * filter.inputs * kStepDepth) {
+      levels_(filter.step ? kMostDigits * groups_ * group_steps_ * kStepDepth : 0) {
   const auto& operands = plan.operands;
   const int64_t outputs = groups_ * filter.outputs;
   if (scales_.data()) {
@@ -84,18 +64,18 @@ QuantisedFilter::QuantisedFilter(const QuantisationPlan& plan, const Filter& fil
     expand(operands[plan.kWeightZeros], buffers, 0, outputs, weight_zeros_.data(),
            [shift = plan.weight_shift](uint32_t zero) { return -(zero + shift); });
   }
-  const int32_t shift = filter.span ? 0 : shift_into<Level>(plan.src_type);
+  const int32_t shift = filter.step ? shift_into<Level>(plan.src_type) : 0;
   if (has_src_zeros_ || shift) {
-    expand(operands[plan.kSrcZeros], buffers, 0, filter.span ? outputs : groups_ * filter.channels,
-           src_zeros_.data(), [=](uint32_t zero) { return zero + shift; });
-    if (!filter.span) split_into_digits();
+    expand(operands[plan.kSrcZeros], buffers, 0, groups_ * filter.channels, src_zeros_.data(),
+           [=](uint32_t zero) { return zero + shift; });
+    if (filter.step) split_into_digits();
   }
   factor_ = 1 / value_of(operands[plan.kDstScale], buffers, 1.0f);
   zero_point_ = value_of(operands[plan.kDstZero], buffers, 0);
 }
 
 void QuantisedFilter::split_into_digits() {
-  const int64_t channels = filter_.channels, padded = filter_.inputs * kStepDepth;
+  const int64_t channels = filter_.channels, padded = group_steps_ * kStepDepth;
   const Scratch<uint32_t> left(groups_ * channels);
   std::copy_n(src_zeros_.data(), groups_ * channels, left.data());
   const auto is_left = [&] {
@@ -133,7 +113,7 @@ Corrections::Corrections(const QuantisedFilter& quantised, int64_t groups, int64
       row_sums_(quantised.weight_zeros_.data() ? rows : 0),
       terms_(quantised.weight_zeros_.data() ? terms : 0) {}
 
-void Corrections::prepare(const void* weights, Range groups, Range columns, const PixelBox& taps,
+void Corrections::prepare(void* weights, Range groups, Range columns, const PixelBox& taps,
                           Range steps) {
   const auto same = [](Range a, Range b) { return a.begin == b.begin && a.end == b.end; };
   if (same(groups, groups_) && same(columns, columns_) && same(steps, steps_) &&
@@ -146,30 +126,40 @@ void Corrections::prepare(const void* weights, Range groups, Range columns, cons
   taps_ = taps;
   for (int digit = 0; digit < quantised_.digits_; ++digit) {
     for (int64_t group = groups.begin; group < groups.end; ++group) {
-      sum_taps(static_cast<const Bytes*>(weights), group, digit);
+      sum_taps(weights, group, digit);
     }
   }
 }
 
-void Corrections::sum_taps(const Bytes* weights, int64_t group, int digit) {
+// Each is a product with z as its one row.
+void Corrections::sum_taps(void* weights, int64_t group, int digit) {
   const Filter& filter = quantised_.filter_;
-  const int64_t first_step = (digit * quantised_.groups_ + group) * filter.inputs + steps_.begin;
-  const Dots dots{quantised_.levels_.data() + first_step * kStepDepth, steps_.size(), filter.panel,
-                  digit * QuantisedFilter::kDigitBits};
-  for (int64_t first = columns_.begin; first < columns_.end; first += kPanel) {
-    const int64_t width = std::min<int64_t>(kPanel, columns_.end - first);
-    int32_t* to =
-        table_.data() + (group - groups_.begin) * volume(taps_) * pitch_ + first - columns_.begin;
-    const auto sum_tap = [&](int64_t index, int64_t) {
-      if (width == kPanel) dots.subtract<kPanelVectors>(weights + index, to);
-      for (int64_t column = 0; width < kPanel && column < width; column += kLanes) {
-        dots.subtract<1>(weights + index + column, to + column);
-      }
-      to += pitch_;
-    };
-    for_each_point(sizes(taps_), filter.index(group, first, corner(taps_), steps_.begin),
-                   filter.tap_strides, 0, {}, sum_tap);
-  }
+  const int64_t first = (digit * quantised_.groups_ + group) * quantised_.group_steps_ +
+                        (filter.span ? filter.input_at(columns_.begin) : steps_.begin);
+  constexpr int64_t kOrigin = 0;
+  const Contraction job{
+      .rows = 1,
+      .columns = columns_.size(),
+      .depth = steps_.size(),
+      .a = {quantised_.levels_.data() + first * kStepDepth, 0, 1},
+      .b = {{weights, filter.panel, 1}, filter.type, filter.panel_stride},
+      .c = reinterpret_cast<float*>(column_sums_.data()),
+      .c_row_stride = 0,
+      .a_rows = &kOrigin,
+      .c_rows = &kOrigin,
+  };
+  int32_t* to = table_.data() + (group - groups_.begin) * volume(taps_) * pitch_;
+  const auto sum_tap = [&](int64_t index, int64_t) {
+    const Term tap{0, index};
+    quantised_.contract(job, {&tap, 1}, {});
+    for (int64_t j = 0; j < job.columns; j += kLanes) {
+      const Bits sums = load_as<Bits>(column_sums_.data() + j) << digit * quantised_.kDigitBits;
+      store_as(to + j, (digit ? load_as<Bits>(to + j) : Bits{}) - sums);
+    }
+    to += pitch_;
+  };
+  for_each_point(sizes(taps_), filter.index(group, columns_.begin, corner(taps_), steps_.begin),
+                 filter.tap_strides, 0, {}, sum_tap);
 }
 
 std::span<const Correction> Corrections::of(const Contraction& job, std::span<const Term> terms,

@@ -41,6 +41,13 @@ class QuantisedFilter {
   // For the columns from `output` on.
   Requantisation ending(DataType c_type, int64_t output) const;
 
+  // On the tile that the filter has.
+  void contract(const Contraction& job, std::span<const Term> terms,
+                const Requantisation& ending) const {
+    filter_.span ? contract_integers_in_groups(job, terms, ending, filter_.span)
+                 : contract_integers(job, terms, ending);
+  }
+
   // For depthwise strips, which take the inputs with no shift. Null if there are none.
   const int32_t* src_zeros(int64_t channel) const {
     return has_src_zeros_ ? src_zeros_.data() + channel : nullptr;
@@ -55,7 +62,7 @@ class QuantisedFilter {
   void split_into_digits();
 
   const Filter& filter_;
-  int64_t groups_;
+  int64_t groups_, group_steps_;
   bool has_src_zeros_;
   Scratch<float> scales_;
   Scratch<int32_t> src_zeros_, weight_zeros_;  // The second are negated.
@@ -72,14 +79,14 @@ class Corrections {
               int64_t terms, int64_t rows);
 
   // Sums z * weight for each tap of the block, unless the last block was the same.
-  void prepare(const void* weights, Range groups, Range columns, const PixelBox& taps, Range steps);
+  void prepare(void* weights, Range groups, Range columns, const PixelBox& taps, Range steps);
 
   // For a product on `counts` taps from `first` on, `apart` on each axis. Valid until the next.
   std::span<const Correction> of(const Contraction& job, std::span<const Term> terms, int64_t group,
                                  const Pixel& first, const Pixel& counts, const Pixel& apart);
 
  private:
-  void sum_taps(const Bytes* weights, int64_t group, int digit);
+  void sum_taps(void* weights, int64_t group, int digit);
   Correction by_taps(int64_t group, const Pixel& first, const Pixel& counts, const Pixel& apart);
   Correction by_rows(const Contraction& job, std::span<const Term> terms, int64_t group,
                      int64_t taps);

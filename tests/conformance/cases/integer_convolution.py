@@ -48,6 +48,11 @@ def edge_cases():
         ):
             parameters = {"padding": weights[-1] // 2, "strides": 1 + size % 2}
             yield requantised(layer((src, weights, parameters), next(types)), ())
+    for span, groups, op in itertools.product((2, 4, 8, 16), (3, 21), OPS):
+        kind = (1, groups * span, 5, 7), (groups, span, span, 3, 3), {"padding": 1}
+        yield requantised(layer(kind, next(types), ANY, op))
+        exact = layer(kind, "s8 s8 s32", ("abx", "any", "any"), op, None)
+        yield Case(exact, Attr(zero_points={SRC: 2}))
 
 
 def zero_point_cases():
