@@ -3,10 +3,11 @@
 import math
 from typing import NamedTuple
 
+from primlib.core.dtypes import DataType, size_of
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step, Temporary, decline_types
-from primlib.core.stages import View, operands
+from primlib.core.stages import Eltwise, View, operands
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.exact import exact_step
 from primlib.cpu.machine import Machine
@@ -18,6 +19,7 @@ LONGEST_RUN = 64
 _CHAINS, _PIECE = 4, 4096
 # The vectors of totals that hide the latency of updating one in memory.
 _LINE_VECTORS = 8
+_SUMMED = "f32", "bf16", "f16"
 
 
 class FoldPlan(NamedTuple):
@@ -27,7 +29,11 @@ class FoldPlan(NamedTuple):
     inner: int
     part: int
     abreast: int
+    item_bytes: int
     epilogue: EpiloguePlan | None
+    dtype: DataType
+    """Of what is folded: only sums read 16 bits where they lie, or square them."""
+    squares: bool
 
 
 def composed(problem: Problem[Composite], machine: Machine) -> Program:
@@ -48,11 +54,16 @@ def fold_steps(machine: Machine, fold: Fold) -> list[Step]:
     abreast = _rows_abreast(machine, length, inner)
     longest = LONGEST_RUN * (_CHAINS * machine.lanes if inner == 1 else abreast)
     part = max(min(length, longest), 1)
-    is_plain = source.desc.dtype == "f32" and not stages
-    epilogue = None if is_plain else plan_epilogue(stages, source.desc.dtype, "f32")
-    kernel = machine.kernel(
-        "Fold", FoldPlan(operator, outer, length, inner, part, abreast, epilogue)
+    dtype = source.desc.dtype
+    squares = operator == "sum" and list(stages) == [Eltwise("square", 0.0, 0.0)]
+    is_direct = (squares or not stages) and dtype in (_SUMMED if operator == "sum" else ("f32",))
+    plan = FoldPlan(
+        operator, outer, length, inner, part, abreast, size_of(dtype), None, dtype, squares
     )
+    if not is_direct:
+        epilogue = plan_epilogue(stages, dtype, "f32")
+        plan = plan._replace(epilogue=epilogue, dtype="f32", squares=False)
+    kernel = machine.kernel("Fold", plan)
     others = [view.buffer for view in operands(stages)]
     if length <= part:
         return [Step(kernel, (source.buffer, dst.buffer, *others))]

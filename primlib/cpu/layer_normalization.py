@@ -16,8 +16,10 @@ from primlib.ops.layer_normalization import (
 
 # Clearing and merging the gradients of a part costs as much as three rows.
 _ROWS_A_PART, _MOST_PARTS = 64, 32
-# The rows of a block: enough to share the fetch of a long scale, and as many as the kernel takes.
-_FEWEST_ROWS, _MOST_ROWS = 4, 64
+# As in src_cpp/kernels/layer_normalization.cpp.
+_MOST_ROWS, _LONGEST_STRETCH = 64, 2048
+# Enough to share the fetch of a long scale.
+_LONG_ROWS = 8
 
 
 class RowsPlan(NamedTuple):
@@ -32,12 +34,13 @@ def by_rows(problem: Problem[LayerNormalization], machine: Machine) -> Program:
     decline_types(problem, "f64")
     norm = lowered(problem)
     rows, length = norm.sets.samples, norm.sets.length
+    stretches = divide_up(max(length, 1), _LONGEST_STRETCH)
     fitting = machine.l1_bytes // 2 // max(length * bytes_an_element(norm), 1)
-    block_rows = min(max(fitting, _FEWEST_ROWS), _MOST_ROWS)
+    block_rows = min(max(fitting, 1), _MOST_ROWS) if stretches == 1 else _LONG_ROWS
     if block_rows > machine.lanes:
         block_rows -= block_rows % machine.lanes
-    # A stretch of the scale and the shift takes a quarter of the first cache.
-    stretches = divide_up(max(length, 1), machine.l1_bytes // 32)
+    if stretches > 1:  # Halves stay in L1 from row to row.
+        stretches *= 2
     stretch = divide_up(max(length, 1), stretches * machine.lanes) * machine.lanes
     # A power of two shares out evenly among the usual numbers of threads.
     parts = min(1 << max(rows // _ROWS_A_PART, 1).bit_length() - 1, _MOST_PARTS)

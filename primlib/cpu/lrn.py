@@ -20,6 +20,7 @@ class LrnPlan(NamedTuple):
     beta: float
     k: float
     windows: Windows
+    streams: bool
 
 
 def tiled(problem: Problem[Any], machine: Machine) -> Program:
@@ -28,7 +29,9 @@ def tiled(problem: Problem[Any], machine: Machine) -> Program:
     problem, shape = windows(problem)
     dtype = src.dtype if all(problem[arg].dtype == src.dtype for arg in op.roles) else "f32"
     descs = {arg: problem[arg].with_dtype(dtype) for arg in op.roles}
-    plan = LrnPlan(dtype, Arg.DIFF_SRC in problem, op.scale(src.rank), op.beta, op.k, shape)
+    streams = machine.outgrows_caches(sum(desc.nbytes for desc in descs.values()))
+    is_backward = Arg.DIFF_SRC in problem
+    plan = LrnPlan(dtype, is_backward, op.scale(src.rank), op.beta, op.k, shape, streams)
     (result,) = problem.outputs
     steps = [Step(machine.kernel("Lrn", plan), tuple(descs))]
     steps += zero_padding_steps(machine, result, descs[result])

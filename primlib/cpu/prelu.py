@@ -18,6 +18,8 @@ from primlib.ops.prelu import PreluBackward, PreluForward
 _DATA = Arg.SRC, Arg.DIFF_DST, Arg.DIFF_SRC
 # A few microseconds of work.
 _PIECE = 16384
+# In f32, a burst and the most that an outlet takes: see src_cpp/tiles/outlet.h.
+_STREAMED_PIECE, _LONGEST_STREAMED_ROW = 1024, 4096
 
 
 class PreluPlan(NamedTuple):
@@ -28,6 +30,7 @@ class PreluPlan(NamedTuple):
     channels: int
     inner: int
     part: int
+    streams: bool
 
 
 def fused(problem: Problem[PreluBackward], machine: Machine) -> Program:
@@ -47,11 +50,15 @@ def fused(problem: Problem[PreluBackward], machine: Machine) -> Program:
             pass
         case _:
             raise Declined("the axes of the weights do not lie side by side in src")
-    part = LONGEST_RUN if inner == 1 else min(inner, _PIECE)
+    streams = machine.outgrows_caches(3 * src.nbytes) and (
+        inner > 1 or channels <= _LONGEST_STREAMED_ROW
+    )
+    part = LONGEST_RUN if inner == 1 else min(inner, _STREAMED_PIECE if streams else _PIECE)
     parts = math.ceil(outer / part) if inner == 1 else outer * math.ceil(inner / part)
     partial = MemoryDesc((1, parts, channels), "f32")
     sums = View(Temporary(partial.nbytes), partial)
-    kernel = machine.kernel("PreluGradient", PreluPlan(src.dtype, outer, channels, inner, part))
+    plan = PreluPlan(src.dtype, outer, channels, inner, part, streams)
+    kernel = machine.kernel("PreluGradient", plan)
     total = Fold(sums, (), View(Arg.DIFF_WEIGHTS, MemoryDesc((1, channels), "f32")), "sum")
     steps = [Step(kernel, (*_DATA, Arg.WEIGHTS, sums.buffer)), *fold_steps(machine, total)]
     slopes = problem[Arg.WEIGHTS].with_format(src.format, "f32")

@@ -21,6 +21,7 @@ class ResamplePlan(NamedTuple):
     rulers: tuple[Ruler, ...]
     is_linear: bool
     is_backward: bool
+    streams: bool
 
 
 def separable(problem: Problem[Any], machine: Machine) -> Program:
@@ -29,7 +30,8 @@ def separable(problem: Problem[Any], machine: Machine) -> Program:
     is_linear, types = problem.op.algorithm == "linear", (given.desc.dtype, result.desc.dtype)
     if types == ("s32", "s32") and not is_linear:
         types = "f32", "f32"  # It only copies, and so keeps all 32 bits.
-    plan = ResamplePlan(*types, lines, rulers, is_linear, Arg.DIFF_SRC in problem)
+    streams = machine.outgrows_caches(given.desc.nbytes + result.desc.nbytes) and not post_ops
+    plan = ResamplePlan(*types, lines, rulers, is_linear, Arg.DIFF_SRC in problem, streams)
     steps = [Step(machine.kernel("Resample", plan), (given.buffer, result.buffer))]
     steps += [elementwise_step(machine, *each) for each in post_ops] or zero_padding_steps(
         machine, *result

@@ -51,8 +51,10 @@ def plan_rows(
     count = math.prod(loop.size for loop in box.loops) // ways
     is_light = formula.endswith("_backward") and not formula.startswith("log")
     is_whole = length <= _LONGEST_ROW or count >= _MANY_ROWS
-    row_by_row = is_light and ways == 1 and length >= BUNDLE * machine.lanes and is_whole
-    piece = _LONGEST_ROW if length <= _LONGEST_ROW else _PIECE
+    # Shorter rows would wait for their sums.
+    shortest = (BUNDLE if dtype == "f32" else 8 * BUNDLE) * machine.lanes
+    row_by_row = is_light and ways == 1 and length >= shortest and is_whole
+    piece = _LONGEST_ROW if length <= _LONGEST_ROW or is_light else _PIECE
     nbytes = count * length * size_of(dtype)
     may_stream = length <= _MOST_TERMS and (rows.size == 1 or rows.strides[0] == length)
     return RowsPlan(

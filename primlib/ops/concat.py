@@ -49,19 +49,25 @@ class Concat(OfSources):
     def attr_support(self, descs: Descs) -> AttrSupport:
         return AttrSupport(scales=tuple(self.source_args))
 
-    def compose(self, problem: Problem["Concat"]) -> Composition:
+    def _starts(self, problem: Problem["Concat"]) -> list[int]:
+        lengths = [problem[arg].dims[self.axis] for arg in self.source_args]
+        return list(itertools.accumulate(lengths[:-1], initial=0))
+
+    def settle(self, problem: Problem["Concat"]) -> Problem["Concat"]:
+        """Chooses the layouts, so that no source starts within a block of dst."""
         dst, axis = problem[Arg.DST], self.axis % problem[Arg.DST].rank
-        lengths = [problem[arg].dims[axis] for arg in self.source_args]
-        starts = list(itertools.accumulate(lengths[:-1], initial=0))
         formats = (problem[arg].format for arg in (Arg.DST, *self.source_args))
         format = next(filter(None, formats), Format.row_major(dst.rank))
-        cuts_blocks = any(start % format.block_size(axis) for start in starts)
+        cuts_blocks = any(start % format.block_size(axis) for start in self._starts(problem))
         if dst.is_any or cuts_blocks:
             dst = dst.with_format(format.without_blocks([axis] * cuts_blocks))
-        problem = problem.using({Arg.DST: dst}).settled_as(dst)
+        return problem.using({Arg.DST: dst}).settled_as(dst)
 
+    def compose(self, problem: Problem["Concat"]) -> Composition:
+        problem = self.settle(problem)
+        dst, axis = problem[Arg.DST], self.axis % problem[Arg.DST].rank
         maps = []
-        for arg, start in zip(self.source_args, starts, strict=True):
+        for arg, start in zip(self.source_args, self._starts(problem), strict=True):
             source, scales = view(problem, arg), Arg.scales(arg)
             offsets = [start * (each == axis) for each in range(dst.rank)]
             part = dst.submemory(source.desc.dims, offsets)

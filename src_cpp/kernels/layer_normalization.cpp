@@ -19,26 +19,21 @@ namespace primlib {
 namespace {
 
 constexpr double kNanosecondsPerVector = 0.8;
-// primlib/cpu/layer_normalization.py keeps to it.
-constexpr int kMostRows = 64;
+// primlib/cpu/layer_normalization.py keeps to these.
+constexpr int kMostRows = 64, kLongestStretch = 2048;
 
-// Scale or shift. One that is absent reads the same vector everywhere.
-class Parameter {
- public:
-  Parameter(const float* values, const Vec& absent)
-      : values_(values ? values : reinterpret_cast<const float*>(&absent)),
-        mask_(values ? -1 : 0) {}
+// A stretch of a scale or a shift that is absent.
+template <int kValue>
+alignas(kLineBytes) constexpr auto kConstant = [] {
+  std::array<float, kLongestStretch> values{};
+  values.fill(kValue);
+  return values;
+}();
 
-  PRIMLIB_INLINE Vec operator()(int64_t at, int lanes) const {
-    return load_lanes(values_ + (at & mask_), lanes);
-  }
-
- private:
-  const float* values_;
-  int64_t mask_;
-};
-
-constexpr Vec kZeros{}, kOnes = kZeros + 1;
+template <int kIfAbsent>
+const float* stretch_of(const float* parameter, int64_t column) {
+  return parameter ? parameter + column : kConstant<kIfAbsent>.data();
+}
 
 // A number for each row of a block.
 struct alignas(sizeof(Vec)) PerRow : std::array<float, kMostRows> {};
@@ -106,88 +101,94 @@ class LayerNormalization : public Kernel {
   struct Block {
     int64_t first;
     int count;
+    bool has_shrunk;
     PerRow means, factors, shrinks;  // See `measure_sets`.
   };
 
   template <class T>
-  __attribute__((flatten, noinline)) void forward(const NormalizationTensors<T> t,
-                                                  Range rows) const {
-    const int64_t length = n_.length;
-    const Parameter scale(t.scale, kOnes), shift(t.shift, kZeros);
-    const bool only_scales = !n_.centres && t.scale && !t.shift;  // The usual RMS normalisation.
+  void forward(const NormalizationTensors<T>& t, Range rows) const {
     Outlet outlet(n_.streams);
     Block block;
     for (block.first = rows.begin; block.first < rows.end; block.first += block_rows_) {
-      const int count = block.count = std::min(block_rows_, rows.end - block.first);
-      const bool has_shrunk = n_.has_global_stats ? read_statistics(t, block) : measure(t, block);
-      for_each_stretch([&](int64_t column, int64_t columns) {
-        const T* src = t.src + block.first * length + column;
-        T* dst = t.result + block.first * length + column;
-        if (only_scales && !has_shrunk) {
-          for (int i = 0; i < count; ++i, src += length, dst += length) {
-            outlet.fill(dst, columns, [&, factor = splat(block.factors[i])](int64_t at, int lanes) {
-              return load_lanes(src + at, lanes) * factor *
-                     load_lanes(t.scale + column + at, lanes);
-            });
-          }
-          return;
-        }
-        for (int i = 0; i < count; ++i, src += length, dst += length) {
-          const Vec mean = splat(block.means[i]), factor = splat(block.factors[i]);
-          const Vec shrink = splat(block.shrinks[i]);
-          outlet.fill(dst, columns, [&](int64_t at, int lanes) {
-            const Vec standard = fma(load_lanes(src + at, lanes), shrink, -mean) * factor;
-            return fma(standard, scale(column + at, lanes), shift(column + at, lanes));
-          });
-        }
-      });
+      block.count = std::min(block_rows_, rows.end - block.first);
+      block.has_shrunk = false;
+      n_.has_global_stats ? read_statistics(t, block) : measure(t, block);
+      normalise(t, block, outlet);
     }
   }
 
-  // Most rows have a mean near 0, which then serves as the pivot. Tells whether any has shrunk.
   template <class T>
-  bool measure(const NormalizationTensors<T>& t, Block& block) const {
+  [[gnu::flatten, gnu::noinline]] void normalise(const NormalizationTensors<T> t,
+                                                 const Block& block, Outlet& outlet) const {
+    const int64_t length = n_.length, count = block.count;
+    // The usual RMS normalisation.
+    const bool only_scales = !n_.centres && !t.shift && !block.has_shrunk;
+    for_each_stretch([&](int64_t column, int64_t columns) {
+      const float *scale = stretch_of<1>(t.scale, column), *shift = stretch_of<0>(t.shift, column);
+      const auto for_each_row = [&](auto formula) {
+        const T* src = t.src + block.first * length + column;
+        T* dst = t.result + block.first * length + column;
+        for (int64_t i = 0; i < count; ++i, src += length, dst += length) {
+          const Vec mean = splat(block.means[i]), factor = splat(block.factors[i]);
+          const Vec shrink = splat(block.shrinks[i]);
+          fill_run(outlet.room_for(dst, columns), columns, [&](int64_t at, int lanes) {
+            const Vec x = load_lanes(src + at, lanes);
+            return formula(x, fma(x, shrink, -mean), factor, at, lanes);
+          });
+        }
+      };
+      if (only_scales) {
+        return for_each_row([=](Vec x, Vec, Vec factor, int64_t at, int lanes) {
+          return x * factor * load_lanes(scale + at, lanes);
+        });
+      }
+      for_each_row([=](Vec, Vec distance, Vec factor, int64_t at, int lanes) {
+        return fma(distance * factor, load_lanes(scale + at, lanes), load_lanes(shift + at, lanes));
+      });
+    });
+  }
+
+  // Most rows have a mean near 0, which then serves as the pivot.
+  template <class T>
+  [[gnu::flatten, gnu::noinline]] void measure(const NormalizationTensors<T>& t,
+                                               Block& block) const {
     const int64_t length = n_.length;
     const T* const rows = t.src + block.first * length;
     PerRow variances;
     average_rows(block.count, block.means, variances, [=](int i, int64_t column) {
       return [row = rows + i * length + column](int64_t at, int lanes) {
-        fetch_ahead(row + at);
         const Vec x = load_lanes(row + at, lanes);
         return Terms{x, x};
       };
     });
-    bool has_shrunk = false;
     for_each_vector(block.count, [&](int64_t i, int lanes) {
       const Vec mean = n_.centres ? load(&block.means[i]) : Vec{};
       const Vec variance = load(&variances[i]) - mean * mean;
       store(&block.means[i], mean);
       store(&variances[i], variance);
       store(&block.factors[i], 1.0f / sqrt(variance + n_.epsilon));
-      store(&block.shrinks[i], kOnes);
+      store(&block.shrinks[i], splat(1));
       const Ints is_sound = (mean * mean <= kMostCancelled * variance) & (variance < kInfinity);
       for_each_false(is_sound, lanes, [&](int lane) {
         const int row = i + lane;
         block.shrinks[row] = measure_row(n_, rows + row * length,
                                          {&block.means[row], &variances[row], &block.factors[row]});
-        has_shrunk |= block.shrinks[row] != 1;
+        block.has_shrunk |= block.shrinks[row] != 1;
       });
       if (t.mean) store_lanes(t.mean + block.first + i, load(&block.means[i]), lanes);
       if (t.variance) store_lanes(t.variance + block.first + i, load(&variances[i]), lanes);
       store(&block.means[i], load(&block.means[i]) * load(&block.shrinks[i]));
     });
-    return has_shrunk;
   }
 
   template <class T>
-  bool read_statistics(const NormalizationTensors<T>& t, Block& block) const {
+  void read_statistics(const NormalizationTensors<T>& t, Block& block) const {
     for_each_vector(block.count, [&](int64_t i, int lanes) {
       const Vec variance = load_lanes(t.variance + block.first + i, lanes);
       store(&block.means[i], t.mean ? load_lanes(t.mean + block.first + i, lanes) : Vec{});
       store(&block.factors[i], 1.0f / sqrt(variance + n_.epsilon));
-      store(&block.shrinks[i], kOnes);
+      store(&block.shrinks[i], splat(1));
     });
-    return false;
   }
 
   template <class T>
@@ -232,7 +233,6 @@ class LayerNormalization : public Kernel {
                                                         float* sums, Outlet& outlet) const {
     const int64_t length = n_.length;
     float* const shift_sums = sums ? sums + divide_up(length, kLanes) * kLanes : nullptr;
-    const Parameter scale(t.scale, kOnes);
     const bool has_global_stats = n_.has_global_stats, centres = n_.centres;
     Block block;
     PerRow drifts{}, slopes{};
@@ -243,27 +243,27 @@ class LayerNormalization : public Kernel {
       const auto terms_of = [&](int i, int64_t column) {
         const T* src = t.src + start + i * length + column;
         const T* diff_dst = t.diff_dst + start + i * length + column;
+        const float* scale = stretch_of<1>(t.scale, column);
         const Vec mean = splat(block.means[i]), factor = splat(block.factors[i]);
         return [=](int64_t at, int lanes) {
-          fetch_ahead(src + at);
-          fetch_ahead(diff_dst + at);
           const Vec gradient = load_lanes(diff_dst + at, lanes);
           const Vec standard = (load_lanes(src + at, lanes) - mean) * factor;
           if (sums) {
             store(sums + column + at, fma(gradient, standard, load(sums + column + at)));
             store(shift_sums + column + at, gradient + load(shift_sums + column + at));
           }
-          return Terms{gradient * scale(column + at, lanes), standard};
+          return Terms{gradient * load_lanes(scale + at, lanes), standard};
         };
       };
       if (sums || !has_global_stats) average_rows(count, drifts, slopes, terms_of);
       for_each_stretch([&](int64_t column, int64_t columns) {
+        const float* scale = stretch_of<1>(t.scale, column);
         for (int64_t i = 0, first = start + column; i < count; ++i, first += length) {
           const Vec mean = splat(block.means[i]), factor = splat(block.factors[i]);
           const Vec drift = centres ? splat(drifts[i]) : Vec{}, slope = slopes[i] * factor;
-          outlet.fill(t.result + first, columns, [&](int64_t at, int lanes) {
+          fill_run(outlet.room_for(t.result + first, columns), columns, [&](int64_t at, int lanes) {
             const Vec gradient =
-                load_lanes(t.diff_dst + first + at, lanes) * scale(column + at, lanes);
+                load_lanes(t.diff_dst + first + at, lanes) * load_lanes(scale + at, lanes);
             if (has_global_stats) return gradient * factor;
             const Vec distance = load_lanes(t.src + first + at, lanes) - mean;
             return (gradient - fma(distance, slope, drift)) * factor;

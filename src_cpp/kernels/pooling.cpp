@@ -8,8 +8,8 @@
 #include <optional>
 
 #include "base/kernel.h"
+#include "base/relay.h"
 #include "base/scratch.h"
-#include "base/thread_pool.h"
 #include "tiles/move.h"
 #include "tiles/nest.h"
 #include "tiles/window_sweep.h"
@@ -93,20 +93,23 @@ class Pooling : public Kernel {
   }
 
   void run(void* const* buffers) const override {
-    parallel_for(tiles_, nanoseconds_ / tiles_, [&](int64_t begin, int64_t end) {
-      const Scratch<char> scratch(kScratches * scratch_bytes_);
-      Tensors tile;
-      for (int i = 0; i < kScratches; ++i) tile[kBuffers + i] = scratch.data() + i * scratch_bytes_;
-      for (int64_t index = begin; index < end; ++index) {
-        for (int i = 0; i < kBuffers; ++i) tile[i] = static_cast<char*>(buffers[i]);
-        const Kind& kind = kinds_[seek(index, tile)];
-        Lookahead ahead = kind.pace;
-        const int64_t later = std::min(index + shares_.lead, tiles_ - 1);
-        ahead.written.address = uintptr_t(buffers[0]) + int64_t(later * shares_.written);
-        ahead.read.address = uintptr_t(buffers[1]) + int64_t(later * shares_.read);
-        for (const Pass& pass : kind.passes) pass.run(tile, ahead);
-      }
-    });
+    parallel_relay(tiles_, nanoseconds_ / tiles_, shares_.read + shares_.written,
+                   [&](int64_t begin, int64_t end) {
+                     const Scratch<char> scratch(kScratches * scratch_bytes_);
+                     Tensors tile;
+                     for (int i = 0; i < kScratches; ++i)
+                       tile[kBuffers + i] = scratch.data() + i * scratch_bytes_;
+                     for (int64_t index = begin; index < end; ++index) {
+                       for (int i = 0; i < kBuffers; ++i) tile[i] = static_cast<char*>(buffers[i]);
+                       const Kind& kind = kinds_[seek(index, tile)];
+                       Lookahead ahead = kind.pace;
+                       const int64_t later = std::min(index + shares_.lead, tiles_ - 1);
+                       ahead.written.address =
+                           uintptr_t(buffers[0]) + int64_t(later * shares_.written);
+                       ahead.read.address = uintptr_t(buffers[1]) + int64_t(later * shares_.read);
+                       for (const Pass& pass : kind.passes) pass.run(tile, ahead);
+                     }
+                   });
   }
 
  private:

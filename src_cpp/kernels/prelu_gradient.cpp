@@ -3,9 +3,9 @@
 // partial sums of their gradients.
 #include "base/arithmetic.h"
 #include "base/kernel.h"
-#include "base/thread_pool.h"
+#include "base/relay.h"
 #include "tiles/convert.h"
-#include "tiles/long_sum.h"
+#include "tiles/outlet.h"
 
 namespace primlib {
 namespace {
@@ -16,6 +16,11 @@ template <class T>
 struct Tensors {
   const T *src, *diff_dst;
   T* diff_src;
+
+  // The tensors of a run of `count` values.
+  PRIMLIB_INLINE Tensors run(int64_t first, int64_t count, Outlet& outlet) const {
+    return {src + first, diff_dst + first, outlet.room_for(diff_src + first, count)};
+  }
 
   // Writes one vector of diff_src, and returns its terms of the slopes' gradient.
   PRIMLIB_INLINE Vec step(int64_t at, int lanes, Vec slopes) const {
@@ -32,7 +37,8 @@ class PreluGradient : public Kernel {
         outer_(plan["outer"].integer()),
         channels_(plan["channels"].integer()),
         inner_(plan["inner"].integer()),
-        part_(plan["part"].integer()) {}
+        part_(plan["part"].integer()),
+        streams_(plan["streams"].flag()) {}
 
   void run(void* const* buffers) const override {
     with_float_type(type_, [&]<class T>(T) {
@@ -49,7 +55,9 @@ class PreluGradient : public Kernel {
   template <class T>
   void down(Tensors<T> tensors, const float* slopes, float* sums) const {
     const double cost = part_ * divide_up(channels_, kLanes) * kNanosecondsPerVector;
-    parallel_for(divide_up(outer_, part_), cost, [&](int64_t begin, int64_t end) {
+    const double bytes = 3 * part_ * channels_ * sizeof(T);
+    parallel_relay(divide_up(outer_, part_), cost, bytes, [&](int64_t begin, int64_t end) {
+      Outlet outlet(streams_);
       const int64_t channels = channels_;
       std::fill(sums + begin * channels, sums + end * channels, 0.0f);
       for (int64_t part = begin; part < end; ++part) {
@@ -58,9 +66,9 @@ class PreluGradient : public Kernel {
         // The last lanes stay in a register: a load would wait on a masked store.
         Vec tail{};
         for (int64_t row = part * part_; row < last; ++row) {
+          const Tensors<T> run = tensors.run(row * channels, channels, outlet);
           for_each_vector(channels, [=, &tail](int64_t at, int lanes) {
-            const Vec terms =
-                tensors.step(row * channels + at, lanes, load_lanes(slopes + at, lanes));
+            const Vec terms = run.step(at, lanes, load_lanes(slopes + at, lanes));
             lanes == kLanes ? store(own + at, load(own + at) + terms) : void(tail += terms);
           });
         }
@@ -74,20 +82,23 @@ class PreluGradient : public Kernel {
   void along(Tensors<T> tensors, const float* slopes, float* sums) const {
     const int64_t pieces = divide_up(inner_, part_);
     const double cost = divide_up(part_, kLanes) * kNanosecondsPerVector;
-    parallel_for(outer_ * channels_ * pieces, cost, [&](int64_t task, int64_t end) {
+    const double bytes = 3 * sizeof(T) * inner_ / pieces;
+    parallel_relay(outer_ * channels_ * pieces, cost, bytes, [&](int64_t task, int64_t end) {
+      Outlet outlet(streams_);
       for (; task < end; ++task) {
         const int64_t row = task / pieces, piece = task % pieces, channel = row % channels_;
-        const int64_t start = row * inner_ + piece * part_;
+        const int64_t count = std::min(part_, inner_ - piece * part_);
+        const Tensors<T> run = tensors.run(row * inner_ + piece * part_, count, outlet);
         const Vec slope = splat(slopes[channel]);
         sums[(row / channels_ * pieces + piece) * channels_ + channel] =
-            long_sum(std::min(part_, inner_ - piece * part_),
-                     [=](int64_t at, int lanes) { return tensors.step(start + at, lanes, slope); });
+            long_sum(count, [=](int64_t at, int lanes) { return run.step(at, lanes, slope); });
       }
     });
   }
 
   DataType type_;
   int64_t outer_, channels_, inner_, part_;
+  bool streams_;
 };
 
 PRIMLIB_KERNEL(PreluGradient);

@@ -4,10 +4,11 @@
 
 #include "base/arithmetic.h"
 #include "base/kernel.h"
+#include "base/relay.h"
 #include "base/scratch.h"
-#include "base/thread_pool.h"
 #include "tiles/convert.h"
-#include "tiles/long_sum.h"
+#include "tiles/outlet.h"
+#include "tiles/row_interpolation.h"
 
 namespace primlib {
 namespace {
@@ -15,16 +16,14 @@ namespace {
 constexpr double kNanosecondsPerStep = 0.6;
 // Where rows are few, threads share them in pieces of about this many values.
 constexpr int64_t kManyRows = 16, kPiece = 16384;
+// Wide pixels are interpolated in pieces whose blend stays in L1.
+constexpr int64_t kCachedPiece = 3072;
+// The longest row that is worth a table of shuffles.
+constexpr int64_t kLongestShuffled = 8192;
 
 // See primlib/ops/resampling.py.
 struct Ruler {
   int64_t source, result, step, start, unit;
-};
-
-// Where a place of dst lies in src. A single tap stands twice, so that no weight is 0.
-struct Taps {
-  int32_t first, last;
-  float first_weight, last_weight;
 };
 
 // One axis, for one execution.
@@ -98,49 +97,66 @@ class Resample : public Kernel {
         outer_(plan["lines"]["outer"].integer()),
         inner_(plan["lines"]["inner"].integer()),
         is_linear_(plan["is_linear"].flag()),
-        is_backward_(plan["is_backward"].flag()) {
+        is_backward_(plan["is_backward"].flag()),
+        streams_(plan["streams"].flag()) {
     for (int axis = 0; axis < 3; ++axis) {
       const std::vector<int64_t> fields = plan["rulers"].items()[axis].integers();
       rulers_[axis] = {fields[0], fields[1], fields[2], fields[3], fields[4]};
       given_[axis] = fields[is_backward_];
       result_[axis] = fields[!is_backward_];
     }
+    const int64_t width = result_[2], length = width * inner_;
+    if (is_backward_ || inner_ >= kLanes ||
+        std::max(width, given_[2]) * inner_ > kLongestShuffled) {
+      const bool are_few = outer_ * result_[0] * result_[1] < kManyRows;
+      const int64_t piece = !is_backward_ ? kCachedPiece : are_few ? kPiece : length;
+      pieces_ = std::min(divide_up(length, piece), width);
+    } else {
+      const Table widths(rulers_[2], is_linear_, false);
+      shuffles_ = RowInterpolation({widths.data(), size_t(width)}, given_[2], inner_);
+    }
   }
 
   void run(void* const* buffers) const override {
     const auto table = [&](int axis) { return Table(rulers_[axis], is_linear_, is_backward_); };
     const Table depths = table(0), heights = table(1), widths = table(2);
-    const int64_t rows = outer_ * result_[0] * result_[1], width = result_[2];
-    const int64_t pieces =
-        rows < kManyRows ? std::min(divide_up(width * inner_, kPiece), width) : 1;
+    const int64_t width = result_[2], pieces = pieces_, size = size_of(result_type_);
+    const int64_t tasks = outer_ * result_[0] * result_[1] * pieces;
     const double steps = std::max(width, given_[2]) / pieces * divide_up(inner_, kLanes) + 20;
-    parallel_for(rows * pieces, steps * kNanosecondsPerStep, [&](int64_t task, int64_t end) {
-      const Scratch<float> blend(given_[2] * inner_ + kLanes);
-      const Scratch<float> values(result_type_ == DataType::f32 ? 0 : width * inner_);
-      int64_t row = task / pieces, piece = task % pieces;
-      int64_t y = row % result_[1], z = row / result_[1] % result_[0];
-      int64_t image = row / result_[1] / result_[0];
-      for (; task < end; ++task) {
-        const Range part = pieces == 1 ? Range{0, width} : split_evenly(width, pieces, piece);
-        const Range read{widths.span(part.begin).begin * inner_,
-                         widths.span(part.end - 1).end * inner_};
-        const float* line = with_type(given_type_, [&]<class T>(T) {
-          const T* start = static_cast<const T*>(buffers[0]);
-          start += image * given_[0] * given_[1] * given_[2] * inner_;
-          return blend_rows(start, depths, z, heights, y, read, blend.data());
+    const int64_t piece_bytes = divide_up(width, pieces) * inner_ * size;
+    const double given_bytes =
+        outer_ * given_[0] * given_[1] * given_[2] * inner_ * size_of(given_type_);
+    parallel_relay(
+        tasks, steps * kNanosecondsPerStep, piece_bytes + given_bytes / tasks,
+        [&](int64_t task, int64_t end) {
+          Outlet outlet(streams_ && piece_bytes <= Outlet::kMostBytes);
+          const Scratch<float> blend(given_[2] * inner_ + kLanes);
+          const Scratch<float> values(result_type_ == DataType::f32 ? 0 : piece_bytes / size);
+          int64_t row = task / pieces, piece = task % pieces;
+          int64_t y = row % result_[1], z = row / result_[1] % result_[0];
+          int64_t image = row / result_[1] / result_[0];
+          for (; task < end; ++task) {
+            const Range part = pieces == 1 ? Range{0, width} : split_evenly(width, pieces, piece);
+            const Range read{widths.span(part.begin).begin * inner_,
+                             widths.span(part.end - 1).end * inner_};
+            const float* line = with_type(given_type_, [&]<class T>(T) {
+              const T* start = static_cast<const T*>(buffers[0]);
+              start += image * given_[0] * given_[1] * given_[2] * inner_;
+              return blend_rows(start, depths, z, heights, y, read, blend.data() - read.begin);
+            });
+            char* dst = static_cast<char*>(buffers[1]) + (row * width + part.begin) * inner_ * size;
+            dst = outlet.room_for(dst, part.size() * inner_ * size);
+            along(line, widths, part,
+                  values.data() ? values.data() : reinterpret_cast<float*>(dst));
+            if (values.data()) {
+              from_f32(result_type_, values.data(), 0, 1, part.size() * inner_, {dst, 0, 1});
+            }
+            if (++piece < pieces) continue;
+            piece = 0, ++row;
+            if (++y == result_[1]) y = 0, ++z;
+            if (z == result_[0]) z = 0, ++image;
+          }
         });
-        void* dst = advance(buffers[1], result_type_, row * width * inner_);
-        along(line, widths, part, values.data() ? values.data() : static_cast<float*>(dst));
-        if (const int64_t at = part.begin * inner_; values.data()) {
-          from_f32(result_type_, values.data() + at, 0, 1, part.size() * inner_,
-                   {advance(dst, result_type_, at), 0, 1});
-        }
-        if (++piece < pieces) continue;
-        piece = 0, ++row;
-        if (++y == result_[1]) y = 0, ++z;
-        if (z == result_[0]) z = 0, ++image;
-      }
-    });
   }
 
  private:
@@ -195,9 +211,10 @@ class Resample : public Kernel {
     return room;
   }
 
-  // `line` is null where no row contributes.
+  // `line` is null where no row contributes. `to` is where the part begins.
   void along(const float* line, const Table& widths, Range part, float* to) const {
-    if (!line) return void(std::fill(to + part.begin * inner_, to + part.end * inner_, 0.0f));
+    if (!line) return void(std::fill_n(to, part.size() * inner_, 0.0f));
+    if (shuffles_) return shuffles_.run(line, is_linear_, to);
     if (inner_ == 1) return along(Scalars<1>{}, line, widths, part, to);
     if (inner_ == 3) return along(Scalars<3>{}, line, widths, part, to);
     along(Vectors{inner_}, line, widths, part, to);
@@ -212,11 +229,12 @@ class Resample : public Kernel {
     };
     if (!is_backward_ && !is_linear_) {
       each_place(part, [=](int64_t x, Taps taps) {
-        pixel.set(to + x * inner, [=](auto get) { return get(line + taps.first * inner); });
+        pixel.set(to + (x - part.begin) * inner,
+                  [=](auto get) { return get(line + taps.first * inner); });
       });
     } else if (!is_backward_) {
       each_place(part, [=](int64_t x, Taps taps) {
-        pixel.set(to + x * inner, [=](auto get) {
+        pixel.set(to + (x - part.begin) * inner, [=](auto get) {
           return taps.first_weight * get(line + taps.first * inner) +
                  taps.last_weight * get(line + taps.last * inner);
         });
@@ -236,7 +254,7 @@ class Resample : public Kernel {
       });
     } else {
       for (int64_t x = part.begin; x < part.end; ++x) {
-        pixel.set(to + x * inner, [&](auto get) {
+        pixel.set(to + (x - part.begin) * inner, [&](auto get) {
           return sum_over(widths.span(x),
                           [&](int64_t i) { return widths.weight(x, i) * get(line + i * inner); });
         });
@@ -246,7 +264,9 @@ class Resample : public Kernel {
 
   DataType given_type_, result_type_;
   int64_t outer_, inner_;
-  bool is_linear_, is_backward_;
+  bool is_linear_, is_backward_, streams_;
+  int64_t pieces_ = 1;  // Of a row.
+  RowInterpolation shuffles_;
   std::array<Ruler, 3> rulers_;
   std::array<int64_t, 3> given_, result_;
 };

@@ -50,8 +50,9 @@ struct LongRow {
     }
   }
 
+  // Backwards, since the last pieces are the likeliest to be in cache.
   void finish(SoftmaxPass pass, Range range, Outlet& outlet) const {
-    for (int64_t index = range.begin; index < range.end; ++index) {
+    for (int64_t index = range.end - 1; index >= range.begin; --index) {
       RowBatch behind = piece(index);
       behind.write_through(outlet);
       advance_softmax(pass, nullptr, nullptr, &behind);

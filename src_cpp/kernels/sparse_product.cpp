@@ -1,10 +1,11 @@
 // The kernels of sparse matmul that the selective inner product lacks: the check of a COO pattern,
 // and a product that takes single values of the dense factor, in any strides.
-#include <bit>
+#include <functional>
 #include <numeric>
 
 #include "base/arithmetic.h"
 #include "base/float_mode.h"
+#include "tiles/lane_trees.h"
 #include "tiles/long_sum.h"
 #include "tiles/selection.h"
 
@@ -67,33 +68,47 @@ struct Features {
     return load_first(place, 1)[0];
   }
 
-  // The product itself: each row gathers its terms. `rows` are offsets.
-  void gather(Range lines) const {
-    constexpr int kChains = 4 / kCount;
-    for (int64_t line = lines.begin; line < lines.end; ++line) {
-      double totals[kCount] = {};
-      for (int64_t entry = rows[line], last = rows[line + 1]; entry < last;) {
-        float sums[kChains][kCount] = {};
-        const auto term = [&](int64_t at, int i) { return values[at] * factor_at(columns[at], i); };
-        const int64_t end = std::min(last, entry + kLongestRun), odd = (end - entry) % kChains;
-        // The odd terms come first, under a mask: a loop over them would be mispredicted.
-        unrolled<kChains - 1>([&](int chain) {
-          unrolled<kCount>([&](int i) {
-            const auto bits = std::bit_cast<int32_t>(term(std::min(entry + chain, end - 1), i));
-            sums[chain][i] = std::bit_cast<float>(bits & -int32_t{chain < odd});
-          });
-        });
-        for (entry += odd; entry < end; entry += kChains) {
-          unrolled<kChains>([&](int chain) {
-            unrolled<kCount>([&](int i) { sums[chain][i] += term(entry + chain, i); });
-          });
+  // The product itself; `rows` are offsets. Loops along short rows would end in mispredicted
+  // branches, so the terms of many rows are gathered first, and then summed under masks.
+  void gather(Range lines, int feature) const {
+    constexpr int64_t kRun = 1024;
+    alignas(64) float terms[kRun + 2 * kLanes];
+    Range held{};
+    const auto sum_run = [&](int64_t entry, int count) {
+      if (entry + count > held.end) {
+        held = {entry, std::min<int64_t>(entry + kRun, rows[lines.end])};
+#pragma GCC unroll 4
+        for (int64_t at = entry; at < held.end; ++at) {
+          terms[at - entry] = values[at] * factor_at(columns[at], feature);
         }
-        unrolled<kCount>([&](int i) {
-          unrolled<kChains - 1>([&](int chain) { sums[0][i] += sums[chain + 1][i]; });
-          totals[i] += sums[0][i];
-        });
       }
-      unrolled<kCount>([&](int i) { result[line * to.line + i * to.feature] = totals[i]; });
+      Vec sum{};
+      for (const float* own = terms + (entry - held.begin); count > 0; own += 2 * kLanes) {
+        sum += (first_lanes(count) ? load(own) : Vec{}) +
+               (first_lanes(count - kLanes) ? load(own + kLanes) : Vec{});
+        count -= 2 * kLanes;
+      }
+      return sum;
+    };
+    for (int64_t first = lines.begin; first < lines.end; first += kLanes) {
+      const int count = std::min<int64_t>(kLanes, lines.end - first);
+      Vec sums[kLanes];
+      for (int i = 0; i < kLanes; ++i) {
+        int64_t entry = rows[first + std::min(i, count)];
+        const int64_t end = rows[first + std::min(i + 1, count)];
+        if (end - entry <= kRun) [[likely]] {
+          sums[i] = sum_run(entry, end - entry);
+          continue;
+        }
+        double total = 0;
+        for (; entry < end; entry += kRun) {
+          total += sum_of_lanes(sum_run(entry, std::min(kRun, end - entry)));
+        }
+        sums[i] = Vec{float(total)};
+      }
+      const Vec totals = combine_lanes_of_each(sums, std::plus{});
+      for (int i = 0; i < count; ++i)
+        result[(first + i) * to.line + feature * to.feature] = totals[i];
     }
   }
 
@@ -178,9 +193,10 @@ class ThinSparseProduct : public Kernel {
     if (is_transposed_) return features.scatter(sizes_, has_offsets_);
     if (kCount == 1 && factor_.line == 1) {
       features.from.line = 1;  // As a constant, which spares a vector's terms a multiplication.
-      return features.gather(lines);
+      return features.gather(lines, 0);
     }
-    features.gather(lines);
+#pragma GCC unroll 1
+    for (int feature = 0; feature < kCount; ++feature) features.gather(lines, feature);
   }
 
   SelectionSizes sizes_;

@@ -1,4 +1,4 @@
-// Loads and stores of every other value. They touch nothing past the last value of their lanes.
+// Loads and stores of some values. They touch nothing past the last value of their lanes.
 #pragma once
 
 #include <algorithm>
@@ -38,6 +38,18 @@ PRIMLIB_INLINE void store_alternate(float* to, Vec v, int lanes) {
                         shuffle(v, v, [](int lane) { return 8 + lane / 2; }));
 #else
   for (int lane = 0; lane < lanes; ++lane) to[2 * lane] = v[lane];
+#endif
+}
+
+// The low parts of the first `lanes` values.
+template <class T>
+PRIMLIB_INLINE void narrow_first(T* to, Ints v, int lanes) {
+  T values[kLanes];
+  narrow(values, v);
+#if defined(PRIMLIB_AVX512)
+  write_first(to, values, lanes);
+#else
+  std::memcpy(to, values, lanes * sizeof(T));
 #endif
 }
 

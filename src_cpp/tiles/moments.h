@@ -48,18 +48,18 @@ template <class Read>
 PRIMLIB_INLINE SumPair sum_terms_by_lane(int64_t count, Read terms) {
   constexpr int kChains = 4;
   SumPair total;
-  int64_t at = 0;
-  if (count >= kChains * kLanes) {
+  const int64_t chained = count & -(kChains * kLanes), whole = count & -kLanes;
+  if (chained) {
     SumPair sums[kChains];
-    for (; at + kChains * kLanes <= count; at += kChains * kLanes) {
+    for (int64_t at = 0; at < chained; at += kChains * kLanes) {
       unrolled<kChains>([&](int i) { sums[i].add(terms(at + i * kLanes, kLanes)); });
     }
     total = (sums[0] + sums[1]) + (sums[2] + sums[3]);
   }
 #pragma GCC unroll 1
-  for (; at + kLanes <= count; at += kLanes) total.add(terms(at, kLanes));
-  if (const int lanes = count - at) {
-    const auto [weight, distance] = terms(at, lanes);
+  for (int64_t at = chained; at < whole; at += kLanes) total.add(terms(at, kLanes));
+  if (const int lanes = count & (kLanes - 1)) {
+    const auto [weight, distance] = terms(whole, lanes);
     total.add({first_lanes(lanes) ? weight : Vec{}, first_lanes(lanes) ? distance : Vec{}});
   }
   return total;

@@ -27,7 +27,6 @@ struct Normalise : Output<T> {
                               Numbers numbers_at) const {
     const auto affine = [&](int64_t at, int lanes) {
       const auto& numbers = numbers_at(at);
-      fetch_ahead(src + first + at);
       const Vec distance = fma(load_lanes(src + first + at, lanes), splat(shrink), -numbers[kMean]);
       return fma(distance, numbers[kFactor], numbers[kShift]);
     };
@@ -52,7 +51,6 @@ struct Distances {
   float shrink;
 
   PRIMLIB_INLINE Terms operator()(int64_t at, int lanes, Vec pivot) const {
-    fetch_ahead(src + at);
     const Vec distance = fma(load_lanes(src + at, lanes), splat(shrink), -pivot);
     return {distance, distance};
   }
@@ -65,8 +63,6 @@ struct Gradients {
   const uint8_t* mask;
 
   PRIMLIB_INLINE Terms operator()(int64_t at, int lanes, Vec mean) const {
-    fetch_ahead(src + at);
-    fetch_ahead(diff_dst + at);
     Vec gradient = load_lanes(diff_dst + at, lanes);
     if (mask) gradient = load_lanes(mask + at, lanes) != 0.0f ? gradient : Vec{};
     return {gradient, load_lanes(src + at, lanes) - mean};

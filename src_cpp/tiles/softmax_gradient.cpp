@@ -87,8 +87,6 @@ template <class T>
   for (int64_t row = 0; row < rows.count; ++row) {
     const T *x = rows.x.row<T>(row), *y = rows.y.row<T>(row);
     const auto term = [=](int64_t at, int lanes) {
-      fetch_ahead(x + at);
-      fetch_ahead(y + at);
       return load_lanes(x + at, lanes) * load_lanes(y + at, lanes);
     };
     const Vec sum = splat(long_sum(rows.length, term));

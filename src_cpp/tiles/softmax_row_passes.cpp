@@ -50,6 +50,7 @@ struct RowsInStep {
 
   // What the passes are the first to touch.
   PRIMLIB_INLINE void fetch(int64_t at) const {
+    if (std::is_same_v<Formula, GradientFormula>) return;  // Its own loads run far enough ahead.
     if (kPasses & kShifts) fetch_ahead(ahead_x + at);
     if (kPasses & kResults) fetch_ahead(out + at);
     if (Formula::kShifts || !(kPasses & kSums)) return;
@@ -105,13 +106,19 @@ template <class T, class Formula, int kPasses>
   const int group = now.ways == 1 ? kLanes : 1;
   Vec peaks[RowBatch::kMostRows + kBundle], totals[RowBatch::kMostRows + kBundle];
   const auto for_each_row = [&](auto take) {
+    // The batches share their strides too, which spares registers.
+    const auto at = [](const RowOperand& of, const RowOperand& like) {
+      return RowOperand{of.data, like.stride_bytes};
+    };
+    const RowOperand ahead_x = at(ahead.x, now.x), behind_y = at(behind.y, now.y);
+    const RowOperand behind_x =
+        Formula::kLeavesTerms ? at(behind.terms, now.terms) : at(behind.x, now.x);
     for (int64_t row = 0; row < now.count; ++row) {
-      Rows rows{ahead.x.row<T>(row),
+      Rows rows{ahead_x.row<T>(row),
                 now.x.row<T>(row),
                 now.y.row<T>(row),
-                (Formula::kLeavesTerms ? behind.terms : behind.x)
-                    .template row<typename Rows::Behind>(row),
-                behind.y.row<T>(row),
+                behind_x.row<typename Rows::Behind>(row),
+                behind_y.row<T>(row),
                 now.terms.row<float>(row),
                 behind.out.row<T>(row),
                 load_statistic(now.shift, group, row),

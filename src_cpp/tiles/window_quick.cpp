@@ -4,6 +4,7 @@
 // idle, and give up if that sum is NaN.
 #include <functional>
 
+#include "tiles/lane_trees.h"
 #include "tiles/long_sum.h"
 #include "tiles/window_sweep.h"
 
@@ -27,13 +28,16 @@ constexpr auto kLarger = [](Vec a, Vec b) { return primlib::max(a, b); };
 
 PRIMLIB_INLINE bool has_no_nan(Vec sums) { return !__builtin_isnan(sum_of_lanes(sums)); }
 
-// A sweep from 16 bits writes its own type or f32.
-template <class T>
+// A sweep from 16 bits writes its own type or f32. If kIsExact, v has values of type T.
+template <class T, bool kIsExact = false>
 PRIMLIB_INLINE void write(const WindowLanes& lanes, DataType type, char* tensor, int64_t at,
                           Vec v) {
-  if (lanes.to_step == 2 || type == DataType::f32) {
+  constexpr bool kIsFloat = std::is_same_v<T, float>;
+  if (lanes.to_step == 2 || __builtin_expect(type == DataType::f32, kIsFloat)) {
     lanes.write(reinterpret_cast<float*>(tensor) + at, v);
-  } else if constexpr (!std::is_same_v<T, float>) {
+  } else if constexpr (kIsExact && std::is_same_v<T, BFloat16>) {
+    lanes.write_low_parts(reinterpret_cast<uint16_t*>(tensor) + at, Ints(Bits(v) >> 16));
+  } else if constexpr (!kIsFloat) {
     lanes.write(reinterpret_cast<T*>(tensor) + at, v);
   } else {
     type == DataType::bf16 ? lanes.write(reinterpret_cast<BFloat16*>(tensor) + at, v)
@@ -47,9 +51,8 @@ struct Shape {
 };
 
 template <Shape kShape, class T, bool kIsWhole>
-__attribute__((flatten)) bool few_taps(const Sweep& plan, char* const* tensors,
-                                       Lookahead& lookahead) {
-  Lookahead ahead = lookahead;  // In registers, where the stores cannot alias it.
+__attribute__((flatten)) bool few_taps(const Sweep& plan, char* const* tensors, Lookahead& ahead) {
+  const bool fetches = ahead.reads > 0;
   constexpr auto kReduction = kShape.reduction;
   constexpr int kTaps = kShape.taps;
   const int count = kIsWhole ? kLanes : std::min<int64_t>(plan.columns, kLanes);
@@ -63,10 +66,11 @@ __attribute__((flatten)) bool few_taps(const Sweep& plan, char* const* tensors,
   const DataType to_type = plan.to_type;
   const Vec scale = splat(plan.scale);
   int64_t offsets[kTaps];
-  Vec tap_numbers[kTaps], seen{};
+  Vec tap_numbers[kTaps], seen{};  // Numbers that are only chosen among are integers.
   unrolled<kTaps>([&](int i) {
-    offsets[i] = plan.taps[i].offset;
+    offsets[i] = i ? plan.taps[i].offset : 0;  // The first is always 0.
     tap_numbers[i] = splat(plan.taps[i].number);
+    if (kReduction == numbered_max) tap_numbers[i] = Vec(Ints{} + int(plan.taps[i].number));
   });
 
   const auto reduce = [&](int64_t from, int64_t to) {
@@ -82,7 +86,7 @@ __attribute__((flatten)) bool few_taps(const Sweep& plan, char* const* tensors,
     }
     seen += total;
     const Vec best = in_a_tree<kTaps>(values, kLarger);
-    write<T>(lanes, to_type, results, to, best);
+    write<T, true>(lanes, to_type, results, to, best);
     if (kReduction == Sweep::Reduction::max) return;
     Vec number = kReduction == merged_max ? splat(kInfinity) : tap_numbers[kTaps - 1];
     unrolled<kTaps>([&](int back) {
@@ -91,20 +95,22 @@ __attribute__((flatten)) bool few_taps(const Sweep& plan, char* const* tensors,
       if (kReduction == merged_max) own = min(number, own + lanes.read(chosen + from + offsets[i]));
       number = values[i] == best ? own : number;
     });
-    kIsWhole ? narrow(numbers + to, __builtin_convertvector(number, Ints))
-             : lanes.write(numbers + to, number);
+    lanes.write_low_parts(numbers + to, kReduction == merged_max
+                                            ? __builtin_convertvector(number, Ints)
+                                            : Ints(number));
   };
 
   // A row's last vector overlaps the one before.
   for (int64_t left = plan.rows, from = 0, to = 0; left > 0;
        --left, from += from_stride, to += to_stride) {
-    for (int64_t column = 0;; column = std::min(column + kLanes, last)) {
-      ahead.fetch();
+    int64_t next = 0;
+    do {
+      const int64_t column = std::min(next, last);
+      if (fetches) [[unlikely]]
+        ahead.fetch();
       reduce(from + column * kShape.from_step, to + column * kShape.to_step);
-      if (column == last) break;
-    }
+    } while ((next += kLanes) < last + kLanes);
   }
-  lookahead = ahead;
   return has_no_nan(seen);
 }
 
@@ -214,9 +220,8 @@ __attribute__((flatten)) bool whole_rows(const Sweep& plan, char* const* tensors
         partial[row] = total;
       }
     }
-    transpose(partial);
-    const Vec results = kIsMax ? in_a_tree<kLanes>(partial, kLarger)
-                               : in_a_tree<kLanes>(partial, std::plus{}) * plan.scale;
+    const Vec results = kIsMax ? combine_lanes_of_each(partial, kLarger)
+                               : combine_lanes_of_each(partial, std::plus{}) * plan.scale;
     write<T>({false, count, 1, 1}, plan.to_type, tensors[Sweep::kTo], first, results);
   }
   return has_no_nan(seen);
@@ -258,17 +263,17 @@ Sweep::QuickLoop quick_loop_for(const Sweep& plan) {
       if (is_wide && plan.reduction == Sweep::Reduction::max) loop = many_taps<true, T>;
       return;
     }
-    offer<T, sum, 1, 1, 1, 2, 3, 4, 6, 7, 8, 9>(plan, loop);
+    offer<T, sum, 1, 1, 1, 2, 3, 4, 5, 6, 7, 8, 9>(plan, loop);
     offer<T, sum, 2, 1, 2, 3, 4>(plan, loop);
     offer<T, sum, 1, 2, 1, 2>(plan, loop);
     offer<T, sum, 0, 1, 1>(plan, loop);
     offer<T, Sweep::Reduction::max, 1, 1, 2, 3, 4, 5, 6, 9>(plan, loop);
     offer<T, Sweep::Reduction::max, 2, 1, 3, 4>(plan, loop);
-    offer<T, numbered_max, 1, 1, 3, 4, 9>(plan, loop);
+    offer<T, numbered_max, 1, 1, 2, 3, 4, 5, 6, 9>(plan, loop);
     offer<T, numbered_max, 2, 1, 4>(plan, loop);
-    offer<T, merged_max, 1, 1, 2, 3>(plan, loop);
+    offer<T, merged_max, 1, 1, 2, 3, 4, 5>(plan, loop);
     offer<T, merged_max, 2, 1, 3>(plan, loop);
-    offer<T, routed, 1, 1, 1, 2, 4>(plan, loop);
+    offer<T, routed, 1, 1, 1, 2, 4, 9>(plan, loop);
     offer<T, routed, 1, 2, 1, 2, 4>(plan, loop);
   });
   const bool has_words = plan.from_type == plan.to_type && plan.to_type != DataType::f32 &&

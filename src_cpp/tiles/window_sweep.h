@@ -79,6 +79,11 @@ struct WindowLanes {
     }
     is_whole ? store(to, v) : store_first(to, v, count);
   }
+
+  template <class T>
+  PRIMLIB_INLINE void write_low_parts(T* to, Ints v) const {
+    is_whole ? narrow(to, v) : narrow_first(to, v, count);
+  }
 };
 
 }  // namespace primlib

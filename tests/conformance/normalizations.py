@@ -51,6 +51,12 @@ def known_cases(make):
         standard = np.resize([-1.341635, -0.447212, 0.447212, 1.341635], dims)
         steps = np.resize([10000, 10001, 10002, 10003], dims)
         yield known(f"large mean {dims}", steps, {Arg.DST: standard, Arg.VARIANCE: 1.25}, 2e-6)
+    for length in (6, 70):
+        yield known(f"{length} of 3e38", np.full((2, length), 3e38), {Arg.DST: 0, Arg.VARIANCE: 0})
+        rows = [[3e38, -3e38], [3.2e38, 2.8e38], [1e19, -1e19], [1e25, 0], [1e-3, -1e-3]]
+        standard = np.tile([[1, -1]] * 4 + [[0.3015113, -0.3015113]], length // 2)
+        yield known(f"{length} huge", np.tile(rows, length // 2), {Arg.DST: standard}, 1e-5)
+    yield known("one far off", [[-3.4e38] + [3.4e38] * 69] * 2, {})
     normal = np.random.default_rng(0).normal(size=(4, 70_002))
     yield known("long, with a large mean", normal + 1e5, {})
     for place in (0, 9590, 35_001, -1):

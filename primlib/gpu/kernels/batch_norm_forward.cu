@@ -13,13 +13,16 @@ struct Buffers {
   real* origins;  // dst may be src, so a later launch cannot find them there
 };
 
-__device__ inline void sum(const Seat& seat, const Data* src, const real (&origins)[kRows],
-                           Totals (&totals)[kRows]) {
+// Adds the sums of the `wanted` lanes, one a bit, to the totals. Returns those that overflowed.
+__device__ inline unsigned sum(const Seat& seat, const Data* src, const real (&origins)[kRows],
+                               unsigned wanted, bool shrinks, Totals (&totals)[kRows]) {
+  const real shrink = shrinks ? kShrinkOfSums : 1;
   PivotedSums sums[kWidth];
   int seen = 0;
   seat.each_batch([&](const Count(&offsets)[kBatch], int count) {
-    Batch<Data> x;
-    x.load(src, offsets);
+    Batch<Data> batch;
+    batch.load(src, offsets);
+    const auto x = [&](int i, int lane) { return batch(i, lane) * shrink; };
 #pragma unroll
     for (int lane = 0; lane < kWidth; ++lane) {
       if (seen == 0) {
@@ -33,11 +36,16 @@ __device__ inline void sum(const Seat& seat, const Data* src, const real (&origi
     }
     seen += count;
   });
+  const double growth = shrinks ? 1 / double(kShrinkOfSums) : 1;
 #pragma unroll
   for (int lane = 0; lane < kWidth; ++lane) {
+    const bool has_overflowed = !shrinks && sums[lane].second - sums[lane].second != 0;
+    if (has_overflowed || !(wanted >> lane & 1)) continue;
     const int row = lane % kRows;
-    totals[row] = Totals::merge(totals[row], sums[lane].about(origins[row], seen));
+    totals[row] = Totals::merge(totals[row], sums[lane].about(origins[row], seen, growth));
+    wanted -= 1u << lane;
   }
+  return wanted;
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads)
@@ -52,14 +60,18 @@ extern "C" __global__ void __launch_bounds__(kThreads)
                        : seat.parameter(buffers.origins, row, arguments.summed_parts, 0);
     if (!arguments.writes && seat.reports(row)) buffers.origins[seat.channel(row)] = origins[row];
   }
-  if (arguments.sums) sum(seat, buffers.src, origins, totals);
+  unsigned wanted = arguments.sums ? (1u << kWidth) - 1 : 0;
+#pragma unroll 1
+  for (bool shrinks = false; wanted; shrinks = true) {
+    wanted = sum(seat, buffers.src, origins, wanted, shrinks, totals);
+  }
   seat.exchange(totals, buffers.totals);
   if (!arguments.writes) return;
 
   real means[kRows], factors[kRows], shifts[kRows];
 #pragma unroll
   for (int row = 0; row < kRows; ++row) {
-    real variance;
+    double variance;
     if (arguments.has_global_stats) {
       means[row] = seat.parameter(buffers.mean, row, true, 0);
       variance = seat.parameter(buffers.variance, row, true, 1);
@@ -71,8 +83,9 @@ extern "C" __global__ void __launch_bounds__(kThreads)
         buffers.variance[seat.channel(row)] = variance;
       }
     }
-    factors[row] = seat.parameter(buffers.scale, row, arguments.has_parameter[kScale], 1) /
-                   sqrt(variance + real(arguments.epsilon));
+    means[row] /= 2;
+    factors[row] = seat.parameter(buffers.scale, row, arguments.has_parameter[kScale], 1) *
+                   twice_the_factor(variance, arguments.epsilon);
     shifts[row] = seat.parameter(buffers.shift, row, arguments.has_parameter[kShift], 0);
   }
 
@@ -88,7 +101,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 #pragma unroll
       for (int lane = 0; lane < kWidth; ++lane) {
         const int row = lane % kRows;
-        y[lane] = (x(i, lane) - means[row]) * factors[row] + shifts[row];
+        y[lane] = (x(i, lane) / 2 - means[row]) * factors[row] + shifts[row];
         if constexpr (kAdds) y[lane] += addend(i, lane);
         passes[lane] = !(rectifies && y[lane] <= 0);
         y[lane] = passes[lane] ? y[lane] : 0;

@@ -23,6 +23,9 @@ struct Totals {
 // A pivot or an origin. An infinite one would turn an infinite mean into NaN.
 __device__ inline real finite_or_zero(real value) { return value - value == 0 ? value : 0; }
 
+// Values so large that their squares would overflow are summed times this.
+constexpr real kShrinkOfSums = sizeof(real) == 4 ? 0x1p-80 : 1;
+
 struct PivotedSums {
   real pivot = 0, first = 0, second = 0;
 
@@ -32,8 +35,15 @@ struct PivotedSums {
     second += distance * distance;
   }
 
-  __device__ Totals about(real origin, int count) const {
-    const double shift = double(pivot) - origin;
-    return {first + count * shift, second + shift * (2.0 * first + count * shift)};
+  // `growth` undoes a shrink of the values.
+  __device__ Totals about(real origin, int count, double growth) const {
+    const double shift = pivot * growth - origin, sum = first * growth;
+    return {sum + count * shift, second * growth * growth + shift * (2 * sum + count * shift)};
   }
 };
+
+// Standard values are (x / 2 - mean / 2) * twice_the_factor, in which nothing overflows.
+__device__ inline real twice_the_factor(double variance, real epsilon) {
+  if (sizeof(real) == 8 || variance < 1e38) return 2 / sqrt(real(variance) + epsilon);
+  return real(0x1p-64) / sqrt(real(variance * 0x1p-130));
+}

@@ -15,46 +15,68 @@ struct Summary {
   }
 };
 
+// What a first pass finds. The sum is shrunk, so that it cannot overflow.
+struct Survey {
+  static constexpr real kShrink = 0x1p-24;
+  real count = 0, sum = 0, peak = 0;
+
+  __device__ static Survey merge(Survey a, Survey b) {
+    return {a.count + b.count, a.sum + b.sum, fmax(a.peak, b.peak)};
+  }
+
+  __device__ bool is_huge() const { return peak > real(0x1p50); }
+};
+
 // The values are in registers, so a first pass can afford to find a pivot that is nearly the mean.
 __device__ inline void summarise(const RowTile& tile, Summary (&summaries)[kRows]) {
-  Pair counts[kRows], moments[kRows];
+  Survey surveys[kRows];
   tile.each([&](const real* in, int row, bool is_held) {
-    counts[row] = Pair::merge(counts[row], is_held ? Pair{1, term(in)} : Pair{});
+    const Survey own{1, term(in) * Survey::kShrink, fabs(term(in))};
+    surveys[row] = Survey::merge(surveys[row], is_held ? own : Survey{});
   });
-  merge_group(counts, Pair::merge);
+  merge_group(surveys, Survey::merge);
   PivotedSums sums[kRows];
+  const auto shrink = [&](int row) { return surveys[row].is_huge() ? kShrinkOfSums : real(1); };
 #pragma unroll
   for (int row = 0; row < kRows; ++row) {
-    sums[row].pivot = kCentres ? finite_or_zero(counts[row].second / counts[row].first) : 0;
+    const real mean = surveys[row].sum / surveys[row].count;
+    sums[row].pivot = kCentres ? finite_or_zero(mean * (shrink(row) / Survey::kShrink)) : 0;
   }
-  tile.each([&](const real* in, int row, bool is_held) { sums[row].add(term(in), is_held); });
+  tile.each([&](const real* in, int row, bool is_held) {
+    sums[row].add(term(in) * shrink(row), is_held);
+  });
+  Pair moments[kRows];
 #pragma unroll
   for (int row = 0; row < kRows; ++row) moments[row] = {sums[row].first, sums[row].second};
   merge_group(moments, Pair::merge);
 #pragma unroll
   for (int row = 0; row < kRows; ++row) {
-    const Totals totals{kCentres ? moments[row].first : 0, moments[row].second};
-    const real count = counts[row].first, share = count > 0 ? 1 / count : 0;
-    summaries[row] = {count, totals.mean(sums[row].pivot, share), totals.variance(share)};
+    // Exact for a constant row, whose pivot may be off in its last places.
+    const double count = surveys[row].count, first = kCentres ? moments[row].first : 0;
+    const double spread = moments[row].second * count - first * first;
+    const real share = count > 0 ? 1 / surveys[row].count : 0;
+    const double growth = surveys[row].is_huge() ? 1 / double(kShrinkOfSums) : 1;
+    summaries[row] = {count, (sums[row].pivot + (count > 0 ? first / count : 0)) * growth,
+                      spread < 0 ? 0 : spread * share * share * growth * growth};
   }
 }
 
 __device__ inline void finish(const RowTile& tile, const Summary (&summaries)[kRows],
                               const Constants& constants) {
-  real means[kRows], factors[kRows];
+  real half_means[kRows], factors[kRows];
 #pragma unroll
   for (int row = 0; row < kRows; ++row) {
-    means[row] = summaries[row].mean;
-    factors[row] = 1 / sqrt(real(summaries[row].variance) + constants[0]);
+    half_means[row] = summaries[row].mean / 2;
+    factors[row] = twice_the_factor(summaries[row].variance, constants[0]);
     if constexpr (kReports) {
       if (tile.has_row() && tile.member == 0) {
-        if (kCentres) tile.report(0, row) = means[row];
+        if (kCentres) tile.report(0, row) = summaries[row].mean;
         tile.report(kCentres, row) = summaries[row].variance;
       }
     }
   }
   tile.store([&](const real* in, int row, bool) {
-    return compute((term(in) - means[row]) * factors[row], in, constants);
+    return compute((term(in) / 2 - half_means[row]) * factors[row], in, constants);
   });
 }
 

@@ -38,7 +38,10 @@ def known_cases():
     outlier, not_finite = normal.copy(), normal[:, :, :70].copy()
     outlier[0, :, 0] = 1e4
     not_finite[0, :2, 0], not_finite[2, 2:4, -1] = (np.inf, np.nan), (-np.inf, np.nan)
+    pairs = [[3e38, -3e38], [3.2e38, 2.8e38], [1e19, -1e19], [3e38, 3e38], [1e-3, -1e-3]]
+    huge, sizes = np.tile(pairs, (2, 1, 34)), [1, 1, 1, 0, 0.3015113]
     for tag in ("abx", "axb"):
+        yield known("huge", huge, tag, {Arg.DST: np.outer(sizes, [1, -1] * 34)}, 1e-5)
         constant = {Arg.DST: 0, Arg.MEAN: 1234, Arg.VARIANCE: 0}
         yield known("constant", np.full((2, 5, 128), 1234), tag, constant)
         yield known("large mean", steps, tag, {Arg.DST: standard, Arg.VARIANCE: 1.25}, 2e-6)
