@@ -114,7 +114,7 @@ struct Features {
 
   // The product of the transpose: each entry adds to the totals of its column.
   void scatter(const SelectionSizes& sizes, bool has_offsets) const {
-    using Doubles = Several<double, kCount>::type;
+    using Doubles = typename Several<double, kCount>::type;
     const Scratch<double> room(sizes.columns * kCount);
     double* const totals = room.data();
     std::fill_n(totals, sizes.columns * kCount, 0.0);
