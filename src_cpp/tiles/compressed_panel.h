@@ -13,6 +13,8 @@ namespace primlib {
 
 // How far ahead codes are fetched: 4 KB leaves a fifth of memory's rate unused (Zen 5).
 constexpr int64_t kCodeBytesAhead = 16 << 10;
+// The last group of a square is due that many groups early, and eight more cover the latency.
+constexpr int64_t kGroupsAhead = kLanes + 8;
 
 using PanelRow = Vec[kPanelVectors];
 
@@ -78,6 +80,7 @@ class PanelFactors {
     end_ = divide_up(depth.end, all.rows);
     next_row_ = group_ * all.rows;
     place_ = kLanes;
+    if (all.count > 0) aim_ahead();
   }
 
   // `row` moves on by at most one group from call to call.
@@ -89,7 +92,7 @@ class PanelFactors {
       for (size_t byte = 0; byte < sizeof(PanelRow); byte += kLineBytes) {
         __builtin_prefetch(ahead_ + byte, 0, 2);
       }
-      ahead_ += ahead_step_;
+      ahead_ = --until_next_panel_ == 0 ? next_panel_ : ahead_ + ahead_step_;
     }
     return held_[place_];
   }
@@ -105,15 +108,23 @@ class PanelFactors {
            divide_up(skipped + width_, all_.columns), to, kPanel);
     for (int64_t i = 0; all_.columns > 1 && i < count; ++i) repeat(to + i * kPanel, skipped);
     place_ = 0;
+  }
 
-    // What is fetched meanwhile: the next groups, or else as large a part of the next panel's.
-    const int64_t next_panel = first + kPanel / all_.columns;
-    const bool is_by_columns = all_.column_stride > 1;
-    const View next = is_by_columns ? whole.from(all_.type, group_ * kPanel, next_panel)
-                      : group_ + count < all_.count ? whole.from(all_.type, group_ + count, first)
-                                                    : whole.from(all_.type, 0, next_panel);
-    ahead_ = static_cast<const char*>(next.data);
-    ahead_step_ = (is_by_columns ? kPanel : all_.row_stride) * size_of(all_.type);
+  // Values are fetched in the order in which they lie, a panel's width with each group.
+  void aim_ahead() {
+    const int64_t size = size_of(all_.type), first = column_ / all_.columns;
+    const int64_t width = kPanel / all_.columns, later = group_ + kGroupsAhead;
+    const char* data = static_cast<const char*>(all_.data);
+    if (all_.column_stride > 1) {
+      ahead_ = data + ((first + width) * all_.column_stride + group_ * width) * size;
+      ahead_step_ = width * size;
+      return;
+    }
+    const char* panel = data + (first + later / all_.count * width) * size;
+    ahead_step_ = all_.row_stride * size;
+    ahead_ = panel + later % all_.count * ahead_step_;
+    next_panel_ = panel + width * size;
+    until_next_panel_ = all_.count - later % all_.count;
   }
 
   // In place, from a value for each group of columns to one for each column.
@@ -127,8 +138,8 @@ class PanelFactors {
   const Grouped& all_;
   int64_t column_, width_;
   int64_t group_ = 0, end_ = 0, next_row_ = std::numeric_limits<int64_t>::max(), place_ = 0;
-  const char* ahead_ = nullptr;
-  int64_t ahead_step_ = 0;
+  const char *ahead_ = nullptr, *next_panel_ = nullptr;
+  int64_t ahead_step_ = 0, until_next_panel_ = 0;
   PanelRow held_[kLanes];
 };
 
