@@ -57,7 +57,7 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
         group = _even_block(rows, tiles.MOST_ROWS_ON_CODES, 4)
         return Blocks(group, wide, deep, prefetches, depth_outermost=wide > panel)
     if method.tile == "rows":
-        parts = divide_up(columns, _whole(tiles.sums_in_l1(machine) // group, panel))
+        parts = divide_up(columns, _whole(min(area // 2 // group, _WIDEST), panel))
         deep = _even_block(depth, _STRIP_DEPTH, LONGEST_CHAIN)
         return blocks(deep, divide_up(columns, parts * panel) * panel, panel, depth_outermost=True)
     if method.tile == "dots":

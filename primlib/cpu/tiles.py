@@ -17,13 +17,17 @@ LONGEST_CHAIN = 128
 MOST_ROWS_ON_CODES = 48
 
 # Cycles to multiply and add one vector in each tile.
-_MAIN_CYCLES, _DOTS_CYCLES, _ROWS_CYCLES = 0.52, 0.58, 0.63
+_MAIN_CYCLES, _DOTS_CYCLES = 0.52, 0.58
 # Cycles to add up the lanes of one dot product.
 _LANE_SUM_CYCLES = 2.7
-# Cycles for one value: to copy it, to gather it, and to wait for it in a strided row out of cache.
-_COPY_CYCLES, _GATHER_CYCLES, _WAIT_CYCLES = 0.37, 1.5, 0.13
+# Cycles for one value: to copy it, and to gather it.
+_COPY_CYCLES, _GATHER_CYCLES = 0.37, 1.5
+# And to wait for it in a strided row: from the last cache, and from memory.
+_WAIT_CYCLES, _MISS_CYCLES = 0.04, 0.16
 # Factors on the main tile for reading in place: 16 bits, strides, or few sets of a cache.
 _WIDENING_DELAY, _STRIDED_A_DELAY, _STRIDED_B_DELAY, _CROWDED_DELAY = 1.1, 1.15, 1.03, 1.6
+# And for going through b in bands, which waits for nothing while a band of a stays in cache.
+_BANDS_DELAY, _MOST_ROWS_IN_BANDS = 1.08, 96
 
 
 class Tensor(NamedTuple):
@@ -80,8 +84,11 @@ def choose_method(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor, dst: Ten
     options: list[tuple[float, Tile, bool, bool]]
     options = [(cycles + packs_a * packing_a + packing_b, "main", packs_a, True)]
     if b.column_stride == 1:
-        cycles = _in_place_cycles(machine, sizes, b, cycles)
-        options.append((cycles + packs_a * packing_a, "main", packs_a, False))
+        cycles *= 1 if b.dtype == "f32" else _WIDENING_DELAY
+        in_place = _in_place_cycles(machine, sizes, b, cycles)
+        options.append((in_place + packs_a * packing_a, "main", packs_a, False))
+        if not b.panel_stride and rows <= _MOST_ROWS_IN_BANDS:
+            options.append((cycles * _BANDS_DELAY + packs_a * packing_a, "rows", packs_a, False))
 
     if not b.panel_stride:
         each = divide_up(depth, lanes) * _DOTS_CYCLES + _LANE_SUM_CYCLES
@@ -92,12 +99,6 @@ def choose_method(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor, dst: Ten
         options.append(
             (cycles + packs_a * packing_a + packs_b * packing_b, "dots", packs_a, packs_b)
         )
-
-    if not b.panel_stride and b.column_stride == 1 and rows * 16 * lanes <= sums_in_l1(machine):
-        # Starting on the next rows of b costs about as much as 8 vectors.
-        cycles = (rows * vectors + 8) * (depth + 4) * _ROWS_CYCLES
-        packs_a = a.dtype != "f32" or a.column_stride != 1 or rows > 4
-        options.append((cycles + packs_a * packing_a, "rows", packs_a, False))
 
     cycles, tile, packs_a, packs_b = min(options)
     scatter = 0 if dst.column_stride == 1 else rows * columns * _GATHER_CYCLES
@@ -127,8 +128,6 @@ def _a_delay(machine: Machine, depth: int, a: Tensor) -> float:
 
 def _in_place_cycles(machine: Machine, sizes: Sizes, b: Tensor, cycles: float) -> float:
     """What the main tile's `cycles` become when b is not packed."""
-    if b.dtype != "f32":
-        cycles *= _WIDENING_DELAY
     size = size_of(b.dtype)
     step = abs(b.row_stride) * size
     if step <= 256 or sizes.depth * step <= machine.l1_bytes // 2:
@@ -139,7 +138,10 @@ def _in_place_cycles(machine: Machine, sizes: Sizes, b: Tensor, cycles: float) -
     is_narrow = panel_columns(machine) * 4 <= 64
     is_crowded = alignment >= 1024 if is_narrow else alignment * LONGEST_CHAIN > machine.l2_bytes
     values = sizes.depth * sizes.columns
-    waiting = values * _WAIT_CYCLES if values * size > machine.l2_bytes else 0
+    waiting = 0.0
+    if values * size > machine.l2_bytes:
+        # The last cache is shared, and holds other tensors too.
+        waiting = values * (_WAIT_CYCLES if 4 * values * size < machine.l3_bytes else _MISS_CYCLES)
     return cycles * (_CROWDED_DELAY if is_crowded else _STRIDED_B_DELAY) + waiting
 
 

@@ -50,7 +50,7 @@ struct Contraction {
   int64_t c_row_stride;
   bool accumulate = false;  // Otherwise c is overwritten, with zeros if there is nothing to sum.
   Upcoming upcoming = {};   // What the main tile fetches meanwhile.
-  bool prefetches = false;  // Whether the two others fetch ahead in b.
+  bool prefetches = false;  // Whether the tile of dots fetches ahead in b.
 
   // The rest is for the main tile alone. A table says where each row starts, in place of a stride.
   const int64_t* a_rows = nullptr;
@@ -85,8 +85,8 @@ void contract_in_one_strip(const Contraction& job);
 // a once for every four columns, so a should fit in the second-level cache.
 void contract_by_dots(const Contraction& job);
 
-// For a row-major b, which it reads once, and a that is contiguous along the depth. c should fit in
-// the first-level cache.
+// For a row-major b, which it reads once, in long streams. c should fit in the second-level cache.
+// Its chains are a quarter as long and four times as many, which keeps the same error bound.
 void contract_by_rows(const Contraction& job);
 
 // Calls `function(T{})` with the storage type T of `weights`.

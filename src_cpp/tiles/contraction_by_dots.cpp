@@ -36,10 +36,11 @@ PRIMLIB_INLINE void add_products(Vec (&sums)[kRows][kDotColumns], const float* a
                                  Read read) {
   Vec a_column[kRows];
 #pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) a_column[row] = read(a + row * a_row_stride + k);
+  for (int row = 0; row < kRows; ++row)
+    a_column[row] = in_register(read(a + row * a_row_stride + k));
 #pragma GCC unroll 4
   for (int column = 0; column < kDotColumns; ++column) {
-    const Vec factor = read(b[column] + k);
+    const Vec factor = in_register(read(b[column] + k));
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
       sums[row][column] = multiply_add<T>(a_column[row], factor, sums[row][column]);

@@ -1,96 +1,111 @@
-// A few rows of b stay in registers while the sums of every row of c pass by.
+// A band of rows of b is read from end to end, each row as a stream. All strips of a take their
+// turns on a piece of the band while it is in the first-level cache.
 #include <algorithm>
 
-#include "base/scratch.h"
-#include "tiles/contraction.h"
+#include "tiles/contraction_tile.h"
 
 namespace primlib {
 namespace {
 
-// The rows of b that are multiplied together lie far apart, each at the head of a long stream.
-constexpr int kStreams = 4;
+// On Zen 5, thinner bands spend too long adding to c. Thicker ones, with what is fetched ahead of
+// them, overflow the cache, and with less ahead 11 rows wait for memory a third of the time.
+constexpr int64_t kBandSteps = 32;
+constexpr int64_t kBandBytesAhead = 512;
 
-// `sums` holds one chain of every element, by panel and then by row, so it is walked in order.
-template <int kDepth, int kVectors, class T, class Read>
-PRIMLIB_INLINE void update(const float* a, int64_t a_stride, int64_t a_step, const T* b,
-                           int64_t b_step, float* sums, int64_t rows, Read read) {
-  Vec held[kDepth][kVectors];
-#pragma GCC unroll 8
-  for (int k = 0; k < kDepth; ++k) {
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) held[k][v] = read(b + k * b_step + v * kLanes);
-  }
-  for (; rows > 0; --rows, a += a_stride, sums += kPanel) {
-    Vec factors[kDepth];
-#pragma GCC unroll 8
-    for (int k = 0; k < kDepth; ++k) factors[k] = splat_bits(a + k * a_step);
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) {
-      Vec sum = load(sums + v * kLanes);
-#pragma GCC unroll 8
-      for (int k = 0; k < kDepth; ++k) sum = multiply_add<T>(factors[k], held[k][v], sum);
-      store(sums + v * kLanes, sum);
+// The part of a job that one band has.
+template <class T>
+struct Band {
+  const Contraction& job;
+  const float* a;
+  const T* b;
+  int64_t steps;
+  int64_t tall_strips;  // The strips after these have one row less.
+  bool accumulate;
+};
+
+template <class T, int kRows, int kVectors, bool kRagged>
+PRIMLIB_INLINE void add_tile(const Band<T>& band, int64_t row, int64_t column, int64_t lead) {
+  const Contraction& job = band.job;
+  int64_t a_rows[kRows], c_rows[kRows];
+  unrolled<kRows>([&](int i) {
+    a_rows[i] = i * job.a.row_stride;
+    c_rows[i] = i * job.c_row_stride;
+  });
+  const int lanes = std::min<int64_t>(kLanes, job.columns - column - (kVectors - 1) * kLanes);
+  Tile<T, kRows, kVectors, kRagged> tile{lanes, a_rows, c_rows,
+                                         job.c + row * job.c_row_stride + column};
+  const float* a = band.a + row * job.a.row_stride;
+  const T* b = band.b + column;
+  const int64_t a_step = job.a.column_stride, b_step = job.b.view.row_stride;
+  for (int64_t left = band.steps; left > 0; --left, a += a_step, b += b_step) {
+    tile.add_product(a, b, kPanel);
+    for (size_t i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(T)) {
+      __builtin_prefetch(b + lead + i);
     }
   }
+  tile.flush(band.accumulate);
 }
 
-// Adds kDepth * `length` products from `first` on, as kDepth streams of that length.
-template <class T, int kDepth, int kRows = 0>
-__attribute__((noinline)) void sweep(const Contraction& job, int64_t first, int64_t length,
-                                     float* sums) {
-  const int64_t rows = kRows ? kRows : job.rows, columns = job.columns;
-  const int64_t a_stride = job.a.row_stride, b_stride = job.b.view.row_stride;
-  const int64_t b_step = length * b_stride;
-  const bool prefetches = job.prefetches;
-  for (int64_t k = first; k < first + length; ++k) {
-    const float* a = static_cast<const float*>(job.a.data) + k;
-    const T* b = static_cast<const T*>(job.b.view.data) + k * b_stride;
-    int64_t j = 0;
-    for (; j + kPanel <= columns; j += kPanel) {
-      for (int stream = 0; prefetches && stream < kDepth; ++stream) {
-        for (size_t i = 0; i < kPanel; i += kLineBytes / sizeof(T)) {
-          __builtin_prefetch(b + stream * b_step + b_stride + j + i, 0, 2);
-        }
-      }
-      update<kDepth, kPanelVectors>(a, a_stride, length, b + j, b_step, sums + j * rows, rows,
-                                    [](const T* from) { return load(from); });
+// Goes on from `column` for as long as tiles fit, and tells where that ends.
+template <class T, int kRows, int kVectors, bool kRagged>
+__attribute__((noinline)) int64_t sweep_band(const Band<T>& band, int64_t column) {
+  constexpr int64_t kWidth = kVectors * kLanes, kLeast = kRagged ? kWidth - kLanes + 1 : kWidth;
+  const int64_t rows = band.job.rows, columns = band.job.columns;
+  const int64_t ahead = std::min<int64_t>(kBandBytesAhead / sizeof(T), columns);
+  const int64_t next_band = kBandSteps * band.job.b.view.row_stride - columns;
+  for (; column + kLeast <= columns; column += kWidth) {
+    const int64_t lead = column + ahead < columns ? ahead : ahead + next_band;
+    int64_t row = 0;
+    for (; row < band.tall_strips * kRows; row += kRows) {
+      add_tile<T, kRows, kVectors, kRagged>(band, row, column, lead);
     }
-    for (float* last = sums + j * rows; j < columns; j += kLanes, last += kLanes) {
-      const int lanes = std::min<int64_t>(kLanes, columns - j);
-      update<kDepth, 1>(a, a_stride, length, b + j, b_step, last, rows,
-                        [lanes](const T* from) { return load_first(from, lanes); });
-    }
-  }
-}
-
-void flush(const Contraction& job, const float* sums, bool accumulate) {
-  const int64_t rows = job.rows, columns = job.columns;
-  for (int64_t row = 0; row < rows; ++row) {
-    float* c = job.c + row * job.c_row_stride;
-    for (uint64_t j = 0; j < static_cast<uint64_t>(columns); j += kLanes) {
-      const Vec sum = load(sums + (j / kPanel * rows + row) * kPanel + j % kPanel);
-      const int64_t lanes = columns - j;
-      if (lanes >= kLanes) {
-        store(c + j, accumulate ? sum + load(c + j) : sum);
-      } else {
-        store_first(c + j, accumulate ? sum + load_first(c + j, lanes) : sum, lanes);
+    if constexpr (kRows > kTileRows / 2) {
+      for (; row < rows; row += kRows - 1) {
+        add_tile<T, kRows - 1, kVectors, kRagged>(band, row, column, lead);
       }
     }
   }
+  return column;
+}
+
+// What is left of a panel. Types other than f32 go vector by vector, which saves instances.
+template <class T, int kRows, int kVectors = std::is_same_v<T, float> ? kPanelVectors : 1>
+PRIMLIB_INLINE void finish_band(const Band<T>& band, int64_t column) {
+  if (band.job.columns - column > (kVectors - 1) * kLanes) {
+    sweep_band<T, kRows, kVectors, true>(band, column);
+  } else if constexpr (kVectors > 1) {
+    finish_band<T, kRows, kVectors - 1>(band, column);
+  }
+}
+
+template <class T, int kRows = kTileRows>
+PRIMLIB_INLINE void add_band(const Band<T>& band, int64_t height) {
+  if constexpr (kRows > 1) {
+    if (height < kRows) return add_band<T, kRows - 1>(band, height);
+  }
+  // Four lines a step keep up with any cache, even where their sums wait for one another.
+  constexpr int kWidest = std::min<int>(widest_tile(kRows), 4 * kLineBytes / sizeof(Vec));
+  int64_t column = sweep_band<T, kRows, kWidest, false>(band, 0);
+  if constexpr (kWidest > kPanelVectors) {
+    column = sweep_band<T, kRows, kPanelVectors, false>(band, column);
+  }
+  finish_band<T, kRows>(band, column);
 }
 
 }  // namespace
 
 void contract_by_rows(const Contraction& job) {
-  const int64_t count = job.rows * (job.columns + kPanel);
-  const Scratch<float> sums(count);
+  if (job.rows == 0) return;
+  const int64_t strips = divide_up(job.rows, kTileRows), height = divide_up(job.rows, strips);
   with_type(job.b, [&]<class T>(T) {
-    for (int64_t first = 0; first == 0 || first < job.depth; first += kChainSteps<T>) {
-      std::fill_n(sums.data(), count, 0.0f);
-      const int64_t depth = std::min(job.depth - first, kChainSteps<T>), length = depth / kStreams;
-      (job.rows == 1 ? sweep<T, kStreams, 1> : sweep<T, kStreams>)(job, first, length, sums.data());
-      sweep<T, 1>(job, first + length * kStreams, depth % kStreams, sums.data());
-      flush(job, sums.data(), job.accumulate || first > 0);
+    for (int64_t k = 0; k == 0 || k < job.depth; k += kBandSteps) {
+      const Band<T> band{.job = job,
+                         .a = static_cast<const float*>(job.a.data) + k * job.a.column_stride,
+                         .b = static_cast<const T*>(job.b.view.data) + k * job.b.view.row_stride,
+                         .steps = std::min(kBandSteps, job.depth - k),
+                         .tall_strips = job.rows - strips * (height - 1),
+                         .accumulate = job.accumulate || k > 0};
+      add_band(band, height);
     }
   });
 }

@@ -57,7 +57,7 @@ PRIMLIB_INLINE void add_strip(const char* a, int64_t a_stride, const Run& b, int
 #pragma GCC unroll 8
     for (int k = 0; k < kSlabRows; ++k) {
       Vec factors[kRows];
-      unrolled<kRows>([&](int row) { factors[row] = splat_bits(rows[row] + k); });
+      unrolled<kRows>([&](int row) { factors[row] = in_register(splat_bits(rows[row] + k)); });
 #pragma GCC unroll 4
       for (int v = 0; v < kPanelVectors; ++v) {
         const Vec value = slab.at(k, v);

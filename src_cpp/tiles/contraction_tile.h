@@ -101,7 +101,8 @@ struct Tile {
     for (int i = 0; i < kHeld; ++i) held[i] = kHoldsA ? a_at(i) : b_at(i);
 #pragma GCC unroll 8
     for (int j = 0; j < kPassing; ++j) {
-      const Vec passing = kHoldsA ? b_at(j) : a_at(j);
+      Vec passing = kHoldsA ? b_at(j) : a_at(j);
+      if constexpr (kHoldsA && kRows > 1) passing = in_register(passing);  // Or each row loads it.
 #pragma GCC unroll 8
       for (int i = 0; i < kHeld; ++i) {
         Vec& sum = kHoldsA ? sums[i][j] : sums[j][i];
