@@ -15,13 +15,15 @@ _TASK_ROWS = 1024
 # A task's copy of its rows, and its partial sums, each take at most this many values.
 _LEFT_VALUES, _SUMS = 2**21, 2**18
 _WIDEST = 4096
+# From here on a copy of b in 16 bits is faster than widening it for each strip (Zen 5).
+_WIDENING_ROWS = 40
 # Depths are cut at whole cache lines of a.
 _LINE = 64
 
 
-# Cycles on Zen 5: to multiply a vector in the main tile and as dots, to add up the lanes of a dot,
+# Cycles on Zen 5: to multiply a vector in the main tile and as dots, to add up the lanes of a row of dots,
 # and to transpose a vector of b.
-_MAIN_CYCLES, _DOTS_CYCLES, _LANE_SUM_CYCLES, _TRANSPOSE_CYCLES = 0.52, 0.58, 1.5, 4
+_MAIN_CYCLES, _DOTS_CYCLES, _LANE_SUM_CYCLES, _TRANSPOSE_CYCLES = 0.52, 0.58, 6, 3
 
 
 class IntegerBlocks(NamedTuple):
@@ -32,6 +34,7 @@ class IntegerBlocks(NamedTuple):
     """These three are what one call of the tile covers."""
     task_rows: int
     task_columns: int
+    packs_b: bool
     prefetches: bool
 
 
@@ -50,20 +53,24 @@ def choose_blocks(
             columns, _whole(min(tiles.sums_in_l1(machine) // task_rows, _WIDEST), panel)
         )
         wide = divide_up(columns, parts * panel) * panel
-        return IntegerBlocks(tile, task_rows, wide, segment, task_rows, wide, is_far)
+        return IntegerBlocks(tile, task_rows, wide, segment, task_rows, wide, False, is_far)
     is_row_major = not b.panel_stride and b.column_stride == 1
 
+    value_bytes = 4 // step_depth(machine)
+    packs_b = not b.panel_stride or b.dtype != "s8" or (value_bytes > 1 and rows > _WIDENING_ROWS)
+    half_l2 = machine.l2_bytes // 2 // (value_bytes if packs_b else 1)
+
     # A block of b serves few rows from the first-level cache, and many from the second.
-    room = machine.l2_bytes // 2 * min(rows, 16 * TILE_ROWS) // (16 * TILE_ROWS)
+    room = half_l2 * min(rows, 16 * TILE_ROWS) // (16 * TILE_ROWS)
     if rows <= TILE_ROWS:
-        room = machine.l2_bytes if b.panel_stride and b.dtype == "s8" else machine.l1_bytes // 3
+        room = machine.l1_bytes // 3 // value_bytes if packs_b else machine.l2_bytes
     deep = segment
     if segment >= depth:
-        deepest = machine.l2_bytes // 2 // panel
+        deepest = half_l2 // panel
         if is_row_major:
             # Its rows are fetched fastest in long pieces.
             deepest = max(room // columns, min(16 * rows, 1024), 32)
-        elif rows <= TILE_ROWS and b.dtype != "s8":
+        elif rows <= TILE_ROWS and packs_b:
             deepest = room // panel
         if deepest < segment:
             unit = min(_LINE, 1 << deepest.bit_length() - 1)
@@ -79,7 +86,7 @@ def choose_blocks(
     if has_epilogue:
         group = min(group, _whole(tiles.sums_in_l1(machine) // wide, 2 * TILE_ROWS))
     prefetches = rows > (1 if is_far else 2) * TILE_ROWS and depth * columns > machine.l2_bytes // 2
-    return IntegerBlocks(tile, group, wide, deep, task_rows, task_columns, prefetches)
+    return IntegerBlocks(tile, group, wide, deep, task_rows, task_columns, packs_b, prefetches)
 
 
 def _choose_tile(machine: Machine, sizes: Sizes, b: Tensor) -> Tile:
@@ -89,10 +96,14 @@ def _choose_tile(machine: Machine, sizes: Sizes, b: Tensor) -> Tile:
     if b.row_stride == 1 and b.dtype == "s8":
         steps = divide_up(depth, step_depth(machine))
         main = divide_up(columns, machine.lanes) * steps * (rows * _MAIN_CYCLES + _TRANSPOSE_CYCLES)
-        each = divide_up(steps, machine.lanes) * _DOTS_CYCLES + _LANE_SUM_CYCLES
-        return "dots" if rows * (columns + -columns % tiles.DOT_COLUMNS) * each < main else "main"
-    fits = rows * max(tiles.panel_columns(machine) * 2, 128) <= tiles.sums_in_l1(machine)
-    return "rows" if b.column_stride == 1 and fits else "main"
+        together = machine.registers // 8
+        each = divide_up(steps, machine.lanes) * together * _DOTS_CYCLES + _LANE_SUM_CYCLES
+        return "dots" if rows * divide_up(columns, together) * each < main else "main"
+    # The sums of two panels must fit, and past some rows their loads cost more than packing b.
+    most_rows = min(
+        tiles.sums_in_l1(machine) // (2 * tiles.panel_columns(machine)), 3 * machine.lanes
+    )
+    return "rows" if b.column_stride == 1 and rows <= most_rows else "main"
 
 
 def nanoseconds(machine: Machine, sizes: Sizes, segments: int, stages: Sequence[Stage]) -> float:

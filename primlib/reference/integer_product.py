@@ -93,7 +93,8 @@ def sample_integers(problem: Problem[Op], sampler: Sampler, depth: int) -> Input
     if is_scaled:
         if src.dtype in ("u8", "u4") and weights.dtype in ("u8", "u4"):
             spread *= math.sqrt(max(depth, 1))
-        wanted = 20 if problem[Arg.DST].dtype in ("s8", "u8", "s32") else 3
+        wanted = 20.0 if problem[Arg.DST].dtype in ("s8", "u8", "s32") else 3
+        wanted *= sampler.scale(Arg.DST) / sampler.scale(Arg.SRC)
         inputs[scales] = sampler.normal(
             problem[scales], then=lambda x: 2 ** np.tanh(x) * wanted / spread
         )

@@ -36,8 +36,14 @@ enum class Bytes : std::conditional_t<kStepDepth == 4, uint32_t, uint16_t>{};
 enum class RaisedBytes : uint32_t {};
 constexpr bool kMayRaiseBytes = std::is_unsigned_v<Level>;
 
+// The same as `load` gives them: with 16-bit levels, a copy in this form spares the tile a
+// widening.
+enum class WidenedBytes : uint32_t {};
+using LoadedBytes = std::conditional_t<kStepDepth == 4, Bytes, WidenedBytes>;
+
 template <class T>
-constexpr bool kIsInteger = std::is_same_v<T, Bytes> || std::is_same_v<T, RaisedBytes>;
+constexpr bool kIsInteger =
+    std::is_same_v<T, Bytes> || std::is_same_v<T, RaisedBytes> || std::is_same_v<T, WidenedBytes>;
 
 // As in pairs.h, a Vec only carries the bits.
 PRIMLIB_INLINE Vec load(const Bytes* from) {
@@ -52,6 +58,7 @@ PRIMLIB_INLINE Vec load(const Bytes* from) {
 #endif
 }
 
+PRIMLIB_INLINE Vec load(const WidenedBytes* from) { return load_as<Vec>(from); }
 PRIMLIB_INLINE Vec load(const RaisedBytes* from) { return Vec(load_as<Bits>(from) ^ 0x80808080u); }
 
 // Adds to each lane of `sums` the products of its levels and its weights, and wraps around.

@@ -13,6 +13,16 @@ constexpr int kLineValues = kLanes * kStepDepth;
 static_assert(kPanel == kLineValues);
 typedef uint8_t Line __attribute__((vector_size(kLineValues)));
 
+// Up to a line of contiguous bytes, and then zeros.
+PRIMLIB_INLINE Line load_ragged_line(const uint8_t* from, int64_t count) {
+  return count < kLineValues ? load_first_bytes<Line>(from, count) : load_as<Line>(from);
+}
+
+template <class T = Bytes>
+PRIMLIB_INLINE Vec loaded(Line line) {
+  return load(reinterpret_cast<const T*>(&line));
+}
+
 template <class Source>
 PRIMLIB_INLINE Line shuffle_bytes(Line a, Line b, Source) {
   return [&]<int... kByte>(std::integer_sequence<int, kByte...>) __attribute__((always_inline)) {
@@ -66,8 +76,7 @@ PRIMLIB_INLINE void load_ragged_step(const uint8_t* from, int64_t stride, uint8_
                                      int64_t rows, int64_t columns, Line (&lines)[kStepDepth]) {
   unrolled<kStepDepth>([&](int t) {
     const uint8_t* row = from + (t < rows ? t * stride : 0);
-    lines[t] =
-        (columns < kPanel ? load_first_bytes<Line>(row, columns) : load_as<Line>(row)) ^ flip;
+    lines[t] = load_ragged_line(row, columns) ^ flip;
   });
   interleave(lines);
 }

@@ -19,8 +19,8 @@ PRIMLIB_INLINE void update(const Contraction& job, const float* a,
                            const Line (&lines)[kSteps][kStepDepth], float* c) {
   Vec held[kSteps][kPanelVectors];
   unrolled<kSteps * kPanelVectors>([&](int i) {
-    const Line line = lines[i / kPanelVectors][i % kPanelVectors];
-    held[i / kPanelVectors][i % kPanelVectors] = load(reinterpret_cast<const Bytes*>(&line));
+    held[i / kPanelVectors][i % kPanelVectors] =
+        loaded(lines[i / kPanelVectors][i % kPanelVectors]);
   });
   for (int64_t left = job.rows; left > 0; --left, a += job.a.row_stride, c += job.c_row_stride) {
     Vec sums[kPanelVectors];
@@ -78,20 +78,19 @@ __attribute__((flatten)) void by_rows(const Contraction job) {
 }
 
 // By dots: vectors run along the depth, and each element ends with a sum over lanes.
-constexpr int kDotRows = kRegisters == 16 ? 3 : 6;
-constexpr int kDotColumns = 4;
+constexpr int kDotColumns = kPanelVectors;
 
 // Lane j is the sum of the lanes of v[j].
 PRIMLIB_INLINE Bits sums_of_lanes(const Vec (&v)[kDotColumns]) {
   const auto add = [](Vec a, Vec b) { return Vec(Bits(a) + Bits(b)); };
   const auto add_pairs = [&](Vec a, Vec b) { return add(even_lanes(a, b), odd_lanes(a, b)); };
-  Vec sums = add_pairs(add_pairs(v[0], v[1]), add_pairs(v[2], v[3]));
+  Vec sums = add_pairs(add_pairs(v[0], v[1]), add_pairs(v[kDotColumns - 2], v[kDotColumns - 1]));
   if constexpr (kLanes > 8) sums = add(sums, swap_lanes<8>(sums));
   if constexpr (kLanes > 4) sums = add(sums, swap_lanes<4>(sums));
   return Bits(sums);
 }
 
-// Four columns from `row` on, kRows at a time and then fewer.
+// A few columns from `row` on, kRows at a time and then fewer.
 template <class T, int kRows>
 PRIMLIB_INLINE void sweep(const Contraction& job, const uint8_t* const (&b)[kDotColumns], float* c,
                           int64_t row) {
@@ -101,12 +100,12 @@ PRIMLIB_INLINE void sweep(const Contraction& job, const uint8_t* const (&b)[kDot
     const float* a = static_cast<const float*>(job.a.data) + row * job.a.row_stride;
     Vec sums[kRows][kDotColumns] = {};
     const auto add = [&](auto levels_at, auto line_at) {
-      Vec levels[kRows];
-      unrolled<kRows>([&](int i) { levels[i] = levels_at(a + i * job.a.row_stride); });
-      unrolled<kDotColumns>([&](int j) {
-        const Line line = line_at(b[j]);
-        const Vec weights = load(reinterpret_cast<const T*>(&line));
-        unrolled<kRows>([&](int i) { sums[i][j] = add_dots<T>(levels[i], weights, sums[i][j]); });
+      Vec weights[kDotColumns];
+      unrolled<kDotColumns>([&](int j) { weights[j] = loaded<T>(line_at(b[j])); });
+      unrolled<kRows>([&](int i) {
+        const Vec levels = levels_at(a + i * job.a.row_stride);
+        unrolled<kDotColumns>(
+            [&](int j) { sums[i][j] = add_dots<T>(levels, weights[j], sums[i][j]); });
       });
     };
     const bool prefetches = job.prefetches && row == 0 && job.rows > 1;
@@ -122,8 +121,8 @@ PRIMLIB_INLINE void sweep(const Contraction& job, const uint8_t* const (&b)[kDot
           [&](const uint8_t* from) { return load_first_bytes<Line>(from + whole, rest); });
     }
     unrolled<kRows>([&](int i) {
-      const Bits four = sums_of_lanes(sums[i]);
-      std::memcpy(c + (row + i) * job.c_row_stride, &four, kDotColumns * sizeof(int32_t));
+      const Bits totals = sums_of_lanes(sums[i]);
+      std::memcpy(c + (row + i) * job.c_row_stride, &totals, kDotColumns * sizeof(int32_t));
     });
   }
   if constexpr (kRows > 1) sweep<T, kRows - 1>(job, b, c, row);
@@ -138,7 +137,7 @@ __attribute__((flatten)) void by_dots(const Contraction job) {
       b[j] = static_cast<const uint8_t*>(job.b.view.data) +
              std::min(column + j, job.columns - 1) * job.b.view.column_stride;
     }
-    sweep<T, kDotRows>(job, b, job.c + column, 0);
+    sweep<T, kTileRows>(job, b, job.c + column, 0);
   }
 }
 

@@ -192,9 +192,11 @@ void contract_integers_in_groups(const Contraction& job, std::span<const Term> t
 
 void contract_integers(const Contraction& job, std::span<const Term> terms,
                        const Requantisation& requantisation, bool raises) {
-  using Raised = std::conditional_t<kMayRaiseBytes, RaisedBytes, Bytes>;
+  // No instruction set has more than two kinds.
+  using Other = std::conditional_t<kMayRaiseBytes, RaisedBytes, LoadedBytes>;
+  const bool is_other = kMayRaiseBytes ? raises : job.b.in_pairs;
   const Requantise ending{requantisation};
-  raises ? contract_as<Raised>(job, terms, ending) : contract_as<Bytes>(job, terms, ending);
+  is_other ? contract_as<Other>(job, terms, ending) : contract_as<Bytes>(job, terms, ending);
   if (requantisation.c_type == DataType::s32 && (job.bias || job.rectifies)) finish_integers(job);
 }
 

@@ -6,7 +6,8 @@
 //   level(i, k)  = ((const Level*)((const int32_t*)a + i * row_stride + step * column_stride))[t]
 //   weight(k, j) = ((const int8_t*)((const Bytes*)b + step * row_stride + j))[t]
 //
-// where k = step * kStepDepth + t. b is read in whole vectors. c has elements of `c_type`, which
+// where k = step * kStepDepth + t. b is read in whole vectors, and holds `LoadedBytes` if it is
+// `in_pairs`. c has elements of `c_type`, which
 // its strides count, and holds s32 sums beforehand if the job accumulates.
 #pragma once
 
@@ -46,7 +47,7 @@ void contract_integers(const Contraction& job, const Requantisation& requantisat
 // As in contraction.h, two more tiles serve few rows, on plain weights that they read once. The
 // levels are contiguous, the depth and b's strides count bytes, and c is overwritten with s32 sums.
 
-// For s8 weights that are contiguous along the depth. Writes whole fours of columns.
+// For s8 weights that are contiguous along the depth. Writes up to three more columns.
 void contract_integers_by_dots(const Contraction& job, bool raises);
 
 // For row-major s8 or u8, as `pack_bytes` shifts them. Writes whole panels, which should fit in the

@@ -35,7 +35,8 @@ void sum_columns(const Weights& b, int64_t depth, int64_t columns, int32_t* sums
   contract_integers(job, {}, raises);
   if (depth % kStepDepth == 0) return;
   std::fill(ones + depth % kStepDepth, ones + kStepDepth, 0);
-  job.b.view.data = static_cast<Bytes*>(b.view.data) + job.depth * kPanel;
+  job.b.view.data = static_cast<char*>(b.view.data) +
+                    job.depth * kPanel * (b.in_pairs ? sizeof(LoadedBytes) : sizeof(Bytes));
   job.depth = 1;
   job.accumulate = true;
   contract_integers(job, {}, raises);
@@ -53,6 +54,7 @@ IntegerProduct::IntegerProduct(const Plan& plan)
       block_depth_(plan["blocks"]["depth"].integer()),
       block_columns_(plan["blocks"]["columns"].integer()),
       group_rows_(plan["blocks"]["rows"].integer()),
+      packs_b_(plan["blocks"]["packs_b"].flag()),
       prefetches_(plan["blocks"]["prefetches"].flag()),
       keeps_integers_(plan["keeps_integers"].flag()),
       rectifies_(plan["rectifies"].flag()) {
@@ -101,8 +103,7 @@ IntegerProduct::Workspace IntegerProduct::workspace(int64_t rows, int64_t column
     };
     take(room.quantised, quantises_ ? rows * padded<int8_t>(depth_) : 0);
     take(room.levels, packs_a_ ? (rows + 1) * levels : 0);
-    const bool packs_b = is_narrow(b_type_) || !(b_panel_stride_ || few_rows_);
-    take(room.b, packs_b ? block_columns_ * steps_in(block_depth_) : 0);
+    take(room.b, packs_b_ ? block_columns_ * steps_in(block_depth_) : 0);
     take(room.row_sums, sums_rows_ ? rows * segments_ : 0);
     take(room.column_sums, room.columns);
     take(room.left_shifts, rows);
@@ -244,17 +245,19 @@ PRIMLIB_INLINE void* IntegerProduct::weights_at(const Part& part, int64_t k, int
 }
 
 PRIMLIB_INLINE Weights IntegerProduct::right(const Part& part, const Block& block,
-                                             Bytes* room) const {
+                                             LoadedBytes* room) const {
   const int64_t depth = block.depth.size(), columns = block.columns.size();
   void* first = weights_at(part, block.depth.begin, block.columns.begin);
+  const int64_t panel_stride = b_panel_stride_ / kStepDepth;
+  if (!packs_b_) return {.view = {first, kPanel, 1}, .panel_stride = panel_stride};
   if (is_narrow(b_type_)) {
     expand_nibbles(b_type_, first, b_panel_stride_, depth, columns, room);
   } else if (b_panel_stride_) {
-    return {.view = {first, kPanel, 1}, .panel_stride = b_panel_stride_ / kStepDepth};
+    widen_panels(static_cast<Bytes*>(first), panel_stride, steps_in(depth), columns, room);
   } else {
     pack_bytes(b_type_, {first, part.b().row_stride, part.b().column_stride}, depth, columns, room);
   }
-  return {.view = {room, kPanel, 1}, .panel_stride = steps_in(depth) * kPanel};
+  return {.view = {room, kPanel, 1}, .panel_stride = steps_in(depth) * kPanel, .in_pairs = true};
 }
 
 // The memory of the block of B that follows this one.

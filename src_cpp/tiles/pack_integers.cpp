@@ -10,20 +10,16 @@ namespace {
 // Rows that are read side by side: few enough for the hardware to follow each as a stream.
 constexpr int64_t kStreams = 8;
 
-// One step of a vector of columns, from the low bits of each lane.
-PRIMLIB_INLINE void store_step(Bytes* to, Bits lanes) {
-  kStepDepth == 4 ? store_as(to, lanes) : narrow(reinterpret_cast<uint16_t*>(to), Ints(lanes));
-}
-
 void pack_rows(const uint8_t* from, int64_t stride, int64_t depth, int64_t columns, uint8_t flip,
-               Bytes* to) {
+               LoadedBytes* to) {
   const int64_t steps = divide_up(depth, kStepDepth);
   for (int64_t k = 0; k < depth; k += kStreams) {
     const uint8_t* source = from + k * stride;
-    Bytes* target = to + k / kStepDepth * kPanel;
+    LoadedBytes* target = to + k / kStepDepth * kPanel;
     Line lines[kStepDepth];
     const auto store_lines = [&](int step) __attribute__((always_inline)) {
-      unrolled<kStepDepth>([&](int v) { store_as(target + step * kPanel + v * kLanes, lines[v]); });
+      unrolled<kStepDepth>(
+          [&](int v) { store_as(target + step * kPanel + v * kLanes, loaded(lines[v])); });
     };
     int64_t j = 0;
     for (; k + kStreams <= depth && j + kPanel <= columns; j += kPanel, target += steps * kPanel) {
@@ -41,30 +37,32 @@ void pack_rows(const uint8_t* from, int64_t stride, int64_t depth, int64_t colum
   }
 }
 
-// Transposes squares of 32-bit words, each of which holds one step or two.
 void pack_columns(const uint8_t* from, int64_t stride, int64_t depth, int64_t columns, uint8_t flip,
-                  Bytes* to) {
-  constexpr int kWordSteps = sizeof(float) / sizeof(Bytes);
+                  LoadedBytes* to) {
   const int64_t steps = divide_up(depth, kStepDepth);
   for (int64_t column = 0; column < columns; column += kLanes) {
-    Bytes* vector = to + column / kPanel * kPanel * steps + column % kPanel;
-    for (int64_t k = 0; k < depth; k += sizeof(Vec)) {
-      Vec square[kLanes];
-      const bool is_whole = k + int64_t{sizeof(Vec)} <= depth;
+    LoadedBytes* vector = to + column / kPanel * kPanel * steps + column % kPanel;
+    const uint8_t* first = from + column * stride;
+    Vec square[kLanes];
+    int64_t k = 0;
+    for (; column + kLanes <= columns && k + kLineValues <= depth; k += kLineValues) {
+      const uint8_t* source = first + k;
       unrolled<kLanes>([&](int j) {
-        const uint8_t* source = from + std::min(column + j, columns - 1) * stride + k;
-        const Bits bytes =
-            is_whole ? load_as<Bits>(source) : load_first_bytes<Bits>(source, depth - k);
-        square[j] = Vec(bytes ^ flip * 0x01010101u);
+        square[j] = loaded(load_as<Line>(source) ^ flip);
+        source += stride;
+        asm("" : "+r"(source));  // Or GCC spends a register on each column, and spills.
       });
       transpose(square);
-      unrolled<kLanes * kWordSteps>([&](int i) {
-        const int64_t step = k / kStepDepth + i;
-        if (!is_whole && step >= steps) return;
-        const Bits words = Bits(square[i / kWordSteps]);
-        store_step(vector + step * kPanel, kWordSteps == 1 ? words
-                                           : i % 2         ? words >> 16
-                                                           : words & 0xffffu);
+      unrolled<kLanes>([&](int i) { store_as(vector + (k / kStepDepth + i) * kPanel, square[i]); });
+    }
+    for (; k < depth; k += kLineValues) {
+      unrolled<kLanes>([&](int j) {
+        const uint8_t* source = first + (column + j < columns ? j * stride : 0) + k;
+        square[j] = loaded(load_ragged_line(source, depth - k) ^ flip);
+      });
+      transpose(square);
+      unrolled<kLanes>([&](int i) {
+        if (k / kStepDepth + i < steps) store_as(vector + (k / kStepDepth + i) * kPanel, square[i]);
       });
     }
   }
@@ -112,15 +110,22 @@ void pack_levels(DataType type, const View& from, int64_t rows, int64_t depth, i
   });
 }
 
-void pack_bytes(DataType type, const View& from, int64_t depth, int64_t columns, Bytes* to) {
+void pack_bytes(DataType type, const View& from, int64_t depth, int64_t columns, LoadedBytes* to) {
   const uint8_t flip = shift_into<int8_t>(type);
   const uint8_t* source = static_cast<const uint8_t*>(from.data);
   if (from.column_stride == 1) return pack_rows(source, from.row_stride, depth, columns, flip, to);
   pack_columns(source, from.column_stride, depth, columns, flip, to);
 }
 
+void widen_panels(const Bytes* from, int64_t panel_stride, int64_t steps, int64_t columns,
+                  LoadedBytes* to) {
+  for (int64_t column = 0; column < columns; column += kPanel, from += panel_stride) {
+    for (int64_t i = 0; i < steps * kPanel; i += kLanes, to += kLanes) store_as(to, load(from + i));
+  }
+}
+
 void expand_nibbles(DataType type, const void* from, int64_t panel_bytes, int64_t depth,
-                    int64_t columns, Bytes* to) {
+                    int64_t columns, LoadedBytes* to) {
   constexpr int kWordSteps = 8 / kStepDepth;
   const int64_t steps = divide_up(depth, kStepDepth);
   const uint32_t flip = nibble_shift(type) * 0x11111111u;
@@ -132,10 +137,12 @@ void expand_nibbles(DataType type, const void* from, int64_t panel_bytes, int64_
         unrolled<kWordSteps>([&](int i) {
           if (step + i >= steps) return;
           const Bits codes = words >> 4 * kStepDepth * i;
-          Bits pairs = codes & 0xffu;
-          if constexpr (kStepDepth == 4) pairs |= codes << 8 & 0xff0000u;
-          store_step(to + (panel * steps + step + i) * kPanel + j,
-                     (pairs | pairs << 4) & 0x0f0f0f0fu);
+          Bits values = (codes & 0xfu) | (codes << 12 & 0xf0000u);
+          if constexpr (kStepDepth == 4) {
+            const Bits pairs = (codes & 0xffu) | (codes << 8 & 0xff0000u);
+            values = (pairs | pairs << 4) & 0x0f0f0f0fu;
+          }
+          store_as(to + (panel * steps + step + i) * kPanel + j, values);
         });
       }
     }

@@ -23,12 +23,16 @@ void pack_levels(DataType type, const View& from, int64_t rows, int64_t depth, i
 // from(k, j) + shift_into<int8_t>(type), in panels of `divide_up(depth, kStepDepth)` steps that
 // follow one another. What pads the last step and the last vector is arbitrary. One of the two
 // strides must be 1.
-void pack_bytes(DataType type, const View& from, int64_t depth, int64_t columns, Bytes* to);
+void pack_bytes(DataType type, const View& from, int64_t depth, int64_t columns, LoadedBytes* to);
+
+// The same from panels.
+void widen_panels(const Bytes* from, int64_t panel_stride, int64_t steps, int64_t columns,
+                  LoadedBytes* to);
 
 // The same from 4-bit weights whose panels hold eight depths of a column in each 32 bits, and lie
 // `panel_bytes` apart. Each weight rises by `nibble_shift(type)`.
 void expand_nibbles(DataType type, const void* from, int64_t panel_bytes, int64_t depth,
-                    int64_t columns, Bytes* to);
+                    int64_t columns, LoadedBytes* to);
 constexpr int32_t nibble_shift(DataType type) { return type == DataType::s4 ? 8 : 0; }
 
 // Rounds from(i, k) * 127 / the largest magnitude of its row, with ties to even. steps[i] is the
