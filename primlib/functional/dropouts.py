@@ -29,7 +29,7 @@ def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """`dropout` of whole channels of ([N,] C, L)."""
-    rank = len(_required(input).shape)
+    rank = _rank(input)
     if rank not in (2, 3):
         raise InvalidArgumentsError(f"input has {rank} axes; expected 3, or 2 without a batch")
     return _dropout(input, p, training, inplace, rank - 1)
@@ -46,19 +46,19 @@ def dropout3d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """`dropout` of whole channels of ([N,] C, D, H, W)."""
-    return _dropout(input, p, training, inplace, 2 if len(_required(input).shape) == 5 else 1)
+    return _dropout(input, p, training, inplace, 2 if _rank(input) == 5 else 1)
 
 
-def _required(input: Any) -> Any:
+def _rank(input: Any) -> int:
     if not is_array(input):
         raise InvalidArgumentsError(f"input is of type {type(input).__name__}; expected an array")
-    return input
+    return int(input.desc.rank if isinstance(input, Memory) else input.ndim)
 
 
 def _dropout(input: Any, p: float, training: bool, inplace: bool, axes: int | None) -> Any:
     if not 0 <= (p if type(p) is float else checked("p", p, float)) <= 1:
         refuse("p", p, "0 to 1")
-    _required(input)
+    _rank(input)
     if not (training if type(training) is bool else checked("training", training, bool)) or p == 0:
         return input
     return _dropped(input, _seed(input), p, inplace, axes)

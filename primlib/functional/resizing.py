@@ -12,7 +12,7 @@ from primlib.core.memory_desc import Dims
 from primlib.functional import adaptive
 from primlib.functional.arguments import Tensor, function, refuse, result_desc
 from primlib.functional.mixing import Mix, mixed, picks, require_short
-from primlib.ops.resampling import ResamplingForward
+from primlib.ops.resampling import MOST_RATIO, ResamplingForward, as_fraction
 from primlib.tracing.trace import apply
 
 Mode: TypeAlias = Literal[
@@ -61,13 +61,15 @@ def interpolate(
     if align_corners:
         axes = [it._replace(ratio=(it.source - 1) / max(it.result - 1, 1)) for it in axes]
         axes = [it._replace(ratio=0.0) if it.result == 1 else it for it in axes]
+    elif mode.endswith("linear") and not antialias:
+        axes = [it._replace(ratio=1.0) if it.source == it.result else it for it in axes]
     dst = result_desc((*input.dims[:2], *sizes), input)
-    if not antialias and all(_suits_the_op(axis, mode, bool(align_corners)) for axis in axes):
-        fields = {
-            "algorithm": _ALGORITHMS.get(mode, "linear"),
-            "align_corners": bool(align_corners),
-        }
-        return apply(ResamplingForward, src=input, dst=dst, **fields)
+    if not antialias and mode != "bicubic":
+        fields = {"src": input, "dst": dst, "algorithm": _ALGORITHMS.get(mode, "linear")}
+        if align_corners or all(_agrees(it, mode, it.source, it.result) for it in axes):
+            return apply(ResamplingForward, **fields, align_corners=bool(align_corners))
+        if all(_is_moderate(it) and _agrees(it, mode, *as_fraction(it.ratio)) for it in axes):
+            return apply(ResamplingForward, **fields, ratios=[it.ratio for it in axes])
     require_short("size" if scale_factor is None else "scale_factor", *sizes)
     mixes = [_mix(axis, mode, bool(align_corners), antialias) for axis in axes]
     return mixed(input, dict(enumerate(mixes, 2))).laid_out(dst)
@@ -95,13 +97,17 @@ def _axes(sources: Dims, size: Any, scale_factor: Any, recomputes: bool) -> list
     return axes
 
 
-def _suits_the_op(axis: _Axis, mode: Mode, align_corners: bool) -> bool:
-    """Resampling finds its places from the two sizes, and exactly."""
-    source, result, ratio = axis
-    if mode in _ALGORITHMS:
-        halves = 2 * np.arange(result) + (mode == "nearest-exact")
-        return np.array_equal(_nearest(axis, mode), halves * source // (2 * result))
-    return mode != "bicubic" and (align_corners or math.isclose(ratio, source / result))
+def _is_moderate(axis: _Axis) -> bool:
+    return 1 / MOST_RATIO <= axis.ratio <= MOST_RATIO
+
+
+def _agrees(axis: _Axis, mode: Mode, above: int, below: int) -> bool:
+    """Whether the op, with the exact ratio above / below, reads where PyTorch does."""
+    if mode not in _ALGORITHMS:
+        return math.isclose(axis.ratio, above / below, rel_tol=1e-7)
+    halves = 2 * np.arange(axis.result) + (mode == "nearest-exact")
+    exact = np.minimum(halves * above // (2 * below), axis.source - 1)
+    return np.array_equal(_nearest(axis, mode), exact)
 
 
 def _nearest(axis: _Axis, mode: Mode) -> Array:
@@ -118,8 +124,6 @@ def _mix(axis: _Axis, mode: Mode, align_corners: bool, antialias: bool) -> Mix:
     reach = 2 if mode == "bicubic" else 1
     if antialias:
         return [_smoothed((place + 0.5) * ratio, axis, reach) for place in range(result)]
-    if source == result and reach == 1:
-        return picks(range(source))
     mix = []
     for place in range(result):
         middle = place * ratio if align_corners else (place + 0.5) * ratio - 0.5

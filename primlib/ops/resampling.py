@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY
+from fractions import Fraction
 from typing import Any, Literal, NamedTuple, get_args
 
 from primlib.core.args import Arg
@@ -20,18 +21,37 @@ from primlib.ops.window import spatial_axes
 
 # Keeps a position's numerator within 64 bits.
 _LARGEST = 2**30
+MOST_RATIO, _MOST_DENOMINATOR = 1024, 2**16
+
+
+def as_fraction(ratio: float) -> tuple[int, int]:
+    return Fraction(ratio).limit_denominator(_MOST_DENOMINATOR).as_integer_ratio()
 
 
 class _Resampling(Op):
     _: KW_ONLY
     algorithm: Literal["nearest", "nearest_floor", "linear"] = "nearest"
     align_corners: bool = False
+    ratios: tuple[float, ...] | None = None
+
+    def proportion(self, axis: int, source: int, result: int) -> tuple[int, int]:
+        """What stands for I and O in the places along a spatial axis, counted from the end."""
+        if self.ratios is None or -axis > len(self.ratios):
+            return source, result
+        return as_fraction(self.ratios[axis])
 
     def axis_names(self, shapes: Shapes, given: Arg) -> tuple[Names, Names]:
         """Those of src and of dst."""
         if self.align_corners and self.algorithm == "nearest_floor":
             raise InvalidArgumentsError("align_corners is True; nearest_floor has no such form")
         axes = spatial_axes(shapes, given)
+        if self.ratios is not None:
+            are_moderate = all(1 / MOST_RATIO <= ratio <= MOST_RATIO for ratio in self.ratios)
+            if self.align_corners or len(self.ratios) != len(axes) or not are_moderate:
+                raise InvalidArgumentsError(
+                    f"ratios are {self.ratios}; expected {len(axes)} from 1 / {MOST_RATIO} to "
+                    f"{MOST_RATIO}, and no align_corners"
+                )
         return (
             ["N", "C", *(f"src {axis}" for axis in axes)],
             ["N", "C", *(f"dst {axis}" for axis in axes)],
@@ -54,6 +74,7 @@ class ResamplingForward(_Resampling):
 
     With `align_corners` the place is o * (I - 1) / (O - 1). `nearest` rounds halves up, and
     `nearest_floor` takes floor(o * I / O). A dst left out has floor(I * factor) values.
+    `ratios` has a number for each axis, to stand for I / O.
     """
 
     src: Tensor = reads()
@@ -88,11 +109,8 @@ class ResamplingForward(_Resampling):
 
     def backward(self, descs: Descs) -> tuple[Op, ...]:
         tensors = descs[Arg.DST], gradient_of(descs[Arg.SRC])
-        return (
-            ResamplingBackward(
-                *tensors, algorithm=self.algorithm, align_corners=self.align_corners
-            ),
-        )
+        parameters = {name: getattr(self, name) for name in _Resampling.parameters}
+        return (ResamplingBackward(*tensors, **parameters),)
 
 
 class ResamplingBackward(_Resampling):
@@ -138,7 +156,7 @@ def interpolation(problem: Problem[Any]) -> tuple[Problem[Any], Interpolation]:
     problem = problem.settled()
     src, dst = (given, result) if given is Arg.SRC else (result, given)
     sizes = zip(three(problem[src].dims[2:]), three(problem[dst].dims[2:]), strict=True)
-    rulers = tuple(_ruler(op, *pair) for pair in sizes)
+    rulers = tuple(_ruler(op, axis, *pair) for axis, pair in enumerate(sizes, -3))
     written, post_ops = view(problem, result), []
     if stages := result_stages(problem):
         values = temporary_like(written, problem.real_type)
@@ -146,12 +164,13 @@ def interpolation(problem: Problem[Any]) -> tuple[Problem[Any], Interpolation]:
     return problem, Interpolation(view(problem, given), written, lines, rulers, post_ops)
 
 
-def _ruler(op: _Resampling, source: int, result: int) -> Ruler:
+def _ruler(op: _Resampling, axis: int, source: int, result: int) -> Ruler:
+    above, below = op.proportion(axis, source, result)
     if op.algorithm == "nearest_floor":
-        step, start, unit = source, 0, result
+        step, start, unit = above, 0, below
     elif op.align_corners:
         step, start, unit = 2 * (source - 1), 0, 2 * (result - 1)
     else:
-        step, start, unit = 2 * source, source - result, 2 * result
+        step, start, unit = 2 * above, above - below, 2 * below
     rounding = unit // 2 if op.algorithm == "nearest" else 0
     return Ruler(source, result, max(step, 1), start + rounding, max(unit, 1))

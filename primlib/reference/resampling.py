@@ -15,8 +15,8 @@ from primlib.reference.expected import SMALLEST_NORMAL, SUM_ERROR, ULP, Expected
 
 
 def forward(problem: Problem[ResamplingForward], inputs: Inputs) -> Outputs:
-    def interpolate(values: Array, size: int) -> Array:
-        first, last, share = _taps(problem.op, values.shape[-1], size)
+    def interpolate(values: Array, axis: int, size: int) -> Array:
+        first, last, share = _taps(problem.op, axis, values.shape[-1], size)
         blend = values[..., first] * (1 - share) + values[..., last] * share
         return np.where(share > 0, blend, values[..., first])
 
@@ -28,8 +28,8 @@ def forward(problem: Problem[ResamplingForward], inputs: Inputs) -> Outputs:
 
 
 def backward(problem: Problem[ResamplingBackward], inputs: Inputs) -> Outputs:
-    def spread(values: Array, size: int) -> Array:
-        first, last, share = _taps(problem.op, size, values.shape[-1])
+    def spread(values: Array, axis: int, size: int) -> Array:
+        first, last, share = _taps(problem.op, axis, size, values.shape[-1])
         sums, between = np.zeros((*values.shape[:-1], size)), share > 0
         np.add.at(sums.T, first, (values * (1 - share)).T)
         np.add.at(sums.T, last[between], (values * share).T[between])
@@ -40,23 +40,23 @@ def backward(problem: Problem[ResamplingBackward], inputs: Inputs) -> Outputs:
 
 
 def _on_each_axis(
-    resize: Callable[[Array, int], Array], given: Array, dims: tuple[int, ...], error: float
+    resize: Callable[[Array, int, int], Array], given: Array, dims: tuple[int, ...], error: float
 ) -> Expected:
     both = np.stack([given.astype(np.float64), np.abs(given.astype(np.float64))])
-    for axis, size in enumerate(dims[2:], 3):
-        both = resize(both.swapaxes(axis, -1), size).swapaxes(axis, -1)
+    for axis, size in enumerate(dims[2:], 2 - len(dims)):
+        both = resize(both.swapaxes(axis, -1), axis, size).swapaxes(axis, -1)
     return Expected(both[0], finite(error * both[1]) + SMALLEST_NORMAL * bool(error))
 
 
-def _taps(op: Any, source: int, result: int) -> tuple[Array, Array, Array]:
+def _taps(op: Any, axis: int, source: int, result: int) -> tuple[Array, Array, Array]:
     """For each place of dst, the two places of src around it, and the later one's weight."""
-    places = np.arange(result)
+    places, (reads, writes) = np.arange(result), op.proportion(axis, source, result)
     if op.algorithm == "nearest_floor":
-        above, below = places * source, max(result, 1)
+        above, below = places * reads, max(writes, 1)
     elif op.align_corners:
         above, below = places * (source - 1), max(result - 1, 1)
     else:
-        above, below = (2 * places + 1) * source - result, 2 * max(result, 1)
+        above, below = (2 * places + 1) * reads - writes, 2 * max(writes, 1)
     first, rest = np.divmod(np.clip(above, 0, (source - 1) * below), below)
     if op.algorithm == "linear":
         return first, first + (rest > 0), rest / below

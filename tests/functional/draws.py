@@ -142,7 +142,9 @@ def interpolate(r):
     if r.flag():
         options["size"] = r.of(r.randint(1, 25), r.dims(r.slip(count, count + 1), 25))
     else:
-        factors = [r.of(2, 3, 0.5, 1.5, 0.7, 2.3) for _ in range(count)]
+        # PyTorch's own kernels for "nearest" disagree where a factor rounds down to 1 or 2.
+        odd = (1.05, 2.05) if mode != "nearest" else ()
+        factors = [r.of(2, 3, 0.5, 1.5, 0.7, *odd, 2.6) for _ in range(count)]
         options["scale_factor"] = r.of(factors[0], factors)
         options["recompute_scale_factor"] = r.of(None, True)
     if options["antialias"] and options.get("size") is not None:
