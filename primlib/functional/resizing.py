@@ -61,7 +61,7 @@ def interpolate(
     if align_corners:
         axes = [it._replace(ratio=(it.source - 1) / max(it.result - 1, 1)) for it in axes]
         axes = [it._replace(ratio=0.0) if it.result == 1 else it for it in axes]
-    elif mode.endswith("linear") and not antialias:
+    elif mode.endswith("linear") or antialias:
         axes = [it._replace(ratio=1.0) if it.source == it.result else it for it in axes]
     dst = result_desc((*input.dims[:2], *sizes), input)
     if not antialias and mode != "bicubic":

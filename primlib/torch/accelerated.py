@@ -16,16 +16,15 @@ _TYPES = {torch.float32, torch.bfloat16, torch.float16}
 _CLASSES = {torch.Tensor, torch.nn.Parameter}
 
 
+def is_eager() -> bool:
+    """Whether PyTorch is neither recording nor transforming the calls that it runs."""
+    is_changed = torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu")
+    return not is_changed and is_plain(requires_grad=False)
+
+
 def suits(x: Any) -> bool:
-    """Whether primlib should take `x`, and PyTorch is not transforming the call."""
-    return (
-        not torch.compiler.is_compiling()
-        and type(x) in _CLASSES
-        and x.is_cpu
-        and x.dtype in _TYPES
-        and not torch.is_autocast_enabled("cpu")
-        and is_plain(requires_grad=False)
-    )
+    """Whether primlib should take `x`."""
+    return is_eager() and type(x) in _CLASSES and x.is_cpu and x.dtype in _TYPES
 
 
 def needs_gradient(*tensors: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.nn.modules import module as all_modules
 
-from primlib.torch.accelerated import Accelerated, needs_gradient, suits
+from primlib.torch.accelerated import Accelerated, is_eager, needs_gradient
 from primlib.torch.graphs import graph_of, has_hooks, is_leaf
 from primlib.torch.runs import Run, runs_of
 
@@ -32,11 +32,7 @@ class FrozenForward:
         self._graph: tuple[Any, int] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        is_watched = all_modules._global_forward_hooks or all_modules._global_forward_pre_hooks
-        is_simple = all(map(suits, args[:1])) and all(isinstance(it, torch.Tensor) for it in args)
-        if is_simple and not (
-            kwargs or is_watched or self._module.training or needs_gradient(*args)
-        ):
+        if not (kwargs or self._module.training) and _is_plain_inference(args):
             if self._state != self._present_state():
                 self.refresh()
             graph = self._graph
@@ -74,6 +70,12 @@ class FrozenForward:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(FrozenForward(self._module))
+
+
+def _is_plain_inference(args: tuple[Any, ...]) -> bool:
+    is_watched = all_modules._global_forward_hooks or all_modules._global_forward_pre_hooks
+    are_tensors = all(isinstance(it, torch.Tensor) for it in args)
+    return is_eager() and are_tensors and not (is_watched or needs_gradient(*args))
 
 
 def _state_of(module: Any) -> tuple[object, ...]:

@@ -13,7 +13,7 @@ from primlib.torch.accelerated import Accelerated
 
 # Code that has these may act on what a trace does not record, or leave something behind.
 _NAMES = {"isinstance", "is_tensor", "type", "hasattr", "random", "print", "append", "update"}
-_NAMES |= {"autocast", "enable_grad", "is_grad_enabled"}
+_NAMES |= {"autocast", "no_grad", "enable_grad", "is_grad_enabled"}
 _STORES = {"STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL"}
 
 _ONE_TRACE_AT_A_TIME = threading.RLock()
@@ -30,7 +30,7 @@ def has_hooks(module: Any) -> bool:
 def is_leaf(module: Any) -> bool:
     """Whether a graph calls the module, and does not look inside."""
     is_builtin = type(module).__module__.startswith("torch.") and type(module) is not nn.Sequential
-    is_patched = inspect.isroutine(vars(module).get("forward"))
+    is_patched = "forward" in vars(module)
     return is_builtin or is_patched or isinstance(module, Accelerated) or has_hooks(module)
 
 
@@ -109,6 +109,8 @@ def _require_pure(module_class: type) -> None:
         if function in seen or function.__module__.startswith("torch."):
             continue
         seen.add(function)
+        if hasattr(function, "__wrapped__"):
+            raise _NotTraceable
         code = function.__code__
         if _NAMES & set(code.co_names) or _STORES & {
             it.opname for it in dis.get_instructions(code)

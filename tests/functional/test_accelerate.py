@@ -192,6 +192,15 @@ def test_a_frozen_resnet_is_one_call_in_pytorchs_format():
         assert_close([y], [theirs(x)])
 
 
+def test_a_frozen_model_may_start_from_tokens():
+    model = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 4), nn.GELU(), nn.LayerNorm(4))
+    (theirs, ours), tokens = pair(model, frozen=True), torch.tensor([[1, 8, 3]])
+    with torch.no_grad(), Operators() as operators:
+        y = ours(tokens)
+    assert not operators.having(*HEAVY, "gelu")
+    assert_close([y, ours(tokens)], [theirs(tokens)] * 2)
+
+
 class Tangle(nn.Module):
     """Layers, sums and gates, each of which reads values that are drawn from the earlier ones."""
 
