@@ -84,8 +84,9 @@ def test_an_engine_that_is_held_back_stays_so_where_it_can(monkeypatch):
     for isa in older:
         assert pickled(pl.Stream(pl.Engine("cpu", isa=isa))).engine.isa == isa
     data = pickle.dumps([pl.Engine("cpu", isa=isa) for isa in (best, *older)])
-    monkeypatch.setenv("PRIMLIB_MAX_ISA", "portable")
-    assert {engine.isa for engine in pickle.loads(data)} == {"portable"}
+    oldest = pl.Engine.isas()[-1]
+    monkeypatch.setenv("PRIMLIB_MAX_ISA", oldest)
+    assert {engine.isa for engine in pickle.loads(data)} == {oldest}
 
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16", "u8", "s4"])
