@@ -187,7 +187,8 @@ def _filters(conv: Convolution, depth_tap: int, down: Cut, across: Cut) -> Filte
     offset = desc.offset + depth_tap * by_plane + down.tap * by_row + across.tap * by_tap
     by_row, by_tap = by_row * height.stride, by_tap * width.stride
     # Plain weights are copied fastest in the order of memory.
-    is_flipped = by_tap < 0 and len(down.slots) == len(across.slots) == TAPS
+    is_read = conv.geometry.direction != "backward_weights"
+    is_flipped = is_read and by_tap < 0 and len(down.slots) == len(across.slots) == TAPS
     if is_flipped:
         offset, by_row, by_tap = offset + (TAPS - 1) * (by_row + by_tap), -by_row, -by_tap
     return Filters(

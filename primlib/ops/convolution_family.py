@@ -76,7 +76,7 @@ class ConvolutionFamily(Op):
         kernel = [f"kernel {axis}" for axis in axes]
         if shapes[weights].rank > shapes[given].rank:
             shapes.expect(weights, ["G", "O / G", "I / G", *kernel])
-            _join_groups(shapes, given, names[given][1], weights)
+            _join_groups(shapes, given, names[given][1], weights, derived)
         else:
             _refuse_merged_groups(shapes, weights)
             shapes.expect(weights, ["O", "I", *kernel])
@@ -126,7 +126,7 @@ def _refuse_merged_groups(shapes: Shapes, weights: Arg) -> None:
             )
 
 
-def _join_groups(shapes: Shapes, data: Arg, channels: str, weights: Arg) -> None:
+def _join_groups(shapes: Shapes, data: Arg, channels: str, weights: Arg, other: Arg) -> None:
     """Gives "O" and "I" their sizes. Of the two, `data` has brought the one named `channels`."""
     total, groups, each = map(shapes.size, (channels, "G", f"{channels} / G"))
     known = math.prod(size for size in (groups, each) if size != RUNTIME_DIM)
@@ -137,16 +137,23 @@ def _join_groups(shapes: Shapes, data: Arg, channels: str, weights: Arg) -> None
                 f"{data.name.lower()} has {total} channels; expected the groups of "
                 f"{weights.name.lower()} times the channels of one, {known}"
             )
-    if total == RUNTIME_DIM:
-        shapes.suppose("G", 1)
-    else:
-        shapes.suppose("G", 1 if each == RUNTIME_DIM else total // max(each, 1))
-        shapes.suppose(f"{channels} / G", total // max(shapes.typical_size("G"), 1))
+    # Typical sizes must agree with each total that some tensor states.
+    stated = {channels: total, "I" if channels == "O" else "O": _stated(shapes, other, 1)}
+    stated["O"] = max(stated["O"], *(_stated(shapes, arg, 0) for arg in (Arg.BIAS, Arg.DIFF_BIAS)))
+    shares = [(stated[name], shapes.size(f"{name} / G")) for name in "OI"]
+    shapes.suppose("G", next((size // each for size, each in shares if size >= each > 0), 1))
     for name in "OI":
         factors = "G", f"{name} / G"
+        if stated[name] != RUNTIME_DIM:
+            shapes.suppose(factors[1], stated[name] // max(shapes.typical_size("G"), 1))
         shapes.suppose(factors[1], shapes.typical_size(factors[1]))
         settle = shapes.suppose if RUNTIME_DIM in map(shapes.size, factors) else shapes.fix
         settle(name, math.prod(map(shapes.typical_size, factors)))
+
+
+def _stated(shapes: Shapes, arg: Arg, axis: int) -> int:
+    """The size of an axis; `RUNTIME_DIM` if that is not given."""
+    return shapes[arg].dims[axis] if arg in shapes and axis < shapes[arg].rank else RUNTIME_DIM
 
 
 def _derive_source(shapes: Shapes, slide: Slide, source: str, result: str, stated: Dims) -> None:

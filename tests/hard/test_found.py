@@ -13,6 +13,15 @@ IMAGE_GROUPS = {Arg.DST: Quant(0b1111, (3, 2))}
 IN_PAIRS = md((4, 2, 6), "f32", "abC2c")
 
 PROBLEMS = {
+    "a gradient whose taps are reversed": (
+        pl.ConvolutionBackwardWeights(
+            md((1, 2, 6, 6)),
+            md((1, 2, 4, 4)),
+            pl.MemoryDesc((2, 2, 3, 3), "f32", strides=(18, 9, 3, -1)),
+            algorithm="winograd",
+        ),
+        Attr(),
+    ),
     "one packed column under a batch": (
         pl.Matmul(md((2, 4, 9), "u8"), md((1, 9, 1), "s8", "any")),
         Attr(),
@@ -66,6 +75,13 @@ def test_lengths_that_come_at_run_time_may_join_into_a_known_one(cpu):
     verify(pd, descs={Arg.SRC: md((1, 3)), Arg.SRC_2: md((4, 3))})
     with pytest.raises(pl.InvalidArgumentsError, match="at least 4"):
         pl.PrimitiveDesc(pl.Concat([late, md((4, 3))], md((3, 3)), axis=0), cpu)
+
+
+def test_channels_of_a_group_at_run_time_agree_with_the_bias(cpu):
+    weights = md((17, RUNTIME_DIM, 5, 3), "s8")
+    op = pl.ConvolutionForward(md((3, 85, 4), "s8"), weights, md((17,)))
+    pd = pl.PrimitiveDesc(op, cpu, Attr(zero_points={Arg.WEIGHTS: 0b11}))
+    verify(pd, descs={Arg.WEIGHTS: md((17, 1, 5, 3), "s8")})
 
 
 def test_an_empty_tensor_leaves_no_trace_in_the_next_call(cpu_engine, set_threads):
