@@ -14,7 +14,7 @@ from primlib.cpu.direct_weights import bias_steps
 from primlib.cpu.filter import choose_filter, filter_format
 from primlib.cpu.machine import Machine
 from primlib.cpu.winograd_blocks import CHUNK, products
-from primlib.cpu.winograd_costs import direct_cycles, winograd_cycles
+from primlib.cpu.winograd_costs import direct_cycles, planar_cycles, winograd_cycles
 from primlib.cpu.winograd_parts import TAPS
 from primlib.cpu.winograd_plan import forward_step, gradient_steps
 from primlib.ops.convolution_family import ConvolutionFamily
@@ -100,6 +100,11 @@ def _is_faster(
         and weights != weights_in(problem, filter_format(filter, sizes))
     )
     cycles = sum([winograd_cycles(machine, each) for each in passes])
+    src, _, dst = problem.op.parts
+    for arg, stride in ((src, sizes.window[2].stride), (dst, 1)):
+        if (strides := problem[arg].strides) and strides[1] != 1:
+            is_source = (arg is src) != (sizes.direction == "backward_data")
+            cycles += sum([planar_cycles(machine, each, stride, is_source) for each in passes])
     return cycles < direct_cycles(machine, sizes, filter, reorders_weights)
 
 

@@ -19,13 +19,17 @@ from primlib.ops.convolution_passes import Geometry
 _PRODUCT, _FEWEST_VECTORS, _FLUSH = 0.55, 1.4, 3
 # To transform a vector of a tile, to copy one whose channels are ragged, and to guard the tile.
 _TRANSFORM, _RAGGED, _TILE = 90, 160, 450
+# To transpose a vector of a tile from or to planes, and to pick it from every other pixel of those.
+_TRANSPOSED, _PICKED = 130, 700
 # With no whole part, the guard looks at each window: for a vector, and for a part.
 _WINDOWS, _WINDOW_PART = 40, 300
 # To transform a vector of filters, and to start the 36 products of a piece or of a strip.
 _FILTER, _PIECE, _STRIP = 70, 2000, 6800
 # Directly: to write a vector of results, to fetch, update or reorder one of filters, to start a
 # group, and to start at all.
-_RESULT, _FETCH, _UPDATE, _REORDER, _GROUP, _START = 6, 10, 33, 60, 600, 3500
+_RESULT, _FETCH, _UPDATE, _REORDER, _GROUP, _START = 5, 9, 28, 51, 500, 3000
+# Its products are longer than Winograd's, and so this much cheaper (170 shapes of all windows).
+_DIRECT_PRODUCT = 0.85 * _PRODUCT
 
 
 def winograd_cycles(machine: Machine, sizes: Geometry) -> float:
@@ -49,6 +53,14 @@ def winograd_cycles(machine: Machine, sizes: Geometry) -> float:
     return sizes.groups * (multiplying + tiles * tile + blocks * block)
 
 
+def planar_cycles(machine: Machine, sizes: Geometry, stride: int, is_source: bool) -> float:
+    """What a pass takes more where its source or its result is not channels last."""
+    tiles, rows, columns, parts = products(sizes)
+    vectors = divide_up(rows if is_source else columns, machine.lanes)
+    times = parts if is_source or sizes.direction == "backward_weights" else 1
+    return sizes.groups * tiles * vectors * times * (_PICKED if stride > 1 else _TRANSPOSED)
+
+
 def direct_cycles(
     machine: Machine, sizes: Geometry, filter: Filter, reorders_weights: bool
 ) -> float:
@@ -61,7 +73,7 @@ def direct_cycles(
     # Only the gradient of the weights multiplies by the padding.
     inside = math.prod([forward_axis(slide).products for slide in sizes.window])
     taps = sizes.taps * pixels if is_gradient else inside
-    data = sizes.batch * (taps * filter.inputs * _PRODUCT + pixels * _RESULT)
+    data = sizes.batch * (taps * filter.inputs * _DIRECT_PRODUCT + pixels * _RESULT)
     each = (_UPDATE if is_gradient else _FETCH) + reorders_weights * _REORDER
     filters = filter.inputs * each * sizes.taps / TAPS**2
     return filter.groups * (vectors * (data + filters) + _GROUP) + _START
