@@ -283,7 +283,8 @@ class MemoryDesc:
         if self.is_zero:
             return "MemoryDesc()"
         dims = str(self.dims).replace(str(RUNTIME_DIM), "RUNTIME_DIM")
-        if self.tag is None and self.strides is not None and self.first_byte == 0:
+        starts_the_buffer = not self.size or self.offset + layout.reach(self.axes)[0] == 0
+        if self.tag is None and self.strides is not None and starts_the_buffer:
             return f"MemoryDesc({dims}, {self.dtype!r}, strides={self.strides})"
         tagged = f"MemoryDesc({dims}, {self.dtype!r}, '{self.format or 'any'}')"
         if self.tag is not None:

@@ -96,3 +96,8 @@ def test_a_relu_cell_that_is_off_stops_a_nan_gradient(engine):
     backward = pl.PrimitiveDesc(op, engine).backward()[0]
     outcome = verify(backward, {Arg.WORKSPACE: 0, Arg.DIFF_DST_LAYER: float("nan")})
     assert not outcome.outputs[Arg.DIFF_SRC_LAYER].any()
+
+
+def test_a_descriptor_that_starts_in_half_a_byte_says_so():
+    desc = md((5, 8), "s4").submemory((5, 7), (0, 1))
+    assert repr(desc).endswith(".with_strides((8, 1), 1)")
