@@ -21,6 +21,14 @@ def test_embeddings_are_those_of_transformers():
         np.testing.assert_allclose(ours, mean / mean.norm(), rtol=0, atol=1e-4)
 
 
+def test_int8_embeddings_point_the_same_way():
+    pairs = [f"{minilm.QUERY} {each}" for each in minilm.SENTENCES]
+    sentences = ["", "Yes.", *minilm.SENTENCES, *pairs, " ".join(minilm.SENTENCES * 4)]
+    cosines = (minilm.embed(sentences) * minilm.embed(sentences, int8=True)).sum(1)
+    assert (cosines >= 0.99).all()
+    assert (cosines < 0.99999).all()
+
+
 def test_it_ranks_the_answer_first(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["minilm.py"])
     minilm.main()

@@ -12,7 +12,7 @@ from benchdnn_py.race.job import Array, Entries, Unsupported
 from benchdnn_py.timing import Stopwatch
 from primlib import Arg
 
-_TOLERANCE = 1e-3
+TOLERANCE = 1e-3
 
 
 class ModelJob(NamedTuple):
@@ -23,9 +23,10 @@ class ModelJob(NamedTuple):
     inputs: Any
     expected: Array
     """primlib's result."""
+    tolerance: float = TOLERANCE
 
     def check(self, outputs: Mapping[Arg, Array]) -> None:
-        if not np.allclose(outputs[Arg.DST], self.expected, rtol=0, atol=_TOLERANCE):
+        if not np.allclose(outputs[Arg.DST], self.expected, rtol=0, atol=self.tolerance):
             raise Unsupported("ITS VALUES DIFFER FROM PRIMLIB'S")
 
 

@@ -5,6 +5,9 @@
 
 The weights are packed once, for any number of tokens. Each length gets a `Pipeline` of its own,
 in which the residual sums and the GELU are post-ops, and attention reads its heads where they lie.
+
+With --int8 the linear layers have s8 weights. From 16 tokens on they also quantise each token's
+values as they read them, and multiply integers.
 """
 
 import argparse
@@ -31,6 +34,9 @@ SENTENCES = (
     "Let the dough rise overnight.",
 )
 KEPT_LENGTHS = 16
+# The first and the last token have a few huge values, which leave the rest few levels. In a shorter
+# sentence those two weigh enough to take the cosine with f32 down to 0.97.
+FEWEST_QUANTISED = 16
 
 
 class Affine(NamedTuple):
@@ -100,21 +106,11 @@ class Block(NamedTuple):
 class Encoder:
     """Turns token ids into a unit vector. It reuses its buffers, so it serves one thread."""
 
-    def __init__(self, network: Network) -> None:
-        self.network, self.engine = network, pl.Engine("cpu")
+    def __init__(self, network: Network, int8: bool = False) -> None:
+        self.network, self.int8, self.engine = network, int8, pl.Engine("cpu")
         self.stream = pl.Stream(self.engine)
         self.embedding_norm = self._norm(network.embedding_norm)
-        self.layers = [
-            (
-                self._linear(layer.query_key_value),
-                self._linear(layer.attention_output, pl.post.sum()),
-                self._norm(layer.attention_norm),
-                self._linear(layer.expansion, pl.post.eltwise("gelu_erf")),
-                self._linear(layer.contraction, pl.post.sum()),
-                self._norm(layer.output_norm),
-            )
-            for layer in network.layers
-        ]
+        self.layers = functools.cache(self._layers)
         self.for_length = functools.lru_cache(KEPT_LENGTHS)(self._for_length)
 
     def __call__(self, ids: Sequence[int]) -> np.ndarray:
@@ -124,19 +120,37 @@ class Encoder:
         total = states.sum(0)
         return total / np.linalg.norm(total)
 
-    def _linear(self, affine: Affine, *post_ops: pl.post.PostOp) -> Block:
+    def _layers(self, quantises: bool) -> list[tuple[Block, ...]]:
+        linear = functools.partial(self._linear, quantises)
+        return [
+            (
+                linear(layer.query_key_value),
+                linear(layer.attention_output, pl.post.sum()),
+                self._norm(layer.attention_norm),
+                linear(layer.expansion, pl.post.eltwise("gelu_erf")),
+                linear(layer.contraction, pl.post.sum()),
+                self._norm(layer.output_norm),
+            )
+            for layer in self.network.layers
+        ]
+
+    def _linear(self, quantises: bool, affine: Affine, *post_ops: pl.post.PostOp) -> Block:
         src = pl.MemoryDesc((pl.RUNTIME_DIM, affine.weights.shape[1]), "f32")
-        weights = pl.MemoryDesc(affine.weights.shape, "f32", "any")
-        op = pl.InnerProductForward(src, weights, affine.bias)
-        return self._block(op, {Arg.WEIGHTS: affine.weights, Arg.BIAS: affine.bias}, post_ops)
+        constants, attr = {Arg.WEIGHTS: affine.weights, Arg.BIAS: affine.bias}, pl.Attr(post_ops)
+        if self.int8:
+            quantised = pl.quantize(affine.weights, "s8", axis=-1)
+            constants |= {Arg.WEIGHTS: quantised.codes, Arg.scales(Arg.WEIGHTS): quantised.scales}
+            attr = pl.Attr(post_ops, {Arg.WEIGHTS: quantised.quant}, dynamic_quantization=quantises)
+        weights = pl.MemoryDesc(affine.weights.shape, constants[Arg.WEIGHTS].dtype, "any")
+        return self._block(pl.InnerProductForward(src, weights, affine.bias), constants, attr)
 
     def _norm(self, affine: Affine) -> Block:
         src = pl.MemoryDesc((pl.RUNTIME_DIM, len(affine.bias)), "f32")
         op = pl.LayerNormalizationForward(src, src, *affine, epsilon=self.network.epsilon)
         return self._block(op, {Arg.SCALE: affine.weights, Arg.SHIFT: affine.bias})
 
-    def _block(self, op: pl.Op, constants: Mapping, post_ops: Sequence = ()) -> Block:
-        pd = pl.PrimitiveDesc(op, self.engine, pl.Attr(post_ops))
+    def _block(self, op: pl.Op, constants: Mapping, attr: pl.Attr | None = None) -> Block:
+        pd = pl.PrimitiveDesc(op, self.engine, attr)
         return Block(pl.Primitive(pd), {arg: pd.pack(arg, each) for arg, each in constants.items()})
 
     def _for_length(self, tokens: int) -> tuple[pl.Pipeline, np.ndarray]:
@@ -154,7 +168,8 @@ class Encoder:
         pd = pl.PrimitiveDesc(pl.SdpaForward(query, key, value, dst=dst), self.engine)
         heads = {Arg.QUERY: query, Arg.KEY: key, Arg.VALUE: value, Arg.DST: dst}
         steps = [self.embedding_norm.step(states, states)]
-        for project, combine, first_norm, expand, contract, second_norm in self.layers:
+        layers = self.layers(self.int8 and tokens >= FEWEST_QUANTISED)
+        for project, combine, first_norm, expand, contract, second_norm in layers:
             steps += [
                 project.step(states, projected),
                 (pl.Primitive(pd), heads),
@@ -167,9 +182,9 @@ class Encoder:
         return pl.Pipeline(steps), states
 
 
-def embed(sentences: Sequence[str], name: str = MODEL) -> np.ndarray:
+def embed(sentences: Sequence[str], name: str = MODEL, int8: bool = False) -> np.ndarray:
     """A unit vector for each. A sentence is cut off where the model's positions end."""
-    encoder = Encoder(load(name))
+    encoder = Encoder(load(name), int8)
     tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.enable_truncation(len(encoder.network.positions))
@@ -180,8 +195,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("query", nargs="?", default=QUERY)
     parser.add_argument("sentences", nargs="*", default=SENTENCES)
+    parser.add_argument("--int8", action="store_true", help="multiply 8-bit integers")
     options = parser.parse_args()
-    query, *others = embed([options.query, *options.sentences])
+    query, *others = embed([options.query, *options.sentences], int8=options.int8)
     for similarity, sentence in sorted(zip(np.dot(others, query), options.sentences, strict=True))[
         ::-1
     ]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import primlib as pl
 from benchdnn_py import timing
 from benchdnn_py.race.job import Entry
 from benchdnn_py.race.models import ModelJob
@@ -13,8 +14,13 @@ from docs.examples.minilm import Affine
 from primlib import Arg
 
 
-def torch_entries(job: ModelJob) -> Iterator[Entry]:
-    """Plain linear layers, and the two kinds of packed ones that its compiler emits."""
+def _quantised(affine: Affine) -> tuple[np.ndarray, np.ndarray]:
+    weights = pl.quantize(affine.weights, "s8", axis=-1)
+    return weights.codes, weights.scales.ravel()
+
+
+def torch_entries(job: ModelJob, int8: bool) -> Iterator[Entry]:
+    """Plain linear layers and the two packed kinds that its compiler emits; in int8, FBGEMM's."""
     import torch
     from torch.nn import functional
 
@@ -41,6 +47,17 @@ def torch_entries(job: ModelJob) -> Iterator[Entry]:
         y = mkl._mkl_linear.default(x, packed, weights, bias, tokens)
         return functional.gelu(y) if activates else y
 
+    def quantised(x: Any, affine: Affine, activates: bool = False) -> Any:
+        if id(affine) not in kept:
+            codes, scales = map(torch.tensor, _quantised(affine))
+            grid = scales.double(), torch.zeros(len(scales), dtype=torch.int64)
+            weights = torch._make_per_channel_quantized_tensor(codes, *grid, 0)
+            kept[id(affine)] = torch.ops.quantized.linear_prepack(
+                weights, torch.tensor(affine.bias)
+            )
+        y = torch.ops.quantized.linear_dynamic(x, kept[id(affine)], True)
+        return functional.gelu(y) if activates else y
+
     def norm(x: Any, affine: Affine) -> Any:
         return functional.layer_norm(x, affine.bias.shape, *constants(affine), network.epsilon)
 
@@ -58,7 +75,8 @@ def torch_entries(job: ModelJob) -> Iterator[Entry]:
         return functional.normalize(x.sum(0), dim=0)
 
     words, positions = torch.tensor(network.words), torch.tensor(network.positions[:tokens])
-    for linear in (plain, on_onednn, *[on_mkl] * torch.backends.mkl.is_available()):
+    on_floats = plain, on_onednn, *[on_mkl] * torch.backends.mkl.is_available()
+    for linear in [quantised] if int8 else on_floats:
         kept.clear()
         # A trace keeps its own weights, and takes Python out of the timing.
         run(linear, ids)
@@ -67,19 +85,22 @@ def torch_entries(job: ModelJob) -> Iterator[Entry]:
         yield Entry(timing.on_host(call), lambda call=call: {Arg.DST: call().numpy()})
 
 
-def onnxruntime_entries(job: ModelJob) -> Iterator[Entry]:
+def onnxruntime_entries(job: ModelJob, int8: bool) -> Iterator[Entry]:
     """The fused operators that its transformer optimiser emits, with each kind of attention."""
-    for has_own_projection in (True, False):
-        yield _onnxruntime_entry(job, has_own_projection)
+    for has_own_projection in (False,) if int8 else (True, False):
+        yield _onnxruntime_entry(job, has_own_projection, int8)
 
 
-def _onnxruntime_entry(job: ModelJob, has_own_projection: bool) -> Entry:
+def _onnxruntime_entry(job: ModelJob, has_own_projection: bool, int8: bool) -> Entry:
     from benchdnn_py.peers.onnx_graph import Graph
 
     network, ids, graph = job.model, job.inputs[None], Graph()
     node, fused = graph.node, partial(graph.node, domain="com.microsoft")
 
     def product(x: str, affine: Affine) -> str:
+        if int8:
+            codes, scales = _quantised(affine)
+            return fused("DynamicQuantizeMatMul", x, codes.T.copy(), scales)
         return node("MatMul", x, affine.weights.T.copy())
 
     def attend(x: str, affine: Affine) -> str:
