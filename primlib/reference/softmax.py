@@ -64,12 +64,13 @@ def sample_forward(problem: Problem[SoftmaxForward], sampler: Sampler) -> Inputs
         return inputs
     if problem.attr.post_ops:
         return inputs | _sample_operands(problem, sampler, length)
-    if dst_scale in problem:
+    if dst_scale in problem and not sampler.is_given(dst_scale):
         inputs[dst_scale] = np.full(problem[dst_scale].dims, 0.1 if is_log else 0.03 / length)
-    if sampler.is_given(dst_scale) and not is_log and sampler.scale(Arg.DST) * length > 2:
-        # Even shares would round to 0, so a few values of each row take all.
-        peaks = sampler.generator.random(src.dims) * length * sampler.scale(Arg.DST) < 1
-        inputs[Arg.SRC] = peaks * max(8 * spread, 1)
+    elif not is_log and sampler.scale(Arg.DST) * length > 2:
+        # Even shares would round to 0, so a few values of each row take nearly all.
+        ranks = sampler.generator.random(src.dims).argsort(problem.op.axis)
+        is_peak = ranks < 1 / sampler.scale(Arg.DST)
+        inputs[Arg.SRC] = inputs[Arg.SRC].astype(np.float32) + is_peak * max(8 * spread, 2)
     return inputs
 
 
