@@ -1,5 +1,6 @@
 """The encoder of minilm.py on PyTorch and ONNX Runtime, with the same joined weights."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -24,6 +25,7 @@ def torch_entries(job: ModelJob, int8: bool) -> Iterator[Entry]:
     import torch
     from torch.nn import functional
 
+    warnings.filterwarnings("ignore", ".*quantiz")  # It says that these tensors are deprecated.
     network, ids, kept = job.model, torch.tensor(job.inputs), {}
     mkldnn, mkl, tokens = torch.ops.mkldnn, torch.ops.mkl, len(ids)
 
@@ -80,7 +82,12 @@ def torch_entries(job: ModelJob, int8: bool) -> Iterator[Entry]:
         kept.clear()
         # A trace keeps its own weights, and takes Python out of the timing.
         run(linear, ids)
-        traced = torch.jit.trace(lambda x, how=linear: run(how, x), ids, check_trace=False)
+        module = torch.nn.Module()
+        module.forward = lambda x, how=linear: run(how, x)
+        for key, packed in kept.items():
+            if isinstance(packed, torch.ScriptObject):
+                setattr(module, f"packed_{key}", packed)
+        traced = torch.jit.trace(module, ids, check_trace=False)
         call = partial(traced, ids)
         yield Entry(timing.on_host(call), lambda call=call: {Arg.DST: call().numpy()})
 

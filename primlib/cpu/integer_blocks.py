@@ -39,7 +39,7 @@ class IntegerBlocks(NamedTuple):
 
 
 def choose_blocks(
-    machine: Machine, sizes: Sizes, b: Tensor, segment: int, has_epilogue: bool
+    machine: Machine, sizes: Sizes, a: Tensor, b: Tensor, segment: int, has_epilogue: bool
 ) -> IntegerBlocks:
     rows, columns, depth = sizes
     panel = tiles.panel_columns(machine)
@@ -82,6 +82,12 @@ def choose_blocks(
         task_rows = min(task_rows, _whole(_SUMS // wide, TILE_ROWS))
         if is_row_major:
             task_columns = _whole(min(_WIDEST, _SUMS // 4 // task_rows), wide)
+    elif wide >= columns and not packs_b:
+        # b stays in cache from task to task, so a copy of a should too.
+        task_rows = min(task_rows, _whole(machine.l2_bytes // 8 // max(depth, 1), 4 * TILE_ROWS))
+    elif a.dtype not in ("s8", "u8"):
+        # Threads that share out the columns each quantise the same rows.
+        task_columns = _whole(_WIDEST, wide)
     group = task_rows
     if has_epilogue:
         group = min(group, _whole(tiles.sums_in_l1(machine) // wide, 2 * TILE_ROWS))

@@ -87,7 +87,7 @@ def integers(problem: Problem[Op], machine: Machine) -> Program:
         tensors[first:] = [tensor._replace(row_stride=0) for tensor in tensors[first:]]
     dtype, is_exact = product.result.desc.dtype, keeps_integers(problem)
     has_epilogue = not is_exact and (bool(stages) or dtype not in ("f32", "s8", "u8"))
-    blocks = choose_blocks(machine, sizes, tensors[1], segment, has_epilogue)
+    blocks = choose_blocks(machine, sizes, tensors[0], tensors[1], segment, has_epilogue)
     plan = IntegerPlan(
         batch,
         GridAxis(sizes.rows, 1, blocks.task_rows, ROW_OVERHEAD),

@@ -68,26 +68,51 @@ void pack_columns(const uint8_t* from, int64_t stride, int64_t depth, int64_t co
   }
 }
 
-template <class T>
-float quantise_row(const T* from, int64_t depth, int8_t* to) {
-  // As integers, magnitudes keep their order, and NaN is the largest.
-  const auto larger = [](Ints a, Vec b) { return a > Ints(abs(b)) ? a : Ints(abs(b)); };
-  const auto read = [&](int64_t k) {
-    return k + kLanes <= depth ? load(from + k) : load_first(from + k, depth - k);
-  };
-  Ints peaks{};
-  for (int64_t k = 0; k < depth; k += kLanes) peaks = larger(peaks, read(k));
-  int32_t bits = 0;
-  for (int lane = 0; lane < kLanes; ++lane) bits = std::max(bits, peaks[lane]);
-  const float peak = load_as<float>(&bits), factor = 127 / peak;
+// As integers, magnitudes keep their order, and NaN is the largest.
+PRIMLIB_INLINE Vec larger(Vec a, Vec b) { return Vec(Ints(a) > Ints(b) ? Ints(a) : Ints(b)); }
+
+template <int kDistance = kLanes / 2>
+PRIMLIB_INLINE float largest_lane(Vec v) {
+  if constexpr (kDistance > 0)
+    return largest_lane<kDistance / 2>(larger(v, swap_lanes<kDistance>(v)));
+  return v[0];
+}
+
+// Calls `function(k, four vectors from k)` along a row, with zeros past its end.
+template <class T, class Function>
+PRIMLIB_INLINE void in_fours(const T* from, int64_t count, Function function) {
+  std::array<Vec, 4> four;
   int64_t k = 0;
-  for (; k + 4 * kLanes <= depth; k += 4 * kLanes) {
-    const auto at = [&](int v) { return load(from + k + v * kLanes) * factor; };
-    store_byte_rows<4>({at(0), at(1), at(2), at(3)}, true, 1, 4 * kLanes,
-                       [&](int) { return to + k; });
+  for (; k + 4 * kLanes <= count; k += 4 * kLanes) {
+    unrolled<4>([&](int v) { four[v] = load(from + k + v * kLanes); });
+    function(k, four);
   }
-  for (; k < depth; k += kLanes) store(to + k, read(k) * factor);
-  return peak / 127;
+  if (k == count) return;
+  for (int v = 0; v < 4; ++v) {
+    four[v] =
+        load_first(from + k + v * kLanes, std::clamp<int64_t>(count - k - v * kLanes, 0, kLanes));
+  }
+  function(k, four);
+}
+
+template <class T>
+__attribute__((flatten)) float peak_of(const T* from, int64_t count) {
+  Vec peaks{};
+  in_fours(from, count, [&](int64_t, const std::array<Vec, 4>& v) {
+    peaks = larger(peaks, larger(larger(abs(v[0]), abs(v[1])), larger(abs(v[2]), abs(v[3]))));
+  });
+  return largest_lane(peaks);
+}
+
+template <class T>
+__attribute__((flatten)) void round_row(const T* from, int64_t count, float factor,
+                                        const T* upcoming, int8_t* to) {
+  in_fours(from, count, [&](int64_t k, const std::array<Vec, 4>& v) {
+    for (size_t i = 0; i < 4 * kLanes; i += kLineBytes / sizeof(T))
+      __builtin_prefetch(upcoming + k + i);
+    store_first_bytes(to + k, {v[0] * factor, v[1] * factor, v[2] * factor, v[3] * factor},
+                      4 * kLanes, true);
+  });
 }
 
 template <class Function>
@@ -154,7 +179,9 @@ void quantise_rows(DataType type, const View& from, int64_t rows, int64_t depth,
   with_float_type(type, [&]<class T>(T) {
     for (int64_t row = 0; row < rows; ++row) {
       const T* source = static_cast<const T*>(from.data) + row * from.row_stride;
-      steps[row] = quantise_row(source, depth, to + row * to_stride);
+      const float peak = peak_of(source, depth);
+      steps[row] = peak / 127;
+      round_row(source, depth, 127 / peak, source + from.row_stride, to + row * to_stride);
     }
   });
 }

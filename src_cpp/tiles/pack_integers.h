@@ -37,7 +37,7 @@ constexpr int32_t nibble_shift(DataType type) { return type == DataType::s4 ? 8 
 
 // Rounds from(i, k) * 127 / the largest magnitude of its row, with ties to even. steps[i] is the
 // distance between two levels, which is not finite if some value is not. Needs contiguous rows of a
-// float type, and writes whole vectors.
+// float type, and writes up to the next multiple of 64.
 void quantise_rows(DataType type, const View& from, int64_t rows, int64_t depth, int8_t* to,
                    int64_t to_stride, float* steps);
 
