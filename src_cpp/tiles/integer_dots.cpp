@@ -1,5 +1,6 @@
 #include "tiles/integer_dots.h"
 
+#include "simd/across.h"
 #include "simd/math.h"
 
 namespace primlib {
@@ -7,18 +8,6 @@ namespace {
 
 PRIMLIB_INLINE Vec load_upto(const float* from, int64_t count) {
   return count >= kLanes ? load(from) : load_first(from, count);
-}
-
-// As integers, magnitudes keep their order, and NaN is the largest.
-PRIMLIB_INLINE Vec larger(Vec a, Vec b) { return Vec(Ints(a) > Ints(b) ? Ints(a) : Ints(b)); }
-
-// Leaves the result in every lane.
-template <int kDistance = kLanes / 2, class Combine>
-PRIMLIB_INLINE Vec across_lanes(Vec v, Combine combine) {
-  if constexpr (kDistance == 0)
-    return v;
-  else
-    return across_lanes<kDistance / 2>(combine(v, swap_lanes<kDistance>(v)), combine);
 }
 
 // Levels are signed here. Where the instruction wants one side unsigned, the weights are raised.
@@ -107,7 +96,7 @@ void QuantisedRows::set(int64_t row, const float* from) const {
   for (int64_t i = 0; i < count; i += kLanes) {
     peak = larger(peak, abs(load_upto(from + i, count - i)));
   }
-  peak = across_lanes(peak, [](Vec a, Vec b) { return larger(a, b); });
+  peak = largest_lane(peak);
   const Vec factor = peak == 0.0f ? Vec{} : 127.0f / peak;
   fill(row, peak[0] / 127, [&](int64_t k) {
     const Vec value = load_upto(from + k, count - k);

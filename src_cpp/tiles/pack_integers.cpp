@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "simd/across.h"
 #include "tiles/byte_lines.h"
 
 namespace primlib {
@@ -68,16 +69,6 @@ void pack_columns(const uint8_t* from, int64_t stride, int64_t depth, int64_t co
   }
 }
 
-// As integers, magnitudes keep their order, and NaN is the largest.
-PRIMLIB_INLINE Vec larger(Vec a, Vec b) { return Vec(Ints(a) > Ints(b) ? Ints(a) : Ints(b)); }
-
-template <int kDistance = kLanes / 2>
-PRIMLIB_INLINE float largest_lane(Vec v) {
-  if constexpr (kDistance > 0)
-    return largest_lane<kDistance / 2>(larger(v, swap_lanes<kDistance>(v)));
-  return v[0];
-}
-
 // Calls `function(k, four vectors from k)` along a row, with zeros past its end.
 template <class T, class Function>
 PRIMLIB_INLINE void in_fours(const T* from, int64_t count, Function function) {
@@ -101,7 +92,7 @@ __attribute__((flatten)) float peak_of(const T* from, int64_t count) {
   in_fours(from, count, [&](int64_t, const std::array<Vec, 4>& v) {
     peaks = larger(peaks, larger(larger(abs(v[0]), abs(v[1])), larger(abs(v[2]), abs(v[3]))));
   });
-  return largest_lane(peaks);
+  return largest_lane(peaks)[0];
 }
 
 template <class T>
@@ -110,8 +101,7 @@ __attribute__((flatten)) void round_row(const T* from, int64_t count, float fact
   in_fours(from, count, [&](int64_t k, const std::array<Vec, 4>& v) {
     for (size_t i = 0; i < 4 * kLanes; i += kLineBytes / sizeof(T))
       __builtin_prefetch(upcoming + k + i);
-    store_first_bytes(to + k, {v[0] * factor, v[1] * factor, v[2] * factor, v[3] * factor},
-                      4 * kLanes, true);
+    store_four(to + k, {v[0] * factor, v[1] * factor, v[2] * factor, v[3] * factor});
   });
 }
 
