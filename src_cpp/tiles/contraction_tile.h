@@ -99,7 +99,7 @@ struct Tile {
     Vec held[kHeld];
 #pragma GCC unroll 8
     for (int i = 0; i < kHeld; ++i) held[i] = kHoldsA ? a_at(i) : b_at(i);
-#pragma GCC unroll 8
+#pragma GCC unroll 12
     for (int j = 0; j < kPassing; ++j) {
       Vec passing = kHoldsA ? b_at(j) : a_at(j);
       if constexpr (kHoldsA && kRows > 1) passing = in_register(passing);  // Or each row loads it.
@@ -115,12 +115,30 @@ struct Tile {
     }
   }
 
+  // For a tile of one vector with more rows than there are registers to address them.
+  PRIMLIB_INLINE void add_four_products(const float* a, const T* b, int64_t stride) {
+    Vec held[4];
+    unrolled<4>([&](int k) { held[k] = read(b + k * stride, 0); });
+#pragma GCC unroll 12
+    for (int row = 0; row < kRows; ++row) {
+      const float* values = a + a_rows[row];
+      asm("" : "+r"(values));
+      unrolled<4>([&](int k) { sums[row][0] = fma(splat(values[k]), held[k], sums[row][0]); });
+    }
+  }
+
   PRIMLIB_INLINE void add_products(const Contraction& job, const float*& a, const T*& b,
                                    int64_t depth, Prefetcher::Piece& upcoming) {
     const int64_t stride = job.b.view.row_stride;
     const int64_t lead =
         stride * (std::abs(stride) == kPanel ? kBytesAhead / int64_t{sizeof(T) * kPanels * kPanel}
                                              : kStepsAhead);
+    if constexpr (kRows > kTileRows) {
+      for (; depth >= 4 && job.a.column_stride == 1; depth -= 4, a += 4, b += 4 * stride) {
+        add_four_products(a, b, stride);
+        upcoming.fetch();
+      }
+    }
 #pragma GCC unroll kUnrolledSteps
     for (; depth > 0; --depth, a += job.a.column_stride, b += stride) {
       add_product(a, b, job.b.panel_stride);
@@ -136,7 +154,7 @@ struct Tile {
   // Calls `function(sum, place in c, vector)` for each vector.
   template <class Function>
   PRIMLIB_INLINE void for_each_sum(Function function) {
-#pragma GCC unroll 8
+#pragma GCC unroll 12
     for (int row = 0; row < kRows; ++row) {
       float* to = c + c_rows[row];
 #pragma GCC unroll 8
@@ -298,7 +316,16 @@ void contract_as(const Contraction& job, std::span<const Term> terms, const Endi
       divide_up(job.rows, kTileRows) * divide_up(job.columns, kPanel) * divide_up(depth, steps);
   Prefetcher prefetcher(job.upcoming, chains, std::min(depth, steps));
   const bool is_shallow = depth <= kShallow && !job.accumulate && terms.data() == kItself;
-  for (int64_t row = 0; row < job.rows;) {
+  int64_t row = 0;
+  if constexpr (std::is_same_v<T, float>) {
+    // A strip of one vector waits for its own sums, unless it is twice as tall.
+    if (job.columns <= kLanes && job.rows >= 2 * kTileRows) {
+      Strips strips{job, terms, prefetcher, 0, job.rows / (2 * kTileRows), is_shallow};
+      sweep<T, 2 * kTileRows, 1, true>(strips, ending);
+      row = strips.count * 2 * kTileRows;
+    }
+  }
+  while (row < job.rows) {
     const int64_t left = job.rows - row;
     int64_t height = kTileRows, count = left / kTileRows;
     if (left <= kTileRows) {

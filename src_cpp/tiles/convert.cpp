@@ -43,11 +43,19 @@ void convert_squares(Tile<const From> from, Tile<To> to, int64_t rows, int64_t c
     for (int64_t next_row = 0; next_row < rows; next_row += kLanes) {
       const int64_t row = std::min(next_row, rows - kLanes);
       Vec square[kLanes];
+      const From* source = from.at(row, column);
+      To* target = to.at(row, column);
 #pragma GCC unroll 16
-      for (int i = 0; i < kLanes; ++i) square[i] = load(from.at(row, column + i));
+      for (int i = 0; i < kLanes; ++i, source += from.column_stride) {
+        asm("" : "+r"(source));  // Or GCC keeps all the addresses, and spills them.
+        square[i] = load(source);
+      }
       transpose(square);
 #pragma GCC unroll 16
-      for (int i = 0; i < kLanes; ++i) store(to.at(row + i, column), square[i]);
+      for (int i = 0; i < kLanes; ++i, target += to.row_stride) {
+        asm("" : "+r"(target));
+        store(target, square[i]);
+      }
     }
   }
 }
