@@ -21,8 +21,8 @@ _WIDENING_ROWS = 40
 _LINE = 64
 
 
-# Cycles on Zen 5: to multiply a vector in the main tile and as dots, to add up the lanes of a row of dots,
-# and to transpose a vector of b.
+# Cycles on Zen 5: to multiply a vector in the main tile and as dots, to add up the lanes of a row
+# of dots, and to transpose a vector of b.
 _MAIN_CYCLES, _DOTS_CYCLES, _LANE_SUM_CYCLES, _TRANSPOSE_CYCLES = 0.52, 0.58, 6, 3
 
 
