@@ -95,6 +95,10 @@ def shape_cases():
     for batch in (1, 8):
         yield from training(rnn("tanh", (2, batch, 530, 340), tags=(None, "any")))[::2]
     yield Case(rnn("lstm", (1, 8, 530, 70), tags=(None, "any")))
+    # Input weights that are packed block by block, 7 rows in one strip, and a streamed tape.
+    for weights in ("f32", "bf16"):
+        yield from training(rnn("gru", (20, 7, 530, 150), types=("f32", weights)))[1:]
+    yield training(rnn("tanh", (350, 64, 19, 32)))[1]
     yield from training(rnn("lstm", (450, 1, 4, 8), "concat"), may_be_trivial=True)
     yield from training(rnn("lbr_gru", (5, 300, 4, 8), "sum", has=RAGGED))
 
