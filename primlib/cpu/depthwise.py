@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from primlib.core.dtypes import size_of
 from primlib.core.layout import divide_up
 from primlib.cpu.boxes import largest_box
 from primlib.cpu.filter import Filter
@@ -20,8 +19,11 @@ _KERNELS = 3, 5, 7
 # bound of f32.
 _ADDITIONS, _CHAIN_COLUMNS = 48, 28
 _WIDEST_GRADIENT_DILATION = 4
-# Zen 5 fetches ahead by itself while pixels are no larger.
-_FOLLOWED_BYTES = 640
+# Each strip starts on columns that the one before has read too.
+_STRIP_COLUMNS_A_TAP = 7
+# Prefetching costs a fifth on data of up to so many second-level caches, and is up to 4 times
+# faster from memory (Zen 5).
+_NEAR_CACHES = 8
 
 
 class DepthwisePlan(NamedTuple):
@@ -34,6 +36,7 @@ class DepthwisePlan(NamedTuple):
     is_reversed: bool
     is_gradient: bool
     longest_strip: int
+    """In columns of results, which boxes should keep to."""
     prefetches: bool
     reads_bytes: bool
 
@@ -56,28 +59,29 @@ def plan_depthwise(machine: Machine, sizes: Geometry, filter: Filter) -> Depthwi
     else:
         window = kernel, stride, 1, dilation, height.before, width.before, False
 
+    pixel_bytes, reads_bytes = 4 * min(sizes.groups, MOST_CHANNELS), filter.dtype == "s8"
+    pixels = sizes.batch * (height.source * width.source + height.result * width.result)
+    prefetches = pixels * pixel_bytes // (1 + reads_bytes) > _NEAR_CACHES * machine.l2_bytes
     # The pixels of a line of strips, and of the next, take half of the second-level cache. Narrow
     # vectors share lines of the cache, which then have to stay in the first level.
-    pixel_bytes = size_of(filter.dtype) * min(sizes.groups, MOST_CHANNELS)
     column_pixels = 2 * STRIP_LINES * (1 + stride**2) // window[2]
-    columns = machine.l2_bytes // 2 // (pixel_bytes * column_pixels)
-    if machine.lanes < 16:
+    columns = machine.l2_bytes // (1 + prefetches) // (pixel_bytes * column_pixels)
+    if machine.lanes < 16 or reads_bytes:
         columns = min(columns, machine.l1_bytes // (64 * column_pixels))
-    pixels = sizes.batch * (height.source * width.source + height.result * width.result)
-    prefetches = pixel_bytes > _FOLLOWED_BYTES and pixels * pixel_bytes > 2 * machine.l2_bytes
-    return DepthwisePlan(
-        *window, is_gradient, max(columns, _CHAIN_COLUMNS), prefetches, filter.dtype == "s8"
-    )
+    longest = max(columns, _STRIP_COLUMNS_A_TAP * ((kernel - 1) // stride)) * dilation
+    return DepthwisePlan(*window, is_gradient, longest, prefetches, reads_bytes)
 
 
 def gradient_boxes(plan: DepthwisePlan, lengths: Sequence[int]) -> tuple[list[GridAxis], int]:
     """Boxes of whole strips, and how many of them can be summed in f32."""
-    units = (1, 1, STRIP_LINES * plan.dilation, _CHAIN_COLUMNS * plan.dilation)
+    chain = min(_CHAIN_COLUMNS * plan.dilation, plan.longest_strip)
+    units = (1, 1, STRIP_LINES * plan.dilation, chain)
 
     def additions(box: Sequence[int]) -> int:
         return math.prod(box) * STRIP_LINES * plan.dilation**2  # At worst, each line is a strip.
 
     counts = [max(divide_up(*each), 1) for each in zip(lengths, units, strict=True)]
+    counts[-1] = min(counts[-1], plan.longest_strip // chain)
     box = largest_box(counts, lambda box: additions(box) <= _ADDITIONS)
     axes = [
         GridAxis(length, unit, count * unit, 0)

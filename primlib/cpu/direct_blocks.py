@@ -104,7 +104,10 @@ def choose_blocks(
     if depthwise:
         units[-2] = STRIP_LINES * depthwise.dilation
     lengths = [axis.results for axis in axes]
-    box = largest_box(lengths, fits)
+    limits = list(lengths)
+    if depthwise and not copies:
+        limits[-1], units[-1] = min(lengths[-1], depthwise.longest_strip), 2 * depthwise.dilation
+    box = largest_box(limits, fits)
     # Threads on the same pixels of small groups prefetch each other's lines: up to 3x on Zen 5.
     overhead = _MOST_COLUMNS if filter.span and not copies else 16 if copies else 2
     partition = [
@@ -119,7 +122,7 @@ def choose_blocks(
 
 def _serves(machine: Machine, source: Image, filter: Filter) -> bool:
     """Whether the tile reads the input as fast where it lies as from a copy."""
-    if source.dtype != "f32":
+    if source.dtype != "f32" or (filter.width and filter.channels):
         return False
     if source.channel_stride == 1 or filter.has_few_inputs:
         return True

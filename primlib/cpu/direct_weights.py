@@ -15,6 +15,7 @@ from primlib.cpu.filter import Filter, Image, image, nanoseconds, padded_channel
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
 from primlib.cpu.tiles import LONGEST_CHAIN, panel_columns
+from primlib.cpu.window_classes import forward_axis
 from primlib.ops.convolution_passes import Convolution
 from primlib.ops.window import Slide
 
@@ -94,8 +95,8 @@ def _step(
     dst = image(views[1].desc)
     is_padded = any(slide.before > 0 or slide.overhang > 0 for slide in slides)
     serves = src.is_f32_channels_last if depthwise else _serves(src, filter, slides[-1].stride)
-    # A product for each tap needs enough rows, and lines that are long enough.
-    is_large = not filter.width and filter.inputs >= 24 and slides[-1].result >= 12
+    # A product for each tap needs enough rows.
+    is_large = not filter.width and filter.inputs >= 24 and _has_long_sums(slides)
     skips_padding = is_padded and serves and is_large
     needs_zeros = is_padded and not (depthwise or skips_padding)
     copies_src = filter.inputs > 0 and (needs_zeros or not serves)
@@ -142,6 +143,14 @@ def _step(
         nanoseconds=nanoseconds(machine, filter, pixels * math.prod(filter.kernel), pixels),
     )
     return Step(machine.kernel("ConvolutionWeights", plan), tuple([view.buffer for view in views]))
+
+
+def _has_long_sums(slides: list[Slide]) -> bool:
+    """Whether a product for each tap pays: on long lines, or on short ones with much padding."""
+    if slides[-1].result >= 12:
+        return True
+    inside = math.prod([forward_axis(slide).products / slide.kernel for slide in slides])
+    return 24 <= inside < 0.8 * math.prod([slide.result for slide in slides])
 
 
 def _task_sizes(machine: Machine, filter: Filter, slides: list[Slide]) -> _Task:

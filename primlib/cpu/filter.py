@@ -56,8 +56,11 @@ def choose_filter(machine: Machine, sizes: Geometry, dtype: DataType = "f32") ->
     if groups > 1 and inputs == outputs < machine.lanes and inputs.bit_count() == 1:
         return Filter("f32", inputs, 1, inputs, groups * outputs, panel, kernel)
     lanes, is_gradient = machine.lanes, sizes.direction == "backward_weights"
-    if outputs <= _QUAD and inputs >= _FEW_INPUTS and inputs % lanes == 0 and not is_gradient:
-        return Filter("f32", 0, groups, inputs, outputs, outputs, kernel, width=lanes)
+    may_pad = groups == 1 or inputs % lanes == 0
+    if outputs <= _QUAD and inputs >= _FEW_INPUTS and may_pad and not is_gradient:
+        padded = divide_up(inputs, lanes) * lanes
+        narrow = Filter("f32", 0, groups, padded, outputs, outputs, kernel, width=lanes)
+        return narrow._replace(channels=inputs) if padded > inputs else narrow
     if lanes > _QUAD and outputs <= lanes and inputs > _QUAD and inputs % _QUAD == 0:
         padded = lanes if 2 * outputs > lanes else lanes // 2
         if padded == outputs or not is_gradient:

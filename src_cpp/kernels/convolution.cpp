@@ -202,8 +202,14 @@ class Convolution : public DirectPass {
     step.input = input;
     if (copied_values_ == 0) return;
     const Task& task = step.task;
-    const Range wanted = input_channels(task.groups, task.columns, step.slice.inputs);
+    Range wanted = input_channels(task.groups, task.columns, step.slice.inputs);
     step.input = copy_layout(input, workspace.input.data(), step.reach, wanted);
+    if (filter_.width && filter_.channels && wanted.end > filter_.channels) {
+      for_each_point(sizes(step.reach), step.input.index(corner(step.reach), wanted.end - kLanes),
+                     step.input.strides, 0, {},
+                     [&](int64_t last, int64_t) { store(workspace.input.data() + last, Vec{}); });
+      wanted.end = filter_.channels;
+    }
     if (!filter_.step) return copy_box(input, step.input, step.reach, wanted);
     copy_levels(input, step.input, step.reach, filter_.channels, task.groups,
                 filter_.span ? wanted : step.slice.inputs);
@@ -216,7 +222,7 @@ class Convolution : public DirectPass {
           axes_[axis].reach(axes_[axis].clip(task.box[axis], {0, filter_.kernel[axis]}, room));
     }
     Range wanted = input_channels(task.groups, task.columns, {0, filter_.inputs});
-    if (filter_.step && copied_values_) {
+    if (filter_.channels && copied_values_) {
       wanted = filter_.span ? task.columns
                             : channels(task.groups, filter_.channels, {0, filter_.channels});
     }

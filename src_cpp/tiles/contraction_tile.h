@@ -282,7 +282,8 @@ PRIMLIB_INLINE void sweep_narrowing(Strips& strips, const Ending& ending) {
   if (strips.job.columns - strips.column >= kVectors * kLanes)
     sweep<T, kRows, kVectors>(strips, ending);
   // A last vector on its own would wait for its sums. Other types save the instances.
-  constexpr bool kIsCommon = std::is_same_v<T, float> || std::is_same_v<T, Pair>;
+  constexpr bool kIsCommon = std::is_same_v<T, float> || std::is_same_v<T, Pair> ||
+                             (std::is_same_v<T, Bytes> && kRows >= kTileRows - 1);
   if constexpr (kVectors > 1 && kVectors <= kPanelVectors && kIsCommon) {
     const bool is_ragged = strips.job.columns - strips.column > (kVectors - 1) * kLanes;
     if (is_ragged) return sweep<T, kRows, kVectors, true>(strips, ending);

@@ -89,6 +89,7 @@ struct Channels {
   Vec bias, lowest;
   Vec scales = {}, zeros = {};
   Ints pattern = {};
+  bool is_rescaled = job.ending.factor != 1 || job.ending.zero_point != 0;
 
   PRIMLIB_INLINE Channels(const DepthwiseJob& job, int64_t first, int lanes)
       : lanes(lanes),
@@ -121,17 +122,18 @@ struct Channels {
   template <int kCount>
   PRIMLIB_INLINE void finish(char* pixel, unsigned lines, const Vec (&sums)[kCount]) const {
     const int64_t stride = job.result.line_stride;
-    std::array<Vec, 4> values;
+    std::array<Vec, 4> values{};
 #pragma GCC unroll 4
     for (int i = 0; i < kCount; ++i) {
       values[i] = max(lowest, (kReadsBytes ? rounded_product(sums[i], scales) : sums[i]) + bias);
     }
     if (kReadsBytes && job.result.type != DataType::f32) {
-      const Vec factor = splat(job.ending.factor);
+      if (is_rescaled) {
+        const Vec factor = splat(job.ending.factor);
 #pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i) {
-        values[i] =
-            i < kCount ? rounded_product(values[i], factor) + job.ending.zero_point : values[0];
+        for (int i = 0; i < kCount; ++i) {
+          values[i] = rounded_product(values[i], factor) + job.ending.zero_point;
+        }
       }
       return store_byte_rows<1>(values, job.result.type == DataType::s8, kCount,
                                 kMasksAreFree || kIsRagged ? lanes : kLanes,
@@ -287,9 +289,9 @@ __attribute__((noinline, flatten)) void sweep(const DepthwiseJob job, Range chan
 }
 
 // Planes with no dilation, whose first windows start at (0, 0).
-template <Shape kShape>
+template <Shape kShape, int kLines = kShape.most_lines()>
 void cover_lines(DepthwiseJob job, const Window& window) {
-  constexpr int kLines = kShape.most_lines(), kFewest = kShape.spread;
+  constexpr int kFewest = kShape.spread;
   const auto descend = [&](int lines) {
     job.input.descend(lines * kShape.stride / kShape.spread);
     job.result.descend(lines);
@@ -299,6 +301,10 @@ void cover_lines(DepthwiseJob job, const Window& window) {
     const auto has = [](Range lines, int count) { return lines.begin <= 0 && lines.end >= count; };
     const bool is_inside = has(job.result.lines, kLines) &&
                            (kShape.is_gradient || has(job.input.lines, kShape.reach(kLines)));
+    // A single line of a gradient stores as often as it multiplies.
+    if constexpr (kShape.is_gradient && kLines > 2) {
+      if (!is_inside) return cover_lines<kShape, kLines - 1>(job, window);
+    }
     if (is_inside) sweep<kShape, kLines, false>(job, {0, whole}, window);
     const Range rest{is_inside ? whole : 0, job.channels};
     for (int line = 0; line < (is_inside ? kLines : kFewest); line += kFewest, descend(kFewest)) {
@@ -323,13 +329,12 @@ void cover(const DepthwiseJob& job, const Window& window) {
       part.input = lattice(job.input, (top * kShape.stride - window.top) / kShape.spread,
                            (left * kShape.stride - window.left) / kShape.spread, spacing);
       part.result = lattice(job.result, top, left, spacing);
-      const Range columns = part.result.columns;
-      const int64_t strips = divide_up(columns.size(), window.longest_strip);
-      for (int64_t strip = 0; strip < strips; ++strip) {
-        const Range share = split_evenly(columns.size(), strips, strip);
-        part.result.columns = {columns.begin + share.begin, columns.begin + share.end};
-        cover_lines<kShape>(part, window);
+      if (window.prefetches && spacing == 1) {
+        const int64_t lines = part.input.lines.begin + kShape.most_lines();
+        part.input.fetch_lines(kShape.reach(lines), job.channels);
+        part.result.fetch_lines(lines, job.channels);
       }
+      cover_lines<kShape>(part, window);
     }
   }
 }
@@ -361,8 +366,7 @@ Depthwise::Depthwise(const Plan& plan) {
               : shape.kernel == 5 ? function_for_any_stride<5>(shape)
                                   : function_for_any_stride<7>(shape);
   if (!function_) throw std::logic_error("no depthwise tile has this window");
-  window_ = {plan["top"].integer(),      plan["left"].integer(),
-             plan["dilation"].integer(), plan["longest_strip"].integer(),
+  window_ = {plan["top"].integer(), plan["left"].integer(), plan["dilation"].integer(),
              plan["is_reversed"].flag(), plan["prefetches"].flag()};
 }
 

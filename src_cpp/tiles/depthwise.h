@@ -35,6 +35,18 @@ struct Plane {
     return data + line * line_stride + column * column_stride;
   }
 
+  // Fetches the lines before `end`, in the order of memory.
+  void fetch_lines(int64_t end, int64_t channels) const {
+    for (int64_t line = lines.begin; line < std::min(lines.end, end); ++line) {
+      for (int64_t column = columns.begin; column < columns.end; ++column) {
+        for (int64_t byte = 0; byte < channels * size_of(type); byte += kLineBytes) {
+          __builtin_prefetch(at(line, column) + byte, 0, 2);
+          asm volatile("");  // Or GCC drops the loops.
+        }
+      }
+    }
+  }
+
   // Counts the lines from a later one.
   void descend(int64_t count) {
     data = at(count, 0);
@@ -62,7 +74,6 @@ class Depthwise {
  public:
   struct Window {
     int64_t top, left, dilation;
-    int64_t longest_strip;  // In columns of results. A strip has up to four lines.
     bool is_reversed, prefetches;
   };
 

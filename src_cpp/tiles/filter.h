@@ -14,7 +14,8 @@ namespace primlib {
 //
 // Groups of `span` channels, for contraction_in_groups.h, lie side by side in the panels. They
 // count as one group, whose `outputs` are all the channels and whose `inputs` are the span.
-// For a narrow product, each output of the one panel holds `width` inputs.
+// For a narrow product, each output of the one panel holds `width` inputs. If `channels` is not
+// 0, only so many of the inputs exist, and a copy of the data has zeros for the others.
 // For the integer tile, `inputs` count steps, each of `step` neighbours among a group's `channels`.
 struct Filter {
   DataType type;

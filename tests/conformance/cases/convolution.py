@@ -60,6 +60,8 @@ def edge_cases():
         ):
             yield directions(forward(src, weights, parameters, tags))[(index // 3) % 3]
             yield Case(forward(src, weights, parameters | {"strides": 1 + index % 2}, tags))
+    for inputs in (17, 35):
+        yield from directions(forward((1, inputs, 6, 7), (3, inputs, 3, 3), {}, ("any",) * 3))
     for inputs, outputs in ((2, 2), (4, 4), (8, 8), (16, 16), (3, 5), (4, 1), (1, 2)):
         for groups in (3, 9):
             src, weights = (1, groups * inputs, 5, 9), (groups, outputs, inputs, 3, 3)
