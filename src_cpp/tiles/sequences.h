@@ -4,7 +4,7 @@
 // the finished ones cost nothing. Step s of a sequence is its time s, or length - 1 - s in reverse.
 #pragma once
 
-#include <ranges>
+#include <algorithm>
 
 #include "base/function_ref.h"
 #include "base/scratch.h"
@@ -39,9 +39,12 @@ class Sequences {
     return count * step + entries_[count].rows_from_here;
   }
   int64_t step_of(int64_t row) const {
-    const auto has_begun = [&](int64_t step) { return first_row(step) <= row; };
-    const auto steps = std::views::iota(int64_t{0}, length(0));
-    return std::ranges::partition_point(steps, has_begun) - steps.begin() - 1;
+    int64_t step = 0;
+    for (int64_t end = length(0); end - step > 1;) {
+      const int64_t middle = (step + end) / 2;
+      (first_row(middle) <= row ? step : end) = middle;
+    }
+    return step;
   }
 
  private:
