@@ -43,7 +43,8 @@ def choose_blocks(
 ) -> IntegerBlocks:
     rows, columns, depth = sizes
     panel = tiles.panel_columns(machine)
-    task_rows = min(rows, _TASK_ROWS, _whole(_LEFT_VALUES // max(depth, 1), TILE_ROWS))
+    row_values = max(depth, 1) + 8 * (depth // segment)  # Each segment is padded, and has a sum.
+    task_rows = min(rows, _TASK_ROWS, _whole(_LEFT_VALUES // row_values, TILE_ROWS))
     # From the last cache, prefetching pays only where there is much arithmetic to hide behind.
     is_far = depth * columns >= machine.l3_bytes // 2
     tile = _choose_tile(machine, sizes, b) if segment >= depth else "main"

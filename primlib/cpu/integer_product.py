@@ -145,7 +145,7 @@ def _last_strides(desc: MemoryDesc) -> list[int]:
 def _with_packed_weights(
     machine: Machine, problem: Problem[Op], product: Product, segment: int
 ) -> tuple[Problem[Op], Product, int]:
-    """Lays them out in panels, whose bytes it tells; or else contiguous along the depth, and 0."""
+    """Lays them out in panels, whose bytes it tells; or else plainly, and tells 0."""
     weights, panel = problem[Arg.WEIGHTS], tiles.panel_columns(machine)
     step = _NIBBLE_DEPTH if weights.dtype in NIBBLE_TYPES else step_depth(machine)
     *_, depth, columns = product.right.desc.dims
@@ -164,8 +164,11 @@ def _with_packed_weights(
         weights = weights.with_format(Format(order, blocks))
         panel_bytes = bytes_of(max(divide_up(depth, step), 1) * step * panel, weights.dtype)
     else:
+        if weights.dtype == "u8" and not is_narrow:  # Only the tile by rows reads these in place.
+            order = (*(axis for axis in order if axis != column_axis), column_axis)
         weights, panel_bytes = weights.with_format(Format(order), WIDENED.get(weights.dtype)), 0
-    right = MemoryDesc((depth, columns), weights.dtype, "ba") if is_inner_product else weights
+    tag = "ab" if order[-1] == column_axis else "ba"
+    right = MemoryDesc((depth, columns), weights.dtype, tag) if is_inner_product else weights
     product = product._replace(right=View(Arg.WEIGHTS, right.broadcast_to(product.right.desc.dims)))
     return problem.using({Arg.WEIGHTS: weights}), product, panel_bytes
 

@@ -106,6 +106,7 @@ def inner_product_cases():
         src, weights = md((7, *features), "u8", src_tag), md((70, *features), "s8", tag)
         attr = Attr([RELU], {SRC: 1, WEIGHTS: 1}, {SRC: 0, WEIGHTS: 1})
         yield Case(InnerProductForward(src, weights, md((70,))), attr)
+    yield Case(InnerProductForward(md((7, 6, 3), "s8", "any"), md((70, 6, 3), "u8", "any")))
     groups = Quant(3, (1, 16))
     op = InnerProductForward(md((7, 64), "s8"), md((19, 64), "s8", "any"))
     yield Case(op, Attr(scales={SRC: groups, WEIGHTS: groups}, zero_points={SRC: groups}))
