@@ -50,11 +50,13 @@ class Expected(NamedTuple):
 
 
 def _admits_narrow(low: Array, high: Array, actual: Array, dtype: DataType) -> Array:
-    """An end that the type cannot hold may become NaN, and then leaves the range open."""
-    low, high = (convert(np.asarray(end), dtype).astype(np.float32) for end in (low, high))
-    is_open_below, is_open_above = np.isnan(low), np.isnan(high)
-    is_within = ~(actual < low) & ~(actual > high) & ~(is_open_below & is_open_above)
-    return np.where(np.isnan(actual), is_open_below | is_open_above, is_within)
+    """An end that becomes NaN in the type allows NaN, and counts as an infinity on its side."""
+    ends, may_be_nan = [], np.zeros((), bool)
+    for end in (low, high):
+        stored = convert(np.asarray(end), dtype).astype(np.float32)
+        may_be_nan = may_be_nan | np.isnan(stored)
+        ends.append(np.where(np.isnan(stored), np.where(end > 0, np.inf, -np.inf), stored))
+    return np.where(np.isnan(actual), may_be_nan, (ends[0] <= actual) & (actual <= ends[1]))
 
 
 def parameter(problem: Problem[Op], value: float) -> float:
