@@ -11,6 +11,7 @@ from primlib.ops.convolution_passes import Geometry
 POSITIONS = 36
 CHUNK = 64
 STRIP = 16
+_FEW_TILES = 4
 
 _SPECTRUM_BYTES = POSITIONS * 4
 # For patches and sums. With a piece of the filters, a thread's scratch stays under 8 MB.
@@ -44,6 +45,15 @@ def products(sizes: Geometry) -> Products:
     tiles = planes * divide_up(height.result, TILE) * divide_up(width.result, TILE)
     parts = depth.kernel * len(cuts(height)) * len(cuts(width))
     return Products(tiles, sizes.inputs, sizes.outputs, parts)
+
+
+def has_few_tiles(machine: Machine, sizes: Geometry) -> bool:
+    """Whether a pass multiplies as in tiles/winograd_few_tiles.h, on vectors of a strip."""
+    is_whole = all(slide[:2] == (TAPS, 1) for slide in sizes.window[1:])
+    is_forward = sizes.direction == "forward"
+    return (
+        is_forward and is_whole and machine.lanes == STRIP and products(sizes).tiles <= _FEW_TILES
+    )
 
 
 def block_tiles(machine: Machine, shape: Products) -> int:

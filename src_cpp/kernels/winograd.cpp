@@ -183,10 +183,16 @@ class Winograd : public Kernel {
     float* sums = task.sums_for(columns);
     const Upcoming next = filters_after(task, chunk, columns);
     if (task.has_few_tiles()) {
-      const FilterRows filters = weights.read(rows, columns, room.filter_copy);
-      task.filters_repeat |= repeats(filters, rows.size(), columns.size());
-      return multiply_few_tiles({patches, room.stride}, filters, rows.size(), columns.size(),
-                                {sums, room.stride}, chunk > 0, next);
+      for (Range left = columns; left.size() > 0;) {
+        const Range strip = weights.first_strip(left);
+        const FilterRows filters = weights.read(rows, strip, room.filter_copy);
+        task.filters_repeat |= repeats(filters, rows.size(), strip.size());
+        left.begin = strip.end;
+        multiply_few_tiles(task.block, {patches, room.stride}, filters, rows.size(), strip.size(),
+                           {sums + strip.begin - columns.begin, room.stride}, chunk > 0,
+                           left.size() > 0 ? weights.memory_of(rows, left) : next);
+      }
+      return;
     }
     const int64_t piece = (task.group * columns_.length + columns.begin) * chunks_ + chunk;
     if (std::exchange(room.held_piece, piece) != piece) {

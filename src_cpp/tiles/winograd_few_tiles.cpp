@@ -8,8 +8,13 @@ constexpr int kFetchesAStep = 2;
 // Enough that each of the kChunk runs of plain weights gets a piece of the prefetcher.
 constexpr int kPiecesAPass = 3;
 
+// Four tiles that cover a map of 5 to 7 pixels a side are narrow, whole, low, and both.
+constexpr bool is_needed_if_cut(int y, int x, int64_t slot) {
+  return (y < kPoints - 1 || slot <= 1) && (x < kPoints - 1 || slot == 1 || slot == 2);
+}
+
 // One vector of columns at row kY of the positions.
-template <int kY>
+template <int kY, bool kIsCut>
 __attribute__((noinline)) void multiply_row(Spectrum patches, Square taps, int64_t stride,
                                             int64_t depth, Spectrum to, bool accumulate,
                                             Prefetcher& prefetcher) {
@@ -30,8 +35,10 @@ __attribute__((noinline)) void multiply_row(Spectrum patches, Square taps, int64
         const Vec b = evaluate(row, x);
         const float* position = a + x * patches.position_stride;
 #pragma GCC unroll 4
-        for (int i = 0; i < kFewTiles; ++i)
+        for (int i = 0; i < kFewTiles; ++i) {
+          if (kIsCut && !is_needed_if_cut(kY, x, i)) continue;
           sums[x][i] = fma(b, splat(position[i * kChunk]), sums[x][i]);
+        }
       }
       for (int i = 0; i < kFetchesAStep; ++i) upcoming.fetch();
     }
@@ -40,24 +47,34 @@ __attribute__((noinline)) void multiply_row(Spectrum patches, Square taps, int64
   for (int x = 0; x < kPoints; ++x, c += to.position_stride) {
 #pragma GCC unroll 4
     for (int i = 0; i < kFewTiles; ++i) {
+      if (kIsCut && !is_needed_if_cut(kY, x, i)) continue;
       store(c + i * kChunk, accumulate ? sums[x][i] + load(c + i * kChunk) : sums[x][i]);
     }
   }
 }
 
+template <bool kIsCut>
+constexpr std::array kRows = {multiply_row<0, kIsCut>, multiply_row<1, kIsCut>,
+                              multiply_row<2, kIsCut>, multiply_row<3, kIsCut>,
+                              multiply_row<4, kIsCut>, multiply_row<5, kIsCut>};
+
+bool is_cut(const TileBlock& block) {
+  const Range high = block.slots(kPoints - 1, 0), wide = block.slots(0, kPoints - 1);
+  return high.end <= 2 && wide.begin >= 1 && wide.end <= 3;
+}
+
 }  // namespace
 
-void multiply_few_tiles(const Spectrum& patches, const FilterRows& filters, int64_t depth,
-                        int64_t columns, const Spectrum& sums, bool accumulate,
+void multiply_few_tiles(const TileBlock& block, const Spectrum& patches, const FilterRows& filters,
+                        int64_t depth, int64_t columns, const Spectrum& sums, bool accumulate,
                         const Upcoming& upcoming) {
-  static constexpr std::array kRows = {multiply_row<0>, multiply_row<1>, multiply_row<2>,
-                                       multiply_row<3>, multiply_row<4>, multiply_row<5>};
+  const auto& rows = is_cut(block) ? kRows<true> : kRows<false>;
   Prefetcher prefetcher(upcoming, divide_up(columns, kLanes) * kPoints * kPiecesAPass,
                         divide_up(depth, kPiecesAPass) * kFetchesAStep);
   for (int64_t column = 0; column < columns; column += kLanes) {
     Square taps = filters.first;
     taps.data += column;
-    for (const auto multiply : kRows) {
+    for (const auto multiply : rows) {
       multiply(patches, taps, filters.stride, depth, {sums.data + column, sums.position_stride},
                accumulate, prefetcher);
     }

@@ -97,6 +97,7 @@ void Filters::write(Range rows, Range columns, const float* copy) const {
 }
 
 Upcoming Filters::memory_of(Range rows, Range columns) const {
+  columns = first_strip(columns);
   const int64_t bytes = size_of(type_);
   const auto [lowest, highest] =
       std::minmax({taps_.rows.begin * tap_row_stride_ + taps_.columns.begin * tap_stride_,

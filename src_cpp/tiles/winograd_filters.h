@@ -26,7 +26,13 @@ class Filters {
   FilterRows read(Range rows, Range columns, float* copy) const;
   void write(Range rows, Range columns, const float* copy) const;
 
-  // Where the piece lies, if that is in long runs.
+  // The first of `columns` that lie together, if the weights are in strips; else all.
+  Range first_strip(Range columns) const {
+    if (columns_.block != kStrip || columns_.stride != 1) return columns;
+    return {columns.begin, columns_.even_until(columns.begin, columns.end)};
+  }
+
+  // Where the piece lies, or its first strip, if that is in long runs.
   Upcoming memory_of(Range rows, Range columns) const;
 
  private:
