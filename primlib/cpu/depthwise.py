@@ -41,7 +41,10 @@ class DepthwisePlan(NamedTuple):
     reads_bytes: bool
 
 
-def plan_depthwise(machine: Machine, sizes: Geometry, filter: Filter) -> DepthwisePlan | None:
+def plan_depthwise(
+    machine: Machine, sizes: Geometry, filter: Filter, pitch: int = 1
+) -> DepthwisePlan | None:
+    """`pitch` is the distance between two pixels of src."""
     depth, height, width = sizes.window
     kernel, stride, dilation = width[:3]
     if filter.span != 1 or height[:3] != width[:3] or kernel not in _KERNELS or stride > 2:
@@ -66,9 +69,13 @@ def plan_depthwise(machine: Machine, sizes: Geometry, filter: Filter) -> Depthwi
     # vectors share lines of the cache, which then have to stay in the first level.
     column_pixels = 2 * STRIP_LINES * (1 + stride**2) // window[2]
     columns = machine.l2_bytes // (1 + prefetches) // (pixel_bytes * column_pixels)
+    columns = max(columns, _STRIP_COLUMNS_A_TAP * ((kernel - 1) // stride))
     if machine.lanes < 16 or reads_bytes:
-        columns = min(columns, machine.l1_bytes // (64 * column_pixels))
-    longest = max(columns, _STRIP_COLUMNS_A_TAP * ((kernel - 1) // stride)) * dilation
+        # Pixels a large power of two apart can use only some of its sets.
+        crowding = max(math.gcd(pitch * (1 if reads_bytes else 4), 4096), 64)
+        held = 2 * machine.l1_bytes // (crowding * column_pixels)
+        columns = min(columns, max(held, 4 * ((kernel - 1) // stride) * (kernel // 2)))
+    longest = columns * dilation
     return DepthwisePlan(*window, is_gradient, longest, prefetches, reads_bytes)
 
 

@@ -80,7 +80,7 @@ def _step(machine: Machine, conv: Convolution, filter: Filter, weight_shift: int
     axes = list(map(forward_axis if sizes.direction == "forward" else backward_axis, slides))
     if filter.step:
         source = in_steps(machine, source, filter)
-    depthwise = plan_depthwise(machine, sizes, filter)
+    depthwise = plan_depthwise(machine, sizes, filter, image(conv.src.desc).strides[-1])
     blocks = choose_blocks(machine, filter, axes, source, depthwise)
     slices = blocks.slices
     if filter.step and conv.integers and conv.integers.are_kept:

@@ -67,7 +67,8 @@ def gradient_steps(machine: Machine, conv: Convolution, filter: Filter) -> list[
     if conv.weights.desc.size == 0:
         return bias_steps(machine, conv)
     slides = [Slide(source=sizes.batch, result=sizes.batch), *sizes.window]
-    views, depthwise = [conv.src, conv.dst, conv.weights], plan_depthwise(machine, sizes, filter)
+    views = [conv.src, conv.dst, conv.weights]
+    depthwise = plan_depthwise(machine, sizes, filter, image(conv.src.desc).strides[-1])
     if bias and conv.diff_bias_terms is conv.dst:
         return [_step(machine, filter, slides, [*views, bias], depthwise)]
     return [_step(machine, filter, slides, views, depthwise), *bias_steps(machine, conv)]

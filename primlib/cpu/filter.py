@@ -115,12 +115,12 @@ def image(desc: MemoryDesc) -> Image:
 
 
 def spread_pixels(data: MemoryDesc) -> MemoryDesc:
-    """Channels-last data, with a spare line of the cache after pixels of whole kilobytes.
+    """Channels-last data, with a spare line of the cache after each multiple of 512 bytes.
 
     One vector of each such pixel would meet in a few sets of the cache: 1.3 to 1.8 times slower.
     """
     channels, size = data.dims[1], size_of(data.dtype)
-    if not data.size or channels * size % 1024 or data.strides is None:
+    if not data.size or channels * size % 512 or data.strides is None:
         return data
     pitch = channels + 64 // size
     return data.with_strides([stride // channels * pitch or 1 for stride in data.strides])

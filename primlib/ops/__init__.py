@@ -20,8 +20,8 @@ def op_named(name: str) -> type[Op] | None:
     found = getattr(importlib.import_module(module), name, None)
     if not isinstance(found, type) or not issubclass(found, Op):
         return None
-    # A base that several specs share has no shape rule.
-    return found if found.infer is not Op.infer else None
+    # A base that several specs share lacks the tensors or the shape rule.
+    return found if found.roles and found.infer is not Op.infer else None
 
 
 def all_ops() -> dict[str, type[Op]]:
