@@ -158,7 +158,8 @@ def _convolution(op: Any, descs: Descs, attr: Handle) -> Handle:
         hint = create("forward", [_TRAINING], names, None)
         descriptor = create("backward_weights", [], names, hint, attr)
     # Its scalar loops would take minutes to lose.
-    require(not dnnl.impl_name(descriptor).startswith("ref"), "kernel but the reference")
+    parts = dnnl.impl_name(descriptor).split("+")
+    require(not any(part.startswith("ref") for part in parts), "kernel but the reference")
     return descriptor
 
 
