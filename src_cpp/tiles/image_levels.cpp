@@ -55,6 +55,26 @@ struct Run {
     }
   }
 
+  // Pixels of three channels end to end, as in a photograph. Returns how many it has copied.
+  int64_t copy_colours() const {
+    using Line = typename Several<uint8_t, sizeof(Vec)>::type;
+    const auto spread = []<int... kByte>(Line line, std::integer_sequence<int, kByte...>) {
+      return __builtin_shufflevector(line, line,
+                                     (kByte / 16 * 16 + kByte % 16 / 4 * 3 + kByte % 4)...);
+    };
+    const T* source = from;
+    uint32_t* target = static_cast<uint32_t*>(to.data);
+    int64_t done = 0;
+    for (const int64_t count = pixels; 3 * (count - done) >= int64_t{sizeof(Vec)}; done += kLanes) {
+      // Bytes move only within 128 bits, so each four pixels go there first.
+      const Vec words = load_as<Vec>(source + 3 * done);
+      const Vec fours = shuffle(words, words, [](int lane) { return lane / 4 * 3 + lane % 4; });
+      const Line levels = spread(Line(fours), std::make_integer_sequence<int, sizeof(Vec)>{});
+      store_as(target + done, Bits(levels + static_cast<uint8_t>(kShift)) & 0xffffffu);
+    }
+    return done;
+  }
+
   // One step of some pixels. The compiler makes vectors of it where those are contiguous.
   void copy_step(int64_t step, Range some, uint32_t* __restrict words) const {
     const int64_t first = step * kStepDepth, stride = pixel_stride;
@@ -101,7 +121,13 @@ struct Run {
   void copy(bool may_spill) const {
     constexpr int kWidest = kLanes * kStepDepth;
     if (channel_stride != 1 || to.column_stride != 1 || !may_spill) return copy_planes();
-    if (channels <= 4) return copy_pixels<4>();
+    if (channels <= 4) {
+      const bool has_colours = kStepDepth == 4 && channels == 3 && pixel_stride == 3;
+      const int64_t done = has_colours ? copy_colours() : 0;
+      const Run rest{from + done * pixel_stride,     pixel_stride, 1, pixels - done, channels,
+                     to.from(DataType::f32, done, 0)};
+      return rest.copy_pixels<4>();
+    }
     channels < kWidest&& kWidest > 16 ? copy_pixels<16>() : copy_pixels<kWidest>();
   }
 };

@@ -48,6 +48,8 @@ def edge_cases():
         ):
             parameters = {"padding": weights[-1] // 2, "strides": 1 + size % 2}
             yield requantised(layer((src, weights, parameters), next(types)), ())
+    for src in ("u8", "s8"):
+        yield requantised(layer(((1, 3, 9, 41), (20, 3, 3, 3), {"padding": 1}), f"{src} s8 u8"))
     for span, groups, op in itertools.product((2, 4, 8, 16), (3, 21), OPS):
         kind = (1, groups * span, 5, 7), (groups, span, span, 3, 3), {"padding": 1}
         yield requantised(layer(kind, next(types), ANY, op))
