@@ -7,7 +7,7 @@ from primlib.core.args import Arg
 from primlib.core.dtypes import DataType, size_of
 from primlib.core.program import Implementations, Program, Step, decline_types
 from primlib.core.stages import view
-from primlib.cpu.channel_groups import PIVOT_PLACES, ChannelLayout, channel_layout, may_stream
+from primlib.cpu.channel_groups import PIVOT_PLACES, ChannelLayout, channel_layout, lead, may_stream
 from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
 from primlib.cpu.machine import Machine
 from primlib.ops.batch_normalization import (
@@ -27,6 +27,7 @@ class NormalizationPlan(NamedTuple):
     present: Sequence[bool]
     samples: Sequence[int]
     channel_stride: int
+    lead: int
     share: float
     epsilon: float
     is_forward: bool
@@ -47,6 +48,7 @@ def batch_normalization(problem: NormalizationProblem, machine: Machine) -> Prog
         [index == 1 or buffer is not Arg.SRC for index, buffer in enumerate(norm.buffers)],
         _samples(channels),
         channels.rows if channels.width == 1 else 1,
+        lead(layout.piece_length, layout.group_bytes * norm.sums, machine),
         1 / max(channels.outer * channels.rows, 1),
         problem.op.epsilon,
         norm.is_forward,

@@ -19,6 +19,7 @@ _SHORT_PLANE, _MANY_RUNS, _VALUES_A_RUN = 256, 6, 12
 _BYTES_PER_NANOSECOND = 60
 # Shorter pieces would each end in a part of a line, which cannot be streamed.
 _STREAMED_PIECE = 256
+_NEAR_LEAD = 1024
 
 PIVOT_PLACES = (0.137, 0.382, 0.618, 0.871)
 """Where a pivot is sampled: at no simple fraction, which could be each image's edge."""
@@ -81,6 +82,11 @@ def channel_layout(
         group_nanoseconds=group_bytes * (1 + sums) / _BYTES_PER_NANOSECOND,
         group_bytes=group_bytes,
     )
+
+
+def lead(distance: int, nbytes: int, machine: Machine) -> int:
+    """How far ahead to fetch: to the next part, if one of `nbytes` is still cached once summed."""
+    return max(distance, _NEAR_LEAD) if 0 < nbytes <= machine.l2_bytes // 2 else _NEAR_LEAD
 
 
 def may_stream(layout: ChannelLayout) -> bool:

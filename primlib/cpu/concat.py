@@ -11,8 +11,8 @@ from primlib.cpu.composite import composed
 from primlib.cpu.machine import Machine
 from primlib.ops.concat import Concat
 
-# Fewer bytes than this are moved faster a source at a time, in a loop made for their length.
-_SHORT_ROW = 128
+# Fewer values than this are moved faster a source at a time, in a loop made for their length.
+_SHORT_ROW = 32
 
 
 class ConcatPlan(NamedTuple):
@@ -28,14 +28,14 @@ def by_rows(problem: Problem[Concat], machine: Machine) -> Program:
     problem = problem.op.settle(problem)
     dst, sources = problem[Arg.DST], problem.op.source_args
     format = dst.format
-    if problem.attr != NO_ATTR or not format:
-        raise Declined("there are scales, or dst has no tag")
+    if problem.attr != NO_ATTR or not format or dst.dtype not in ("f32", "s32"):
+        raise Declined("there are scales, or dst has no tag or not 32 bits")
     for desc in problem.descs.values():
         if desc != desc.with_format(format, dst.dtype) or desc.padded_dims != desc.dims:
             raise Declined("the tensors are not dense, in one layout and type, without padding")
     outer = format.order[: format.order.index(problem.op.axis % dst.rank)]
     rows = math.prod(dst.dims[axis] // format.block_size(axis) for axis in outer)
-    widths = [problem[arg].nbytes // rows for arg in sources]
+    widths = [problem[arg].size // rows for arg in sources]
     if sum(widths) < _SHORT_ROW * len(widths):
         raise Declined("the rows are short")
     plan = ConcatPlan(widths, rows, machine.outgrows_caches(2 * dst.nbytes))

@@ -14,7 +14,7 @@ from primlib.core.dtypes import size_of
 from primlib.core.loops import Box, Loop, boxes
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Buffer, Step
-from primlib.core.stages import Binary, Stage, Sum, View, operands
+from primlib.core.stages import Binary, Eltwise, Stage, Sum, View, operands
 from primlib.cpu import passes
 from primlib.cpu.cache_blocks import Blocks, choose_extents, cut, smallest_block
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
@@ -29,7 +29,7 @@ _DIRECT_BYTES = (32 << 10, 256 << 10)
 _STREAMED_BYTES = (8 << 10, 64 << 10)
 _STAGED_BYTES = (16 << 10, 256 << 10)
 # Where the layouts agree, blocks only share out the work, and each start costs about 40 ns.
-_FLAT_BYTES, _FLAT_BLOCKS = 128 << 10, 16
+_FLAT_BLOCKS = 16
 # Layouts whose own blocks are larger than this go straight from source to dst.
 _MOST_STAGED_ELEMENTS = 1 << 17
 # Shorter rows are worth joining before the epilogue sees them.
@@ -39,6 +39,10 @@ _CHEAP_NANOSECONDS = 0.25
 # Read or written in cache. It only decides how many threads are worth starting.
 _BYTES_PER_NANOSECOND = 60
 _LINE_BYTES = 64
+# Shorter runs would too often end within a line.
+_STREAMED_RUN_BYTES = 2048
+# A block of costly arithmetic takes no longer, so that many threads can share a small tensor.
+_BLOCK_NANOSECONDS = 4000
 
 
 class Region(NamedTuple):
@@ -62,6 +66,7 @@ class ElementwisePlan(NamedTuple):
 
 class _Route(enum.Enum):
     MOVE = enum.auto()
+    STREAM = enum.auto()
     COMPUTE = enum.auto()
     COMPUTE_AND_STREAM = enum.auto()
     MOVE_THEN_COMPUTE = enum.auto()
@@ -90,9 +95,11 @@ def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], ds
         min(desc.nbytes, math.prod(desc.padded_dims) * size_of(desc.dtype)) for desc in descs
     )
     may_stream = not reads_dst and dst.desc.is_dense and machine.outgrows_caches(nbytes)
-    is_operator = len(stages) == 1 and isinstance(stages[0], Binary) and len(set(sizes)) == 1
+    is_operator = len(stages) == 1 and len(set(sizes)) == 1 and _is_operator(stages[0])
     if may_stream and is_flat and stages and (dst.desc.dtype == "f32" or is_operator):
         route, may_stream = _Route.COMPUTE_AND_STREAM, False
+    if may_stream and route is _Route.MOVE and _has_long_runs(dst.desc, source.desc):
+        route, may_stream = _Route.STREAM, False
     # The writes must be enough of the traffic to be worth a staging buffer.
     streams = (
         may_stream
@@ -102,10 +109,10 @@ def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], ds
     )
     stagings = streams + is_staged
     limits = _STAGED_BYTES if is_staged else _STREAMED_BYTES if streams else _DIRECT_BYTES
-    if is_flat and not streams:
-        share = dst.desc.size * max(sizes[:2]) // _FLAT_BLOCKS
-        limits = (min(max(share, limits[0]), _FLAT_BYTES),) * 2
     nanoseconds = sum(sizes[:2]) * (1 + stagings) / _BYTES_PER_NANOSECOND + stage_nanoseconds
+    if is_flat and not streams:
+        share = min(dst.desc.size // _FLAT_BLOCKS, int(_BLOCK_NANOSECONDS / nanoseconds))
+        limits = (max(share * max(sizes[:2]), limits[0]),) * 2
     all_blocks = list(cut(descs, choose_extents(descs, *limits)))
     largest_block = max(math.prod(part.padded_dims) for part in all_blocks[0].first[:2])
     staging_bytes = largest_block * max(sizes[:2]) if stagings else 0
@@ -114,7 +121,7 @@ def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], ds
         [_region(blocks, route, streams) for blocks in all_blocks],
         epilogue,
         staging_bytes + -staging_bytes % _LINE_BYTES,
-        streams or route is _Route.COMPUTE_AND_STREAM,
+        streams or route in (_Route.STREAM, _Route.COMPUTE_AND_STREAM),
         math.prod(dst.desc.padded_dims) * nanoseconds,
         nbytes,
     )
@@ -133,6 +140,18 @@ def zero_padding_steps(machine: Machine, buffer: Buffer, desc: MemoryDesc) -> li
     nanoseconds = desc.nbytes / _BYTES_PER_NANOSECOND
     plan = ElementwisePlan([size] * 3, regions, None, 0, False, nanoseconds, nbytes=0)
     return [Step(machine.kernel("Elementwise", plan), (buffer,))]
+
+
+def _is_operator(stage: Stage) -> bool:
+    """Whether src_cpp/tiles/operator_rows.h is likely to take it."""
+    return isinstance(stage, Binary) or stage == Eltwise("relu", 0, 0)
+
+
+def _has_long_runs(dst: MemoryDesc, source: MemoryDesc) -> bool:
+    """Whether a copy, which needs no zeros, can be streamed straight from its source."""
+    size, strides = (boxes([dst, source])[0].loops or [Loop(1, (1, 1))])[-1]
+    is_long = size * size_of(dst.dtype) >= _STREAMED_RUN_BYTES
+    return is_long and set(strides) == {1} and dst.padded_dims == dst.dims
 
 
 def _best_route(descs: Sequence[MemoryDesc], reads_dst: bool) -> _Route:
@@ -165,6 +184,8 @@ def _region(blocks: Blocks, route: _Route, streams: bool) -> Region:
     match route:
         case _Route.MOVE:
             steps = passes.move(result, source)
+        case _Route.STREAM:
+            steps = passes.stream(dst, source)
         case _Route.COMPUTE:
             steps = passes.compute(result, [source, *others]) + passes.zero_padding(result)
         case _Route.COMPUTE_AND_STREAM:

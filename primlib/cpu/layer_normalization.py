@@ -35,7 +35,7 @@ def by_rows(problem: Problem[LayerNormalization], machine: Machine) -> Program:
     norm = lowered(problem)
     rows, length = norm.sets.samples, norm.sets.length
     stretches = divide_up(max(length, 1), _LONGEST_STRETCH)
-    fitting = machine.l1_bytes // 2 // max(length * bytes_an_element(norm), 1)
+    fitting = 2 * machine.l1_bytes // 3 // max(length * bytes_an_element(norm), 1)
     block_rows = min(max(fitting, 1), _MOST_ROWS) if stretches == 1 else _LONG_ROWS
     if block_rows > machine.lanes:
         block_rows -= block_rows % machine.lanes

@@ -18,7 +18,7 @@ from primlib.ops.prelu import PreluBackward, PreluForward
 _DATA = Arg.SRC, Arg.DIFF_DST, Arg.DIFF_SRC
 # A few microseconds of work.
 _PIECE = 16384
-# In f32, a burst and the most that an outlet takes: see src_cpp/tiles/outlet.h.
+# In f32, a few bursts and the most that an outlet takes: see src_cpp/tiles/outlet.h.
 _STREAMED_PIECE, _LONGEST_STREAMED_ROW = 1024, 4096
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from primlib.core.args import Arg
 from primlib.core.dtypes import DataType, size_of
 from primlib.core.program import Program, Step
-from primlib.cpu.elementwise import elementwise_step
+from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
 from primlib.cpu.machine import Machine
 from primlib.ops.sample_normalization import Conversion, Lowered, Sets
 
@@ -46,5 +46,6 @@ def normalization_program(
         return [elementwise_step(machine, *each) for each in conversions]
 
     step = Step(kernel, tuple(buffer or Arg.SRC for buffer in norm.buffers))
-    steps = [*converting(norm.before), step, *converting(norm.after)]
+    padding = zero_padding_steps(machine, *norm.result)
+    steps = [*converting(norm.before), step, *padding, *converting(norm.after)]
     return Program(f"{machine.isa}:{kind}_normalization", norm.problem.descs, steps)

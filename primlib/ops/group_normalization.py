@@ -72,12 +72,17 @@ def sets_of(problem: Problem[GroupNormalization]) -> Sets:
     return Sets(samples, groups, channels // groups, math.prod(others))
 
 
-def lowered(problem: Problem[GroupNormalization]) -> Lowered:
-    """The channels come first if they do in the given layout, and otherwise last."""
+def lowered(problem: Problem[GroupNormalization], *, keeps_blocks: bool = False) -> Lowered:
+    """The channels come first if they do in the given layout, and otherwise last.
+
+    With `keeps_blocks`, each block of channels may come last in a plane of its own.
+    """
     src, sets = problem[Arg.SRC], sets_of(problem)
     first = Format.row_major(src.rank)
     given = next(iter(data_formats(problem.descs)), first)
     is_last = src.with_format(given) != src.with_format(first) or sets.positions == 1
     data = Format((0, *range(2, src.rank), 1)) if is_last else first
+    if keeps_blocks and given.order == first.order and [each.axis for each in given.blocks] == [1]:
+        data, is_last = given, True
     sets = sets._replace(is_channels_last=is_last)
     return sample_normalization.lowered(problem, sets, data, Format.row_major(2), centres=True)

@@ -17,6 +17,7 @@ class BatchNormalization : public Kernel {
         present_(plan["present"].integers()),
         samples_(plan["samples"].integers()),
         channel_stride_(plan["channel_stride"].integer()),
+        lead_(plan["lead"].integer()),
         share_(plan["share"].real()),
         epsilon_(plan["epsilon"].real()),
         is_forward_(plan["is_forward"].flag()),
@@ -70,9 +71,12 @@ class BatchNormalization : public Kernel {
       store(&factors[c], load(&factors[c]) * scale);
       store(&shifts[c], own(kShift) ? load_lanes(own(kShift) + c, lanes) : Vec{});
     });
-    const Normalise<T> formula{{buffers.get<T>(kDst), streams_}, buffers.get<T>(kSrc),
-                               buffers.get<T>(kAddend),          buffers.get<uint8_t>(kMask),
-                               rectifies_ ? 0 : -kInfinity,      shrink};
+    const Normalise<T> formula{{buffers.get<T>(kDst), streams_, lead_},
+                               buffers.get<T>(kSrc),
+                               buffers.get<T>(kAddend),
+                               buffers.get<uint8_t>(kMask),
+                               rectifies_ ? 0 : -kInfinity,
+                               shrink};
     group.map(formula, numbers);
   }
 
@@ -134,7 +138,7 @@ class BatchNormalization : public Kernel {
       store(&slopes[c], diff_scale * float(share_) * reciprocal * factor);
       store(&drifts[c], diff_shift * float(share_) * factor);
     });
-    const Differentiate<T> formula{{buffers.get<T>(kDiffSrc), streams_},
+    const Differentiate<T> formula{{buffers.get<T>(kDiffSrc), streams_, lead_},
                                    gradients,
                                    buffers.get<T>(kDiffAddend),
                                    has_global_stats_};
@@ -145,7 +149,7 @@ class BatchNormalization : public Kernel {
   DataType type_;
   std::vector<int64_t> present_;
   std::vector<int64_t> samples_;  // The offsets of a few elements of a group's first channel.
-  int64_t channel_stride_;
+  int64_t channel_stride_, lead_;
   double share_;  // Of one element in its channel.
   float epsilon_;
   bool is_forward_, has_global_stats_, rectifies_, streams_;

@@ -1,5 +1,5 @@
-// Lays the rows of dense sources end to end, in the order of dst's addresses. Its buffers are dst
-// and the sources.
+// Lays the rows of dense sources of 32 bits end to end, in the order of dst's addresses. Its
+// buffers are dst and the sources.
 #include <numeric>
 
 #include "base/arithmetic.h"
@@ -10,17 +10,7 @@
 namespace primlib {
 namespace {
 
-constexpr double kNanosecondsPerByte = 0.016;
-
-// The C library's copy may go backwards or in microcode, at half the speed from memory.
-PRIMLIB_INLINE void copy(const char* from, char* to, int64_t bytes) {
-  const int64_t last = bytes - sizeof(Vec);
-  if (last < 0) return void(std::memcpy(to, from, bytes));
-#pragma GCC unroll 2
-  for (int64_t at = 0; at < last; at += sizeof(Vec))
-    store_as(to + at, in_register(load_as<Vec>(from + at)));
-  store_as(to + last, load_as<Vec>(from + last));
-}
+constexpr double kNanosecondsPerValue = 0.064;
 
 class ConcatRows : public Kernel {
  public:
@@ -31,31 +21,31 @@ class ConcatRows : public Kernel {
         streams_(plan["streams"].flag()) {}
 
   void run(void* const* buffers) const override {
-    constexpr int64_t kTask = Outlet::kBurstBytes;
-    parallel_relay(divide_up(total_, kTask), kTask * kNanosecondsPerByte, 2 * kTask,
-                   [&](int64_t begin, int64_t end) {
+    constexpr int64_t kTask = 1024;
+    parallel_relay(divide_up(total_, kTask), kTask * kNanosecondsPerValue,
+                   2 * kTask * sizeof(float), [&](int64_t begin, int64_t end) {
                      write(buffers, {begin * kTask, std::min(end * kTask, total_)});
                    });
   }
 
  private:
-  void write(void* const* buffers, Range bytes) const {
+  void write(void* const* buffers, Range values) const {
     Outlet outlet(streams_);
-    char* const dst = static_cast<char*>(buffers[0]);
-    const int64_t most = streams_ ? Outlet::kBurstBytes : bytes.size();
-    for (int64_t row = bytes.begin / pitch_, start = row * pitch_; start < bytes.end; ++row) {
+    float* const dst = static_cast<float*>(buffers[0]);
+    for (int64_t row = values.begin / pitch_, start = row * pitch_; start < values.end; ++row) {
       for (size_t i = 0; i < widths_.size(); start += widths_[i++]) {
-        const char* from = static_cast<const char*>(buffers[1 + i]) + row * widths_[i];
-        const int64_t end = std::min(bytes.end, start + widths_[i]);
-        for (int64_t at = std::max(bytes.begin, start); at < end; at += most) {
-          const int64_t count = std::min(most, end - at);
-          copy(from + (at - start), outlet.room_for(dst + at, count), count);
-        }
+        const int64_t begin = std::max(values.begin, start);
+        const int64_t end = std::min(values.end, start + widths_[i]);
+        if (begin >= end) continue;
+        const float* from =
+            static_cast<const float*>(buffers[1 + i]) + row * widths_[i] + (begin - start);
+        outlet.fill(dst + begin, end - begin,
+                    [=](int64_t at, int lanes) { return load_lanes(from + at, lanes); });
       }
     }
   }
 
-  std::vector<int64_t> widths_;  // In bytes, as all the sizes are.
+  std::vector<int64_t> widths_;
   int64_t pitch_, total_;
   bool streams_;
 };

@@ -1,6 +1,6 @@
-// Group normalisation. A unit is one sample if the channels come last, and otherwise a few groups
-// of one. Its channels are summed as in batch normalisation, the sums of each group are added, and
-// it is written while it is still in cache.
+// Group normalisation. A unit is one sample if the channels come last or in blocks, and otherwise a
+// few groups of one. Its channels are summed as in batch normalisation, the sums of each group are
+// added, and it is written while it is still in cache.
 #include "base/float_mode.h"
 #include "base/kernel.h"
 #include "tiles/channel_groups.h"
@@ -32,7 +32,8 @@ class GroupNormalization : public Kernel {
       : n_(plan),
         layout_(plan["own"]["layout"]),
         unit_groups_(plan["own"]["groups"].integer()),
-        group_stride_(plan["own"]["group_stride"].integer()),
+        sample_stride_(plan["own"]["sample_stride"].integer()),
+        lead_(plan["own"]["lead"].integer()),
         samples_(plan["own"]["samples"].integers()) {}
 
   void run(void* const* buffers) const override {
@@ -52,14 +53,15 @@ class GroupNormalization : public Kernel {
     const int64_t parts = divide_up(layout_.channels, layout_.group_channels);
     const double cost = layout_.group_nanoseconds * parts;
     const bool is_uneven = divide_up(units, threads) * threads > 1.2 * units;
-    parallel_relay(units, is_uneven && threads_for(cost / 4) > 1 ? 0 : cost,
-                   layout_.group_bytes * parts, [&](int64_t begin, int64_t end) {
-                     const Ledger ledger(layout_.channels);
-                     for (int64_t set = begin * unit_groups_; set < end * unit_groups_;
-                          set += unit_groups_) {
-                       work({set * n_.length, set, set % n_.groups * n_.channels}, ledger);
-                     }
-                   });
+    parallel_relay(
+        units, is_uneven && threads_for(cost / 4) > 1 ? 0 : cost, layout_.group_bytes * parts,
+        [&](int64_t begin, int64_t end) {
+          const Ledger ledger(layout_.channels);
+          for (int64_t set = begin * unit_groups_; set < end * unit_groups_; set += unit_groups_) {
+            const int64_t sample = set / n_.groups, group = set % n_.groups;
+            work({sample * sample_stride_ + group * n_.length, set, group * n_.channels}, ledger);
+          }
+        });
   }
 
   // Sums `terms` for each channel, about the ledger's first numbers.
@@ -107,7 +109,7 @@ class GroupNormalization : public Kernel {
     float* shifts = ledger.numbers(Formula::kShift);
     t.shift ? std::copy_n(t.shift + unit.channel, ledger.count, shifts)
             : std::fill_n(shifts, ledger.count, 0.0f);
-    const Output<T> dst{t.result + unit.element, n_.streams};
+    const Output<T> dst{t.result + unit.element, n_.streams, lead_};
     map(Formula{dst, t.src + unit.element, nullptr, nullptr, -kInfinity, shrink}, ledger);
   }
 
@@ -115,7 +117,7 @@ class GroupNormalization : public Kernel {
   float measure(const T* src, const Ledger& ledger, SetStatistics all) const {
     for (int64_t group = 0; group < unit_groups_; ++group) {
       const auto sample = [&](int i) {
-        return load_first(src + group * group_stride_ + samples_[i], 1);
+        return load_first(src + samples_[group * kPivotSamples + i], 1);
       };
       all.means[group] =
           samples_.empty() ? 0 : pivot_of(sample(0), sample(1), sample(2), sample(3))[0];
@@ -182,14 +184,14 @@ class GroupNormalization : public Kernel {
       spread(ledger.numbers(Formula::kSlope), group, slope * n_.share * factor * factor * factor);
     }
     for (int64_t c = 0; scales && c < ledger.count; ++c) factors[c] *= scales[c];
-    const Output<T> diff_src{t.result + unit.element, n_.streams};
+    const Output<T> diff_src{t.result + unit.element, n_.streams, lead_};
     map(Formula{diff_src, gradients, nullptr, n_.has_global_stats}, ledger);
   }
 
   SampleNormalization n_;
   ChannelLayout layout_;
-  int64_t unit_groups_, group_stride_;
-  std::vector<int64_t> samples_;  // The offsets of a few elements of a unit's first group.
+  int64_t unit_groups_, sample_stride_, lead_;
+  std::vector<int64_t> samples_;  // The offsets of a few elements of each group of a unit.
 };
 
 PRIMLIB_KERNEL(GroupNormalization);

@@ -65,22 +65,22 @@ class LayerNormalization : public Kernel {
  private:
   // Calls `visit(first column, columns)`.
   template <class Visit>
-  PRIMLIB_INLINE void for_each_stretch(Visit visit) const {
-    for (int64_t column = 0; column < n_.length; column += stretch_) {
-      visit(column, std::min(stretch_, n_.length - column));
+  PRIMLIB_INLINE void for_each_stretch(int64_t stretch, Visit visit) const {
+    for (int64_t column = 0; column < n_.length; column += stretch) {
+      visit(column, std::min(stretch, n_.length - column));
     }
   }
 
   // The means along each row of both sums. `terms_of(row, column)` gives a reader from there on.
   template <class TermsOf>
-  PRIMLIB_INLINE void average_rows(int count, PerRow& firsts, PerRow& seconds,
+  PRIMLIB_INLINE void average_rows(int count, int64_t stretch, PerRow& firsts, PerRow& seconds,
                                    TermsOf terms_of) const {
     using Wide = Lanes<double>::type;
     const int padded = divide_up(count, kLanes) * kLanes;
     Wide totals[2][kMostRows / kLanes] = {};
     Vec sums[2][kMostRows];
     for (int i = count; i < padded; ++i) sums[0][i] = sums[1][i] = in_register(Vec{});
-    for_each_stretch([&](int64_t column, int64_t columns) {
+    for_each_stretch(stretch, [&](int64_t column, int64_t columns) {
       for (int i = 0; i < count; ++i) {
         const SumPair pair = sum_terms_by_lane(columns, terms_of(i, column));
         sums[0][i] = pair.first, sums[1][i] = pair.second;
@@ -123,7 +123,7 @@ class LayerNormalization : public Kernel {
     const int64_t length = n_.length, count = block.count;
     // The usual RMS normalisation.
     const bool only_scales = !n_.centres && !t.shift && !block.has_shrunk;
-    for_each_stretch([&](int64_t column, int64_t columns) {
+    for_each_stretch(stretch_, [&](int64_t column, int64_t columns) {
       const float *scale = stretch_of<1>(t.scale, column), *shift = stretch_of<0>(t.shift, column);
       const auto for_each_row = [&](auto formula) {
         const T* src = t.src + block.first * length + column;
@@ -131,10 +131,13 @@ class LayerNormalization : public Kernel {
         for (int64_t i = 0; i < count; ++i, src += length, dst += length) {
           const Vec mean = splat(block.means[i]), factor = splat(block.factors[i]);
           const Vec shrink = splat(block.shrinks[i]);
-          fill_run(outlet.room_for(dst, columns), columns, [&](int64_t at, int lanes) {
-            const Vec x = load_lanes(src + at, lanes);
-            return formula(x, fma(x, shrink, -mean), factor, at, lanes);
-          });
+          outlet.fill(
+              dst, columns,
+              [&](int64_t at, int lanes) {
+                const Vec x = load_lanes(src + at, lanes);
+                return formula(x, fma(x, shrink, -mean), factor, at, lanes);
+              },
+              src + count * length);
         }
       };
       if (only_scales) {
@@ -155,7 +158,7 @@ class LayerNormalization : public Kernel {
     const int64_t length = n_.length;
     const T* const rows = t.src + block.first * length;
     PerRow variances;
-    average_rows(block.count, block.means, variances, [=](int i, int64_t column) {
+    average_rows(block.count, kMostTerms, block.means, variances, [=](int i, int64_t column) {
       return [row = rows + i * length + column](int64_t at, int lanes) {
         const Vec x = load_lanes(row + at, lanes);
         return Terms{x, x};
@@ -255,19 +258,22 @@ class LayerNormalization : public Kernel {
           return Terms{gradient * load_lanes(scale + at, lanes), standard};
         };
       };
-      if (sums || !has_global_stats) average_rows(count, drifts, slopes, terms_of);
-      for_each_stretch([&](int64_t column, int64_t columns) {
+      if (sums || !has_global_stats) average_rows(count, stretch_, drifts, slopes, terms_of);
+      for_each_stretch(stretch_, [&](int64_t column, int64_t columns) {
         const float* scale = stretch_of<1>(t.scale, column);
         for (int64_t i = 0, first = start + column; i < count; ++i, first += length) {
           const Vec mean = splat(block.means[i]), factor = splat(block.factors[i]);
           const Vec drift = centres ? splat(drifts[i]) : Vec{}, slope = slopes[i] * factor;
-          fill_run(outlet.room_for(t.result + first, columns), columns, [&](int64_t at, int lanes) {
-            const Vec gradient =
-                load_lanes(t.diff_dst + first + at, lanes) * load_lanes(scale + at, lanes);
-            if (has_global_stats) return gradient * factor;
-            const Vec distance = load_lanes(t.src + first + at, lanes) - mean;
-            return (gradient - fma(distance, slope, drift)) * factor;
-          });
+          outlet.fill(
+              t.result + first, columns,
+              [&](int64_t at, int lanes) {
+                const Vec gradient =
+                    load_lanes(t.diff_dst + first + at, lanes) * load_lanes(scale + at, lanes);
+                if (has_global_stats) return gradient * factor;
+                const Vec distance = load_lanes(t.src + first + at, lanes) - mean;
+                return (gradient - fma(distance, slope, drift)) * factor;
+              },
+              t.src + first + count * length, t.diff_dst + first + count * length);
         }
       });
     }

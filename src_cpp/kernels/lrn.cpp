@@ -163,7 +163,8 @@ class Lrn : public Kernel {
     };
     Outlet outlet(streams_);
     Ints places = lane_indices() % length;
-    Vec earlier{}, own = squares(0), bases[kBurst / kLanes];
+    Vec earlier{}, own = squares(0);
+    alignas(kLineBytes) float bases[kBurst + kLanes];
     for (int64_t first = 0; first < count; first += kBurst) {
       const int64_t size = std::min(kBurst, count - first);
       for (int64_t at = 0; at < size; at += kLanes) {
@@ -172,14 +173,14 @@ class Lrn : public Kernel {
                          (places >= firsts[1] ? shifted<kLanes - 2>(earlier, own) : Vec{});
         const Vec right = (places < ends[0] ? shifted<1>(own, later) : Vec{}) +
                           (places < ends[1] ? shifted<2>(own, later) : Vec{});
-        bases[at / kLanes] = k + scale * (own + left + right);
+        store(bases + at, k + scale * (own + left + right));
         earlier = std::exchange(own, later);
         const Bits moved = Bits(places + advance), wrapped = moved - length;
         places = Ints(moved < wrapped ? moved : wrapped);
       }
-      fill_run(outlet.room_for(dst + first, size), size, [&](int64_t at, int lanes) {
+      outlet.fill(dst + first, size, [&](int64_t at, int lanes) {
         __builtin_prefetch(src + first + at + kBurst);
-        return load_lanes(src + first + at, lanes) * power(bases[at / kLanes]);
+        return load_lanes(src + first + at, lanes) * power(load(bases + at));
       });
     }
   }

@@ -222,8 +222,10 @@ class ChannelGroup {
       for_each_vector(count, [&](int64_t column, int lanes) {
         const Vec pivot = load(&pivots[column]);
         SumPair pair;
-        unrolled<kSegments>(
-            [&](int i) { pair.add(terms(first + i * stride + column, lanes, pivot)); });
+        unrolled<kSegments>([&](int i) {
+          terms.fetch_ahead_of(first + i * stride + column);
+          pair.add(terms(first + i * stride + column, lanes, pivot));
+        });
         store_lanes(&columns[0][column], load(&columns[0][column]) + pair.first, lanes);
         store_lanes(&columns[1][column], load(&columns[1][column]) + pair.second, lanes);
       });

@@ -43,7 +43,9 @@ struct SumPair {
   }
 };
 
-// Both sums over `count` neighbours, at most a few thousand. `terms(at, lanes)` reads a vector.
+constexpr int64_t kMostTerms = 512 * kLanes;
+
+// Both sums over `count` neighbours, at most kMostTerms. `terms(at, lanes)` reads a vector.
 template <class Read>
 PRIMLIB_INLINE SumPair sum_terms_by_lane(int64_t count, Read terms) {
   constexpr int kChains = 4;

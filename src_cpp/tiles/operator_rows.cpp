@@ -22,7 +22,7 @@ PRIMLIB_INLINE Bits on_pairs(Bits x, Bits y) {
 
 template <auto kFormula, class T, bool kIsConstant>
 __attribute__((flatten)) void map_rows(const View& source, const View& dst, const View& operand,
-                                       int64_t rows, int64_t columns) {
+                                       int64_t rows, int64_t columns, Outlet* outlet) {
   const T *x = static_cast<const T*>(source.data), *y = static_cast<const T*>(operand.data);
   T* out = static_cast<T*>(dst.data);
   const int64_t x_stride = source.row_stride, y_stride = operand.row_stride,
@@ -33,6 +33,16 @@ __attribute__((flatten)) void map_rows(const View& source, const View& dst, cons
       constant = splat(*y);
     else if (kIsConstant)
       constant = splat(load_first(y, 1)[0]);
+    const auto result = [=](int64_t at, int lanes) {
+      const Vec other = kIsConstant ? constant : load_lanes(y + at, lanes);
+      return kFormula({}, load_lanes(x + at, lanes), other);
+    };
+    if constexpr (std::is_same_v<T, float>) {
+      if (outlet) {
+        outlet->stream_run(out, columns, result);
+        continue;
+      }
+    }
     int64_t done = 0;
     if constexpr (std::is_same_v<T, BFloat16>) {
       for (; done + 2 * kLanes <= columns; done += 2 * kLanes) {
@@ -42,9 +52,7 @@ __attribute__((flatten)) void map_rows(const View& source, const View& dst, cons
       }
     }
     for_each_vector(columns - done, [&](int64_t more, int lanes) {
-      const int64_t at = done + more;
-      const Vec other = kIsConstant ? constant : load_lanes(y + at, lanes);
-      store_lanes(out + at, kFormula({}, load_lanes(x + at, lanes), other), lanes);
+      store_lanes(out + done + more, result(done + more, lanes), lanes);
     });
   }
 }
@@ -70,8 +78,14 @@ void select_rows(const View& source, const View& dst, const View* operands, int6
 
 OperatorRows::OperatorRows(const Plan& plan) : type_(data_type(plan["dst_dtype"])) {
   const std::vector<Plan>& stages = plan["stages"].items();
-  if (stages.size() != 1 || stages[0]["operand_dtypes"].items().empty()) return;
+  if (stages.size() != 1) return;
   if (type_ > DataType::f16 || data_type(plan["source_dtype"]) != type_) return;
+  rectifies_ = stages[0]["function"].text() == "relu" && stages[0]["alpha"].real() == 0 &&
+               type_ != DataType::f32;
+  if (rectifies_) {
+    with_float_type(type_, [&]<class T>(T) { loops_[0] = map_rows<binary::max, T, true>; });
+  }
+  if (stages[0]["operand_dtypes"].items().empty()) return;
   if (data_type(stages[0]["operand_dtypes"].items()[0]) != type_) return;
   if (stages[0]["function"].text() == "select" &&
       size_of(data_type(stages[0]["operand_dtypes"].items()[1])) == 1) {
@@ -102,8 +116,12 @@ OperatorRows::OperatorRows(const Plan& plan) : type_(data_type(plan["dst_dtype"]
 void OperatorRows::run(const View& source, const View& dst, const View& operand, int64_t rows,
                        int64_t columns, Outlet* outlet) const {
   const Loop loop = loops_[operand.column_stride];
-  if (!outlet || columns == 0 || (rows > 1 && dst.row_stride != columns)) {
-    return loop(source, dst, operand, rows, columns);
+  if (columns == 0) return;
+  if (rows > 1 && dst.row_stride != columns) outlet = nullptr;
+  if (!outlet || type_ == DataType::f32) {
+    loop(source, dst, operand, rows, columns, outlet);
+    if (outlet) outlet->flush();
+    return;
   }
   const int64_t size = size_of(type_), burst = Outlet::kBurstBytes / size;
   const int64_t height = std::max<int64_t>(burst / columns, 1);
@@ -112,7 +130,8 @@ void OperatorRows::run(const View& source, const View& dst, const View& operand,
       const int64_t count = std::min(height, rows - row), width = std::min(burst, columns - column);
       char* const to = static_cast<char*>(dst.from(type_, row, column).data);
       const View room{outlet->room_for(to, count * width * size), width, 1};
-      loop(source.from(type_, row, column), room, operand.from(type_, row, column), count, width);
+      loop(source.from(type_, row, column), room, operand.from(type_, row, column), count, width,
+           nullptr);
     }
   }
   outlet->flush();
@@ -126,7 +145,8 @@ bool OperatorRows::try_apply(const View& source, const View& dst, const View* op
     return true;
   }
   if (!loops_[0]) return false;
-  const View& operand = operands[0];
+  float zero = 0;
+  const View operand = rectifies_ ? View{&zero, 0, 0} : operands[0];
   if (operand.column_stride != 0 && operand.column_stride != 1) return false;
   const int64_t unit = std::lcm(columns, 2 * kLanes);
   const bool joins = operand.column_stride == 1 && operand.row_stride == 0 && columns < kLongRow &&

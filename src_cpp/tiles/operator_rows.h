@@ -20,12 +20,13 @@ class OperatorRows {
 
  private:
   using Loop = void (*)(const View& source, const View& dst, const View& operand, int64_t rows,
-                        int64_t columns);
+                        int64_t columns, Outlet* outlet);
 
   void run(const View& source, const View& dst, const View& operand, int64_t rows, int64_t columns,
            Outlet* outlet) const;
 
   DataType type_;
+  bool rectifies_ = false;  // A ReLU of 16 bits runs as a maximum with 0.
   void (*select_)(const View& source, const View& dst, const View* operands, int64_t rows,
                   int64_t columns) = nullptr;
   Loop loops_[2] = {};  // By the operand's column stride.

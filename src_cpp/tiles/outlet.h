@@ -1,9 +1,11 @@
-// Where a kernel writes its results: in place, or for a tensor that outgrows the caches, in a small
-// buffer from which whole lines go straight to memory. That spares reading the lines it replaces.
+// Where a kernel writes its results: in place, or for a tensor that outgrows the caches, in whole
+// lines that go straight to memory. That spares reading the lines that they replace.
 //
-// Runs of any type, length and alignment are streamed, as long as each follows the one before.
+// Runs of any type, length and alignment are streamed, as long as each follows the one before. A
+// formula on f32 is streamed from registers; all else passes through a small buffer.
 #pragma once
 
+#include "simd/lookup.h"
 #include "tiles/long_sum.h"
 #include "tiles/prefetch.h"
 
@@ -44,9 +46,9 @@ PRIMLIB_INLINE void fill_run(T* to, int64_t count, Value value) {
 
 class Outlet {
  public:
-  // Reads and streaming writes overlap only if they alternate about this often (Zen 5).
+  // Longer bursts overlap less with reads, and shorter ones wait for the buffer's stores (Zen 5).
   static constexpr int64_t kBurstBytes = 4096;
-  static constexpr int64_t kMostBytes = 4 * kBurstBytes;
+  static constexpr int64_t kMostBytes = 16384;
 
   explicit Outlet(bool streams) : streams_(streams) {}
   Outlet(const Outlet&) = delete;
@@ -67,21 +69,58 @@ class Outlet {
     return reinterpret_cast<T*>(reserve(reinterpret_cast<char*>(to), count * sizeof(T)));
   }
 
-  // As `fill_run`, on a run of any length.
-  template <class T, class Value>
-  PRIMLIB_INLINE void fill(T* to, int64_t count, Value value) {
+  // As `fill_run`, on a run of any length. While it streams, it fetches as many values from each
+  // of `upcoming`, so that a kernel which reads and writes in turns keeps the memory busy both
+  // ways.
+  template <class T, class Value, class... Read>
+  PRIMLIB_INLINE void fill(T* to, int64_t count, Value formula, const Read*... upcoming) {
     if (!streams_) [[likely]]
-      return fill_run(to, count, value);
-    constexpr int64_t kBurst = kBurstBytes / sizeof(T);
-    for (int64_t first = 0; first < count; first += kBurst) {
-      const int64_t length = std::min(kBurst, count - first);
-      fill_run(room_for(to + first, length), length,
-               [&](int64_t at, int lanes) { return value(first + at, lanes); });
+      return fill_run(to, count, formula);
+    const auto value = [&](int64_t at, int lanes) {
+      (__builtin_prefetch(upcoming + at, 0, 2), ...);
+      return formula(at, lanes);
+    };
+    if constexpr (std::is_same_v<T, float>) {
+      stream_run(to, count, value);
+    } else {
+      constexpr int64_t kBurst = kBurstBytes / sizeof(T);
+      for (int64_t first = 0; first < count; first += kBurst) {
+        const int64_t length = std::min(kBurst, count - first);
+        fill_run(room_for(to + first, length), length,
+                 [&](int64_t at, int lanes) { return value(first + at, lanes); });
+      }
+    }
+  }
+
+  // `fill` for an outlet that streams. What ends a run within a vector is carried to the next.
+  template <class Value>
+  PRIMLIB_INLINE void stream_run(float* to, int64_t count, Value value) {
+    const bool continues = to == carried_end_;
+    if (carried_end_ && !continues) flush();
+    const int before = lanes_before(to);
+    int64_t at = std::min<int64_t>(-before & (kLanes - 1), count);
+    if (const int lanes = at & (kLanes - 1)) {
+      const Vec head = value(0, lanes);
+      if (!continues) {
+        store_first(to, head, lanes);
+      } else {
+        carried_ = first_lanes(before) ? carried_ : look_up(head, lane_indices() - before);
+        carried_end_ = before + lanes < kLanes ? to + lanes : nullptr;
+        if (!carried_end_) stream(to - before, carried_);
+      }
+    }
+    for (; at + kLanes <= count; at += kLanes) stream(to + at, value(at, kLanes));
+    if (const int lanes = (count - at) & (kLanes - 1)) {
+      carried_ = value(at, lanes);
+      carried_end_ = to + count;
     }
   }
 
   // Writes all that waits.
   [[gnu::noinline]] void flush() {
+    if (float* const end = std::exchange(carried_end_, nullptr)) {
+      store_first(end - lanes_before(end), carried_, lanes_before(end));
+    }
     if (start_ == end_) return;
     send_lines();
     std::memcpy(start_, waiting(), end_ - start_);
@@ -89,6 +128,10 @@ class Outlet {
   }
 
  private:
+  static int lanes_before(const float* place) {
+    return reinterpret_cast<uintptr_t>(place) / sizeof(float) % kLanes;
+  }
+
   // The buffer has the alignment of the tensor.
   char* waiting() { return buffer_ + reinterpret_cast<uintptr_t>(start_) % kLineBytes; }
 
@@ -122,6 +165,8 @@ class Outlet {
   }
 
   bool streams_;
+  Vec carried_{};
+  float* carried_end_ = nullptr;
   char *start_ = nullptr, *end_ = nullptr;  // The part of the tensor that waits.
   alignas(kLineBytes) char buffer_[kMostBytes + 3 * kLineBytes];
 };

@@ -16,7 +16,6 @@ constexpr int64_t kShortRow = kLanes;
 template <class T>
 [[gnu::noinline]] float measure_row(const SampleNormalization& sizes, const T* row,
                                     SetStatistics own) {
-  constexpr int64_t kPiece = 512 * kLanes;
   const int64_t length = sizes.length;
   const auto sample = [&](int64_t at) { return load_first(row + at, 1); };
   *own.means = sizes.centres && length > 0 ? pivot_of(sample(length / 8), sample(length / 8 * 3),
@@ -24,8 +23,8 @@ template <class T>
                                            : 0;
   return measure_sets(1, sizes.share, sizes.epsilon, own, [&](float shrink, const float* pivot) {
     std::array<double, 2> totals{};
-    for (int64_t first = 0; first < length; first += kPiece) {
-      const auto sums = sum_terms(std::min(kPiece, length - first), [&](int64_t at, int lanes) {
+    for (int64_t first = 0; first < length; first += kMostTerms) {
+      const auto sums = sum_terms(std::min(kMostTerms, length - first), [&](int64_t at, int lanes) {
         return Distances<T>{row + first, shrink}(at, lanes, splat(*pivot));
       });
       totals = {sizes.centres ? totals[0] + sums[0] : 0, totals[1] + sums[1]};

@@ -84,16 +84,20 @@ struct Columns {
 
 template <class T>
 [[gnu::flatten, gnu::noinline]] void run_rows(const SoftmaxRows rows, Outlet& outlet) {
+  const int64_t lead = std::max<int64_t>(rows.length, Outlet::kBurstBytes / sizeof(T));
   for (int64_t row = 0; row < rows.count; ++row) {
     const T *x = rows.x.row<T>(row), *y = rows.y.row<T>(row);
     const auto term = [=](int64_t at, int lanes) {
       return load_lanes(x + at, lanes) * load_lanes(y + at, lanes);
     };
     const Vec sum = splat(long_sum(rows.length, term));
-    outlet.fill(rows.out.row<T>(row), rows.length, [=](int64_t at, int lanes) {
-      return GradientFormula::result(
-          {load_lanes(x + at, lanes), load_lanes(y + at, lanes), Vec{}, sum});
-    });
+    outlet.fill(
+        rows.out.row<T>(row), rows.length,
+        [=](int64_t at, int lanes) {
+          return GradientFormula::result(
+              {load_lanes(x + at, lanes), load_lanes(y + at, lanes), Vec{}, sum});
+        },
+        x + lead, y + lead);
   }
 }
 

@@ -183,7 +183,7 @@ void advance_softmax(SoftmaxPass pass, const RowBatch* ahead, const RowBatch* no
 
 void softmax_of_rows(SoftmaxPass pass, const SoftmaxRows& rows, Outlet& outlet) {
   const int64_t pitch = divide_up(rows.length, kLanes) * kLanes;
-  const int64_t batch = outlet.streams() ? Outlet::kBurstBytes / size_of(rows.type) : kBatchFloats;
+  const int64_t batch = outlet.streams() ? kBatchFloats / 2 : kBatchFloats;
   const int64_t height = std::clamp<int64_t>(batch / pitch, 1, RowBatch::kMostRows);
   alignas(64) float terms[kLongestRow], statistics[3][2][RowBatch::kMostRows * kLanes];
   RowBatch batches[3];
