@@ -51,7 +51,7 @@ class BatchNormalization : public Kernel {
     enum { kDst, kSrc, kAddend, kMask, kScale, kShift, kMean, kVariance };
     const auto own = [&](int index) { return buffers.get<float>(index, group.first_channel); };
     Columns<float> numbers[Normalise<T>::kNumbers];
-    auto& [means, factors, shifts] = numbers;
+    auto &means = numbers[0], &factors = numbers[1], &shifts = numbers[2];
     float shrink = 1;
     if (has_global_stats_) {
       for_each_vector(group.channels, [&](int64_t c, int lanes) {
@@ -120,7 +120,7 @@ class BatchNormalization : public Kernel {
     const Gradients<T> gradients{buffers.get<T>(kSrc), buffers.get<T>(kDiffDst),
                                  buffers.get<uint8_t>(kMask)};
     Columns<float> numbers[Differentiate<T>::kNumbers];
-    auto& [means, factors, slopes, drifts] = numbers;
+    auto &means = numbers[0], &factors = numbers[1], &slopes = numbers[2], &drifts = numbers[3];
     std::copy_n(own(kMean), group.channels, means.data());
     if (!has_global_stats_ || own(kDiffScale) || own(kDiffShift)) {
       Columns<double> sums[2];
