@@ -133,7 +133,7 @@ struct Tile {
     const int64_t lead =
         stride * (std::abs(stride) == kPanel ? kBytesAhead / int64_t{sizeof(T) * kPanels * kPanel}
                                              : kStepsAhead);
-    if constexpr (kRows > kTileRows) {
+    if constexpr (kRows > kTileRows && kVectors == 1) {
       for (; depth >= 4 && job.a.column_stride == 1; depth -= 4, a += 4, b += 4 * stride) {
         add_four_products(a, b, stride);
         upcoming.fetch();

@@ -119,6 +119,11 @@ def test_resnet():
     check_both_ways(resnet18(width=16, classes=10), torch.randn(4, 3, 64, 64), tolerance=2e-3)
 
 
+@pytest.mark.parametrize("batch", [7, 8, 16])
+def test_lstms_wide_enough_for_packed_tiles(batch):
+    check_both_ways(nn.LSTM(64, 64, 2), torch.randn(12, batch, 64))
+
+
 def test_output_size():
     layer = nn.ConvTranspose1d(3, 4, 3, 2)
     check_both_ways(layer, torch.randn(2, 3, 5), lambda it, x: it(x, output_size=[12]))
