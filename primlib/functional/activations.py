@@ -4,8 +4,16 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
-from primlib.core.errors import InvalidArgumentsError, UnimplementedError
-from primlib.functional.arguments import Tensor, axis_of, function, refuse, require_dtype
+from primlib.core.errors import UnimplementedError
+from primlib.functional.arguments import (
+    Fill,
+    Tensor,
+    axis_of,
+    function,
+    overwrite,
+    refuse,
+    require_dtype,
+)
 from primlib.ops.prelu import PreluForward
 from primlib.tracing.arithmetic import (
     binary,
@@ -26,11 +34,7 @@ _HUGE = 1e38
 
 
 def result(y: Value, input: Value, inplace: bool = False) -> Value:
-    if not inplace:
-        return converted(y, input.dtype)
-    if input.desc.may_repeat:
-        raise InvalidArgumentsError("inplace is True; expected an input whose elements are apart")
-    return y.copy(input)
+    return overwrite("input, with inplace,", input, y) if inplace else converted(y, input.dtype)
 
 
 @function
@@ -89,9 +93,9 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 @function
-def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+def threshold(input: Tensor, threshold: float, value: Fill, inplace: bool = False) -> Tensor:
     """x where it is above threshold, and value elsewhere"""
-    if input.trace.is_training or input.dtype == "f64" or math.isinf(value):
+    if input.trace.is_training or input.dtype == "f64" or not math.isfinite(value):
         y = where(compared(input, "le", threshold), number(value, input), input)
         return result(y, input, inplace)
     # In one pass: x meets `value` where it is to be replaced, and elsewhere an infinity that loses.

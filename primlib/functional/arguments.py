@@ -2,12 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any, NoReturn, TypeAlias, TypeVar, cast
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, Any, NoReturn, TypeAlias, TypeVar, cast, get_args
 
 import numpy as np
 
-from primlib.core.dtypes import FLOAT_TYPES, DataType
+from primlib.core.dtypes import DataType
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.memory_desc import Dims, MemoryDesc, dense
 from primlib.core.parameters import checked
@@ -18,8 +19,12 @@ from primlib.tracing.trace import Value
 Tensor: TypeAlias = Annotated[Any, "an array of floats"]
 MaybeTensor: TypeAlias = Annotated[Any, "an array of floats, or None"]
 Sizes: TypeAlias = int | Sequence[int]
+Fill: TypeAlias = Annotated[float, "NaN too"]
+MaybeFill: TypeAlias = Annotated[float | None, "NaN too"]
 
 CallableT = TypeVar("CallableT", bound=Callable[..., Any])
+
+REAL_TYPES: tuple[DataType, ...] = ("f32", "bf16", "f16", "f64")
 
 _LARGEST = 2**31 - 1
 
@@ -42,13 +47,16 @@ def function(body: CallableT) -> CallableT:
 def _checked(name: str, value: object, annotation: object) -> object:
     if annotation is Any or (annotation is MaybeTensor and value is None):
         return value
-    if annotation is not Tensor and annotation is not MaybeTensor:
-        return checked(name, value, annotation)
-    if require_array(name, value).dtype not in FLOAT_TYPES:
-        raise UnimplementedError(
-            f"{name} holds {require_array(name, value).dtype}; expected floats"
-        )
-    return value
+    if annotation is Tensor or annotation is MaybeTensor:
+        if (dtype := require_array(name, value).dtype) not in REAL_TYPES:
+            raise UnimplementedError(f"{name} holds {dtype}; expected floats of 16 bits or more")
+        return value
+    if annotation is Fill or annotation is MaybeFill:
+        is_nan = isinstance(value, float | np.floating) and math.isnan(value)
+        return math.nan if is_nan else checked(name, value, get_args(annotation)[0])
+    if isinstance(value, Iterable) and not isinstance(value, Sequence):
+        refuse(name, value, "a tuple or a list, if it has several values")
+    return checked(name, value, annotation)
 
 
 def require_array(name: str, value: object) -> Value:
@@ -72,6 +80,14 @@ def require_dims(dims: Dims, **tensors: Value | None) -> None:
     for name, tensor in tensors.items():
         if tensor and tensor.dims != dims:
             refuse(name, tensor, str(dims))
+
+
+def overwrite(name: str, target: Value, values: Value) -> Value:
+    if target.buffer.constant:
+        raise InvalidArgumentsError(f"{name} is packed; expected an array to write")
+    if target.desc.may_repeat:
+        raise InvalidArgumentsError(f"{name} has elements that overlap; expected an array to write")
+    return values.copy(target)
 
 
 def broadcast_dims(**shapes: Dims) -> Dims:

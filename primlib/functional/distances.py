@@ -11,6 +11,7 @@ from primlib.functional.arguments import (
     axis_of,
     broadcast_dims,
     function,
+    overwrite,
     refuse,
     require_dims,
     require_dtype,
@@ -39,7 +40,7 @@ def normalize(
     require_dims(input.dims, out=out)
     require_dtype(input.dtype, out=out)
     y = binary(input, "div", eltwise(_norm(input, p, axes or range(input.rank)), "clip", eps))
-    return y.copy(out) if out else converted(y, input.dtype)
+    return overwrite("out", out, y) if out else converted(y, input.dtype)
 
 
 @function

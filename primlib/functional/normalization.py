@@ -12,6 +12,7 @@ from primlib.functional.arguments import (
     MaybeTensor,
     Tensor,
     function,
+    overwrite,
     refuse,
     require_dims,
     require_dtype,
@@ -54,8 +55,7 @@ def batch_norm(
         refuse("eps", eps, "more than 0, since training is True")
     args = record(BatchNormalizationForward, **fields, prop_kind="forward_training")
     if running_mean and count:
-        _update(running_mean, args[Arg.MEAN], momentum)
-        _update(running_var, scaled(args[Arg.VARIANCE], count / (count - 1)), momentum)
+        _update(running, args[Arg.MEAN], args[Arg.VARIANCE], count, momentum)
     return args[Arg.DST]
 
 
@@ -87,8 +87,7 @@ def instance_norm(
     args = record(GroupNormalizationForward, **fields, groups=max(channels, 1))
     if running_mean and dst.size:
         mean, variance = (reduced(args[arg], "mean", [0]) for arg in (Arg.MEAN, Arg.VARIANCE))
-        _update(running_mean, mean.reshape(channels), momentum)
-        _update(running_var, scaled(variance.reshape(channels), count / (count - 1)), momentum)
+        _update(running, mean.reshape(channels), variance.reshape(channels), count, momentum)
     return args[Arg.DST]
 
 
@@ -187,7 +186,9 @@ def _check_parameters(input: Value, eps: float, **tensors: Value | None) -> None
         require_dtype(input.dtype, **tensors)
 
 
-def _update(running: Value, current: Value, momentum: float) -> None:
-    if running.buffer.constant:
-        raise InvalidArgumentsError("the running statistics are packed; expected arrays to update")
-    binary(scaled(running, 1 - momentum), "add", scaled(current, momentum)).copy(running)
+def _update(
+    running: dict[str, Value], mean: Value, variance: Value, count: int, momentum: float
+) -> None:
+    unbiased = scaled(variance, count / (count - 1))
+    for (name, old), new in zip(running.items(), (mean, unbiased), strict=True):
+        overwrite(name, old, binary(scaled(old, 1 - momentum), "add", scaled(new, momentum)))

@@ -10,6 +10,7 @@ from primlib.functional.arguments import (
     Tensor,
     broadcast_dims,
     function,
+    overwrite,
     refuse,
     require_array,
     require_dims,
@@ -79,7 +80,7 @@ def matmul(input: Tensor, other: Tensor, *, out: MaybeTensor = None) -> Tensor:
     result = product(_as_rows(x) if y.rank == 2 else x, y)
     result = result.reshape(*batch, *input.dims[-2:-1], *columns)
     require_dims(result.dims, out=out)
-    return result.copy(out) if out else result
+    return overwrite("out", out, result) if out else result
 
 
 @function

@@ -7,6 +7,7 @@ from typing import Literal
 from primlib.core.layout import Factor
 from primlib.core.memory_desc import MemoryDesc
 from primlib.functional.arguments import (
+    MaybeFill,
     Sizes,
     Tensor,
     batched,
@@ -64,7 +65,7 @@ def pad(
     input: Tensor,
     pad: Sequence[int],
     mode: Literal["constant", "reflect", "replicate", "circular"] = "constant",
-    value: float | None = None,
+    value: MaybeFill = None,
 ) -> Tensor:
     """`pad` has what to add before and after each of the last axes, from the very last on."""
     count = len(pad) // 2

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from primlib.core.dtypes import FLOAT_TYPES
 from primlib.core.errors import UnimplementedError
 from primlib.core.memory_desc import MemoryDesc
-from primlib.functional.arguments import Tensor, axis_of, function
+from primlib.functional.arguments import REAL_TYPES, Tensor, axis_of, function
 from primlib.ops.softmax import SoftmaxForward
 from primlib.tracing.arithmetic import converted, scaled
 from primlib.tracing.kinds import dtype_named
@@ -38,8 +37,8 @@ def softmin(
 
 def _softmax(input: Value, dim: int | None, dtype: object, algorithm: str) -> Value:
     if dtype is not None:
-        if dtype_named("dtype", dtype) not in FLOAT_TYPES:
-            raise UnimplementedError(f"dtype is {dtype}; expected a floating-point type")
+        if dtype_named("dtype", dtype) not in REAL_TYPES:
+            raise UnimplementedError(f"dtype is {dtype}; expected floats of 16 bits or more")
         input = converted(input, dtype_named("dtype", dtype))
     if dim is None:  # PyTorch's old choice
         dim = 0 if input.rank in (0, 1, 3) else 1

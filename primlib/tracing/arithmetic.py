@@ -54,6 +54,14 @@ def scaled(x: Value, factor: float, shift: float = 0.0) -> Value:
 
 
 def power(x: Value, exponent: float) -> Value:
+    """As in PyTorch's norms, the gradient of a root at 0 is 0."""
+    if 0 < exponent < 1 and x.trace.is_training:
+        is_zero = compared(x, "eq", 0)
+        return where(is_zero, number(0, x), _power(where(is_zero, number(1, x), x), exponent))
+    return _power(x, exponent)
+
+
+def _power(x: Value, exponent: float) -> Value:
     if exponent in (2, 0.5):
         return eltwise(x, "square" if exponent == 2 else "sqrt")
     return x if exponent == 1 else eltwise(x, "pow", 1.0, exponent)

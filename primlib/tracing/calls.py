@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from primlib import _native
 from primlib.core.errors import InvalidArgumentsError
 from primlib.runtime import verbose
@@ -17,6 +19,8 @@ from primlib.tracing.trace import Buffer, Trace, Value
 
 # For each function. A plan holds no tensor data but that of `Packed` arguments.
 CACHE_ENTRIES = 1024
+
+_LITERALS = int, float, str, type(None), type, range, np.generic, np.dtype, Packed
 
 _native.key_by_address(type)
 
@@ -87,7 +91,8 @@ class Function:
         plan = self.plans.get(key)
         if plan is None:
             plan = self._plan(names, memories, given, positional)
-            self._keep(key, plan, given)
+            if all(_is_literal(it) for place, it in enumerate(given) if place not in memories):
+                self._keep(key, plan, given)
         plan.check_writable(memories)
         return plan.run(memories, given)
 
@@ -108,8 +113,10 @@ class Function:
                     f"{names[place]} is on {place_name(memory._location)}; expected it with "
                     f"{names[first]}, on {place_name(memories[first]._location)}"
                 )
-            is_argument = place in arguments
-            values[place] = trace.whole(arguments[place]) if is_argument else trace.constant(it)
+            if place in arguments:
+                values[place] = trace.whole(arguments[place])
+            else:
+                values[place] = trace.constant(it.stand_in())
         keywords = dict(zip(names[positional:], values[positional:], strict=True))
         return Plan(trace, arguments, self.body(*values[:positional], **keywords))
 
@@ -121,6 +128,13 @@ class Function:
             for oldest in list(self.plans)[: CACHE_ENTRIES // 8]:
                 self.plans.pop(oldest, None)
         self.plans[key] = plan
+
+
+def _is_literal(given: object) -> bool:
+    """Whether its `repr` tells it from all that means something else. An address may be reused."""
+    if isinstance(given, tuple | list):
+        return all(map(_is_literal, given))
+    return isinstance(given, _LITERALS) or type(given).__module__ == "torch"
 
 
 @functools.cache

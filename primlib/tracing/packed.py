@@ -23,6 +23,12 @@ class Packed:
     def shape(self) -> Dims:
         return self.values.desc.dims
 
+    def stand_in(self) -> "Packed":
+        """For plans to hold, since they are dropped only when this object is."""
+        other = Packed(self.values)
+        other._copies = self._copies
+        return other
+
     def packed_for(self, pd: PrimitiveDesc, arg: Arg, view: MemoryDesc) -> Memory:
         """The values under `view`, in the layout of `arg`."""
         key = view, pd.args[arg]

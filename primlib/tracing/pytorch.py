@@ -19,21 +19,26 @@ _OPENMP = "GOMP_parallel", "omp_get_max_threads", "omp_get_num_threads", "omp_ge
 
 _is_grad_enabled, _is_tracing = torch.is_grad_enabled, torch._C._is_tracing
 _is_transformed = torch._C._are_functorch_transforms_active
+_dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
 def is_plain(requires_grad: bool) -> bool:
     """Whether PyTorch has nothing to record about a call."""
     if requires_grad and _is_grad_enabled():
         return False
-    return not (forward_ad._current_level >= 0 or _is_tracing() or _is_transformed())
+    is_watched = _is_tracing() or _is_transformed() or _dispatch_modes()
+    return not (is_watched or forward_ad._current_level >= 0)
 
 
 def wants_gradient(given: Sequence[Any]) -> bool:
     """Refuses a call that PyTorch would record in a way that cannot see into it."""
     tensors = [it for it in given if isinstance(it, torch.Tensor)]
     if not is_plain(requires_grad=False):
-        if _is_tracing() or _is_transformed():
-            raise UnimplementedError("torch.jit.trace and torch.func cannot see into primlib")
+        makes_graph = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+        if _is_tracing() or _is_transformed() or makes_graph:
+            raise UnimplementedError(
+                "torch.jit.trace, make_fx and torch.func cannot see into primlib"
+            )
         if any(forward_ad.unpack_dual(it).tangent is not None for it in tensors):
             raise UnimplementedError("an argument has a tangent; only reverse mode is implemented")
     if not (_is_grad_enabled() and any(it.requires_grad for it in tensors)):

@@ -65,7 +65,7 @@ class Value:
         try:
             return self.view(self.desc.reshape(dims))
         except InvalidArgumentsError:
-            return self.copy(MemoryDesc(self.dims, self.dtype)).reshape(*dims)
+            return self.copy(MemoryDesc(self.dims, self.dtype)).view(MemoryDesc(dims, self.dtype))
 
     def permute(self, *axes: int) -> "Value":
         return self.view(self.desc.permute(axes))

@@ -42,6 +42,12 @@ bool is_true(PyObject* new_reference) {
   return py::reinterpret_steal<py::object>(new_reference).ptr() == Py_True;
 }
 
+// The order of a type of one byte is '|'.
+bool is_native(PyObject* numpy_type) {
+  const char order = py::detail::array_descriptor_proxy(numpy_type)->byteorder;
+  return order == '=' || order == '|';
+}
+
 struct TensorOwner {
   Recycled memory;
   std::array<int64_t, kMaxRank> dims = {}, strides = {};
@@ -72,14 +78,17 @@ bool Signature::add_parameter(PyObject* value, bool may_nest) {
     key_.append(static_cast<const char*>(PyUnicode_DATA(value)), length);
     return true;
   }
-  if (!may_nest || !(PyTuple_Check(value) || PyList_Check(value))) return add_numpy_scalar(value);
+  if (!may_nest || !(PyTuple_Check(value) || PyList_Check(value))) return add_numpy_value(value);
   const Py_ssize_t length = PySequence_Fast_GET_SIZE(value);
   PyObject** items = PySequence_Fast_ITEMS(value);
   return length <= kLongestSequence && note('(', length) &&
          std::all_of(items, items + length, [&](PyObject* it) { return add_parameter(it, false); });
 }
 
-bool Signature::add_numpy_scalar(PyObject* value) {
+bool Signature::add_numpy_value(PyObject* value) {
+  if (Numpy::get().PyArrayDescr_Check_(value)) {
+    return is_native(value) && note('d', py::detail::array_descriptor_proxy(value)->type_num);
+  }
   if (!PyObject_TypeCheck(value, numpy_number)) return false;
   const py::buffer_info bits = py::reinterpret_borrow<py::buffer>(value).request();
   note('n', Py_TYPE(value));
@@ -90,7 +99,7 @@ bool Signature::add_numpy_scalar(PyObject* value) {
 bool Signature::add_numpy(PyObject* object) {
   const auto* array = py::detail::array_proxy(object);
   const auto* type = py::detail::array_descriptor_proxy(array->descr);
-  if (!(array->flags & Numpy::NPY_ARRAY_ALIGNED_) || type->byteorder != '=') return false;
+  if (!(array->flags & Numpy::NPY_ARRAY_ALIGNED_) || !is_native(array->descr)) return false;
   note('a', type->type_num, array->flags & Numpy::NPY_ARRAY_WRITEABLE_, array->nd);
   for (int axis = 0; axis < array->nd; ++axis) note(array->dimensions[axis], array->strides[axis]);
   addresses_.push_back(array->data);

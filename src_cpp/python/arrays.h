@@ -26,7 +26,7 @@ class Signature {
 
  private:
   bool add_parameter(PyObject* value, bool may_nest);
-  bool add_numpy_scalar(PyObject* value);
+  bool add_numpy_value(PyObject* value);  // a scalar or a dtype
   bool add_numpy(PyObject* array);
   bool add_tensor(PyObject* tensor);
   template <class... T>

@@ -6,7 +6,9 @@ import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -36,11 +38,18 @@ def test_nothing_imports_pytorch():
     )
 
 
-def test_a_repeated_call_stays_out_of_python():
-    x, weight, called = normal(2, 3, 8, 8), normal(4, 3, 3, 3), []
-    first = F.conv2d(x, weight, padding=[1, 1])
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [
+        (F.conv2d, (normal(2, 3, 8, 8), normal(4, 3, 3, 3), None, [1, 1])),
+        (F.softmax, (normal(2, 3), 1, 3, np.dtype(np.float16))),
+        (F.scaled_dot_product_attention, (*[normal(2, 3, 8)] * 3, np.tri(3, dtype=bool))),
+    ],
+)
+def test_a_repeated_call_stays_out_of_python(function, args):
+    first, called = function(*args), []
     sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame))
-    second = F.conv2d(x, weight, padding=[1, 1])
+    second = function(*args)
     sys.setprofile(None)
     assert len(called) == 1
     assert np.array_equal(first, second)
@@ -57,6 +66,24 @@ def test_calls_that_look_alike_keep_their_own_plans():
         assert np.array_equal(F.leaky_relu(x, slope), np.maximum(x, slope * x))
     with pytest.raises(pl.InvalidArgumentsError, match=r"dim is 1\.0"):
         F.softmax(x, 1.0)
+    for dtype in map(np.dtype, ("f2", "f4", "f8")):
+        assert F.softmax(x, 0, dtype=dtype).dtype == dtype
+
+
+def test_a_parameter_is_never_known_by_its_address():
+    class Size:
+        def __index__(self):
+            return added
+
+    x, size = normal(3), Size()
+    for added in range(3):
+        assert F.pad(x, (0, size)).shape == (3 + added,)
+
+
+def test_nan_fills():
+    x = np.float32([1, -1])
+    np.testing.assert_array_equal(F.pad(x, (1, 0), value=np.nan), [np.nan, 1, -1])
+    np.testing.assert_array_equal(F.threshold(x, 0, np.nan), [1, np.nan])
 
 
 @pytest.mark.parametrize(
@@ -82,6 +109,17 @@ def test_edits_reach_plain_weights_and_never_packed_ones(function, x, weight):
     for _ in range(3):  # A new one is likely to take the address of the last.
         weight += 1
         assert np.allclose(function(x, F.prepack(weight)), function(x, weight), atol=1e-2)
+
+
+def test_no_plan_keeps_packed_weights_alive(torch):
+    packed = F.prepack(torch.randn(4, 4))
+    for batch in (2, 0):
+        F.linear(torch.randn(batch, 4, requires_grad=True), packed).sum().backward()
+        F.mse_loss(pl.Memory.from_array(normal(4, 4)), packed)
+    values = weakref.ref(packed.values)
+    del packed
+    gc.collect()
+    assert values() is None
 
 
 def test_the_cache_is_bounded(monkeypatch):
@@ -141,6 +179,12 @@ INVALID, LACKING = pl.InvalidArgumentsError, pl.UnimplementedError
         (lambda: F.relu([1.0]), INVALID, "input is of type list"),
         (lambda: F.relu(F.prepack(X)), INVALID, "input is of type Packed"),
         (lambda: F.relu(np.arange(3)), LACKING, "dtype of input is int64"),
+        (lambda: F.relu(X.astype(ml_dtypes.float4_e2m1fn)), LACKING, "input holds f4_e2m1"),
+        (lambda: F.softmax(X, 1, dtype=ml_dtypes.float8_e5m2), LACKING, "dtype is"),
+        (lambda: F.pad(X, reversed((1, 2))), INVALID, "pad is <reversed"),
+        (lambda: F.normalize(X, out=F.prepack(X)), INVALID, "out is packed"),
+        (lambda: F.matmul(X, X, out=np.broadcast_to(X[0, 0], X.shape)), INVALID, "out has elem"),
+        (lambda: F.pixel_shuffle(normal(*[1] * 12), 1), INVALID, "at most 12"),
         (lambda: F.relu(np.ma.array(X)), LACKING, "masked"),
         (lambda: F.relu(np.broadcast_to(X, X.shape), True), INVALID, "input is read-only"),
         (lambda: F.relu(X, colour=1), TypeError, "relu.*colour"),
@@ -222,6 +266,21 @@ def test_no_gradient_is_dropped(torch):
         torch.func.vmap(F.tanh)(plain)
     with pytest.raises(LACKING, match="trace"):
         torch.jit.trace(lambda it: F.tanh(it), plain)
+    with pytest.raises(LACKING, match="make_fx"):
+        import_module("torch.fx.experimental.proxy_tensor").make_fx(lambda it: F.tanh(it))(plain)
+
+
+@pytest.mark.parametrize("p", [0.5, 1.5, 2, 3])
+@pytest.mark.parametrize(("name", "options"), [("normalize", {"dim": 2}), ("lp_pool1d", {})])
+def test_norms_of_zeros_have_gradients(name, options, p, torch):
+    x = torch.tensor([[[0.0, 0], [1, 2]]], requires_grad=True)
+    args = (x, p) if options else (x, p, 2)
+    ours, theirs = (
+        torch.autograd.grad(getattr(it, name)(*args, **options).sum(), x)[0]
+        for it in (F, torch.nn.functional)
+    )
+    assert ours.isfinite().all()
+    torch.testing.assert_close(ours, theirs.nan_to_num())
 
 
 def test_autograd_notices_a_write_in_place(torch):
