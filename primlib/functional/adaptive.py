@@ -26,7 +26,7 @@ from primlib.tracing.trace import Value
 OutputSize: TypeAlias = int | Sequence[int | None] | None
 
 # Each such window is a step of its own, which a short one would not pay for.
-_FEW_WINDOWS, _LONG_WINDOW = 32, 8
+_FEW_WINDOWS, _LONG_WINDOW = 32, 4
 
 
 def _adaptive_avg_pool(count: int) -> Tensor:
