@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from primlib.core.args import Arg
 from primlib.core.layout import divide_up
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, decline_types
@@ -34,7 +35,9 @@ def by_rows(problem: Problem[LayerNormalization], machine: Machine) -> Program:
     decline_types(problem, "f64")
     norm = lowered(problem)
     rows, length = norm.sets.samples, norm.sets.length
-    stretches = divide_up(max(length, 1), _LONGEST_STRETCH)
+    # The gradients of scale and shift take room in L1 too.
+    has_gradients = Arg.DIFF_SCALE in problem or Arg.DIFF_SHIFT in problem
+    stretches = divide_up(max(length, 1), _LONGEST_STRETCH // (1 + has_gradients))
     fitting = 2 * machine.l1_bytes // 3 // max(length * bytes_an_element(norm), 1)
     block_rows = min(max(fitting, 1), _MOST_ROWS) if stretches == 1 else _LONG_ROWS
     if block_rows > machine.lanes:

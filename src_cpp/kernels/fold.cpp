@@ -7,7 +7,7 @@
 #include "base/relay.h"
 #include "tiles/epilogue.h"
 #include "tiles/lane_trees.h"
-#include "tiles/long_sum.h"
+#include "tiles/outlet.h"
 
 namespace primlib {
 namespace {
@@ -70,6 +70,8 @@ PRIMLIB_INLINE Vec fold_run(Elements<Operator> terms, int64_t count) {
   if (count >= kChains * kLanes) {
     Vec chains[kChains] = {total, total, total, total};
     for (; count >= kChains * kLanes; count -= kChains * kLanes, terms += kChains * kLanes) {
+      // A sum's own loads run far enough ahead.
+      for (int i = 0; Operator::kIdentity != 0 && i < kChains; ++i) fetch_ahead(terms + i * kLanes);
       unrolled<kChains>([&](int i) {
         chains[i] = Operator::apply(chains[i], load_terms<Operator>(terms + i * kLanes, kLanes));
       });
@@ -99,6 +101,7 @@ void fold_lines(Elements<Operator> terms, int64_t count, int64_t width, float* t
     for_each_vector(std::min(width, count), [&](int64_t at, int lanes) {
       Vec total = load(totals + at);
       unrolled<kLines>([&](int line) {
+        __builtin_prefetch(terms + (line + kLines) * width + at);
         total = Operator::apply(total, load_terms<Operator>(terms + line * width + at, lanes));
       });
       store(totals + at, total);

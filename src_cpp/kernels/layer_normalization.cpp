@@ -236,7 +236,7 @@ class LayerNormalization : public Kernel {
                                                         float* sums, Outlet& outlet) const {
     const int64_t length = n_.length;
     float* const shift_sums = sums ? sums + divide_up(length, kLanes) * kLanes : nullptr;
-    const bool has_global_stats = n_.has_global_stats, centres = n_.centres;
+    const bool has_global_stats = n_.has_global_stats, centres = n_.centres, streams = n_.streams;
     Block block;
     PerRow drifts{}, slopes{};
     for (block.first = rows.begin; block.first < rows.end; block.first += block_rows_) {
@@ -249,6 +249,8 @@ class LayerNormalization : public Kernel {
         const float* scale = stretch_of<1>(t.scale, column);
         const Vec mean = splat(block.means[i]), factor = splat(block.factors[i]);
         return [=](int64_t at, int lanes) {
+          // The next block's src is fetched while this one is written.
+          if (streams) __builtin_prefetch(diff_dst + at + count * length, 0, 2);
           const Vec gradient = load_lanes(diff_dst + at, lanes);
           const Vec standard = (load_lanes(src + at, lanes) - mean) * factor;
           if (sums) {
@@ -273,7 +275,7 @@ class LayerNormalization : public Kernel {
                 const Vec distance = load_lanes(t.src + first + at, lanes) - mean;
                 return (gradient - fma(distance, slope, drift)) * factor;
               },
-              t.src + first + count * length, t.diff_dst + first + count * length);
+              t.src + first + count * length);
         }
       });
     }

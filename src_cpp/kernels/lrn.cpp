@@ -167,7 +167,9 @@ class Lrn : public Kernel {
     alignas(kLineBytes) float bases[kBurst + kLanes];
     for (int64_t first = 0; first < count; first += kBurst) {
       const int64_t size = std::min(kBurst, count - first);
+      const T* const upcoming = src + first + 2 * kBurst;  // Each loop fetches half of it.
       for (int64_t at = 0; at < size; at += kLanes) {
+        __builtin_prefetch(upcoming + at / 2);
         const Vec later = squares(first + at + kLanes);
         const Vec left = (places >= firsts[0] ? shifted<kLanes - 1>(earlier, own) : Vec{}) +
                          (places >= firsts[1] ? shifted<kLanes - 2>(earlier, own) : Vec{});
@@ -179,7 +181,7 @@ class Lrn : public Kernel {
         places = Ints(moved < wrapped ? moved : wrapped);
       }
       outlet.fill(dst + first, size, [&](int64_t at, int lanes) {
-        __builtin_prefetch(src + first + at + kBurst);
+        __builtin_prefetch(upcoming + (kBurst + at) / 2);
         return load_lanes(src + first + at, lanes) * power(load(bases + at));
       });
     }

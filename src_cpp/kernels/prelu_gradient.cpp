@@ -68,6 +68,8 @@ class PreluGradient : public Kernel {
         for (int64_t row = part * part_; row < last; ++row) {
           const Tensors<T> run = tensors.run(row * channels, channels, outlet);
           for_each_vector(channels, [=, &tail](int64_t at, int lanes) {
+            fetch_ahead(run.src + at);
+            fetch_ahead(run.diff_dst + at);
             const Vec terms = run.step(at, lanes, load_lanes(slopes + at, lanes));
             lanes == kLanes ? store(own + at, load(own + at) + terms) : void(tail += terms);
           });
