@@ -1,5 +1,6 @@
 """What every accelerated layer does: choose its weights, and leave to PyTorch what it must."""
 
+import operator
 from types import SimpleNamespace
 from typing import Any
 
@@ -31,6 +32,11 @@ def needs_gradient(*tensors: Any) -> bool:
     return torch.is_grad_enabled() and any(getattr(it, "requires_grad", False) for it in tensors)
 
 
+def tensors_of(module: Any) -> tuple[Any, ...]:
+    """Its own parameters and buffers, with None for an absent one."""
+    return *module._parameters.values(), *module._buffers.values()
+
+
 def _can_be_packed(tensor: Any) -> bool:
     is_of_a_type = tensor.dtype in _TYPES or tensor.dtype == torch.int64  # a batch norm's counter
     return type(tensor) in _CLASSES and tensor.is_cpu and is_of_a_type
@@ -41,6 +47,8 @@ class Accelerated(torch.nn.Module):  # type: ignore[misc]
 
     _is_frozen = False
     _constants: SimpleNamespace | None = None
+    _copied: tuple[Any, ...] = ()
+    """The tensors that the constants were taken from."""
 
     def compute(self, x: Any, weights: Any) -> Any:
         """`weights` is the layer itself, or has constants under the same names."""
@@ -68,11 +76,17 @@ class Accelerated(torch.nn.Module):  # type: ignore[misc]
         """None unless it is frozen. A hook or a parametrisation may be computing the weights."""
         if not self._is_frozen or self.training or self._forward_pre_hooks or self._modules:
             return None
-        if self._constants is None and all(
-            map(_can_be_packed, (*self.parameters(), *self.buffers()))
-        ):
-            self._constants = self.copy_weights()
+        tensors, copied = tensors_of(self), self._copied
+        if len(tensors) != len(copied) or not all(map(operator.is_, tensors, copied)):
+            self._constants = None
+        if self._constants is None and self._has_plain_weights():
+            self._constants, self._copied = self.copy_weights(), tensors
         return self._constants
+
+    def _has_plain_weights(self) -> bool:
+        """A tensor in an ordinary attribute has taken the place of a parameter."""
+        is_replaced = any(isinstance(it, torch.Tensor) for it in vars(self).values())
+        return not is_replaced and all(map(_can_be_packed, (*self.parameters(), *self.buffers())))
 
     def copy_weights(self) -> SimpleNamespace:
         tensors = {**self._parameters, **self._buffers}

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.nn.modules import module as all_modules
 
-from primlib.torch.accelerated import Accelerated, is_eager, needs_gradient
+from primlib.torch.accelerated import Accelerated, is_eager, needs_gradient, tensors_of
 from primlib.torch.graphs import graph_of, has_hooks, is_leaf
 from primlib.torch.runs import Run, runs_of
 
@@ -80,7 +80,7 @@ def _is_plain_inference(args: tuple[Any, ...]) -> bool:
 
 def _state_of(module: Any) -> tuple[object, ...]:
     constants = isinstance(module, Accelerated) and module._constants
-    members = *module._modules.values(), *map(id, module._parameters.values())
+    members = *module._modules.values(), *map(id, tensors_of(module))
     return module.training, has_hooks(module), constants, members
 
 

@@ -1,26 +1,19 @@
 """A module's `forward` as a torch.fx graph, where that graph means the same."""
 
-import dis
 import inspect
 import operator
 import threading
 from collections.abc import Callable
 from typing import Any
 
-from torch import fx, nn
+from torch import Tensor, fx, nn
 
 from primlib.torch.accelerated import Accelerated
+from primlib.torch.purity import NotTraceable, Purity
 
-# Code that has these may act on what a trace does not record, or leave something behind.
-_NAMES = {"isinstance", "is_tensor", "type", "hasattr", "random", "print", "append", "update"}
-_NAMES |= {"autocast", "no_grad", "enable_grad", "is_grad_enabled"}
-_STORES = {"STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL"}
+_IN_PLACE = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"
 
 _ONE_TRACE_AT_A_TIME = threading.RLock()
-
-
-class _NotTraceable(Exception):
-    pass
 
 
 def has_hooks(module: Any) -> bool:
@@ -40,7 +33,6 @@ def graph_of(module: Any) -> tuple[Any, int] | None:
     count = sum(it.default is it.empty and it.kind is it.POSITIONAL_OR_KEYWORD for it in parameters)
     holder = _Holder(module, count)
     try:
-        _require_pure(type(module))
         with _ONE_TRACE_AT_A_TIME:
             graph = _Tracer().trace(holder)
     except Exception:  # A model's code may fail in any way on a stand-in for a tensor.
@@ -57,7 +49,10 @@ class _Holder(nn.Module):  # type: ignore[misc]
         self.module, self.count = module, count
 
     def forward(self, inputs: Any) -> Any:
-        return type(self.module).forward(self.module, *(inputs[it] for it in range(self.count)))
+        args, purity = [inputs[it] for it in range(self.count)], inputs.tracer.purity
+        purity.watch(self.module)
+        with purity:
+            return type(self.module).forward(self.module, *args)
 
 
 def _in_place(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -69,8 +64,14 @@ def _in_place(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 class _Proxy(fx.Proxy):  # type: ignore[misc]
     """PyTorch's own would record `x += y` as `x = x + y`, which leaves other names of x behind."""
 
-    __iadd__, __isub__ = _in_place(operator.iadd), _in_place(operator.isub)
-    __imul__, __itruediv__ = _in_place(operator.imul), _in_place(operator.itruediv)
+    def __getattr__(self, name: str) -> Any:
+        if not (name.startswith("_") or hasattr(Tensor, name)):
+            raise NotTraceable  # PyTorch's own would have every attribute.
+        return super().__getattr__(name)
+
+
+for _name in _IN_PLACE:
+    setattr(_Proxy, f"__i{_name}__", _in_place(getattr(operator, f"i{_name}")))
 
 
 class _Tracer(fx.Tracer):  # type: ignore[misc]
@@ -80,7 +81,7 @@ class _Tracer(fx.Tracer):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self._thread = threading.get_ident()
+        self._thread, self.purity = threading.get_ident(), Purity()
 
     def call_module(self, module: Any, forward: Any, args: Any, kwargs: Any) -> Any:
         if threading.get_ident() != self._thread:
@@ -97,25 +98,11 @@ class _Tracer(fx.Tracer):  # type: ignore[misc]
     def is_leaf_module(self, module: Any, name: str) -> bool:
         if is_leaf(module):
             return True
-        _require_pure(type(module))
+        self.purity.watch(module)
         return False
 
-
-def _require_pure(module_class: type) -> None:
-    """Reads `forward`, and the methods and global functions of its own file that it names."""
-    pending, seen = [module_class.forward], set()  # type: ignore[attr-defined]
-    while pending:
-        function = pending.pop()
-        if function in seen or function.__module__.startswith("torch."):
-            continue
-        seen.add(function)
-        if hasattr(function, "__wrapped__"):
-            raise _NotTraceable
-        code = function.__code__
-        if _NAMES & set(code.co_names) or _STORES & {
-            it.opname for it in dis.get_instructions(code)
-        }:
-            raise _NotTraceable
-        for name in code.co_names:
-            found = [vars(each).get(name) for each in module_class.__mro__]
-            pending += filter(inspect.isfunction, [*found, function.__globals__.get(name)])
+    def create_arg(self, value: Any) -> Any:
+        """torch.fx would turn a container of the model's own class into a plain one."""
+        if isinstance(value, dict | list) and type(value) not in (dict, list):
+            raise NotTraceable
+        return super().create_arg(value)

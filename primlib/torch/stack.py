@@ -92,7 +92,8 @@ def on_gates(
             x = apply(
                 EltwiseForward, Attr(dropout=dropout), src=y, dropout_seed=seed, algorithm="linear"
             )
-    return output, *last
+    # The gradient reads these, and PyTorch lets the caller change them in place.
+    return tuple(it.copy(it.desc) if trace.is_training else it for it in (output, *last))
 
 
 @traced

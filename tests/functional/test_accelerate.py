@@ -1,3 +1,4 @@
+import collections
 import copy
 import pickle
 import random
@@ -9,6 +10,8 @@ import primlib as pl
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
+
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
 from benchdnn_py.race.networks import resnet18  # noqa: E402
 from primlib.torch import accelerate  # noqa: E402
@@ -297,6 +300,87 @@ def test_freezing_keeps_what_python_code_means(kind):
         assert_close(ours(x, gain=3), theirs(x, gain=3))
 
 
+class Counter:
+    count = 0
+
+    def tick(self):
+        self.count += 1
+        return self.count
+
+
+class Calls(nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.body, self.counter, self.log = body, Counter(), []
+        self.linear, self.attention = nn.Linear(4, 4), nn.MultiheadAttention(4, 2)
+
+    def forward(self, x):
+        return self.body(self, self.linear(x))
+
+
+def squares_in_place(self, y):
+    before = y
+    y **= 2
+    return before
+
+
+def catches(self, y):
+    try:
+        return y * int(y.size(0))
+    except TypeError:
+        return y
+
+
+def asks_for_none(self, y):
+    y, weights = self.attention(y, y, y, need_weights=False)
+    return y if weights is None else -y
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda self, y: y * self.counter.tick(),
+        lambda self, y: y * torch.rand(1).item(),
+        lambda self, y: sum(it if isinstance(it, torch.Tensor) else -it for it in (y, y)),
+        lambda self, y: y if y.dtype is torch.float32 else -y,
+        lambda self, y: y if getattr(y, "tag", None) is None else -y,
+        lambda self, y: self.log.extend([y]) or sum(self.log),
+        lambda self, y: collections.OrderedDict(y=y),
+        torch.no_grad()(lambda self, y: y * self.counter.tick()),
+        squares_in_place,
+        catches,
+        asks_for_none,
+    ],
+)
+def test_freezing_looks_into_all_the_code_that_runs(body):
+    (theirs, ours), x = pair(Calls(body), frozen=True), torch.randn(3, 4)
+    assert isinstance(ours.forward, FrozenForward) == (body is squares_in_place)
+    expected, actual = ((torch.manual_seed(0), it(x), it(x))[1:] for it in (theirs, ours))
+    assert type(actual[0]) is type(expected[0])
+    torch.testing.assert_close(actual, expected)
+
+
+def test_a_frozen_model_takes_new_tensors():
+    dims, make = MODELS[0]
+    (theirs, ours), x = pair(make(), frozen=True), torch.randn(dims)
+    doubled = {name: it * 2 for name, it in theirs.state_dict().items()}
+    assert_close(*([torch.func.functional_call(it, doubled, x), it(x)] for it in (ours, theirs)))
+    for model in (ours, theirs):
+        model[1].running_mean = torch.ones(4)
+    assert_close([ours(x)], [theirs(x)])
+    for model in (ours, theirs):
+        del model[0].weight
+        model[0].weight = doubled["0.weight"]
+    assert_close([ours(x)], [theirs(x)])
+
+
+def test_recurrent_results_may_be_changed_in_place():
+    def call(layer, x):
+        return tuple(it.relu_() for it in layer(x))
+
+    check_both_ways(nn.GRU(4, 6), torch.randn(5, 3, 4), call)
+
+
 @pytest.mark.parametrize("frozen", [False, True])
 def test_hooks_run_whenever_they_were_added(frozen):
     dims, make = MODELS[0]
@@ -347,6 +431,7 @@ def test_pytorch_takes_what_primlib_cannot():
     assert_close([torch.jit.trace(ours, x)(x + 1)], [theirs(x + 1)])
     frozen = accelerate(copy.deepcopy(theirs), frozen=True)
     assert_close([torch.jit.trace(frozen, x)(x + 1)], [theirs(x + 1)])
+    assert_close([make_fx(frozen)(x)(x + 1)], [theirs(x + 1)])
     nn.utils.parametrize.register_parametrization(frozen[0], "weight", nn.Tanh())
     assert_close([frozen(x)], [(x @ frozen[0].weight.T + frozen[0].bias).relu()])
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
