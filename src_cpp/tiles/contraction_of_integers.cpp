@@ -101,7 +101,8 @@ struct Requantise {
 };
 
 // The bias and ReLU of s32 results are too rare to be worth a copy in every tile.
-void finish_integers(const Contraction& job) {
+void finish_integers(const Contraction& job, DataType c_type) {
+  if (c_type != DataType::s32 || !(job.bias || job.rectifies)) return;
   const int64_t lowest = job.rectifies ? 0 : INT32_MIN, columns = job.columns;
   const int32_t* bias = reinterpret_cast<const int32_t*>(job.bias);
   for (int64_t row = 0; row < job.rows; ++row) {
@@ -188,6 +189,7 @@ void contract_groups(const Contraction& job, std::span<const Term> terms, const 
 void contract_integers_in_groups(const Contraction& job, std::span<const Term> terms,
                                  const Requantisation& requantisation, int span) {
   contract_groups(job, terms, Requantise{requantisation}, span);
+  finish_integers(job, requantisation.c_type);
 }
 
 void contract_integers(const Contraction& job, std::span<const Term> terms,
@@ -197,7 +199,7 @@ void contract_integers(const Contraction& job, std::span<const Term> terms,
   const bool is_other = kMayRaiseBytes ? raises : job.b.in_pairs;
   const Requantise ending{requantisation};
   is_other ? contract_as<Other>(job, terms, ending) : contract_as<Bytes>(job, terms, ending);
-  if (requantisation.c_type == DataType::s32 && (job.bias || job.rectifies)) finish_integers(job);
+  finish_integers(job, requantisation.c_type);
 }
 
 void contract_integers(const Contraction& job, const Requantisation& requantisation, bool raises) {

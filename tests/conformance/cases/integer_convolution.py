@@ -53,8 +53,8 @@ def edge_cases():
     for span, groups, op in itertools.product((2, 4, 8, 16), (3, 21), OPS):
         kind = (1, groups * span, 5, 7), (groups, span, span, 3, 3), {"padding": 1}
         yield requantised(layer(kind, next(types), ANY, op))
-        exact = layer(kind, "s8 s8 s32", ("abx", "any", "any"), op, None)
-        yield Case(exact, Attr(zero_points={SRC: 2}))
+        exact = layer(kind, "s8 s8 s32", ("abx", "any", "any"), op, "s32")
+        yield Case(exact, Attr([RELU] * (groups == 3), zero_points={SRC: 2}))
 
 
 def zero_point_cases():
@@ -81,7 +81,8 @@ def epilogue_cases():
         yield Case(op, Attr(chain, {SRC: 1, WEIGHTS: per_output(op), DST: 2}, {DST: 2}))
     for mask in range(4):
         yield Case(layer(KINDS["groups"], "s8 s4 f32"), Attr([RELU], {WEIGHTS: mask}))
-    yield Case(layer(KINDS["3x3"], "s8 s8 s32", bias="s32"), Attr([RELU]))
+    for kind in KINDS.values():
+        yield Case(layer(kind, "s8 s8 s32", bias="s32"), Attr([RELU]))
 
 
 def deep_cases():
