@@ -18,6 +18,8 @@ _TASK_ROWS = 1024
 # What one more part costs, as a length of its axis (Zen 5). Parts side by side cost more, since the
 # hardware's prefetching draws each one's results into its neighbour's cache.
 ROW_OVERHEAD, COLUMN_OVERHEAD = 8, 48
+# Each part of the rows packs a plain b again, or waits for it.
+_PLAIN_ROW_OVERHEAD = 20
 # What a core does in a nanosecond, roughly: it only decides how many threads are worth starting.
 _CYCLES = 3
 _VALUES_READ = 16
@@ -87,6 +89,9 @@ def plan_matmul(
         task_blocks = min(task_blocks, _SUMS // task_rows // blocks.columns)
     column_unit = tiles.DOT_COLUMNS if method.tile == "dots" else tiles.panel_columns(machine)
 
+    is_ready = tensors[1].panel_stride and not method.packs_b
+    row_overhead = ROW_OVERHEAD if is_ready else _PLAIN_ROW_OVERHEAD
+
     adds_bias = rectifies = False
     if epilogue.stages and method.tile == "main" and depth <= float_depth:
         adds_bias = epilogue.stages[0] == _ADDITION and _is_one_row(tensors[3], rows)
@@ -96,7 +101,7 @@ def plan_matmul(
     traffic = (rows + columns) * depth + rows * columns * (1 + len(epilogue.stages))
     return MatmulPlan(
         batch,
-        GridAxis(rows, row_unit, task_rows, ROW_OVERHEAD),
+        GridAxis(rows, row_unit, task_rows, row_overhead),
         GridAxis(columns, column_unit, task_blocks * blocks.columns, COLUMN_OVERHEAD),
         depth,
         tensors,

@@ -25,7 +25,7 @@ _COPY_CYCLES, _GATHER_CYCLES = 0.37, 1.5
 # And to wait for it in a strided row: from the last cache, and from memory.
 _WAIT_CYCLES, _MISS_CYCLES = 0.04, 0.16
 # Factors on the main tile for reading in place: 16 bits, strides, or few sets of a cache.
-_WIDENING_DELAY, _STRIDED_A_DELAY, _STRIDED_B_DELAY, _CROWDED_DELAY = 1.1, 1.15, 1.03, 1.6
+_WIDENING_DELAY, _STRIDED_A_DELAY, _STRIDED_B_DELAY, _CROWDED_DELAY = 1.1, 1.15, 1.015, 1.6
 # And for going through b in bands, which waits for nothing while a band of a stays in cache.
 _BANDS_DELAY, _MOST_ROWS_IN_BANDS = 1.08, 96
 

@@ -55,10 +55,7 @@ def matmul_product(problem: Problem[Op]) -> Product:
         src, weights = (desc.broadcast_to(batch + desc.dims[-2:]) for desc in (src, weights))
     before, decodes = _BEFORE_POST_OPS, []
     if is_compressed(problem.descs, problem.attr):
-        # Codes keep their blocks, even on an axis of one element.
-        axes = (*weights.axes[:-2], *problem[Arg.WEIGHTS].axes[-2:])
-        weights, before = weights.with_axes(weights.dims, axes), before[1:]
-        decodes = decoding(problem, weights.dims)
+        before, decodes = before[1:], decoding(problem, weights.dims)
     stages = stages_for(problem, *before) + result_stages(problem)
     views = View(Arg.SRC, src), View(Arg.WEIGHTS, weights), View(Arg.DST, dst)
     return Product(*views, stages, decodes)

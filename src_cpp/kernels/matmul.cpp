@@ -16,6 +16,10 @@
 namespace primlib {
 namespace {
 
+// On two virtual cores of Zen 5, large products run about a tenth faster in eight tasks than in
+// two.
+constexpr double kLateShare = 0.2;
+
 // A stack of matrices in one buffer.
 struct Tensor {
   DataType type;
@@ -47,7 +51,7 @@ class Batched : public Kernel {
 
   void run(void* const* buffers) const override {
     const FlushDenormals guard;
-    const Grid grid = choose_grid(items_, rows_, columns_, threads_for(nanoseconds_));
+    const Grid grid = choose_grid(items_, rows_, columns_, threads_for(nanoseconds_), kLateShare);
     const int64_t tasks = items_ * grid.row_parts * grid.column_parts;
     parallel_for(tasks, nanoseconds_ / tasks, [&](int64_t begin, int64_t end) {
       auto workspace = product_.workspace(rows_.longest_part(grid.row_parts),

@@ -38,19 +38,32 @@ struct Grid {
   int64_t row_parts, column_parts;
 };
 
-// The grid on which the last of `threads` finishes first.
-inline Grid choose_grid(int64_t items, const GridAxis& rows, const GridAxis& columns, int threads) {
+// When the last of `threads` finishes, in results' worth of time.
+inline double finishing_time(int64_t items, const GridAxis& rows, const GridAxis& columns,
+                             Grid grid, int threads, double late_share) {
+  const double height = rows.longest_part(grid.row_parts) + rows.overhead;
+  const double task = height * (columns.longest_part(grid.column_parts) + columns.overhead);
+  const int64_t bands = items * grid.row_parts;
+  const double band = height * (columns.length + grid.column_parts * columns.overhead);
+  const double share = bands % threads == 0 ? bands / threads * band
+                                            : divide_up(bands * grid.column_parts, threads) * task;
+  return share + late_share * task;
+}
+
+// The grid on which that is soonest. Cores differ in speed, and a fast one can take over only whole
+// tasks: `late_share` is how much of a task the others are expected to wait for.
+inline Grid choose_grid(int64_t items, const GridAxis& rows, const GridAxis& columns, int threads,
+                        double late_share = 0) {
   Grid best{rows.fewest_parts, columns.fewest_parts};
   if (threads == 1) return best;
   double shortest = std::numeric_limits<double>::infinity();
-  const int64_t most_row_parts = std::min(rows.units, rows.fewest_parts + threads - 1);
+  const int64_t most_row_parts = std::min(rows.units, rows.fewest_parts + threads + 1);
   for (int64_t row_parts = rows.fewest_parts; row_parts <= most_row_parts; ++row_parts) {
     const int64_t step = threads / std::gcd(items * row_parts, threads);
     const int64_t balanced = std::min(columns.units, divide_up(columns.fewest_parts, step) * step);
     for (const int64_t column_parts : {columns.fewest_parts, balanced}) {
-      const double turns = divide_up(items * row_parts * column_parts, threads);
-      const double time = turns * (rows.longest_part(row_parts) + rows.overhead) *
-                          (columns.longest_part(column_parts) + columns.overhead);
+      const double time =
+          finishing_time(items, rows, columns, {row_parts, column_parts}, threads, late_share);
       if (time < shortest) {
         shortest = time;
         best = {row_parts, column_parts};

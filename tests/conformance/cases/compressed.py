@@ -60,6 +60,8 @@ def batch_cases():
         op = Matmul(md((*left, 2, 32)), md((*right, 32, 18), "u4", tag))
         every_axis = 2 ** (len(right) + 2) - 1
         yield Case(op, scaled(Quant(every_axis, (16, 1)), 0))
+    for depth, columns in ((1, 70), (16, 1)):
+        yield Case(Matmul(md((3, 2, depth)), md((depth, columns), "s4", "any")))
 
 
 def layer_cases():

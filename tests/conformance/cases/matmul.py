@@ -32,6 +32,13 @@ def edge_cases():
             yield Case(matmul(*sizes, tags), values=small_integers)
 
 
+def band_cases():
+    """Row-major weights beyond the second-level cache, under every height of strip."""
+    for rows, columns in zip((1, 2, 3, 4, 5, 7, 11, 13), range(1100, 1200, 13), strict=True):
+        for dtype in ("f32", "f16"):
+            yield Case(matmul(rows, 1001, columns, types=("f32", dtype, "f32")))
+
+
 def batch_cases():
     for left, right in (
         ((3,), (3,)),
@@ -121,6 +128,7 @@ def pitfalls():
 
 CASES = [
     *edge_cases(),
+    *band_cases(),
     *batch_cases(),
     *typed_cases(),
     *attribute_cases(),
