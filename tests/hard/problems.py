@@ -29,6 +29,8 @@ _USUAL_TYPES = ("f32", "bf16", "f16", "s8", "u8")
 _WEIGHTS = {"convolution": 5, "matmul": 4, "inner_product": 2, "reorder": 2, "pooling": 2}
 # A negative power would make much of the sign of a zero, which no contract fixes.
 _POST_FUNCTIONS = [each for each in FUNCTIONS if each["algorithm"] != "pow" or each["beta"] >= 0]
+# Whole tiles take paths of their own.
+_SIZES = (0, *EDGES, 6, 8, 12, 16, 32, 48, 64, 64, 96, 128, 256)
 _NUMBERS = {
     "epsilon": (1e-5, 1e-3, 0.5),
     "p": (1.0, 2.0, 2.5),
@@ -146,8 +148,8 @@ def _first_draft(rng):
     if getattr(draft.op, "algorithm", None) == "winograd":
         draft.attempt_fields(algorithm="auto")
     for name in draft.axis_names():
-        if rng.random() < (0.4 if from_table else 0.1):
-            draft.resize(name, pick(rng, (0, *EDGES, *EDGES, int(rng.integers(130, 700)))))
+        if rng.random() < (0.4 if from_table else 0.25):
+            draft.resize(name, pick(rng, (*_SIZES, *map(int, rng.integers(0, (30, 30, 700))))))
     return draft
 
 
