@@ -32,9 +32,10 @@ class Machine:
     def outgrows_caches(self, nbytes: int) -> bool:
         """Whether a pass that reads and writes this much should write past the caches.
 
-        The last cache is shared, and on Zen 5 a copy slows down from half its size on.
+        The next primitive then reads from memory. On Zen 5 a chain of copies gains by that from
+        about three quarters of the last cache on.
         """
-        return nbytes >= self.l3_bytes // 2
+        return nbytes >= self.l3_bytes * 3 // 4
 
     def zeroed(self, nbytes: int) -> tuple[int, object]:
         """The address of a new buffer, and its owner."""

@@ -49,14 +49,15 @@ def plan_rows(
         return None
     rows = loops.pop()
     count = math.prod(loop.size for loop in box.loops) // ways
-    is_light = formula.endswith("_backward") and not formula.startswith("log")
-    is_whole = length <= _LONGEST_ROW or count >= _MANY_ROWS
-    # Shorter rows would wait for their sums.
-    shortest = (BUNDLE if dtype == "f32" else 8 * BUNDLE) * machine.lanes
-    row_by_row = is_light and ways == 1 and length >= shortest and is_whole
-    piece = _LONGEST_ROW if length <= _LONGEST_ROW or is_light else _PIECE
     nbytes = count * length * size_of(dtype)
     may_stream = length <= _MOST_TERMS and (rows.size == 1 or rows.strides[0] == length)
+    streams = may_stream and machine.outgrows_caches(nbytes * len(box.offsets))
+    is_light = formula.endswith("_backward") and not formula.startswith("log")
+    is_whole = length <= _LONGEST_ROW or count >= _MANY_ROWS
+    # Shorter rows would wait for their sums, unless they wait for memory anyway.
+    shortest = (2 if streams else BUNDLE if dtype == "f32" else 8 * BUNDLE) * machine.lanes
+    row_by_row = is_light and ways == 1 and length >= shortest and is_whole
+    piece = _LONGEST_ROW if length <= _LONGEST_ROW or is_light else _PIECE
     return RowsPlan(
         formula,
         dtype,
@@ -69,5 +70,5 @@ def plan_rows(
         else even_cut(Loop(length, ()), piece, BUNDLE * machine.lanes).step,
         row_nanoseconds=length / machine.lanes * _NANOSECONDS_PER_VECTOR + _NANOSECONDS_PER_ROW,
         row_by_row=row_by_row,
-        streams=may_stream and machine.outgrows_caches(nbytes * len(box.offsets)),
+        streams=streams,
     )

@@ -94,19 +94,20 @@ Vec fold_rows(Elements<Operator> terms, int64_t count) {
   return combine_lanes_of_each(runs, [](Vec a, Vec b) { return Operator::apply(a, b); });
 }
 
-// Folds `count` terms, which are lines of `width`, into `totals`.
+// Folds `count` terms, which are lines of `width` that lie `stride` apart, into `totals`.
 template <class Operator>
-void fold_lines(Elements<Operator> terms, int64_t count, int64_t width, float* totals) {
+void fold_lines(Elements<Operator> terms, int64_t count, int64_t width, int64_t stride,
+                float* totals) {
   const auto fold = [&]<int kLines>(std::integral_constant<int, kLines>) {
     for_each_vector(std::min(width, count), [&](int64_t at, int lanes) {
       Vec total = load(totals + at);
       unrolled<kLines>([&](int line) {
-        __builtin_prefetch(terms + (line + kLines) * width + at);
-        total = Operator::apply(total, load_terms<Operator>(terms + line * width + at, lanes));
+        __builtin_prefetch(terms + (line + kLines) * stride + at);
+        total = Operator::apply(total, load_terms<Operator>(terms + line * stride + at, lanes));
       });
       store(totals + at, total);
     });
-    terms += kLines * width, count -= kLines * width;
+    terms += kLines * stride, count -= kLines * width;
   };
   while (count >= 4 * width) fold(std::integral_constant<int, 4>{});
   while (count > 0) fold(std::integral_constant<int, 1>{});
@@ -203,13 +204,13 @@ class Fold : public Kernel {
             const int64_t result = task / pieces, first = result % parts_ * part_;
             const int64_t last = std::min(length_, first + part_), width = abreast_ * columns;
             std::fill_n(totals, width + kLanes, Operator::kIdentity);
-            // Whole rows follow on from each other, so several lines are read at once.
-            const int64_t at_once = pieces > 1 ? 1 : epilogue_ ? kPiece / width * abreast_ : part_;
+            // Only whole rows follow on from each other, to be converted together.
+            const int64_t at_once = !epilogue_ ? part_ : pieces > 1 ? 1 : kPiece / width * abreast_;
             for (int64_t row = first; row < last; row += at_once) {
               const int64_t count = std::min(at_once, last - row) * columns;
               const int64_t offset = (result / parts_ * length_ + row) * inner_ + column;
               auto* lines = terms<Operator>(buffers, offset, count, room);
-              fold_lines<Operator>(lines, count, width, totals);
+              fold_lines<Operator>(lines, count, width, abreast_ * inner_, totals);
             }
             float* dst = static_cast<float*>(buffers[1]) + result * inner_ + column;
             for_each_vector(columns, [&](int64_t at, int lanes) {

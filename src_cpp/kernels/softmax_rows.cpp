@@ -100,7 +100,7 @@ class RowSoftmax : public Kernel {
     const FlushDenormals flush;
     const int64_t rows = sheets_.steps() * height_;
     // With few rows, the threads share the pieces of each.
-    if (pieces_ > rows && rows % num_threads() != 0 && rows < 8 * num_threads()) {
+    if (pieces_ > rows && divide_up(rows, num_threads()) * num_threads() > 1.2 * rows) {
       return share_long_rows(buffers, rows);
     }
     const double row_bytes = length_ * size_of(type_) * strides_.size();

@@ -165,7 +165,10 @@ __attribute__((flatten)) bool many_taps(const Sweep& plan, char* const* tensors,
       const auto take = [&]<int kTaps>(int64_t tap) {
         each([&](int v, int64_t column) {
           Vec values[kTaps];
-          unrolled<kTaps>([&](int i) { values[i] = load(from + (tap + i) * step + column); });
+          unrolled<kTaps>([&](int i) {
+            __builtin_prefetch(from + (tap + i + kTaps) * step + column);
+            values[i] = load(from + (tap + i) * step + column);
+          });
           (kIsMax ? seen : totals[v]) += in_a_tree<kTaps>(values, std::plus{});
           if (kIsMax) totals[v] = kLarger(totals[v], in_a_tree<kTaps>(values, kLarger));
         });
