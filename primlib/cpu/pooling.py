@@ -131,16 +131,19 @@ def _plan(pool: Lowered, route: Route, machine: Machine) -> PoolingPlan:
         axes.append(TiledAxis(alike[-1].stop, [same.start for same in alike], steps))
     # The odd line keeps the buffers from sharing cache sets.
     scratch_bytes = tiles.largest_scratch and -(-tiles.largest_scratch // 32) * 128 + 64
-    shares = _shares(tiles, [axis.tiles for axis in axes], machine)
+    reads_planes = pool.is_forward and pool.inner == 1 and len(route.stages) > 1
+    shares = _shares(tiles, [axis.tiles for axis in axes], reads_planes, machine)
     return PoolingPlan(axes, kinds, shares, scratch_bytes, cycles / _CYCLES_A_NANOSECOND)
 
 
-def _shares(tiles: Tiles, counts: Sequence[int], machine: Machine) -> Shares:
+def _shares(tiles: Tiles, counts: Sequence[int], reads_planes: bool, machine: Machine) -> Shares:
     """The lead is one whole slab of tiles, since those that cut rows take their bytes unevenly."""
     read, written = (desc.nbytes / math.prod(counts) for desc in (tiles.read, tiles.written))
     lead = counts[WIDTH] * counts[INNER]
     # Fetching doubles the speed from memory, and costs a fifth from the last cache (on Zen 5).
-    is_cached = tiles.read.nbytes + tiles.written.nbytes <= machine.l3_bytes // 4
+    # Planes read in stages lose more without it, as the CPU fails to fetch them by itself.
+    room = machine.l3_bytes // (8 if reads_planes else 4)
+    is_cached = tiles.read.nbytes + tiles.written.nbytes <= room
     fits = lead * (read + written) <= machine.l2_bytes // 2
     return Shares(lead if fits and not is_cached else 0, read, written)
 

@@ -99,10 +99,12 @@ template <class Operator>
 void fold_lines(Elements<Operator> terms, int64_t count, int64_t width, int64_t stride,
                 float* totals) {
   const auto fold = [&]<int kLines>(std::integral_constant<int, kLines>) {
+    // The next lines, unless they would push these out of L1.
+    const int64_t lead = width <= kPiece / 4 ? kLines * stride : kPiece / 16;
     for_each_vector(std::min(width, count), [&](int64_t at, int lanes) {
       Vec total = load(totals + at);
       unrolled<kLines>([&](int line) {
-        __builtin_prefetch(terms + (line + kLines) * stride + at);
+        __builtin_prefetch(terms + line * stride + at + lead);
         total = Operator::apply(total, load_terms<Operator>(terms + line * stride + at, lanes));
       });
       store(totals + at, total);
