@@ -8,7 +8,7 @@ from primlib.core.args import Arg
 from primlib.core.attr import NO_ATTR, Attr, Quant
 from primlib.core.dtypes import INTEGER_TYPES, SCALE_TYPES, WIDENED, DataType, size_of
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError
-from primlib.core.memory_desc import RUNTIME_DIM, MemoryDesc, dense
+from primlib.core.memory_desc import RUNTIME_DIM, Dims, MemoryDesc, dense
 from primlib.core.op import Descs, Op
 from primlib.core.shapes import Names, Shapes
 from primlib.core.tags import Format
@@ -76,6 +76,11 @@ def real_type(descs: Descs) -> DataType:
 def describe(op: Op, attr: Attr, actual: Descs | None = None) -> Shapes:
     """Runs the shape rule. `actual` replaces the descriptors that had run-time sizes."""
     shapes = Shapes({**op.tensors(), **_post_op_operands(attr), **(actual or {})})
+    # A malformed mask or group is invalid, even where the op would decline a sound one.
+    for kind, given in ((Arg.scales, attr.scales), (Arg.zero_points, attr.zero_points)):
+        for arg, quant in given.items():
+            if arg in shapes:
+                _checked_groups(kind(arg), shapes[arg].dims, quant)
     op.infer(shapes, attr)
     if attr is not NO_ATTR:
         _check_support(op, attr, shapes.descs)
@@ -153,8 +158,8 @@ def _add_dropout(shapes: Shapes, op: Op, attr: Attr) -> None:
         shapes.output(Arg.DROPOUT_MASK, shapes.names[result], like=result, dtype="u8")
 
 
-def _add_quantisation(shapes: Shapes, operand: Arg, tensor: Arg, quant: Quant) -> None:
-    dims, names = shapes[tensor].dims, shapes.names[tensor]
+def _checked_groups(operand: Arg, dims: Dims, quant: Quant) -> Dims:
+    """One for each axis, if they and the mask fit."""
     if not 0 <= quant.mask < 2 ** len(dims):
         raise InvalidArgumentsError(
             f"the mask of {operand} is {quant.mask}; expected bits for {len(dims)} axes"
@@ -164,6 +169,12 @@ def _add_quantisation(shapes: Shapes, operand: Arg, tensor: Arg, quant: Quant) -
         raise InvalidArgumentsError(
             f"the groups of {operand} are {quant.groups}; expected divisors of the last of {dims}"
         )
+    return groups
+
+
+def _add_quantisation(shapes: Shapes, operand: Arg, tensor: Arg, quant: Quant) -> None:
+    dims, names = shapes[tensor].dims, shapes.names[tensor]
+    groups = _checked_groups(operand, dims, quant)
     kept: Names = [
         1 if not quant.mask >> axis & 1 or size == 1 else name if group == 1 else size // group
         for axis, (size, name, group) in enumerate(zip(dims, names, groups, strict=True))

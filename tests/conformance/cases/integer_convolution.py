@@ -126,6 +126,8 @@ CASES = [
         "exact", ConvolutionForward(PLAIN.src, PLAIN.weights, algorithm="winograd"), Attr()
     ),
     invalid("mask", PLAIN, Attr(zero_points={SRC: 16})),
+    invalid("mask", PLAIN, Attr(scales={WEIGHTS: 18})),
+    invalid("divisors", PLAIN, Attr(zero_points={SRC: Quant(2, (1, 4, 1, 1))})),
 ]
 
 CONTRACT = [
