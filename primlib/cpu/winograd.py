@@ -94,6 +94,9 @@ def _checked_passes(problem: Problem[ConvolutionFamily], sizes: Geometry) -> lis
 def _is_faster(
     problem: Problem[ConvolutionFamily], machine: Machine, sizes: Geometry, passes: list[Geometry]
 ) -> bool:
+    # With so few taps a part, as in 3 x 3 with a stride, the transforms take all that is saved.
+    if sizes.taps < TAPS * sum([products(each).parts for each in passes]):
+        return False
     weights = problem[problem.op.parts[1]]
     filter = choose_filter(machine, sizes)
     reorders_weights = (
