@@ -80,7 +80,8 @@ def integer_filter(machine: Machine, sizes: Geometry, may_span: bool) -> Filter:
     if may_span and groups > 1 and fits_vectors:
         columns, panel = groups * outputs, panel_columns(machine)
         return Filter("s8", channels, 1, steps, columns, panel, kernel, False, 0, step, columns)
-    is_few = steps < _FEW_INPUTS
+    # With one group, the taps of a line follow one another and make one term.
+    is_few = groups > 1 and steps < _FEW_INPUTS // 2
     return Filter("s8", 0, groups, steps, outputs, panel, kernel, is_few, 0, step, channels)
 
 

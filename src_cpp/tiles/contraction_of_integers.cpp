@@ -117,19 +117,21 @@ void finish_integers(const Contraction& job, DataType c_type) {
 // The steps that hold one vector of channels.
 constexpr int kVectorSteps = kLanes / kStepDepth;
 
-// Each lane of the sums takes step kStep of its own group.
+// Each lane of the sums takes step kStep of its own group, from a vector's steps at `a`.
 template <int kSpan, int kStep = 0, class Tile>
-PRIMLIB_INLINE void add_group_dots(Tile& tile, int v, const Vec (&levels)[Tile::kHeight],
-                                   const Bytes* b) {
+PRIMLIB_INLINE void add_group_dots(Tile& tile, int v, const float* a,
+                                   const Vec (&levels)[Tile::kHeight], const Bytes* b) {
+  constexpr auto step_of = [](int lane) { return lane / kSpan * (kSpan / kStepDepth) + kStep; };
   const Vec weights = load(b + kStep * kPanel);
 #pragma GCC unroll 4
   for (int row = 0; row < Tile::kHeight; ++row) {
-    const Vec own = shuffle(levels[row], levels[row],
-                            [](int lane) { return lane / kSpan * (kSpan / kStepDepth) + kStep; });
+    const Vec own = kSpan == kLanes ? splat_bits(a + tile.a_rows[row] + kStep)
+                                    : shuffle(levels[row], levels[row], step_of);
     tile.sums[row][v] = add_dots<Bytes>(own, weights, tile.sums[row][v]);
   }
-  if constexpr (kStep + 1 < kSpan / kStepDepth)
-    add_group_dots<kSpan, kStep + 1>(tile, v, levels, b);
+  if constexpr (kStep + 1 < kSpan / kStepDepth) {
+    add_group_dots<kSpan, kStep + 1>(tile, v, a, levels, b);
+  }
 }
 
 template <int kSpan, int kRows, int kVectors, bool kRagged>
@@ -154,7 +156,8 @@ __attribute__((noinline)) void group_tile(const Contraction& job, std::span<cons
         levels[i] = !kRagged && kVectorSteps == 4 ? load_quad_to_all(from)
                                                   : load_first(from, lanes / kStepDepth);
       }
-      add_group_dots<kSpan>(tile, v, levels, b + term.b + v * kLanes);
+      add_group_dots<kSpan>(tile, v, a + term.a + v * kVectorSteps, levels,
+                            b + term.b + v * kLanes);
     }
   }
   ending(tile, job, job.accumulate, row, column);
