@@ -123,8 +123,8 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x where it is positive, and alpha * (exp(x / alpha) - 1) elsewhere"""
     if alpha == 0:
         refuse("alpha", alpha, "a number that is not 0")
-    if alpha < 0:
-        raise UnimplementedError(f"alpha is {alpha}; only a positive one is implemented")
+    if not 0 < alpha < math.inf:
+        raise UnimplementedError(f"alpha is {alpha}; only a finite, positive one is implemented")
     return result(scaled(eltwise(scaled(input, 1 / alpha), "elu"), alpha), input, inplace)
 
 

@@ -31,10 +31,14 @@ from primlib.tracing.trace import Value
 
 @function
 def normalize(
-    input: Tensor, p: float = 2.0, dim: Sizes = 1, eps: float = 1e-12, out: MaybeTensor = None
+    input: Tensor,
+    p: float = 2.0,
+    dim: Sizes | None = 1,
+    eps: float = 1e-12,
+    out: MaybeTensor = None,
 ) -> Tensor:
     """Divides by the `p`-norm along `dim`, or by `eps` if that is larger."""
-    axes = [axis_of(each, input) for each in ((dim,) if isinstance(dim, int) else dim)]
+    axes = [axis_of(each, input) for each in ((dim,) if isinstance(dim, int) else dim or ())]
     if len(set(axes)) < len(axes):
         refuse("dim", dim, "each axis once")
     require_dims(input.dims, out=out)

@@ -145,6 +145,8 @@ def local_response_norm(
         refuse("input", input, "at least 3 axes")
     if size < 1:
         refuse("size", size, "1 or more")
+    if math.isinf(beta):
+        raise UnimplementedError(f"beta is {beta}; expected a finite number")
     x = input if input.rank <= 5 else input.reshape(*input.dims[:2], math.prod(input.dims[2:]))
     y = apply(LrnForward, src=x, dst=x.alike(), local_size=size, alpha=alpha, beta=beta, k=k)
     return y.reshape(*input.dims)

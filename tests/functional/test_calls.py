@@ -80,6 +80,10 @@ def test_a_parameter_is_never_known_by_its_address():
         assert F.pad(x, (0, size)).shape == (3 + added,)
 
 
+def test_normalize_over_all_axes():
+    assert np.allclose(F.normalize(np.float32([[3], [4]]), dim=None), [[0.6], [0.8]])
+
+
 def test_nan_fills():
     x = np.float32([1, -1])
     np.testing.assert_array_equal(F.pad(x, (1, 0), value=np.nan), [np.nan, 1, -1])
@@ -199,6 +203,8 @@ INVALID, LACKING = pl.InvalidArgumentsError, pl.UnimplementedError
         (lambda: F.layer_norm(X, [4]), INVALID, "normalized_shape"),
         (lambda: F.batch_norm(X, None, None), INVALID, "running_mean"),
         (lambda: F.dropout(X, 1.5, training=False), INVALID, "p is 1.5"),
+        (lambda: F.celu(X, np.inf), LACKING, "alpha is inf"),
+        (lambda: F.local_response_norm(X, 2, beta=np.inf), LACKING, "beta is inf"),
         (lambda: F.rrelu(X, training=True), LACKING, "training"),
         (lambda: F.interpolate(X, 3, mode="lanczos", antialias=True), LACKING, "mode"),
         (lambda: F.scaled_dot_product_attention(X, X, X, dropout_p=0.1), LACKING, "dropout_p"),
