@@ -1,11 +1,12 @@
 """Deep-learning primitives on tuned CPU and GPU kernels.
 
 >>> import numpy as np
->>> engine = Engine("cpu")
->>> pd = PrimitiveDesc(SoftmaxForward(MemoryDesc((1, 2), "f32"), axis=1), engine)
->>> args = {Arg.SRC: np.zeros((1, 2), np.float32), **pd.allocate()}
->>> Primitive(pd).execute(Stream(engine), args)
->>> args[Arg.DST].read().tolist()
+>>> import primlib as pl
+>>> engine = pl.Engine("cpu")
+>>> pd = pl.PrimitiveDesc(pl.SoftmaxForward(pl.MemoryDesc((1, 2), "f32"), axis=1), engine)
+>>> args = {pl.Arg.SRC: np.zeros((1, 2), np.float32), **pd.allocate()}
+>>> pl.Primitive(pd).execute(pl.Stream(engine), args)
+>>> args[pl.Arg.DST].read().tolist()
 [[0.5, 0.5]]
 """
 
