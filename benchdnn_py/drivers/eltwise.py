@@ -10,8 +10,8 @@ from benchdnn_py.parsing import attributes, problems, values
 from benchdnn_py.skips import Reason, Skipped
 from benchdnn_py.tasks import task_for
 
-_TAKE_BETA = ("clip", "clip_v2", "hardsigmoid", "hardswish", "linear", "pow")
-_TAKE_ALPHA = (*_TAKE_BETA, "elu", "relu", "soft_relu", "swish")
+_TAKE_BETA = ("clip", "clip_v2", "hardsigmoid", "hardswish", "huber", "linear", "pow", "threshold")
+_TAKE_ALPHA = (*_TAKE_BETA, "elu", "hardshrink", "relu", "soft_relu", "softshrink", "swish")
 
 
 def _task(case: Case) -> Task:

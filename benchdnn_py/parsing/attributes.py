@@ -22,7 +22,7 @@ _BINARY = ("add", "sub", "mul", "div", "min", "max", "ge", "gt", "le", "lt", "eq
 _WITH_DST_FORM = ("clip_v2", "elu", "exp", "logistic", "relu", "sqrt", "tanh")
 _PLAIN_FUNCTIONS = (
     "abs clip gelu_erf gelu_tanh hardsigmoid hardswish linear log mish pow round soft_relu square "
-    "swish"
+    "swish hardshrink huber softshrink threshold"
 )
 FUNCTIONS = {name: name for name in sorted((*_PLAIN_FUNCTIONS.split(), *_WITH_DST_FORM))} | {
     f"{name}_dst": f"{name}_use_dst_for_bwd" for name in _WITH_DST_FORM

@@ -13,8 +13,10 @@ EltwiseAlgorithm: TypeAlias = Literal[
     "exp",
     "gelu_erf",
     "gelu_tanh",
+    "hardshrink",
     "hardsigmoid",
     "hardswish",
+    "huber",
     "linear",
     "log",
     "logistic",
@@ -23,10 +25,12 @@ EltwiseAlgorithm: TypeAlias = Literal[
     "relu",
     "round",
     "soft_relu",
+    "softshrink",
     "sqrt",
     "square",
     "swish",
     "tanh",
+    "threshold",
     "clip_v2_use_dst_for_bwd",
     "elu_use_dst_for_bwd",
     "exp_use_dst_for_bwd",
@@ -46,11 +50,14 @@ _USUAL_FORMS = {
     "clip": (-math.inf, math.inf),
     "clip_v2": (-math.inf, math.inf),
     "elu": (1.0, 0.0),
+    "hardshrink": (0.5, 0.0),
     "hardsigmoid": (1 / 6, 0.5),
     "hardswish": (1 / 6, 0.5),
+    "huber": (1.0, 1.0),
     "linear": (1.0, 0.0),
     "pow": (1.0, 1.0),
     "soft_relu": (1.0, 0.0),
+    "softshrink": (0.5, 0.0),
     "swish": (1.0, 0.0),
 }
 
@@ -72,6 +79,7 @@ def eltwise_function(algorithm: str, alpha: float | None, beta: float | None) ->
         raise InvalidArgumentsError(f"alpha is {alpha}; {name} expects at most beta, {beta}")
     if name == "soft_relu" and alpha == 0:
         raise InvalidArgumentsError("alpha is 0; soft_relu divides by it")
-    if name in ("relu", "elu") and name != algorithm and alpha < 0:
+    needs_sign = name in ("relu", "elu") and name != algorithm
+    if (needs_sign or name in ("huber", "softshrink")) and alpha < 0:
         raise InvalidArgumentsError(f"alpha is {alpha}; {algorithm} expects 0 or more")
     return Eltwise(name, alpha, beta)

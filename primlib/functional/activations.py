@@ -29,8 +29,6 @@ from primlib.tracing.trace import Value, apply
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 # From here on, softplus and its argument are the same number in f32.
 _LINEAR_SOFTPLUS = 17
-# f32 holds it, but not its square.
-_HUGE = 1e38
 
 
 def result(y: Value, input: Value, inplace: bool = False) -> Value:
@@ -95,15 +93,10 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 @function
 def threshold(input: Tensor, threshold: float, value: Fill, inplace: bool = False) -> Tensor:
     """x where it is above threshold, and value elsewhere"""
-    if input.trace.is_training or input.dtype == "f64" or not math.isfinite(value):
+    if math.isnan(value):  # No op takes NaN as a parameter.
         y = where(compared(input, "le", threshold), number(value, input), input)
         return result(y, input, inplace)
-    # In one pass: x meets `value` where it is to be replaced, and elsewhere an infinity that loses.
-    is_kept = scaled(compared(input, "gt", threshold), _HUGE)
-    if value >= threshold:
-        return result(binary(scaled(is_kept, -_HUGE, value), "max", input), input, inplace)
-    y = eltwise(binary(scaled(is_kept, _HUGE, value), "min", input), "clip", value)
-    return result(y, input, inplace)
+    return result(eltwise(input, "threshold", threshold, value), input, inplace)
 
 
 @function
@@ -204,16 +197,13 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """x, moved towards 0 by up to lambd"""
     if lambd < 0:
         refuse("lambd", lambd, "0 or more")
-    if input.trace.is_training:  # The slope of a clip would be wrong at one of the two bounds.
-        above, below = (eltwise(scaled(input, sign, -lambd), "relu") for sign in (1, -1))
-        return result(binary(above, "sub", below), input)
-    return result(binary(scaled(eltwise(input, "clip", -lambd, lambd), -1), "add", input), input)
+    return result(eltwise(input, "softshrink", lambd), input)
 
 
 @function
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """x where |x| is above lambd, and 0 elsewhere"""
-    return result(binary(compared(eltwise(input, "abs"), "gt", lambd), "mul", input), input)
+    return result(eltwise(input, "hardshrink", lambd), input)
 
 
 @function

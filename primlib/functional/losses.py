@@ -67,7 +67,7 @@ def smooth_l1_loss(
     if beta < 0:
         refuse("beta", beta, "0 or more")
     errors = _errors(input, target)
-    losses = scaled(_huber(errors, beta), 1 / beta) if beta else eltwise(errors, "abs")
+    losses = eltwise(errors, "huber", beta, 1 / beta) if beta else eltwise(errors, "abs")
     return _loss(losses, input, target, _chosen(size_average, reduce, reduction))
 
 
@@ -83,7 +83,7 @@ def huber_loss(
     if delta <= 0:
         refuse("delta", delta, "more than 0")
     require_dims(input.dims, weight=weight)
-    losses = _huber(_errors(input, target), delta)
+    losses = eltwise(_errors(input, target), "huber", delta)
     return _loss(binary(losses, "mul", weight) if weight else losses, input, target, reduction)
 
 
@@ -97,11 +97,6 @@ def _chosen(size_average: bool | None, reduce: bool | None, reduction: Reduction
 def _errors(input: Value, target: Value) -> Value:
     broadcast_dims(input=input.dims, target=target.dims)
     return difference(input, target)
-
-
-def _huber(errors: Value, delta: float) -> Value:
-    clipped = eltwise(errors, "clip", -delta, delta)
-    return binary(binary(scaled(clipped, -0.5), "add", errors), "mul", clipped)
 
 
 def _loss(

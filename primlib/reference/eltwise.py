@@ -9,12 +9,12 @@ from primlib.ops.eltwise import EltwiseBackward, EltwiseForward
 from primlib.reference.attributes import binary, dropped, finished
 from primlib.reference.definition import Definition, Inputs, Outputs, Sampler
 from primlib.reference.expected import ULP, Expected, finite, loaded, within_f32
-from primlib.reference.functions import SLOPES, VALUES, evaluate
+from primlib.reference.functions import CUTTING, SLOPES, VALUES, evaluate
 
 # These slopes are differences of terms near 1, so their error does not shrink with them.
 _CANCELLING = {"gelu_erf", "gelu_tanh", "logistic", "mish", "swish", "tanh"}
 # Where these are flat, the gradient is 0 whatever diff_dst holds.
-_GATED = {"clip", "clip_v2", "hardsigmoid", "hardswish", "relu"}
+_GATED = {"clip", "clip_v2", "hardsigmoid", "hardswish", "relu", *CUTTING}
 
 
 def forward(problem: Problem[EltwiseForward], inputs: Inputs) -> Outputs:

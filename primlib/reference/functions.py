@@ -67,8 +67,10 @@ VALUES: dict[str, Formula] = {
     "exp": lambda x, a, b: np.exp(x),
     "gelu_erf": lambda x, a, b: x * _normal_cdf(x),
     "gelu_tanh": lambda x, a, b: x * _logistic(x * (_GELU_LINEAR + _GELU_CUBIC * x * x)),
+    "hardshrink": lambda x, a, b: np.where(np.abs(x) <= a, 0, x),
     "hardsigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
     "hardswish": lambda x, a, b: x * np.clip(a * x + b, 0, 1),
+    "huber": lambda x, a, b: b * np.where(np.abs(x) <= a, x * x / 2, a * (np.abs(x) - a / 2)),
     "linear": lambda x, a, b: a * x + b,
     "log": lambda x, a, b: np.log(x),
     "logistic": lambda x, a, b: _logistic(x),
@@ -77,10 +79,12 @@ VALUES: dict[str, Formula] = {
     "relu": lambda x, a, b: np.where(x > 0, x, a * x) if a else np.maximum(x, 0),
     "round": lambda x, a, b: np.rint(x),
     "soft_relu": lambda x, a, b: _softplus(a * x) / a,
+    "softshrink": lambda x, a, b: x - np.clip(x, -a, a),
     "sqrt": lambda x, a, b: np.sqrt(x),
     "square": lambda x, a, b: x * x,
     "swish": lambda x, a, b: x * _logistic(a * x),
     "tanh": lambda x, a, b: np.tanh(x),
+    "threshold": lambda x, a, b: np.where(x <= a, b, x),
 }
 
 SLOPES: dict[str, Formula] = {
@@ -91,8 +95,10 @@ SLOPES: dict[str, Formula] = {
     "exp": lambda x, a, b: np.exp(x),
     "gelu_erf": lambda x, a, b: _normal_cdf(x) + x * np.exp(-x * x / 2) / math.sqrt(math.tau),
     "gelu_tanh": _gelu_tanh_slope,
+    "hardshrink": lambda x, a, b: 1.0 - (np.abs(x) <= a),
     "hardsigmoid": lambda x, a, b: a * ((a * x + b > 0) & (a * x + b < 1)),
     "hardswish": _hardswish_slope,
+    "huber": lambda x, a, b: b * np.clip(x, -a, a),
     "linear": lambda x, a, b: np.full_like(x, a),
     "log": lambda x, a, b: 1 / x,
     "logistic": lambda x, a, b: _logistic_slope(x),
@@ -100,10 +106,12 @@ SLOPES: dict[str, Formula] = {
     "pow": lambda x, a, b: a * b * np.power(x, b - 1) if b else np.zeros_like(x),
     "relu": lambda x, a, b: np.where(x > 0, 1.0, a) if a else np.where(x <= 0, 0.0, 1.0),
     "soft_relu": lambda x, a, b: _logistic(a * x),
+    "softshrink": lambda x, a, b: 1.0 - (np.abs(x) <= a),
     "sqrt": lambda x, a, b: 0.5 / np.sqrt(x),
     "square": lambda x, a, b: 2 * x,
     "swish": lambda x, a, b: _logistic(a * x) + a * x * _logistic_slope(a * x),
     "tanh": lambda x, a, b: 4 * _logistic_slope(2 * x),
+    "threshold": lambda x, a, b: 1.0 - (x <= a),
     "elu_use_dst_for_bwd": lambda y, a, b: np.where(y > 0, 1.0, y + a),
     "exp_use_dst_for_bwd": lambda y, a, b: y,
     "logistic_use_dst_for_bwd": lambda y, a, b: y * (1 - y),
@@ -112,7 +120,8 @@ SLOPES: dict[str, Formula] = {
 }
 """A `_use_dst_for_bwd` form that is not here has the slope of the plain one, taken at dst."""
 
-_ROUNDED_ONCE = {"abs", "clip", "clip_v2", "relu", "round", "sqrt", "square"}
+CUTTING = {"hardshrink", "softshrink", "threshold"}
+_ROUNDED_ONCE = {"abs", "clip", "clip_v2", "relu", "round", "sqrt", "square", *CUTTING}
 _WITHIN_4_ULP = {"exp", "log", "tanh"}
 
 

@@ -17,6 +17,11 @@ Vec gelu_tanh(P, Vec x) {
   return x / inverse_logistic(x * polynomial(x * x, kGeluLinear, kGeluCubic));
 }
 
+Vec huber(P p, Vec x) {
+  const Vec slope = clamp(x, -p.alpha, p.alpha);
+  return slope * fma(slope, splat(-0.5f), x) * p.beta;
+}
+
 Vec soft_relu(P p, Vec x) {
   const Vec scaled = x * p.alpha;
   return fma(log1p(exp_normal(-abs(scaled))), splat(1 / p.alpha), scaled > 0.0f ? x : Vec{});
@@ -36,8 +41,10 @@ constexpr NamedStage kStages[] = {
     {"exp", stage<[](P, Vec x) { return exp(x); }>},
     {"gelu_erf", stage<[](P, Vec x) { return x * normal_curve(x).value; }>},
     {"gelu_tanh", stage<gelu_tanh>},
+    {"hardshrink", stage<[](P p, Vec x) { return abs(x) <= p.alpha ? Vec{} : x; }>},
     {"hardsigmoid", stage<hardsigmoid>},
     {"hardswish", stage<[](P p, Vec x) { return x * hardsigmoid(p, x); }>},
+    {"huber", stage<huber>},
     {"linear", stage<linear>},
     {"log", stage<[](P, Vec x) { return log(x); }>},
     {"logistic", stage<[](P, Vec x) { return logistic(x); }>},
@@ -46,10 +53,12 @@ constexpr NamedStage kStages[] = {
     {"relu", stage<relu>},
     {"round", stage<[](P, Vec x) { return round(x); }>},
     {"soft_relu", stage<soft_relu>},
+    {"softshrink", stage<[](P p, Vec x) { return x - clamp(x, -p.alpha, p.alpha); }>},
     {"sqrt", stage<[](P, Vec x) { return sqrt(x); }>},
     {"square", stage<[](P, Vec x) { return x * x; }>},
     {"swish", stage<[](P p, Vec x) { return x / inverse_logistic(x * p.alpha); }>},
     {"tanh", stage<[](P, Vec x) { return tanh(x); }>},
+    {"threshold", stage<[](P p, Vec x) { return x <= p.alpha ? splat(p.beta) : x; }>},
 };
 
 }  // namespace

@@ -11,6 +11,8 @@ using P = Parameters;
 Vec abs_gradient(P, Vec x, Vec dy) { return dy * (to_floats(x < 0.0f) - to_floats(x > 0.0f)); }
 Vec clip(P p, Vec x, Vec dy) { return ((x > p.alpha) & (x <= p.beta)) ? dy : Vec{}; }
 Vec clip_v2(P p, Vec x, Vec dy) { return ((x > p.alpha) & (x < p.beta)) ? dy : Vec{}; }
+Vec shrink(P p, Vec x, Vec dy) { return abs(x) <= p.alpha ? Vec{} : dy; }
+Vec huber(P p, Vec x, Vec dy) { return dy * (clamp(x, -p.alpha, p.alpha) * p.beta); }
 Vec elu(P p, Vec x, Vec dy) { return x > 0.0f ? dy : dy * p.alpha * exp_normal(min(Vec{}, x)); }
 Vec elu_from_dst(P p, Vec y, Vec dy) { return y > 0.0f ? dy : dy * (y + p.alpha); }
 
@@ -61,8 +63,10 @@ constexpr NamedStage kStages[] = {
     {"gelu_erf_backward",
      stage<[](P, Vec x, Vec dy) { return dy * product_slope(normal_curve(x), x); }>},
     {"gelu_tanh_backward", stage<gelu_tanh>},
+    {"hardshrink_backward", stage<shrink>},
     {"hardsigmoid_backward", stage<hardsigmoid>},
     {"hardswish_backward", stage<hardswish>},
+    {"huber_backward", stage<huber>},
     {"linear_backward", stage<[](P p, Vec, Vec dy) { return dy * p.alpha; }>},
     {"log_backward", stage<[](P, Vec x, Vec dy) { return dy / x; }>},
     {"logistic_backward", stage<[](P, Vec x, Vec dy) { return dy * logistic_curve(x).slope; }>},
@@ -74,6 +78,7 @@ constexpr NamedStage kStages[] = {
     {"relu_backward", stage<relu>},
     {"relu_use_dst_for_bwd_backward", stage<relu>},
     {"soft_relu_backward", stage<[](P p, Vec x, Vec dy) { return dy * logistic(x * p.alpha); }>},
+    {"softshrink_backward", stage<shrink>},
     {"sqrt_backward", stage<[](P, Vec x, Vec dy) { return dy / (2.0f * sqrt(x)); }>},
     {"sqrt_use_dst_for_bwd_backward", stage<[](P, Vec y, Vec dy) { return dy / (2.0f * y); }>},
     {"square_backward", stage<[](P, Vec x, Vec dy) { return dy * (2.0f * x); }>},
@@ -82,6 +87,7 @@ constexpr NamedStage kStages[] = {
      stage<[](P, Vec x, Vec dy) { return dy * (4.0f * logistic_curve(x + x).slope); }>},
     {"tanh_use_dst_for_bwd_backward",
      stage<[](P, Vec y, Vec dy) { return dy * ((1.0f - y) * (1.0f + y)); }>},
+    {"threshold_backward", stage<[](P p, Vec x, Vec dy) { return x <= p.alpha ? Vec{} : dy; }>},
 };
 
 }  // namespace

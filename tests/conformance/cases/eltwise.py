@@ -15,6 +15,8 @@ PARAMETERS = {
     "elu": [(None, None), (0.3, None)],
     "hardsigmoid": [(None, None), (-0.25, 0.3)],
     "hardswish": [(None, None), (0.25, 0.3)],
+    "huber": [(None, None), (0.5, 2.0)],
+    "threshold": [(0.5, -3.0)],
     "linear": [(0.3, -2.0)],
     "pow": [(0.3, beta) for beta in (-2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 2.7)],
     "relu": [(None, None), (0.1, None)],
