@@ -128,7 +128,7 @@ struct Run {
                      to.from(DataType::f32, done, 0)};
       return rest.copy_pixels<4>();
     }
-    channels < kWidest&& kWidest > 16 ? copy_pixels<16>() : copy_pixels<kWidest>();
+    channels < kWidest ? copy_pixels<std::min(16, kWidest)>() : copy_pixels<kWidest>();
   }
 };
 

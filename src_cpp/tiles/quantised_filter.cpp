@@ -89,7 +89,9 @@ void QuantisedFilter::split_into_digits() {
     for (int64_t group = 0; group < groups_; ++group, digits += padded) {
       uint32_t* __restrict rest = left.data() + group * channels;
       for (int64_t c = 0; c < channels; ++c) {
-        const Level digit = rest[c];
+        // A level of 16 bits still has to be a value of s8 or of u8.
+        const bool is_byte = sizeof(Level) == 1 || rest[c] + 128 < 384;
+        const Level digit = is_byte ? rest[c] : rest[c] & 0xff;
         digits[c] = digit;
         rest[c] = (rest[c] - digit) >> kDigitBits;
       }

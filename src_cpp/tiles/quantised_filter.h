@@ -56,8 +56,8 @@ class QuantisedFilter {
  private:
   friend class Corrections;
 
-  // Any s32 is a sum of so many levels, each worth more than the one before by all its bits.
-  static constexpr int kMostDigits = kStepDepth, kDigitBits = 8 * sizeof(Level);
+  // Any s32 is a sum of so many levels, each worth 256 times the one before.
+  static constexpr int kMostDigits = 4, kDigitBits = 8;
 
   void split_into_digits();
 
