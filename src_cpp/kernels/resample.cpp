@@ -142,7 +142,9 @@ class Resample : public Kernel {
             const float* line = with_type(given_type_, [&]<class T>(T) {
               const T* start = static_cast<const T*>(buffers[0]);
               start += image * given_[0] * given_[1] * given_[2] * inner_;
-              return blend_rows(start, depths, z, heights, y, read, blend.data() - read.begin);
+              // Shuffles load whole vectors, which may begin before the first value that they use.
+              float* room = blend.data() - (shuffles_ ? 0 : read.begin);
+              return blend_rows(start, depths, z, heights, y, read, room);
             });
             char* dst = static_cast<char*>(buffers[1]) + (row * width + part.begin) * inner_ * size;
             dst = outlet.room_for(dst, part.size() * inner_ * size);

@@ -13,6 +13,10 @@ IMAGE_GROUPS = {Arg.DST: Quant(0b1111, (3, 2))}
 IN_PAIRS = md((4, 2, 6), "f32", "abC2c")
 
 PROBLEMS = {
+    "shuffles that skip the start of a row, for AddressSanitizer": (
+        pl.ResamplingForward(md((2, 8, 4), "s8", "axb"), md((2, 8, 1), "f32", "axb")),
+        Attr(),
+    ),
     "a gradient whose taps are reversed": (
         pl.ConvolutionBackwardWeights(
             md((1, 2, 6, 6)),
