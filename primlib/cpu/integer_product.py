@@ -71,7 +71,7 @@ def integers(problem: Problem[Op], machine: Machine) -> Program:
     if not (is_plain and 1 in _last_strides(product.right.desc)):
         problem, product, panel_bytes = _with_packed_weights(machine, problem, product, segment)
 
-    in_tile, rectifies, stages = _fused(product)
+    in_tile, rectifies, stages = _fused(product, _bias_type(problem))
     tile_operands = {arg: each.first for arg, each in quantisation.items()} | in_tile
     views = [*product[:3], *operands(stages), *tile_operands.values()]
     first = len(views) - len(tile_operands)
@@ -115,7 +115,7 @@ def _readable(problem: Problem[Op]) -> Problem[Op]:
     }
     src, dst, bias = problem[Arg.SRC], problem[Arg.DST], problem.descs.get(Arg.BIAS)
     if bias and math.prod(bias.dims[:-1]) == 1:
-        dtype: DataType = "s32" if keeps_integers(problem) else "f32"
+        dtype = _bias_type(problem)
         if (bias.dtype, bias.dims[-1:]) != (dtype, dst.dims[-1:]) or not _has_rows(bias):
             changes[Arg.BIAS] = MemoryDesc((*bias.dims[:-1], dst.dims[-1]), dtype)
     if not _has_rows(dst):
@@ -130,6 +130,11 @@ def _readable(problem: Problem[Op]) -> Problem[Op]:
     if not is_readable:
         changes[Arg.SRC] = src.with_format(Format((0, *order)))
     return problem.using(changes)
+
+
+def _bias_type(problem: Problem[Op]) -> DataType:
+    """The one that the tile reads."""
+    return "s32" if keeps_integers(problem) else "f32"
 
 
 def _has_rows(desc: MemoryDesc, axis: int = -1) -> bool:
@@ -178,13 +183,13 @@ def _innermost(desc: MemoryDesc, order: tuple[int, ...]) -> int:
     return next((axis for axis in reversed(order) if desc.dims[axis] > 1), order[-1])
 
 
-def _fused(product: Product) -> tuple[dict[Arg, View], bool, list[Stage]]:
+def _fused(product: Product, bias_type: DataType) -> tuple[dict[Arg, View], bool, list[Stage]]:
     """The operands of the stages that the tile applies, whether it rectifies, and the others."""
     stages, taken = list(product.stages), dict[Arg, View]()
     first = stages[0] if stages else None
     if isinstance(first, Binary) and first.operand.buffer is Arg.BIAS:
         bias = first.operand.desc
-        if _has_rows(bias) and not _varies(bias, bias.rank - 1):
+        if bias.dtype == bias_type and _has_rows(bias) and not _varies(bias, bias.rank - 1):
             taken[Arg.BIAS] = first.operand
             del stages[0]
     rectifies = stages[:1] == [_RELU]

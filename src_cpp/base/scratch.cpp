@@ -72,6 +72,9 @@ Block allocate_zeroed(size_t bytes) {
   std::byte* data = static_cast<std::byte*>(operator new(bytes + kAlignment));
   const size_t skipped = -reinterpret_cast<uintptr_t>(data) % kAlignment;
   std::memset(data + skipped, 0, bytes);
+#ifdef __SANITIZE_ADDRESS__
+  ASAN_POISON_MEMORY_REGION(data, skipped);
+#endif
   return Block(data + skipped, {bytes, skipped});
 }
 

@@ -13,6 +13,10 @@ IMAGE_GROUPS = {Arg.DST: Quant(0b1111, (3, 2))}
 IN_PAIRS = md((4, 2, 6), "f32", "abC2c")
 
 PROBLEMS = {
+    "an integer bias that repeats by a stride of 0": (
+        pl.Matmul(md((3, 2), "u8"), md((2, 3), "s8"), pl.MemoryDesc((3, 3), "u8", strides=(0, 1))),
+        Attr(),
+    ),
     "shuffles that skip the start of a row, for AddressSanitizer": (
         pl.ResamplingForward(md((2, 8, 4), "s8", "axb"), md((2, 8, 1), "f32", "axb")),
         Attr(),
