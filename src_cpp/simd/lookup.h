@@ -12,7 +12,7 @@ PRIMLIB_INLINE Vec look_up(Vec v, Ints places) {
 #elif defined(PRIMLIB_AVX2)
   return _mm256_permutevar8x32_ps(v, __m256i(places));
 #else
-  Vec result;
+  Vec result{};
   unrolled<kLanes>([&](int lane) { result[lane] = v[places[lane] & (kLanes - 1)]; });
   return result;
 #endif

@@ -27,8 +27,11 @@ struct Run {
   void copy_pixels() const {
     using Values = typename Several<T, kCount>::type;
     using Levels = typename Several<Level, kCount>::type;
-    const auto levels = [](Values values) {
-      return __builtin_convertvector(values, Levels) + static_cast<Level>(kShift);
+    // Levels may be wider than a register, so no function takes or returns them by value.
+    const auto store_levels = [](Level* place, Values values, const Levels& mask) {
+      const Levels levels =
+          (__builtin_convertvector(values, Levels) + static_cast<Level>(kShift)) & mask;
+      std::memcpy(place, &levels, sizeof levels);
     };
     const int64_t whole = channels / kCount * kCount, rest = channels - whole;
     Levels kept{};
@@ -40,7 +43,7 @@ struct Run {
     Level* target = static_cast<Level*>(to.data);
     for (int64_t pixel = 0; pixel < count; ++pixel, source += step, target += pitch) {
       for (int64_t c = 0; c < whole; c += kCount) {
-        store_as(target + c, levels(load_as<Values>(source + c)));
+        store_levels(target + c, load_as<Values>(source + c), ~Levels{});
       }
       if (rest == 0) continue;
       Values last{};
@@ -51,7 +54,7 @@ struct Run {
         std::copy_n(source + whole, rest, values);
         last = load_as<Values>(values);
       }
-      store_as(target + whole, levels(last) & kept);
+      store_levels(target + whole, last, kept);
     }
   }
 
