@@ -14,7 +14,7 @@ class Reason(Enum):
     NOTHING_TO_AVERAGE = "a window holds only padding, which this average leaves out"
     NOT_OF_THIS_CELL = "the cell has no such activation, peephole or projection"
     WIDTHS_DO_NOT_CHAIN = "a step or layer cannot read what the one before gives"
-    NOT_FOR_WINOGRAD = "Winograd is for a dense 3x3 kernel with stride 1"
+    NOT_FOR_WINOGRAD = "Winograd is for a dense kernel of 3 on each axis, with stride 1"
     INTEGERS_DO_NOT_TRAIN = "a network that rounds its states to 8 bits has no gradient"
     NOT_A_STACK = "the options mix the two families of recurrent ops"
     PRIVATE_FORMAT = "compensation and the packed encoding are oneDNN's private formats"

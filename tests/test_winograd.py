@@ -86,6 +86,7 @@ def test_random_sizes_layouts_and_types(seed, cpu_engine):
         ((3, 3, 3), 1),
         ((2, 5, 4), 2),
         ((6,), 2),
+        ((3,), 1),
     ],
     ids=str,
 )
@@ -102,7 +103,8 @@ def test_other_windows_as_sums_of_parts(direction, kernel, strides, cpu_engine, 
         src = md((2, groups * inputs, *size.tolist()), dtype, tag)
         dst = md((2, groups * outputs, *result.tolist()), dtype, tag)
         weights = md((groups, outputs, inputs, *kernel), dtype, "any")
-        window = {"strides": strides, "padding": before, "padding_r": after, "algorithm": "auto"}
+        window = {"strides": strides, "padding": before, "padding_r": after}
+        window["algorithm"] = "winograd" if set(kernel) == {3} else "auto"
         attr = pl.Attr(SUM_AND_RELU * (direction == "forward"))
         pd = pl.PrimitiveDesc(convolution(direction, src, weights, dst, **window), cpu_engine, attr)
         assert "winograd" in pd.impl_name

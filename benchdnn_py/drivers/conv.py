@@ -47,7 +47,7 @@ def _task(ops: tuple[Any, Any, Any], case: Case) -> Task:
     forward, backward_data, backward_weights = ops
     layer, direction = case.problem, case["dir"]
     steps = [(slide.kernel, slide.stride, slide.dilation) for slide in layer.window]
-    if case["alg"] == "winograd" and steps != [(3, 1, 1)] * 2:
+    if case["alg"] == "winograd" and set(steps) != {(3, 1, 1)}:
         raise Skipped(Reason.NOT_FOR_WINOGRAD)
     src_dims, dst_dims = (options.with_minibatch(case, dims) for dims in (layer.src, layer.dst))
     shapes, tags = (src_dims, layer.weights, dst_dims), (case["stag"], case["wtag"], case["dtag"])

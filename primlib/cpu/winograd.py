@@ -64,8 +64,10 @@ def _checked_passes(problem: Problem[ConvolutionFamily], sizes: Geometry) -> lis
         raise Declined("the algorithm is 'direct'")
     if has_integers(problem):
         raise Declined("it would not be exact on integers")
-    if problem.op.algorithm == "winograd" and not _is_three_by_three(sizes):
-        raise Declined("the kernel is not 3x3 with strides 1")
+    spatial_rank = problem[problem.op.parts[0]].rank - 2
+    has_threes = all(slide[:3] == (TAPS, 1, 1) for slide in sizes.window[-spatial_rank:])
+    if problem.op.algorithm == "winograd" and not (has_threes or _is_three_by_three(sizes)):
+        raise Declined("the kernel is not 3, 3x3 or 3x3x3 with strides and dilation 1")
     _, height, width = sizes.window
     if height.kernel * width.kernel < TAPS or height.dilation > 1 or width.dilation > 1:
         raise Declined(f"the window is dilated, or has under {TAPS} taps in a plane")
