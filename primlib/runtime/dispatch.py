@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from primlib.core.args import Arg
 from primlib.core.attr import NO_ATTR
-from primlib.core.dtypes import WIDENED
+from primlib.core.dtypes import NIBBLE_TYPES, WIDENED
 from primlib.core.errors import UnimplementedError
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import Op
@@ -33,6 +33,7 @@ from primlib.ops.composite import Composite
 from primlib.ops.reorder import Reorder
 from primlib.runtime.engine import Target
 from primlib.runtime.on_reference import reference
+from primlib.runtime.sliced_weights import gathered, is_sliceable, sharing_temporaries, sliced
 
 
 def programs(problem: Problem[Op], target: Target) -> Iterator[Program]:
@@ -47,11 +48,14 @@ def programs(problem: Problem[Op], target: Target) -> Iterator[Program]:
     implementations = [*(table.get(op_class) or table[Composite]), *[reference] * on_cpu]
     ungrouped = _without_dst_groups(problem)
     for implementation in implementations:
+        widened = _widened(ungrouped, implementation)
         try:
-            program = implementation(_widened(ungrouped, implementation), target)
+            program = implementation(widened, target)
         except Declined as reason:
             reasons.append(f"{implementation.__name__}: {reason}")
         else:
+            if on_cpu and is_sliceable(widened):
+                program = _in_slices(program, widened, implementation, target)
             yield _adapted(program, problem, target)
     if len(reasons) == len(implementations):
         name = op_class.__name__
@@ -107,6 +111,42 @@ def _widened(problem: Problem[Op], implementation: Implementation) -> Problem[Op
     return problem.using(changes)
 
 
+def _in_slices(
+    program: Program, problem: Problem[Op], implementation: Implementation, target: Target
+) -> Program:
+    """A program that takes the user's weights, and adapts only one slice of them at a time."""
+    wanted = program.descs[Arg.WEIGHTS]
+    weights = _settled(problem[Arg.WEIGHTS], wanted)
+    if weights == wanted:
+        return program
+    whole, parts = problem.using({**program.descs, Arg.WEIGHTS: weights}), []
+    for part in sliced(whole):
+        steps: list[Step] = []
+        codes: Buffer = Arg.WEIGHTS
+        if weights.dtype in NIBBLE_TYPES:
+            near, copies = gathered(part[Arg.WEIGHTS])
+            part, codes = part.using({Arg.WEIGHTS: near}), Temporary(near.nbytes)
+            for src, dst in copies:
+                steps += _reorder(src, Arg.WEIGHTS, dst, codes, target)
+        product = _adapted(implementation(part, target), part, target)
+        parts.append(steps + renamed(product.steps, {Arg.WEIGHTS: codes}))
+    return Program(f"{program.name}+reorder(weights)", whole.descs, sharing_temporaries(parts))
+
+
+def _settled(desc: MemoryDesc, wanted: MemoryDesc) -> MemoryDesc:
+    """The user's descriptor, with the wanted layout in place of "any"."""
+    if not desc.is_any:
+        return desc
+    return wanted if wanted.dtype == desc.dtype else wanted.with_format(wanted.format, desc.dtype)
+
+
+def _reorder(
+    src: MemoryDesc, source: Buffer, dst: MemoryDesc, result: Buffer, target: Target
+) -> list[Step]:
+    steps = next(programs(reorder_problem(src.broadcast_to(dst.dims), dst), target)).steps
+    return renamed(steps, {Arg.SRC: source, Arg.DST: result})
+
+
 def _adapted(program: Program, problem: Problem[Op], target: Target) -> Program:
     """Puts reorders around a program for each argument that it wants in another layout or type."""
     if program.descs is problem.descs:
@@ -115,26 +155,20 @@ def _adapted(program: Program, problem: Problem[Op], target: Target) -> Program:
     copies: dict[Buffer, Buffer] = {}
     for arg, desc in problem.descs.items():
         wanted = program.descs[arg]
-        if desc.is_any:
-            is_served = wanted.dtype == desc.dtype
-            desc = wanted if is_served else wanted.with_format(wanted.format, desc.dtype)
+        desc = _settled(desc, wanted)
         if desc is not wanted and desc != wanted:
             copies[arg] = Temporary(wanted.nbytes)
         descs[arg] = desc
     if not copies:
         return Program(program.name, descs, program.steps)
 
-    def reorder(src: MemoryDesc, source: Buffer, dst: MemoryDesc, result: Buffer) -> list[Step]:
-        steps = next(programs(reorder_problem(src.broadcast_to(dst.dims), dst), target)).steps
-        return renamed(steps, {Arg.SRC: source, Arg.DST: result})
-
     steps = []
     for arg in problem.inputs:
         if arg in copies:
-            steps += reorder(descs[arg], arg, program.descs[arg], copies[arg])
+            steps += _reorder(descs[arg], arg, program.descs[arg], copies[arg], target)
     steps += renamed(program.steps, copies)
     for arg in problem.outputs:
         if arg in copies:
-            steps += reorder(program.descs[arg], copies[arg], descs[arg], arg)
+            steps += _reorder(program.descs[arg], copies[arg], descs[arg], arg, target)
     adapted = ",".join(arg.name.lower() for arg in descs if arg in copies)
     return Program(f"{program.name}+reorder({adapted})", descs, steps)
