@@ -13,7 +13,7 @@ from benchdnn_py.race.heat import Heat, by_family, mean_ratio, overall_mean
 
 _OURS, _THEIRS = "tab:blue", "tab:orange"
 _MOST_ROWS, _LONGEST_LABEL = 60, 70
-_TICKS = (0.25, 0.5, 1, 2, 4, 8, 16)
+_TICKS = (0.25, 0.5, 1, 2, 4, 8)
 
 
 def write(path: Path, heats: Sequence[Heat]) -> None:
@@ -43,16 +43,16 @@ def _rows(heats: Sequence[Heat]) -> dict[str, list[Heat]]:
 
 def _plot_ratios(axes: Axes, rows: dict[str, list[Heat]]) -> None:
     for place, (name, heats) in enumerate(rows.items()):
-        ratios = [heat.ratio for heat in heats]
+        ratios = [min(heat.ratio, _TICKS[-1]) for heat in heats]
         colours = [_OURS if ratio >= 1 else _THEIRS for ratio in ratios]
         axes.scatter(ratios, [place] * len(heats), 18, colours, alpha=0.6, linewidths=0)
         if name in FAMILIES:
             axes.plot(mean_ratio(heats), place, "kD", markersize=5, label=None if place else "mean")
             axes.plot(FAMILIES[name].target, place, "r|", label=None if place else "target")
-            axes.legend(loc="lower right")
+            axes.legend(loc="lower left")
     axes.axvline(1, color="grey", linewidth=1)
     axes.set_xscale("log")
-    axes.set_xticks(_TICKS, [f"{tick}x" for tick in _TICKS])
+    axes.set_xticks(_TICKS, [*(f"{tick}x" for tick in _TICKS[:-1]), f"{_TICKS[-1]}x+"])
     axes.minorticks_off()
     axes.set_yticks(range(len(rows)), [name[-_LONGEST_LABEL:] for name in rows])
     axes.invert_yaxis()
@@ -68,9 +68,10 @@ def _plot_roofline(axes: Axes, heats: Sequence[Heat]) -> None:
     ):
         axes.scatter(intensities, operations / seconds / 1e9, 14, colour, alpha=0.7, label=label)
     span = np.geomspace(intensities.min() / 2, intensities.max() * 2, 200)
-    peak = max(heat.limits.operations_a_second for heat in heats)
+    peaks = [heat.limits.operations_a_second for heat in heats]
     bandwidths = [heat.limits.bytes_a_second for heat in heats]
-    for bandwidth, style in {min(bandwidths): "k-", max(bandwidths): "k:"}.items():
+    roofs = {(max(bandwidths), max(peaks)): "k:", (min(bandwidths), min(peaks)): "k-"}
+    for (bandwidth, peak), style in roofs.items():
         label = f"{bandwidth / 1e9:.0f} GB/s and {peak / 1e9:.0f} GF/s"
         axes.plot(span, np.minimum(span * bandwidth, peak) / 1e9, style, linewidth=1, label=label)
     axes.set(xscale="log", yscale="log", title="Roofline")
