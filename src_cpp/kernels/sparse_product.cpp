@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/float_mode.h"
+#include "simd/transpose.h"
 #include "tiles/lane_trees.h"
 #include "tiles/long_sum.h"
 #include "tiles/selection.h"
@@ -46,11 +47,6 @@ struct Strides {
         feature(plan["feature_stride"].integer()) {}
 
   int64_t offset, line, feature;
-};
-
-template <class T, int kCount>
-struct Several {
-  typedef T type __attribute__((vector_size(kCount * sizeof(T))));
 };
 
 // kCount neighbouring features of the product.
@@ -114,7 +110,7 @@ struct Features {
 
   // The product of the transpose: each entry adds to the totals of its column.
   void scatter(const SelectionSizes& sizes, bool has_offsets) const {
-    using Doubles = typename Several<double, kCount>::type;
+    using Doubles = typename VectorOf<double, kCount>::type;
     const Scratch<double> room(sizes.columns * kCount);
     double* const totals = room.data();
     std::fill_n(totals, sizes.columns * kCount, 0.0);

@@ -2,15 +2,11 @@
 
 #include <algorithm>
 
+#include "simd/transpose.h"
 #include "tiles/pack_integers.h"
 
 namespace primlib {
 namespace {
-
-template <class T, int kCount>
-struct Several {
-  typedef T type __attribute__((vector_size(kCount * sizeof(T))));
-};
 
 // Pixels by channels of T, and where their steps go.
 template <class T>
@@ -25,8 +21,8 @@ struct Run {
   // For contiguous channels, kCount at a time. The last of them spill into the next pixel.
   template <int kCount>
   void copy_pixels() const {
-    using Values = typename Several<T, kCount>::type;
-    using Levels = typename Several<Level, kCount>::type;
+    using Values = typename VectorOf<T, kCount>::type;
+    using Levels = typename VectorOf<Level, kCount>::type;
     // Levels may be wider than a register, so no function takes or returns them by value.
     const auto store_levels = [](Level* place, Values values, const Levels& mask) {
       const Levels levels =
@@ -60,7 +56,7 @@ struct Run {
 
   // Pixels of three channels end to end, as in a photograph. Returns how many it has copied.
   int64_t copy_colours() const {
-    using Line = typename Several<uint8_t, sizeof(Vec)>::type;
+    using Line = typename VectorOf<uint8_t, sizeof(Vec)>::type;
     const auto spread = []<int... kByte>(Line line, std::integer_sequence<int, kByte...>) {
       return __builtin_shufflevector(line, line,
                                      (kByte / 16 * 16 + kByte % 16 / 4 * 3 + kByte % 4)...);
