@@ -73,8 +73,10 @@ def data_type(given: object) -> DataType:
             return given
     elif isinstance(given, np.dtype | type):
         with contextlib.suppress(TypeError):  # an abstract type, such as np.floating
-            given = np.dtype(given)
-            if name := name_of(given):
+            dtype = np.dtype(given)
+            # Older NumPy takes an abstract type for one of its members.
+            is_abstract = given is not float and any(given is it for it in dtype.type.__mro__[1:])
+            if (name := name_of(dtype)) and not is_abstract:
                 return name
     raise InvalidArgumentsError(f"dtype is {given!r}; expected one of {', '.join(_TYPES)}")
 

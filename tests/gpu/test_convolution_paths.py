@@ -5,7 +5,7 @@ import pytest
 import primlib as pl
 from primlib import Attr, MemoryDesc, post
 from primlib.gpu import convolution_patches
-from primlib.runtime.executable import _overlaid
+from primlib.runtime.executable import overlaid
 from primlib.testing import verify
 
 CONV, DECONV = pl.ConvolutionForward, pl.DeconvolutionForward
@@ -38,5 +38,5 @@ def test_all_passes_in_small_chunks(gpu, monkeypatch, op, src, weights, dtype, t
 
 def test_temporaries_share_room_only_when_their_steps_do_not_overlap():
     uses = [[0, 1], [1, 2], [3], [2, 4], [5]]
-    offsets, total = _overlaid(uses, {1: 256, 2: 300, 3: 200, 4: 512, 5: 1024})
+    offsets, total = overlaid(uses, {1: 256, 2: 300, 3: 200, 4: 512, 5: 1024})
     assert (offsets, total) == ([0, 256, 0, 768, 0], 1280)
