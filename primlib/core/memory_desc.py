@@ -9,7 +9,7 @@ from typing import Any, NoReturn, SupportsIndex, TypeAlias
 from primlib.core import layout
 from primlib.core.dtypes import DataType, DataTypeLike, bits_of, bytes_of, data_type, size_of
 from primlib.core.errors import InvalidArgumentsError, require_type
-from primlib.core.layout import Axis, Factor
+from primlib.core.layout import Axis, Factor, divide_up
 from primlib.core.lazy import lazy
 from primlib.core.pickling import Reduced, reduced
 from primlib.core.tags import MAX_RANK, Block, Format, parse_tag
@@ -214,7 +214,7 @@ class MemoryDesc:
                     raise InvalidArgumentsError(f"dims {sizes} at {starts} cut a block of {self}")
                 plain = tuple((factor,) for factor in map(Factor, self.dims, self.strides))
                 return self.with_axes(self.dims, plain).submemory(sizes, starts)
-            axes.append((Factor(-(-size // block), axis[0].stride), *axis[1:]))
+            axes.append((Factor(divide_up(size, block), axis[0].stride), *axis[1:]))
         offset = self.offset + sum(map(layout.offset_along, self.axes, starts))
         return _make(sizes, self.dtype, self.format, tuple(axes), offset)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from primlib.core.dtypes import size_of
-from primlib.core.layout import offset_along, padded_size
+from primlib.core.layout import divide_up, offset_along, padded_size
 from primlib.core.loops import Loop, fused
 from primlib.core.memory_desc import Dims, MemoryDesc
 
@@ -85,8 +85,8 @@ def _evened(extent: int, size: int, unit: int) -> int:
     step = math.lcm(unit, _ROUND_EXTENT)
     if extent == size or extent % step:
         return extent
-    count = -(-size // extent)
-    return -(-size // (count * step)) * step
+    count = divide_up(size, extent)
+    return divide_up(size, count * step) * step
 
 
 def _parts(size: int, extent: int) -> list[Dims]:

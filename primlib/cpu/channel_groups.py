@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from primlib.core.layout import divide_up
 from primlib.cpu.machine import Machine
 from primlib.ops.batch_normalization import Channels
 
@@ -72,7 +73,7 @@ def channel_layout(
             group, piece, span = width, rows * width, _span(width, rows, machine.lanes)
         block_length = span * max(_BLOCK // span, _FEWEST_SEGMENTS)
     block_runs = max((_BLOCK if is_planar else block_length) // max(piece, 1), 1)
-    blocks = -(-runs // block_runs) * -(-piece // block_length)
+    blocks = divide_up(runs, block_runs) * divide_up(piece, block_length)
     parts = max(min(blocks, values // _PART if sums else blocks, _MOST_PARTS), 1)
     group_bytes = runs * piece * item_bytes
     return ChannelLayout(
@@ -98,4 +99,4 @@ def _span(width: int, rows: int, lanes: int) -> int:
     unit = math.lcm(width, lanes)
     if unit > _MOST_COLUMNS:
         unit = width
-    return min(unit * -(-_SEGMENT // unit), max(rows, 1) * width)
+    return min(unit * divide_up(_SEGMENT, unit), max(rows, 1) * width)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from primlib.core.args import Arg
 from primlib.core.dtypes import INTEGER_TYPES, size_of
+from primlib.core.layout import divide_up
 from primlib.core.op import Descs
 from primlib.core.program import Implementations, Program, Step, decline_types
 from primlib.core.stages import view
@@ -130,7 +131,7 @@ def _plan(pool: Lowered, route: Route, machine: Machine) -> PoolingPlan:
         )
         axes.append(TiledAxis(alike[-1].stop, [same.start for same in alike], steps))
     # The odd line keeps the buffers from sharing cache sets.
-    scratch_bytes = tiles.largest_scratch and -(-tiles.largest_scratch // 32) * 128 + 64
+    scratch_bytes = tiles.largest_scratch and divide_up(tiles.largest_scratch, 32) * 128 + 64
     reads_planes = pool.is_forward and pool.inner == 1 and len(route.stages) > 1
     shares = _shares(tiles, [axis.tiles for axis in axes], reads_planes, machine)
     return PoolingPlan(axes, kinds, shares, scratch_bytes, cycles / _CYCLES_A_NANOSECOND)
@@ -150,8 +151,8 @@ def _shares(tiles: Tiles, counts: Sequence[int], reads_planes: bool, machine: Ma
 
 def _kinds(tiles: Tiles, axis: int, extent: int) -> list[range]:
     """The tiles along an axis: those with only regular places are one kind, the rest one each."""
-    count, regular = -(-tiles.axes[axis].size // extent), tiles.regular(axis)
-    first = min(-(-regular.start // extent), count)
+    count, regular = divide_up(tiles.axes[axis].size, extent), tiles.regular(axis)
+    first = min(divide_up(regular.start, extent), count)
     stop = max(regular.stop // extent, first)
     starts = [*range(min(first + 1, stop)), *range(stop, count), count]
     return list(itertools.starmap(range, itertools.pairwise(starts)))

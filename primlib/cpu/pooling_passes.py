@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from primlib.core.dtypes import DataType, size_of
+from primlib.core.layout import divide_up
 from primlib.core.loops import Box, Loop, fused
 from primlib.core.memory_desc import MemoryDesc
 from primlib.cpu import passes
@@ -82,7 +83,9 @@ class Sweep(NamedTuple):
             is_unrolled = from_step == 1
         if lanes < _MASKED_LANES and self.columns.size < lanes:
             is_unrolled = False
-        return self.rows.size * -(-self.columns.size // lanes) * each * (1 if is_unrolled else 2)
+        return (
+            self.rows.size * divide_up(self.columns.size, lanes) * each * (1 if is_unrolled else 2)
+        )
 
 
 class Pass(NamedTuple):
@@ -180,7 +183,7 @@ class Passes(list[Pass]):
         if self._lanes == _MASKED_LANES and writes_only_f32:
             vector_steps.append((2, 1))
         columns = outer.pop() if outer and outer[-1].strides in vector_steps else _ONCE
-        enough = -(-_ENOUGH_VECTORS * self._lanes // max(columns.size, self._lanes))
+        enough = divide_up(_ENOUGH_VECTORS * self._lanes, max(columns.size, self._lanes))
         best = max(
             range(len(outer)), key=lambda at: (min(outer[at].size, enough), at), default=None
         )

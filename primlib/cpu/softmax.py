@@ -6,7 +6,7 @@ from typing import NamedTuple
 from primlib.core.args import Arg
 from primlib.core.attr import NO_ATTR
 from primlib.core.dtypes import FLOAT_TYPES, DataType, size_of
-from primlib.core.layout import Axis, merged
+from primlib.core.layout import Axis, divide_up, merged
 from primlib.core.loops import Box, Loop, boxes
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
@@ -80,7 +80,7 @@ def _program(
     staged = (after, before, ())
     as_they_lie = [dtypes[index] == "f32" and not staged[index] for index in range(len(tensors))]
     strides = tuple([(merged(desc.axes[axis]) or desc.axes[axis])[0].stride for desc in descs])
-    lines, padding = Loop(-(-dims[axis] // block), strides), -dims[axis] % block
+    lines, padding = Loop(divide_up(dims[axis], block), strides), -dims[axis] % block
     first_line = _with_padded_lanes(descs, machine)
     first_line[axis] = range(block)
     is_one_float = len(set(dtypes)) == 1 and dtypes[0] in FLOAT_TYPES

@@ -6,6 +6,7 @@ src_cpp/tiles/strands.h describes the ways.
 import math
 from typing import NamedTuple
 
+from primlib.core.layout import divide_up
 from primlib.core.loops import Box, Loop
 from primlib.cpu.machine import Machine
 
@@ -35,7 +36,7 @@ class Cut(NamedTuple):
     @property
     def parts(self) -> Loop:
         strides = tuple([stride * self.step for stride in self.strides])
-        return Loop(-(-self.size // self.step), strides)
+        return Loop(divide_up(self.size, self.step), strides)
 
 
 class PanelShape(NamedTuple):
@@ -116,5 +117,5 @@ def _along_columns(
 
 def even_cut(loop: Loop, most: int, unit: int) -> Cut:
     """The fewest similar parts that are whole units, and at most `most` or else one unit."""
-    parts = -(-loop.size // max(most - most % unit, unit))
-    return Cut(*loop, min(loop.size, -(-loop.size // (parts * unit)) * unit))
+    parts = divide_up(loop.size, max(most - most % unit, unit))
+    return Cut(*loop, min(loop.size, divide_up(loop.size, parts * unit) * unit))
