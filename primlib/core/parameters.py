@@ -56,6 +56,7 @@ def _real(value: Any) -> float:
 
 
 _SCALAR_READERS: dict[object, tuple[_Reader, str]] = {
+    Any: (lambda value: value, "anything"),
     int: (operator.index, "an integer"),
     float: (_real, "a number"),
     bool: (lambda value: bool((False, True).index(value)), "True or False"),

@@ -48,6 +48,7 @@ from primlib.functional.adaptive import (
     adaptive_max_pool2d,
     adaptive_max_pool3d,
 )
+from primlib.functional.classification import cross_entropy, nll_loss
 from primlib.functional.convolution import (
     conv1d,
     conv2d,
@@ -58,7 +59,16 @@ from primlib.functional.convolution import (
 )
 from primlib.functional.distances import cosine_similarity, normalize, pairwise_distance
 from primlib.functional.dropouts import dropout, dropout1d, dropout2d, dropout3d
-from primlib.functional.losses import huber_loss, l1_loss, mse_loss, smooth_l1_loss
+from primlib.functional.losses import (
+    binary_cross_entropy_with_logits,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    margin_ranking_loss,
+    mse_loss,
+    smooth_l1_loss,
+    soft_margin_loss,
+)
 from primlib.functional.normalization import (
     batch_norm,
     group_norm,
@@ -104,6 +114,7 @@ __all__ = [
     "avg_pool3d",
     "batch_norm",
     "bilinear",
+    "binary_cross_entropy_with_logits",
     "celu",
     "celu_",
     "channel_shuffle",
@@ -114,6 +125,7 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "cosine_similarity",
+    "cross_entropy",
     "dropout",
     "dropout1d",
     "dropout2d",
@@ -131,6 +143,7 @@ __all__ = [
     "huber_loss",
     "instance_norm",
     "interpolate",
+    "kl_div",
     "l1_loss",
     "layer_norm",
     "leaky_relu",
@@ -142,12 +155,14 @@ __all__ = [
     "lp_pool1d",
     "lp_pool2d",
     "lp_pool3d",
+    "margin_ranking_loss",
     "matmul",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
     "mish",
     "mse_loss",
+    "nll_loss",
     "normalize",
     "pad",
     "pairwise_distance",
@@ -167,6 +182,7 @@ __all__ = [
     "sigmoid",
     "silu",
     "smooth_l1_loss",
+    "soft_margin_loss",
     "softmax",
     "softmin",
     "softplus",

@@ -26,7 +26,7 @@ from primlib.tracing.trace import Value
 OutputSize: TypeAlias = int | Sequence[int | None] | None
 
 # Each such window is a step of its own, which a short one would not pay for.
-_FEW_WINDOWS, _LONG_WINDOW = 32, 4
+_FEW_WINDOWS, _LONG_MEAN, _LONG_MAXIMUM = 32, 32, 4
 
 
 def _adaptive_avg_pool(count: int) -> Tensor:
@@ -34,7 +34,8 @@ def _adaptive_avg_pool(count: int) -> Tensor:
         """The means of windows that cover each axis in `output_size` even steps."""
         x, windows = _windows(count, input, output_size)
         dst = result_desc((*x.dims[:2], *map(len, windows)), x)
-        x, windows = _without_long_windows(x, windows, "mean")
+        if all(len(along) == size for along, size in zip(windows[:-1], x.dims[2:], strict=False)):
+            x, windows = _without_long_windows(x, windows, "mean", _LONG_MEAN)
         slides = list(filter(None, map(_as_slide, windows)))
         if set(dst.dims[2:]) == {1} and x.desc.size and not is_channels_last(x):
             y = reduced(x, "mean", range(2, x.rank)).laid_out(dst)
@@ -45,11 +46,10 @@ def _adaptive_avg_pool(count: int) -> Tensor:
                 axis: [[(place, 1 / len(window)) for place in window] for window in along]
                 for axis, along in enumerate(windows, 2)
             }
-            y = mixed(x, mixes).laid_out(dst)
+            y = mixed(x, mixes, dst.dtype).laid_out(dst)
         return batched_like(y, input)
 
-    pool.__name__ = pool.__qualname__ = f"adaptive_avg_pool{count}d"
-    return function(pool)
+    return function(pool, f"adaptive_avg_pool{count}d")
 
 
 def _adaptive_max_pool(count: int) -> Tensor:
@@ -60,7 +60,7 @@ def _adaptive_max_pool(count: int) -> Tensor:
         if not all(windows):
             refuse("output_size", output_size, "sizes of 1 or more")
         if not return_indices:
-            x, windows = _without_long_windows(x, windows, "max")
+            x, windows = _without_long_windows(x, windows, "max", _LONG_MAXIMUM)
         slides = []
         for axis, along in enumerate(windows, 2):
             slide = _as_slide(along)
@@ -76,8 +76,7 @@ def _adaptive_max_pool(count: int) -> Tensor:
         starts = [np.array([window.start for window in along]) for along in windows]
         return y, indices(input, batched_like(found, input), slides, starts)
 
-    pool.__name__ = pool.__qualname__ = f"adaptive_max_pool{count}d"
-    return function(pool)
+    return function(pool, f"adaptive_max_pool{count}d")
 
 
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))
@@ -101,12 +100,12 @@ def _windows(count: int, input: Value, output_size: OutputSize) -> tuple[Value, 
 
 
 def _without_long_windows(
-    x: Value, windows: list[list[range]], algorithm: str
+    x: Value, windows: list[list[range]], algorithm: str, least: int
 ) -> tuple[Value, list[list[range]]]:
-    """Reduces them one at a time where they are few and uneven, which needs no transposed copy."""
+    """Reduces them one at a time where they are few and uneven, and have `least` taps."""
     left = list(windows)
     for axis, along in enumerate(windows, 2):
-        is_long = 0 < len(along) <= _FEW_WINDOWS and len(along[0]) >= _LONG_WINDOW
+        is_long = 0 < len(along) <= _FEW_WINDOWS and len(along[0]) >= least
         if is_long and x.desc.size and not (_as_slide(along) or x.trace.is_training):
             y = x.trace.new(
                 x.alike((*x.dims[:axis], len(along), *x.dims[axis + 1 :]), real_type(x))

@@ -29,9 +29,10 @@ REAL_TYPES: tuple[DataType, ...] = ("f32", "bf16", "f16", "f64")
 _LARGEST = 2**31 - 1
 
 
-def function(body: CallableT) -> CallableT:
+def function(body: CallableT, name: str | None = None) -> CallableT:
     """Makes a function of arrays from one of traced values, checked against its annotations."""
     signature = inspect.signature(body)
+    body.__name__ = body.__qualname__ = name or body.__name__
 
     def checking(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -80,6 +81,12 @@ def require_dims(dims: Dims, **tensors: Value | None) -> None:
     for name, tensor in tensors.items():
         if tensor and tensor.dims != dims:
             refuse(name, tensor, str(dims))
+
+
+def require_broadcast(dims: Dims, **tensors: Value | None) -> None:
+    for name, tensor in tensors.items():
+        if tensor and broadcast_dims(result=dims, **{name: tensor.dims}) != dims:
+            refuse(name, tensor, f"one that broadcasts to {dims}")
 
 
 def overwrite(name: str, target: Value, values: Value) -> Value:

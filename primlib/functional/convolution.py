@@ -58,8 +58,7 @@ def _convolution(count: int) -> Tensor:
         y = apply(ConvolutionForward, src=x, weights=weights, bias=bias, dst=dst, **window)
         return batched_like(y, input)
 
-    convolve.__name__ = convolve.__qualname__ = f"conv{count}d"
-    return function(convolve)
+    return function(convolve, f"conv{count}d")
 
 
 def _transposed_convolution(count: int) -> Tensor:
@@ -96,8 +95,7 @@ def _transposed_convolution(count: int) -> Tensor:
         y = apply(DeconvolutionForward, src=x, weights=weights, bias=bias, dst=dst, **window)
         return batched_like(y, input)
 
-    convolve.__name__ = convolve.__qualname__ = f"conv_transpose{count}d"
-    return function(convolve)
+    return function(convolve, f"conv_transpose{count}d")
 
 
 conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))

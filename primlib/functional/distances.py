@@ -20,6 +20,7 @@ from primlib.tracing.arithmetic import (
     binary,
     compared,
     converted,
+    detached,
     eltwise,
     number,
     power,
@@ -57,7 +58,10 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
         refuse("eps", eps, "0 or more")
     total = reduced(binary(x, "mul", y), "sum", [axis])
     for factor in (x, y):
-        total = binary(total, "div", eltwise(_norm(factor, 2, [axis]), "clip", eps))
+        length = _norm(factor, 2, [axis])
+        # As in PyTorch, the gradient passes the floor of `eps` as if it were not there.
+        lacking = detached(eltwise(scaled(length, -1, eps), "relu"))
+        total = binary(total, "div", binary(lacking, "add", length))
     return converted(total, common_type(x1, x2)).reshape(*dims[:axis], *dims[axis + 1 :])
 
 

@@ -10,7 +10,7 @@ from primlib.core.errors import InvalidArgumentsError
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.parameters import checked
 from primlib.functional.activations import result
-from primlib.functional.arguments import Tensor, function, refuse
+from primlib.functional.arguments import Tensor, function, refuse, require_array
 from primlib.ops.eltwise import EltwiseForward
 from primlib.runtime.memory import Memory
 from primlib.tracing.arithmetic import binary, filled, real_type, scaled
@@ -51,7 +51,7 @@ def dropout3d(
 
 def _rank(input: Any) -> int:
     if not is_array(input):
-        raise InvalidArgumentsError(f"input is of type {type(input).__name__}; expected an array")
+        require_array("input", input)
     return int(input.desc.rank if isinstance(input, Memory) else input.ndim)
 
 

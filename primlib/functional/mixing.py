@@ -1,23 +1,24 @@
 """Results that are weighted sums along one axis, for what no sliding window can express."""
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from primlib.core.dtypes import numpy_type
+from primlib.core.dtypes import DataType, numpy_type
 from primlib.core.errors import UnimplementedError
-from primlib.core.layout import Factor
 from primlib.core.memory_desc import MemoryDesc
+from primlib.core.tags import Format
+from primlib.ops.mixes import Mix
 from primlib.ops.sparse_matmul import SparseMatmul
-from primlib.tracing.arithmetic import real_type
+from primlib.tracing.arithmetic import converted, real_type
 from primlib.tracing.trace import Value, apply
 
 _MOST_PLACES = 2**22
+_SHORT_ROW = 32
 
-Mix: TypeAlias = Sequence[Sequence[tuple[int, float]]]
+Taps: TypeAlias = Sequence[Sequence[tuple[int, float]]]
 """For each place in the result, the places that it reads with their weights."""
 
 
@@ -27,47 +28,60 @@ def require_short(name: str, *sizes: int) -> None:
         raise UnimplementedError(f"{name} gives an axis of {max(sizes)}; this takes up to 2**22")
 
 
-def picks(places: Sequence[int]) -> Mix:
+def picks(places: Sequence[int]) -> Taps:
     return [[(place, 1.0)] for place in places]
 
 
-def gathered(x: Value, places: Mapping[int, Sequence[int]], dst: MemoryDesc) -> Value:
-    """Picks along each axis, by a copy for each combination of evenly spaced runs."""
-    if x.trace.is_training or not x.desc.size:  # Each copy would have a gradient of x's size.
-        return mixed(x, {axis: picks(it) for axis, it in places.items()}).laid_out(dst)
-    whole = x.trace.new(dst)
-    for runs in itertools.product(*map(_runs, places.values())):
-        source, target = x, whole
-        for axis, (start, first, step, count) in zip(places, runs, strict=True):
-            source, target = source.narrow(axis, first, 1), target.narrow(axis, start, count)
-            factors = list(source.desc.axes)
-            factors[axis] = (Factor(count, step * x.desc.axes[axis][0].stride),)
-            dims = (*source.dims[:axis], count, *source.dims[axis + 1 :])
-            source = source.view(source.desc.with_axes(dims, tuple(factors)))
-        source.copy(target)
+def mixed(x: Value, mixes: Mapping[int, Taps], dtype: DataType | None = None) -> Value:
+    """Applies each mix along its axis, of which they are neighbours. The layout is its own."""
+    axes, dtype = sorted(mixes), dtype or x.dtype
+    if x.trace.engine.kind != "cpu" or x.dtype == "f64":
+        for axis in axes:
+            x = _along(x, axis, mixes[axis])
+        return converted(x, dtype)
+    in_memory = x.alike().format or Format.row_major(x.rank)
+    order = list(in_memory.order)
+    if order[order.index(axes[0]) :][: len(axes)] != axes:
+        order.sort()
+    x, start = x.permute(*order), order.index(axes[0])
+    end, tables = start + len(axes), [mixes[axis] for axis in axes]
+    # Rows of picks that would fill few vectors are laid end to end.
+    only_picks = all(len(taps) == 1 for table in tables[-2:] for taps in table)
+    joins = len(axes) > 1 and only_picks and math.prod(x.dims[end - 1 :]) < _SHORT_ROW
+    cut = end - 1 - joins
+    parts = x.dims[:start], x.dims[start:cut], x.dims[cut:end], x.dims[end:]
+    rows = _combined(tables[: cut - start], parts[1])
+    columns = _combined(tables[cut - start :], parts[2])
+    src = x.reshape(*map(math.prod, parts))
+    dst = MemoryDesc((src.dims[0], len(rows), len(columns), src.dims[3]), dtype)
+    fields = dict(zip(Mix.parameters, (*_split(rows), *_split(columns)), strict=True))
+    y = apply(Mix, src=src, dst=dst, **fields).reshape(*parts[0], *map(len, tables), *parts[3])
+    return y.permute(*map(order.index, range(y.rank)))
+
+
+def _combined(tables: Sequence[Taps], sizes: Sequence[int]) -> Taps:
+    """The mix along several axes of `sizes`, seen as one."""
+    whole: Taps = [[(0, 1.0)]]
+    for table, size in zip(tables, sizes, strict=True):
+        whole = [
+            [
+                (outer * size + place, share * weight)
+                for outer, share in old
+                for place, weight in new
+            ]
+            for old in whole
+            for new in table
+        ]
     return whole
 
 
-def _runs(places: Sequence[int]) -> Iterator[tuple[int, int, int, int]]:
-    """Where each starts in the result and in the source, its step, and its length."""
-    start = 0
-    while start < len(places):
-        end, step = start + 1, places[min(start + 1, len(places) - 1)] - places[start]
-        while end < len(places) and places[end] - places[end - 1] == step:
-            end += 1
-        yield start, places[start], step, end - start
-        start = end
+def _split(taps: Taps) -> tuple[list[list[int]], list[list[float]]]:
+    places = [[place for place, _ in each] for each in taps]
+    return places, [[weight for _, weight in each] for each in taps]
 
 
-def mixed(x: Value, mixes: Mapping[int, Mix]) -> Value:
-    """Applies each mix along its axis. The result is f32 or f64, in a layout of its own."""
-    for axis, mix in mixes.items():
-        x = _along(x, axis, mix)
-    return x
-
-
-def _along(x: Value, axis: int, mix: Mix) -> Value:
-    """A sparse product, in which a NaN reaches only the results that read it."""
+def _along(x: Value, axis: int, mix: Taps) -> Value:
+    """For f64 and GPUs: a sparse product, in which a NaN reaches only the results that read it."""
     strides = x.alike().strides or ()
     in_memory = sorted(range(x.rank), key=lambda each: -strides[each])
     order = [axis, *(other for other in in_memory if other != axis)]

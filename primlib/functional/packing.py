@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from primlib.core.errors import InvalidArgumentsError
 from primlib.core.tags import Format
+from primlib.functional.arguments import require_array
 from primlib.tracing.kinds import is_array, memory_of
 from primlib.tracing.packed import Packed
 
@@ -16,7 +16,7 @@ def prepack(weight: Any) -> Packed:
     if isinstance(weight, Packed):
         return weight
     if not is_array(weight):
-        raise InvalidArgumentsError(f"weight is of type {type(weight).__name__}; expected an array")
+        require_array("weight", weight)
     memory = memory_of("weight", weight)
     desc = memory.desc
     order = Format.row_major(desc.rank) if desc.may_repeat else desc.format

@@ -48,8 +48,7 @@ def _max_pool(count: int) -> Tensor:
         starts = [np.arange(it.result) * it.stride - it.before for it in slides]
         return batched_like(y, input), indices(input, batched_like(taps, input), slides, starts)
 
-    pool.__name__ = pool.__qualname__ = f"max_pool{count}d"
-    return function(pool)
+    return function(pool, f"max_pool{count}d")
 
 
 def _avg_pool(count: int) -> Tensor:
@@ -76,8 +75,7 @@ def _avg_pool(count: int) -> Tensor:
         y = scaled(means, math.prod(slide.kernel for slide in slides) / divisor_override)
         return batched_like(converted(y, input.dtype), input)
 
-    pool.__name__ = pool.__qualname__ = f"avg_pool{count}d"
-    return function(pool)
+    return function(pool, f"avg_pool{count}d")
 
 
 def _lp_pool(count: int) -> Tensor:
@@ -101,8 +99,7 @@ def _lp_pool(count: int) -> Tensor:
             y = power(scaled(means, math.prod(slide.kernel for slide in slides)), 1 / norm_type)
         return batched_like(converted(y, input.dtype), input)
 
-    pool.__name__ = pool.__qualname__ = f"lp_pool{count}d"
-    return function(pool)
+    return function(pool, f"lp_pool{count}d")
 
 
 max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))

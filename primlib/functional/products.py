@@ -13,6 +13,7 @@ from primlib.functional.arguments import (
     overwrite,
     refuse,
     require_array,
+    require_broadcast,
     require_dims,
     require_dtype,
 )
@@ -42,8 +43,7 @@ def linear(input: Tensor, weight: Tensor, bias: MaybeTensor = None) -> Tensor:
     ).reshape(*dims)
     if bias is None or has_own_bias:
         return y
-    if broadcast_dims(output=dims, bias=bias.dims) != dims:
-        refuse("bias", bias, f"one that broadcasts to {dims}")
+    require_broadcast(dims, bias=bias)
     return binary(y, "add", bias, input.dtype)
 
 
@@ -153,6 +153,5 @@ def _as_heads(x: Value, batch: Dims) -> Value:
 def _mask(mask: Value, query: Value, scores: Dims) -> Value:
     if mask.dtype not in ("bool", "f32"):
         require_dtype(query.dtype, attn_mask=mask)
-    if broadcast_dims(scores=scores, attn_mask=mask.dims) != scores:
-        refuse("attn_mask", mask, f"one that broadcasts to {scores}")
+    require_broadcast(scores, attn_mask=mask)
     return mask if len(scores) <= 4 else _as_heads(mask.broadcast_to(scores), scores[:-2])

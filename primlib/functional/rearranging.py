@@ -16,7 +16,7 @@ from primlib.functional.arguments import (
     refuse,
     result_desc,
 )
-from primlib.functional.mixing import gathered, require_short
+from primlib.functional.mixing import mixed, picks, require_short
 from primlib.ops.shuffle import ShuffleForward
 from primlib.ops.window import Slide
 from primlib.tracing.arithmetic import filled
@@ -81,15 +81,15 @@ def pad(
         refuse("value", value, f"None, since mode is {mode!r}")
     if not 1 <= count <= 3 or input.rank - count not in (1, 2):
         refuse("pad", pad, f"a pair for each spatial axis of input, {input.dims}")
-    places = {}
+    mixes = {}
     for axis, (before, after) in sides.items():
         size = input.dims[axis]
         most = {"reflect": size - 1, "circular": size}.get(mode, math.inf)
         if max(before, after) > most or not (size and dims[axis]):
             refuse("pad", pad, f"less for an axis of {size}, since mode is {mode!r}")
         require_short("pad", dims[axis])
-        places[axis] = _sources(size, before, after, mode)
-    return gathered(input, places, result_desc(dims, input))
+        mixes[axis] = picks(_sources(size, before, after, mode))
+    return mixed(input, mixes).laid_out(result_desc(dims, input))
 
 
 @function

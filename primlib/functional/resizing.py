@@ -11,7 +11,7 @@ from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.memory_desc import Dims
 from primlib.functional import adaptive
 from primlib.functional.arguments import Tensor, function, refuse, result_desc
-from primlib.functional.mixing import Mix, mixed, picks, require_short
+from primlib.functional.mixing import Taps, mixed, picks, require_short
 from primlib.ops.resampling import MOST_RATIO, ResamplingForward, as_fraction
 from primlib.tracing.trace import apply
 
@@ -117,7 +117,7 @@ def _nearest(axis: _Axis, mode: Mode) -> Array:
     return found
 
 
-def _mix(axis: _Axis, mode: Mode, align_corners: bool, antialias: bool) -> Mix:
+def _mix(axis: _Axis, mode: Mode, align_corners: bool, antialias: bool) -> Taps:
     source, result, ratio = axis
     if mode in _ALGORITHMS:
         return picks(_nearest(axis, mode).tolist())

@@ -16,7 +16,7 @@ from primlib.core.shapes import Shapes
 from primlib.core.stages import View, broadcast, result_stages, stages_for, view
 from primlib.ops.composite import Composite, Composition, Map
 
-_COMPARISONS = ("ge", "gt", "le", "lt", "eq", "ne")
+COMPARISONS = ("ge", "gt", "le", "lt", "eq", "ne")
 _MIRRORED = {"ge": "le", "gt": "lt", "le": "ge", "lt": "gt"} | {
     name: name for name in ("add", "mul", "min", "max", "eq", "ne")
 }
@@ -53,7 +53,7 @@ class Binary(Composite):
     def is_exact(self, problem: Problem["Binary"]) -> bool:
         """Whether it works on all 32 bits of integers, which f32 would round."""
         types = {problem[Arg.SRC].dtype, problem[Arg.SRC_1].dtype}
-        is_whole = problem[Arg.DST].dtype in INTEGER_TYPES or self.algorithm in _COMPARISONS
+        is_whole = problem[Arg.DST].dtype in INTEGER_TYPES or self.algorithm in COMPARISONS
         has_steps = bool(problem.attr.scales or problem.attr.post_ops)
         return "s32" in types and types <= {*INTEGER_TYPES, "bool"} and is_whole and not has_steps
 

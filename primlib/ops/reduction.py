@@ -68,12 +68,13 @@ class Reduction(Composite):
         operator = _OPERATORS.get(self.algorithm, "sum")
         problem = problem.using({Arg.SRC: src})
         real = "f64" if self.needs_f64(problem) else problem.real_type
-        parts, totals = folds(view(problem, Arg.SRC), self._terms(), kept, operator, real)
+        parts, totals = folds(view(problem, Arg.SRC), self.terms(problem), kept, operator, real)
         problem = problem.settled_as(totals.desc)
         stages = self._finish(src.size // math.prod(kept)) + result_stages(problem)
         return Composition(problem, [*parts, Map(totals, stages, view(problem, Arg.DST))])
 
-    def _terms(self) -> list[Stage]:
+    def terms(self, problem: Problem["Reduction"]) -> list[Stage]:
+        """What turns an element of src into a term."""
         if not self.is_norm:
             return []
         if self.p == 2:

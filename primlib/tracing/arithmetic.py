@@ -12,7 +12,7 @@ from primlib.ops.binary import Binary
 from primlib.ops.eltwise import EltwiseForward
 from primlib.ops.matmul import Matmul
 from primlib.ops.reduction import Reduction
-from primlib.tracing.trace import Value, apply
+from primlib.tracing.trace import Buffer, Value, apply
 
 _FILL_ROW = 256
 
@@ -23,6 +23,11 @@ def real_type(x: Value) -> DataType:
 
 def converted(x: Value, dtype: DataType) -> Value:
     return x if x.dtype == dtype else x.copy(x.alike(dtype=dtype))
+
+
+def detached(x: Value) -> Value:
+    """The same values, through which no gradient flows."""
+    return x.copy(x.trace.whole(Buffer(x.alike(), is_detached=True)))
 
 
 def number(value: float, like: Value) -> Value:
@@ -87,6 +92,11 @@ def reduced(x: Value, algorithm: str, axes: Collection[int], **parameters: Any) 
     dims = tuple(1 if axis in axes else size for axis, size in enumerate(x.dims))
     dst = x.alike(dims, real_type(x))
     return apply(Reduction, src=x, dst=dst, algorithm=algorithm, **parameters)
+
+
+def total(x: Value, algorithm: str = "sum") -> Value:
+    """Reduces all axes to a scalar."""
+    return reduced(x, algorithm, range(x.rank)).reshape()
 
 
 def summed_to(x: Value, dims: Dims) -> Value:

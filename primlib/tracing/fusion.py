@@ -1,8 +1,9 @@
-"""Merges element-wise nodes and copies into the nodes that make their inputs."""
+"""Merges element-wise nodes and copies into their makers, or into a reduction that reads them."""
 
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from primlib.core import post
 from primlib.core.args import Arg
@@ -11,10 +12,13 @@ from primlib.core.errors import InvalidArgumentsError
 from primlib.core.memory_desc import MemoryDesc
 from primlib.ops.binary import Binary
 from primlib.ops.eltwise import EltwiseForward
+from primlib.ops.folded_maps import OPERANDS, MappedReduction
+from primlib.ops.reduction import Reduction
 from primlib.ops.reorder import Reorder
 from primlib.tracing.trace import Buffer, Node, Value
 
 _MOST_POST_OPS = 8
+_FOLDED_TYPES = "f32", "bf16", "f16"
 
 
 def fused(nodes: Sequence[Node], results: Sequence[Value]) -> list[Node]:
@@ -28,7 +32,8 @@ def fused(nodes: Sequence[Node], results: Sequence[Value]) -> list[Node]:
             # One use writes the buffer, and the other is this one.
             if uses[source.buffer] != 2 or source.buffer not in makers:
                 continue
-            if merged := _merged(places[makers[source.buffer]], node, source, operand):
+            maker = places[makers[source.buffer]]
+            if merged := _folded(maker, node) or _merged(maker, node, source, operand):
                 del places[makers[source.buffer]]
                 node = merged
                 break
@@ -50,7 +55,7 @@ def _needed(nodes: Sequence[Node], results: Sequence[Value]) -> list[Node]:
 
 def _sources(node: Node) -> Iterator[tuple[Value, Value | None]]:
     """Each input whose maker could do this node's work, with the other operand."""
-    if node.attr == NO_ATTR and isinstance(node.op, EltwiseForward | Reorder):
+    if node.attr == NO_ATTR and isinstance(node.op, EltwiseForward | Reorder | Reduction):
         yield node.args[Arg.SRC], None
     elif isinstance(node.op, Binary) and node.op.algorithm != "select":
         yield node.args[Arg.SRC], node.args[Arg.SRC_1]
@@ -58,9 +63,38 @@ def _sources(node: Node) -> Iterator[tuple[Value, Value | None]]:
             yield node.args[Arg.SRC_1], node.args[Arg.SRC]
 
 
+def _folded(maker: Node, node: Node) -> Node | None:
+    """One pass for a reduction of an element-wise node whose floats all have one dense layout."""
+    if type(node.op) is not Reduction or node.args[Arg.SRC] != maker.args[Arg.DST]:
+        return None
+    steps: list[object] = [
+        each.algorithm if isinstance(each, post.BinaryPostOp) else each
+        for each in maker.attr.post_ops
+    ]
+    if isinstance(maker.op, EltwiseForward) and not maker.attr.dropout:
+        steps.insert(0, maker.op.function)
+    elif isinstance(maker.op, Binary) and maker.op.algorithm != "select":
+        steps.insert(0, maker.op.algorithm)
+    else:
+        return None
+    inputs, made = maker.inputs, maker.args[Arg.DST]
+    source, operands = inputs.pop(Arg.SRC), list(inputs.values())
+    layout = source.alike(dtype="f32") if source.dims == made.dims else None
+    are_alike = all(
+        it.dtype in _FOLDED_TYPES and it.desc.with_dtype("f32") == layout
+        for it in (source, *operands)
+    )
+    if not are_alike or made.dtype != "f32" or len(operands) > len(OPERANDS):
+        return None
+    args = {**node.args, Arg.SRC: source, **dict(zip(OPERANDS, operands, strict=False))}
+    fields: dict[str, Any] = {arg.name.lower(): it.desc for arg, it in args.items()}
+    fields |= {name: getattr(node.op, name) for name in Reduction.parameters}
+    return Node(MappedReduction(**fields, steps=tuple(steps)), NO_ATTR, args)
+
+
 def _merged(maker: Node, node: Node, source: Value, operand: Value | None) -> Node | None:
     made, dst = maker.args[Arg.DST], node.args[Arg.DST]
-    if source.dims != dst.dims or not made.is_whole:
+    if isinstance(node.op, Reduction) or source.dims != dst.dims or not made.is_whole:
         return None
     if source.desc != made.desc:
         if not (source.is_whole and _is_row_major(source) and _is_row_major(made)):

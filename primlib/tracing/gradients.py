@@ -9,8 +9,9 @@ from primlib.core.args import Arg
 from primlib.core.dtypes import FLOAT_TYPES
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.problem import describe
-from primlib.ops.binary import Binary
+from primlib.ops.binary import COMPARISONS, Binary
 from primlib.ops.matmul import Matmul
+from primlib.ops.mixes import Mix
 from primlib.ops.reduction import Reduction
 from primlib.ops.reorder import Reorder
 from primlib.ops.sparse_matmul import SparseMatmul
@@ -30,7 +31,6 @@ from primlib.tracing.trace import Buffer, Node, Trace, Value, apply
 Values: TypeAlias = Mapping[Arg, Value]
 
 _RESULTS = (Arg.DST, Arg.DST_LAYER, Arg.DST_ITER, Arg.DST_ITER_C)
-_COMPARISONS = ("ge", "gt", "le", "lt", "eq", "ne")
 _TINY = float(np.finfo(np.float32).tiny)
 
 
@@ -38,10 +38,10 @@ def dependants(nodes: Sequence[Node], sources: Iterable[Buffer]) -> set[Buffer]:
     """The buffers through which a gradient may flow to `sources`. Statistics are not among them."""
     found = set(sources)
     for node in nodes:
-        is_step = isinstance(node.op, Binary) and node.op.algorithm in _COMPARISONS
+        is_step = isinstance(node.op, Binary) and node.op.algorithm in COMPARISONS
         if not is_step and any(it.buffer in found for it in node.inputs.values()):
             for arg, value in node.outputs.items():
-                if arg in _RESULTS and value.dtype in FLOAT_TYPES:
+                if arg in _RESULTS and value.dtype in FLOAT_TYPES and not value.buffer.is_detached:
                     if value.buffer.name:
                         raise InvalidArgumentsError(
                             f"{value.buffer.name} is to be written, which autograd cannot follow"
@@ -169,10 +169,17 @@ def _of_sparse_matmul(node: Node, args: Values, results: Values) -> Values:
     return {Arg.WEIGHTS: transposed(gradient)}
 
 
+def _of_mix(node: Node, args: Values, results: Values) -> Values:
+    assert isinstance(node.op, Mix)
+    src = args[Arg.SRC].alike()
+    return {Arg.SRC: apply(Mix, src=results[Arg.DST], dst=src, **node.op.transposed(src))}
+
+
 _RULES: dict[type, Callable[[Node, Values, Values], Values]] = {
     Reorder: lambda node, args, results: {Arg.SRC: results[Arg.DST]},
     Binary: _of_binary,
     Reduction: _of_reduction,
     Matmul: _of_matmul,
+    Mix: _of_mix,
     SparseMatmul: _of_sparse_matmul,
 }

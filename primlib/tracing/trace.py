@@ -27,6 +27,8 @@ class Buffer:
     name: str | None = None
     """Only an argument has one."""
     constant: Packed | None = None
+    is_detached: bool = False
+    """Whether gradients stop here."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

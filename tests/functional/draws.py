@@ -161,6 +161,39 @@ def loss(r, **extras):
     return (x, target), options | {name: r.of(*values) for name, values in extras.items()}
 
 
+def class_loss(r, has_logits):
+    x = r.any_array(least=1)
+    axis = min(x.ndim - 1, 1)
+    count, dims = x.shape[axis], x.shape[:axis] + x.shape[axis + 1 :]
+    options = {"reduction": r.of("none", "mean", "sum"), "ignore_index": r.of(-100, -100, -1, 0)}
+    options |= {"label_smoothing": r.slip(r.of(0.0, 0.2), 1.5)} if has_logits else {}
+    weight = r.of(None, np.abs(r.array(r.slip(count, count + 1))) + 0.1)
+    if has_logits and r.random() < 0.3:
+        return (x, np.abs(r.array(*x.shape)), weight), options
+    choices = [*range(count), options["ignore_index"], r.slip(0, count, -2, 2**32)]
+    classes = np.array(r.choices(choices, k=math.prod(dims)), np.int64).reshape(dims)
+    return (x, classes, weight), options
+
+
+def binary_loss(r):
+    x = r.any_array()
+    weight, positive = (r.of(None, r.array(*r.slip(x.shape[-1:], (7,)))) for _ in range(2))
+    options = {"reduction": r.of("none", "mean", "sum"), "pos_weight": positive}
+    return (x, r.array(*r.slip(x.shape, (7,))), weight), options
+
+
+def divergence(r):
+    (x, target), options = loss(r, log_target=IN_PLACE, reduction=("none", "batchmean", "sum"))
+    return (x, np.abs(target) + 0.01), options
+
+
+def ranking(r):
+    x = r.any_array()
+    signs = np.sign(r.array(*r.slip(x.shape, (*x.shape, 1))))
+    options = {"margin": r.of(0, 0.5), "reduction": r.of("none", "mean", "sum")}
+    return (x, r.of(x.copy(), r.array(*x.shape)), signs), options
+
+
 def pad(r):
     count, mode = r.randint(1, 3), r.of("constant", "reflect", "replicate", "circular")
     x = r.array(*r.dims(r.randint(1, 2), 3), *(3 + it for it in r.dims(count, 3)))
@@ -217,7 +250,7 @@ DRAWS = {
     "rms_norm": of(layer_norm, 1),
     "local_response_norm": lambda r: ((r.any_array(2), r.randint(1, 5), 0.1, 0.6, 2.0), {}),
     "normalize": of(along_an_axis, p=NORMS, eps=(1e-12, 2.0)),
-    "cosine_similarity": of(pair, dim=(0, 1, -1)),
+    "cosine_similarity": of(pair, dim=(0, 1, -1), eps=(1e-8, 4.0)),
     "pairwise_distance": of(pair, p=NORMS, keepdim=IN_PLACE),
     "linear": linear,
     "bilinear": bilinear,
@@ -225,6 +258,12 @@ DRAWS = {
     "scaled_dot_product_attention": attention,
     "interpolate": interpolate,
     "mse_loss": of(loss, weighted=True, reduce=(None, None, False), size_average=(None, False)),
+    "cross_entropy": of(class_loss, True),
+    "nll_loss": of(class_loss, False),
+    "binary_cross_entropy_with_logits": binary_loss,
+    "kl_div": divergence,
+    "soft_margin_loss": loss,
+    "margin_ranking_loss": ranking,
     "l1_loss": of(loss, weighted=True),
     "smooth_l1_loss": of(loss, beta=(1.0, 0.0, 2.5, -1.0)),
     "huber_loss": of(loss, weighted=True, delta=(1.0, 0.3, 2.5, 0.0)),

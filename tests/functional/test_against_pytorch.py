@@ -18,6 +18,7 @@ CALLS = 12
 TOLERANCES = {np.float32: 2e-5, np.float64: 1e-6, np.float16: 4e-3, ml_dtypes.bfloat16: 3e-2}
 REFUSALS = RuntimeError, ValueError, IndexError, TypeError, ZeroDivisionError
 KEEP_CHANNELS_LAST = ("2d", "batch_norm", "group_norm", "interpolate", "relu6")
+EXACT = bool, np.int64
 CONSTANTS = ("running_mean", "running_var", "attn_mask")
 LACK_SOME_GRADIENTS = ("unfold", "normalize", "pairwise_distance")
 
@@ -57,7 +58,7 @@ class Call:
     @classmethod
     def drawn(cls, name, r, dtype):
         call = cls(name, *DRAWS[name](r))
-        return call.map(lambda it: it if it.dtype == bool else it.astype(dtype))
+        return call.map(lambda it: it if it.dtype in EXACT else it.astype(dtype))
 
     @property
     def arrays(self):
@@ -77,7 +78,7 @@ class Call:
     def oracle(self):
         """Interpolation keeps its type, in which PyTorch finds its places."""
         real = np.float32 if self.name == "interpolate" else np.float64
-        return self.map(lambda it: torch.tensor(it if it.dtype == bool else it.astype(real)))
+        return self.map(lambda it: torch.tensor(it if it.dtype in EXACT else it.astype(real)))
 
     def run(self, function):
         results = function(*self.args, **self.kwargs)
@@ -120,7 +121,8 @@ def check_results(name, seed):
 def check_gradients(name, seed):
     r = Draw(f"gradients of {name} {seed}")
     drawn = Call.drawn(name, r, np.float32)
-    wanted = [key for key in drawn.arrays if key not in CONSTANTS and r.random() < 0.8]
+    floats = [key for key, it in drawn.arrays.items() if it.dtype not in EXACT]
+    wanted = [key for key in floats if key not in CONSTANTS and r.random() < 0.8]
     found = []
     ours = drawn.map(lambda it: as_tensor(strided(r, it))), getattr(F, name)
     for call, function in (drawn.oracle(), theirs(name)), ours:

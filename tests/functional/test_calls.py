@@ -84,6 +84,26 @@ def test_normalize_over_all_axes():
     assert np.allclose(F.normalize(np.float32([[3], [4]]), dim=None), [[0.6], [0.8]])
 
 
+@pytest.mark.parametrize("dims", [(1500, 7), (2, 3, 1100), (0, 4)])
+def test_cross_entropy_of_many_targets_and_of_none(dims, torch):
+    x = torch.tensor(normal(*dims))
+    target = torch.randint(-1, dims[1], (dims[0], *dims[2:]))
+    ours, theirs = (it.cross_entropy(x, target, ignore_index=-1) for it in (F, torch.nn.functional))
+    torch.testing.assert_close(ours, theirs, equal_nan=True)
+
+
+@pytest.mark.parametrize("width", [3, 15, 16, 17, 31, 32, 33, 70])
+@pytest.mark.parametrize("tag", ["nchw", "nhwc"])
+def test_mixes_keep_each_value_in_its_place(tag, width, cpu_engine, torch):
+    x = normal(2, 3, 11, width)
+    x[0, 1, 4, 1], x[1, 2, -1, -1], x[1, 0, 0, 0] = np.nan, np.inf, -0.0
+    memory = pl.Memory.from_array(x).to(pl.MemoryDesc(x.shape, "f32", tag), cpu_engine)
+    padded, widths = F.pad(memory, (2, 1, 1, 3), "reflect"), ((0, 0), (0, 0), (1, 3), (2, 1))
+    assert padded.read().tobytes() == np.pad(x, widths, "reflect").tobytes()
+    means = torch.nn.functional.adaptive_avg_pool2d(torch.tensor(x), (1, 19))
+    np.testing.assert_allclose(F.adaptive_avg_pool2d(memory, (1, 19)).read(), means, atol=1e-6)
+
+
 def test_nan_fills():
     x = np.float32([1, -1])
     np.testing.assert_array_equal(F.pad(x, (1, 0), value=np.nan), [np.nan, 1, -1])
@@ -158,6 +178,7 @@ def test_memories_on_every_engine(engine):
     x, weight = normal(3, 5), normal(4, 5)
     y = F.softmax(F.linear(on_engine(x), F.prepack(on_engine(weight))), -1)
     assert y.engine.kind == engine.kind
+    assert np.allclose(F.l1_loss(on_engine(x), on_engine(2 * x)).read(), np.abs(x).mean())
     assert np.allclose(y.read(), F.softmax(x @ weight.T, -1), atol=1e-5)
 
 
@@ -199,6 +220,13 @@ INVALID, LACKING = pl.InvalidArgumentsError, pl.UnimplementedError
         (lambda: F.conv2d(X, W, groups=4), INVALID, "groups is 4"),
         (lambda: F.conv2d(X, W, dilation=3), INVALID, "input has shape"),
         (lambda: F.max_pool2d(X, 2, padding=2), INVALID, "half of kernel_size"),
+        (
+            lambda: F.nll_loss(X[0, 0], np.arange(5) + 1),
+            INVALID,
+            r"target\[4\] is 5; expected 0 to 4",
+        ),
+        (lambda: F.nll_loss(X[0, 0], np.arange(5) - 2**32), INVALID, r"target\[0\]"),
+        (lambda: F.cross_entropy(X[0, 0], np.ones(5, np.int32)), INVALID, "int64 classes"),
         (lambda: F.softmax(X, 4), INVALID, "dim is 4"),
         (lambda: F.layer_norm(X, [4]), INVALID, "normalized_shape"),
         (lambda: F.batch_norm(X, None, None), INVALID, "running_mean"),
