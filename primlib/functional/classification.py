@@ -78,7 +78,7 @@ def _on_halves(input: Any, target: Any, *others: Any) -> Any:
     elif is_wide := getattr(target, "dtype", None) == np.dtype(np.int64):
         target = target[..., None].view(np.int32)
     try:
-        return _class_loss(input, target, *others, is_wide)
+        return _class_loss(is_wide, input, target, *others)
     except InvalidArgumentsError as error:
         if not str(error).startswith("selection_indices"):
             raise
@@ -88,6 +88,7 @@ def _on_halves(input: Any, target: Any, *others: Any) -> Any:
 
 @function
 def _class_loss(
+    has_classes: bool,
     input: Tensor,
     target: Any,
     weight: MaybeTensor,
@@ -97,7 +98,6 @@ def _class_loss(
     reduction: Reduction,
     label_smoothing: float,
     has_logits: bool,
-    has_classes: bool,
 ) -> Tensor:
     reduction, target = chosen(size_average, reduce, reduction), require_array("target", target)
     axis = min(input.rank - 1, 1)
@@ -166,7 +166,7 @@ def _counted(trace: Trace, size: int, step: int = 1) -> Value:
     row = trace.constant(np.arange(min(size, _COUNTED_ROW), dtype=np.int32) * step)
     if size <= _COUNTED_ROW:
         return row
-    starts = trace.constant(np.arange(0, size, _COUNTED_ROW, np.int32)[:, None] * step)
+    starts = trace.constant(np.arange(0, size, _COUNTED_ROW, dtype=np.int32)[:, None] * step)
     whole = binary(starts, "add", row, "s32")
     return whole.reshape(whole.desc.size).narrow(0, 0, size)
 

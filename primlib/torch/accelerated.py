@@ -13,6 +13,7 @@ from primlib.tracing.pytorch import is_plain
 REFUSALS = InvalidArgumentsError, UnimplementedError
 """After one of these PyTorch takes over, to do the work or to raise its own error."""
 
+HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
 _TYPES = {torch.float32, torch.bfloat16, torch.float16}
 _CLASSES = {torch.Tensor, torch.nn.Parameter}
 
@@ -32,9 +33,10 @@ def needs_gradient(*tensors: Any) -> bool:
     return torch.is_grad_enabled() and any(getattr(it, "requires_grad", False) for it in tensors)
 
 
-def tensors_of(module: Any) -> tuple[Any, ...]:
-    """Its own parameters and buffers, with None for an absent one."""
-    return *module._parameters.values(), *module._buffers.values()
+def is_plain_module(module: Any) -> bool:
+    """Whether a call of it runs its class's `forward`, and nothing else."""
+    attributes = vars(module)
+    return "forward" not in attributes and not any(attributes[name] for name in HOOKS)
 
 
 def _can_be_packed(tensor: Any) -> bool:
@@ -76,7 +78,7 @@ class Accelerated(torch.nn.Module):  # type: ignore[misc]
         """None unless it is frozen. A hook or a parametrisation may be computing the weights."""
         if not self._is_frozen or self.training or self._forward_pre_hooks or self._modules:
             return None
-        tensors, copied = tensors_of(self), self._copied
+        tensors, copied = (*self._parameters.values(), *self._buffers.values()), self._copied
         if len(tensors) != len(copied) or not all(map(operator.is_, tensors, copied)):
             self._constants = None
         if self._constants is None and self._has_plain_weights():

@@ -1,108 +1,129 @@
-"""A module's `forward` as a torch.fx graph, where that graph means the same."""
+"""The calls that a `forward` makes, recorded by stand-ins for its tensors."""
 
-import inspect
+import dis
 import operator
-import threading
-from collections.abc import Callable
-from typing import Any
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
-from torch import Tensor, fx, nn
+import torch
 
-from primlib.torch.accelerated import Accelerated
-from primlib.torch.purity import NotTraceable, Purity
+LITERALS = {type(None), type(...), bool, int, float, complex, str, range}
+LITERALS |= {torch.dtype, torch.device, torch.memory_format, torch.Size}
 
-_IN_PLACE = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"
-
-_ONE_TRACE_AT_A_TIME = threading.RLock()
-
-
-def has_hooks(module: Any) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks)
+_ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"
+_OTHERS = "neg", "abs", "invert", "eq", "ne", "lt", "le", "gt", "ge", "getitem", "setitem"
+# None of these is ever None, which code could ask without the stand-in's knowing.
+_ATTRIBUTES = "shape", "dtype", "device", "ndim", "T", "mT"
 
 
-def is_leaf(module: Any) -> bool:
-    """Whether a graph calls the module, and does not look inside."""
-    is_builtin = type(module).__module__.startswith("torch.") and type(module) is not nn.Sequential
-    is_patched = "forward" in vars(module)
-    return is_builtin or is_patched or isinstance(module, Accelerated) or has_hooks(module)
+class NotTraceable(Exception):
+    pass
 
 
-def graph_of(module: Any) -> tuple[Any, int] | None:
-    """A graph that takes a tuple of the required arguments, and their number."""
-    parameters = list(inspect.signature(type(module).forward).parameters.values())[1:]
-    count = sum(it.default is it.empty and it.kind is it.POSITIONAL_OR_KEYWORD for it in parameters)
-    holder = _Holder(module, count)
-    try:
-        with _ONE_TRACE_AT_A_TIME:
-            graph = _Tracer().trace(holder)
-    except Exception:  # A model's code may fail in any way on a stand-in for a tensor.
-        return None
-    # A tensor that `forward` made would be fixed for ever, even a random one.
-    if any(node.op == "get_attr" and "." not in node.target for node in graph.nodes):
-        return None
-    return fx.GraphModule(holder, graph), count
+def mapped(item: Any, change: Callable[[Any], Any]) -> Any:
+    """The same plain containers, with `change` applied to all else in them."""
+    kind = type(item)
+    if kind is tuple or kind is list:
+        return kind([mapped(it, change) for it in item])
+    if kind is dict:
+        return {change(key): mapped(it, change) for key, it in item.items()}
+    if kind is slice:
+        return slice(*mapped((item.start, item.stop, item.step), change))
+    return change(item)
 
 
-class _Holder(nn.Module):  # type: ignore[misc]
-    def __init__(self, module: Any, count: int) -> None:
-        super().__init__()
-        self.module, self.count = module, count
+class Node:
+    """A call of a module, of a function, or of a method by its name. A given tensor has none."""
 
-    def forward(self, inputs: Any) -> Any:
-        args, purity = [inputs[it] for it in range(self.count)], inputs.tracer.purity
-        purity.watch(self.module)
-        with purity:
-            return type(self.module).forward(self.module, *args)
+    def __init__(self, target: Any = None, args: Any = (), kwargs: Any = None) -> None:
+        self.target, self.inputs, self.users = target, list[Node](), list[Node]()
+        self.args, self.kwargs = mapped((args, kwargs or {}), self._read)
+
+    def _read(self, argument: Any) -> Any:
+        if type(argument) in LITERALS:
+            return argument
+        if type(argument) is not StandIn:
+            raise NotTraceable
+        node = argument._node
+        if node not in self.inputs:
+            self.inputs.append(node)
+            node.users.append(self)
+        return node
+
+    def arguments(self, known: dict["Node", Any]) -> Any:
+        return mapped((self.args, self.kwargs), lambda it: known[it] if type(it) is Node else it)
+
+    def run(self, known: dict["Node", Any]) -> None:
+        args, kwargs = self.arguments(known)
+        if isinstance(self.target, str):
+            known[self] = getattr(args[0], self.target)(*args[1:], **kwargs)
+        else:
+            known[self] = self.target(*args, **kwargs)
 
 
-def _in_place(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda self, other: self.tracer.create_proxy(
-        "call_function", function, (self, other), {}
-    )
+class Graph:
+    def __init__(self, count: int) -> None:
+        self.arguments = [Node() for _ in range(count)]
+        self.tensors: dict[Node, Any] = {}
+        """Those of the model that `forward` reads itself. They are not copied."""
+        self.nodes: list[Node] = []
+        """The last one gives the result."""
+
+    def record(self, target: Any, /, *args: Any, **kwargs: Any) -> "StandIn":
+        self.nodes.append(Node(target, args, kwargs))
+        return StandIn(self, self.nodes[-1])
+
+    def holding(self, tensor: Any) -> "StandIn":
+        self.tensors[node := Node()] = tensor
+        return StandIn(self, node)
 
 
-class _Proxy(fx.Proxy):  # type: ignore[misc]
-    """PyTorch's own would record `x += y` as `x = x + y`, which leaves other names of x behind."""
+class StandIn:
+    """Records what is done with it, and answers no question about its value, sizes or type."""
+
+    def __init__(self, graph: Graph, node: Node) -> None:
+        self._graph, self._node = graph, node
 
     def __getattr__(self, name: str) -> Any:
-        if not (name.startswith("_") or hasattr(Tensor, name)):
-            raise NotTraceable  # PyTorch's own would have every attribute.
-        return super().__getattr__(name)
-
-
-for _name in _IN_PLACE:
-    setattr(_Proxy, f"__i{_name}__", _in_place(getattr(operator, f"i{_name}")))
-
-
-class _Tracer(fx.Tracer):  # type: ignore[misc]
-    """torch.fx patches every module while it traces. Other threads' calls pass straight through."""
-
-    proxy_buffer_attributes = True
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._thread, self.purity = threading.get_ident(), Purity()
-
-    def call_module(self, module: Any, forward: Any, args: Any, kwargs: Any) -> Any:
-        if threading.get_ident() != self._thread:
-            return forward(*args, **kwargs)
-        return super().call_module(module, forward, args, kwargs)
-
-    def getattr(self, name: str, value: Any, proxies: Any) -> Any:
-        is_own = threading.get_ident() == self._thread
-        return super().getattr(name, value, proxies) if is_own else value
-
-    def proxy(self, node: Any) -> Any:
-        return _Proxy(node, self)
-
-    def is_leaf_module(self, module: Any, name: str) -> bool:
-        if is_leaf(module):
-            return True
-        self.purity.watch(module)
-        return False
-
-    def create_arg(self, value: Any) -> Any:
-        """torch.fx would turn a container of the model's own class into a plain one."""
-        if isinstance(value, dict | list) and type(value) not in (dict, list):
+        if name in _ATTRIBUTES:
+            return self._graph.record(getattr, self, name)
+        if name.startswith("_") or not callable(getattr(torch.Tensor, name, None)):
             raise NotTraceable
-        return super().create_arg(value)
+        return lambda *args, **kwargs: self._graph.record(name, self, *args, **kwargs)
+
+    def __iter__(self) -> Iterator["StandIn"]:
+        """Only `a, b = ...` says how many items there are."""
+        frame = sys._getframe(1)
+        opcode, count = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+        if dis.opname[opcode] != "UNPACK_SEQUENCE":
+            raise NotTraceable
+        items = self._graph.record(_unpacked, self, count)
+        return iter([self._graph.record(operator.getitem, items, it) for it in range(count)])
+
+    def _refuse(self, *args: object) -> NoReturn:
+        raise NotTraceable
+
+    __bool__ = __len__ = __hash__ = __repr__ = _refuse
+
+
+def _unpacked(values: Any, count: int) -> tuple[Any, ...]:
+    if len(items := tuple(values)) != count:
+        raise ValueError(f"there are {len(items)} values to unpack; expected {count}")
+    return items
+
+
+def _operator(name: str, is_reflected: bool = False) -> Callable[..., StandIn]:
+    def method(self: StandIn, *others: Any) -> StandIn:
+        if is_reflected and isinstance(others[0], list):  # This may be `+=`, which changes a list.
+            raise NotTraceable
+        operands = (*others, self) if is_reflected else (self, *others)
+        return self._graph.record(getattr(operator, f"__{name}__"), *operands)
+
+    return method
+
+
+for _name in (*_OTHERS, *_ARITHMETIC, *(f"i{it}" for it in _ARITHMETIC)):
+    setattr(StandIn, f"__{_name}__", _operator(_name))
+for _name in _ARITHMETIC:
+    setattr(StandIn, f"__r{_name}__", _operator(_name, is_reflected=True))

@@ -2,99 +2,85 @@
 
 from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import torch
-from torch import fx
 
 from primlib.core.errors import UnimplementedError
 from primlib.core.memory_desc import MemoryDesc
 from primlib.functional import Packed, prepack
 from primlib.functional.arguments import channels_last, is_channels_last
 from primlib.torch.accelerated import REFUSALS, needs_gradient, suits
+from primlib.torch.graphs import Node
 from primlib.torch.layers import BatchNormalization, Convolution, Dense
 from primlib.torch.translations import Translation, is_frozen_layer, translation_of
 from primlib.tracing.calls import traced
 from primlib.tracing.trace import Value, values_in
 
-
-class _Step(NamedTuple):
-    """A node as it was before the graph changed."""
-
-    node: Any
-    args: Any
-    kwargs: Any
-    original: Any
-    translation: Translation | None
-    """None for a frozen layer."""
+_Members: TypeAlias = dict[Node, Translation | None]
+"""The nodes of a run. A frozen layer has no translation."""
 
 
-def runs_of(graph: Any) -> Iterator["Run"]:
-    """Each starts at a frozen layer. Its other nodes are layers too, or go on from its values."""
-    steps: dict[Any, _Step] = {}
-    for node in graph.graph.nodes:
-        original = graph.get_submodule(node.target) if node.op == "call_module" else node.target
-        translation = translation_of(node, original)
-        is_layer = is_frozen_layer(original) and len(node.args) == 1 and not node.kwargs
-        if is_layer or (translation and _continues(node, translation, steps)):
-            steps[node] = _Step(node, node.args, node.kwargs, original, translation)
-        elif steps:
-            yield Run(steps)
-            steps = {}
+def steps_of(nodes: list[Node]) -> Iterator["Node | Run"]:
+    """A run starts at a frozen layer. Its other nodes are layers too, or go on from its values."""
+    members: _Members = {}
+    for node in nodes:
+        translation = translation_of(node)
+        is_layer = is_frozen_layer(node.target) and list(map(type, node.args)) == [Node]
+        if (is_layer and not node.kwargs) or (
+            translation and _continues(node, translation, members)
+        ):
+            members[node] = translation
+            continue
+        if members:
+            yield Run(members)
+            members = {}
+        yield node
 
 
-def _continues(node: Any, translation: Translation, steps: dict[Any, _Step]) -> bool:
+def _continues(node: Node, translation: Translation, members: _Members) -> bool:
     if not translation.shares_input:
-        return any(it in steps for it in node.all_input_nodes)
+        return any(it in members for it in node.inputs)
     # Values are never overwritten here, which makes no difference unless one is looked at again.
     source = node.args[0]
-    return source in steps and all(user is node or user in steps for user in source.users)
+    is_inside = type(source) is Node and source in members
+    return is_inside and all(user is node or user in members for user in source.users)
 
 
 class Run:
-    def __init__(self, steps: dict[Any, _Step]) -> None:
-        self._steps, self.nodes = steps, list(steps)
-        read = dict.fromkeys(it for node in steps for it in node.all_input_nodes)
-        self.inputs = [node for node in read if node not in steps]
-        self.outputs = [node for node in steps if any(user not in steps for user in node.users)]
-        self._constants = {
-            node: step.original.constants() for node, step in steps.items() if not step.translation
-        }
-        self._folded = {node: both for node in steps if (both := self._fold(node))}
+    def __init__(self, members: _Members) -> None:
+        self._members = members
+        read = dict.fromkeys(it for node in members for it in node.inputs)
+        self.inputs = [node for node in read if node not in members]
+        self._outputs = [node for node in members if any(it not in members for it in node.users)]
+        self._constants = {it: it.target.constants() for it in members if not members[it]}
+        self._folded = {node: both for node in members if (both := self._fold(node))}
         self._call: Any = traced(self._on_values)
 
-    def __call__(self, *inputs: Any) -> Any:
-        if self._call is None or not all(map(suits, inputs)) or needs_gradient(*inputs):
-            return self._on_pytorch(inputs)
-        try:
-            return self._call(*inputs)
-        except REFUSALS:
-            pass
-        outputs = self._on_pytorch(inputs)
-        self._call = None  # The call was a valid one, so the run has something that primlib lacks.
-        return outputs
-
-    def _on_pytorch(self, inputs: tuple[Any, ...]) -> Any:
-        known = dict(zip(self.inputs, inputs, strict=True))
-        for node, step in self._steps.items():
-            args, kwargs = fx.map_arg((step.args, step.kwargs), known.__getitem__)
-            call = (
-                getattr(torch.Tensor, step.original) if node.op == "call_method" else step.original
-            )
-            known[node] = call(*args, **kwargs)
-        return [known[node] for node in self.outputs]
+    def run(self, known: dict[Node, Any]) -> None:
+        inputs, is_refused = [known[it] for it in self.inputs], False
+        if (call := self._call) and all(map(suits, inputs)) and not needs_gradient(*inputs):
+            try:
+                known.update(zip(self._outputs, call(*inputs), strict=True))
+                return
+            except REFUSALS:
+                is_refused = True
+        own = dict(zip(self.inputs, inputs, strict=True))
+        for node in self._members:
+            node.run(own)
+        known.update((node, own[node]) for node in self._outputs)
+        if is_refused:  # The call was a valid one, so the run has something that primlib lacks.
+            self._call = None
 
     def _on_values(self, *inputs: Value) -> Any:
         known: dict[Any, Any] = dict(zip(self.inputs, inputs, strict=True))
         trace, models, skipped = inputs[0].trace, list(inputs), set()
-        for node, step in self._steps.items():
-            args, kwargs = fx.map_arg((step.args, step.kwargs), known.__getitem__)
-            if step.translation or node in skipped:
-                known[node] = (
-                    step.translation.call(*args, **kwargs) if step.translation else args[0]
-                )
+        for node, translation in self._members.items():
+            args, kwargs = node.arguments(known)
+            if translation or node in skipped:
+                known[node] = translation.call(*args, **kwargs) if translation else args[0]
                 continue
-            layer, constants = step.original, self._constants[node]
+            layer, constants = node.target, self._constants[node]
             if node in self._folded and args[0].rank == len(constants.weight.shape):
                 norm, constants = self._folded[node]
                 skipped.add(norm)
@@ -106,7 +92,7 @@ class Run:
             if isinstance(layer, Convolution) and y.rank == weights["weight"].rank:
                 models.append(weights["weight"])
                 known[node] = y.laid_out(channels_last(y.dims, y.dtype))
-        outputs = [known[node] for node in self.outputs]
+        outputs = [known[node] for node in self._outputs]
         if len(values_in(outputs)) < len(outputs):
             raise UnimplementedError("a layer returns more than one array")
         if any(map(is_channels_last, models)):
@@ -116,9 +102,9 @@ class Run:
     def _fold(self, node: Any) -> tuple[Any, SimpleNamespace] | None:
         """The batch norm that alone reads this layer, and constants that do the work of both."""
         user, *others = node.users or [None]
-        if others or user not in self._steps:
+        if others or user not in self._members:
             return None
-        layer, norm = self._steps[node].original, self._steps[user].original
+        layer, norm = node.target, user.target
         if not (isinstance(layer, Convolution | Dense) and isinstance(norm, BatchNormalization)):
             return None
         own, its = self._constants[node], self._constants[user]

@@ -15,7 +15,7 @@ from primlib.core.errors import UnimplementedError
 from primlib.core.parameters import checked
 from primlib.functional.arguments import axis_of, broadcast_dims, refuse, require_array
 from primlib.torch.accelerated import Accelerated
-from primlib.torch.graphs import has_hooks
+from primlib.torch.graphs import Node
 from primlib.tracing.arithmetic import binary, converted, scaled
 from primlib.tracing.trace import Value
 
@@ -58,24 +58,20 @@ _IN_PLACE = (operator.iadd, operator.imul, "add_", "mul_")
 
 def is_frozen_layer(module: Any) -> bool:
     is_layer = isinstance(module, Accelerated) and not isinstance(module, nn.RNNBase)
-    return is_layer and _is_plain(module) and module.constants() is not None
+    return is_layer and module.constants() is not None
 
 
-def translation_of(node: Any, original: Any) -> Translation | None:
-    """`original` is the node's module, function or name of a method."""
-    if not node.op.startswith("call_") or not node.args:
+def translation_of(node: Node) -> Translation | None:
+    original = node.target
+    if not node.args:
         return None
-    if node.op == "call_module":
-        return _of_module(original) if _is_plain(original) else None
+    if isinstance(original, nn.Module):
+        return _of_module(original) if len(node.args) == 1 and not node.kwargs else None
     if original in _FUNCTIONS:
         return _of_function(getattr(functional, _FUNCTIONS[original]), node.args, node.kwargs)
     if original in _OPERATORS and len(node.args) == 2 and not node.kwargs:
         return Translation(partial(_combined, _OPERATORS[original]), original in _IN_PLACE)
     return Translation(_flattened, True) if original in (torch.flatten, "flatten") else None
-
-
-def _is_plain(module: Any) -> bool:
-    return not (has_hooks(module) or "forward" in vars(module))
 
 
 def _of_module(module: Any) -> Translation | None:
