@@ -7,6 +7,7 @@ import pytest
 
 import primlib as pl
 from primlib import Arg
+from primlib.core.dtypes import numpy_type
 from primlib.cpu.machine import Machine
 from primlib.testing import check_zero_tail, verify
 from tests.conformance.layouts import md, pick, random_layout
@@ -98,3 +99,29 @@ def test_the_last_stage_writes_wherever_dst_starts(size, src_type, offset, store
 def test_blocks_too_large_to_stage(cpu_engine):
     dims = (520, 523)
     verify(pl.PrimitiveDesc(pl.Reorder(md(dims), md(dims, "s8", "AB512b512a")), cpu_engine))
+
+
+@pytest.mark.parametrize(
+    "types", [("f32",) * 3, ("bf16",) * 3, ("f16",) * 3, ("f16", "u8", "bf16")]
+)
+@pytest.mark.parametrize("columns", [3, 16, 31, 67, 200, 2101])
+def test_broadcasts_along_and_across_rows(columns, types, stores, cpu_engine):
+    """Short rows are joined, and dst starts within a cache line. All the results are exact."""
+    rng, rows = np.random.default_rng(columns), 20_000 // columns
+    src = rng.integers(9, size=(rows, columns)).astype(numpy_type(types[0]))
+    row, column = (
+        rng.integers(9, size=dims).astype(numpy_type(types[1]))
+        for dims in ((1, columns), (rows, 1))
+    )
+    for factor, terms in (row, []), (column, []), (row, [column]):
+        whole = np.full(src.size + 6, -1, numpy_type(types[2]))
+        dst = whole[3:-3].reshape(src.shape)
+        attr = pl.Attr([pl.post.binary("add", term) for term in terms])
+        pd = pl.PrimitiveDesc(pl.Binary(src, factor, dst, algorithm="mul"), cpu_engine, attr)
+        args = {Arg.SRC: src, Arg.SRC_1: factor, Arg.DST: dst}
+        args |= {Arg.post_op(0): term for term in terms}
+        pl.Primitive(pd).execute(pl.Stream(cpu_engine), args)
+        expected = src.astype(int) * factor.astype(int) + sum(term.astype(int) for term in terms)
+        np.testing.assert_array_equal(
+            whole.astype(int), np.pad(expected.ravel(), 3, "constant", constant_values=-1)
+        )

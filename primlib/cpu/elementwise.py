@@ -14,7 +14,7 @@ from primlib.core.dtypes import size_of
 from primlib.core.loops import Box, Loop, boxes
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Buffer, Step
-from primlib.core.stages import Binary, Eltwise, Stage, Sum, View, operands
+from primlib.core.stages import Stage, Sum, View, operands
 from primlib.cpu import passes
 from primlib.cpu.cache_blocks import Blocks, choose_extents, cut, smallest_block
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
@@ -95,8 +95,7 @@ def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], ds
         min(desc.nbytes, math.prod(desc.padded_dims) * size_of(desc.dtype)) for desc in descs
     )
     may_stream = not reads_dst and dst.desc.is_dense and machine.outgrows_caches(nbytes)
-    is_operator = len(stages) == 1 and len(set(sizes)) == 1 and _is_operator(stages[0])
-    if may_stream and is_flat and stages and (dst.desc.dtype == "f32" or is_operator):
+    if may_stream and is_flat and stages and dst.desc.dtype in ("f32", "bf16", "f16"):
         route, may_stream = _Route.COMPUTE_AND_STREAM, False
     if may_stream and route is _Route.MOVE and _has_long_runs(dst.desc, source.desc):
         route, may_stream = _Route.STREAM, False
@@ -140,11 +139,6 @@ def zero_padding_steps(machine: Machine, buffer: Buffer, desc: MemoryDesc) -> li
     nanoseconds = desc.nbytes / _BYTES_PER_NANOSECOND
     plan = ElementwisePlan([size] * 3, regions, None, 0, False, nanoseconds, nbytes=0)
     return [Step(machine.kernel("Elementwise", plan), (buffer,))]
-
-
-def _is_operator(stage: Stage) -> bool:
-    """Whether src_cpp/tiles/operator_rows.h is likely to take it."""
-    return isinstance(stage, Binary) or stage == Eltwise("relu", 0, 0)
 
 
 def _has_long_runs(dst: MemoryDesc, source: MemoryDesc) -> bool:

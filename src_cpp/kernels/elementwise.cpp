@@ -9,9 +9,9 @@
 #include "base/relay.h"
 #include "base/scratch.h"
 #include "tiles/epilogue.h"
+#include "tiles/joined_rows.h"
 #include "tiles/move.h"
 #include "tiles/nest.h"
-#include "tiles/operator_rows.h"
 #include "tiles/quantise.h"
 #include "tiles/stream.h"
 
@@ -33,10 +33,20 @@ std::vector<int64_t> select(const std::vector<int64_t>& values,
 }
 
 struct Arithmetic {
-  explicit Arithmetic(const Plan& plan) : quantiser(plan), operator_rows(plan), epilogue(plan) {}
+  explicit Arithmetic(const Plan& plan) : quantiser(plan), epilogue(plan) {}
+
+  // `views` has dst, the source and the operands.
+  void apply(const View* views, int64_t rows, int64_t columns, bool streams) const {
+    if (quantiser.try_apply(views[kSource], views[0], views + 2, rows, columns)) return;
+    with_joined_rows(epilogue, views, rows, columns, streams,
+                     [&](const View* tile, int64_t height, int64_t width) {
+                       streams && (width % (2 * kLanes) == 0 || width >= kLongRow)
+                           ? epilogue.stream(tile[kSource], tile[0], tile + 2, height, width)
+                           : epilogue.apply(tile[kSource], tile[0], tile + 2, height, width);
+                     });
+  }
 
   Quantiser quantiser;
-  OperatorRows operator_rows;
   Epilogue epilogue;
 };
 
@@ -53,8 +63,8 @@ class Pass {
         tile_(move_of(plan)),
         mover_(tile_, item_bytes_) {}
 
-  void run(char* const* block, const std::optional<Arithmetic>& arithmetic, Streamer& streamer,
-           Outlet& outlet) const {
+  void run(char* const* block, const std::optional<Arithmetic>& arithmetic,
+           Streamer& streamer) const {
     char* at[kMaxTensors];
     const size_t count = tensors_.size();
     for (size_t i = 0; i < count; ++i) at[i] = block[tensors_[i]];
@@ -63,7 +73,7 @@ class Pass {
         return tiles_.for_each(at, [&] { mover_.run(at[count - 1], at[0]); });
       case Kind::compute:
       case Kind::compute_and_stream:
-        return tiles_.for_each(at, [&] { compute(*arithmetic, at, outlet); });
+        return tiles_.for_each(at, [&] { compute(*arithmetic, at); });
       case Kind::stream:
         return tiles_.for_each(at, [&] { stream(streamer, at); });
     }
@@ -72,21 +82,11 @@ class Pass {
  private:
   enum class Kind { move, compute, stream, compute_and_stream };
 
-  void compute(const Arithmetic& arithmetic, char* const* at, Outlet& outlet) const {
+  void compute(const Arithmetic& arithmetic, char* const* at) const {
     View views[kMaxTensors];
     for (size_t i = 0; i < tensors_.size(); ++i)
       views[i] = {at[i], row_strides_[i], column_strides_[i]};
-    const int64_t rows = tile_.rows.size, columns = tile_.columns.size;
-    if (arithmetic.quantiser.try_apply(views[kSource], views[0], views + 2, rows, columns)) return;
-    const bool streams = kind_ == Kind::compute_and_stream;
-    if (arithmetic.operator_rows.try_apply(views[kSource], views[0], views + 2, rows, columns,
-                                           streams ? &outlet : nullptr)) {
-      return;
-    }
-    if (streams && (columns % kLanes == 0 || columns >= kLongRow)) {
-      return arithmetic.epilogue.stream(views[kSource], views[0], views + 2, rows, columns);
-    }
-    arithmetic.epilogue.apply(views[kSource], views[0], views + 2, rows, columns);
+    arithmetic.apply(views, tile_.rows.size, tile_.columns.size, kind_ == Kind::compute_and_stream);
   }
 
   void stream(Streamer& streamer, char* const* at) const {
@@ -140,20 +140,19 @@ class Elementwise : public Kernel {
   void run(void* const* buffers) const override {
     parallel_relay(turns_, nanoseconds_ / turns_, bytes_ / turns_, [&](int64_t begin, int64_t end) {
       const Scratch<char> staging(kStagings * staging_bytes_);
-      Outlet outlet(streams_);  // Its fence serves the other streams too.
       for (int64_t turn = begin; turn < end; ++turn) {
         for (const Region& region : regions_) {
           const auto [index, progress] = std::div(turn * region.blocks.steps(), turns_);
           if (progress + region.blocks.steps() >= turns_)
-            run_block(region, index, buffers, staging.data(), outlet);
+            run_block(region, index, buffers, staging.data());
         }
       }
+      if (streams_) stream_fence();
     });
   }
 
  private:
-  void run_block(const Region& region, int64_t index, void* const* buffers, char* staging,
-                 Outlet& outlet) const {
+  void run_block(const Region& region, int64_t index, void* const* buffers, char* staging) const {
     char* block[kMaxTensors];
     const auto locate = [&](int64_t step) {
       for (size_t i = 0; i < buffer_count_; ++i) block[i] = static_cast<char*>(buffers[i]);
@@ -164,7 +163,7 @@ class Elementwise : public Kernel {
                       region.source_lines, region.block_bytes);
     locate(index);
     for (int i = 0; i < kStagings; ++i) block[buffer_count_ + i] = staging + i * staging_bytes_;
-    for (const Pass& pass : region.passes) pass.run(block, arithmetic_, streamer, outlet);
+    for (const Pass& pass : region.passes) pass.run(block, arithmetic_, streamer);
   }
 
   size_t buffer_count_;

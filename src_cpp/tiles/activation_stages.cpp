@@ -8,7 +8,11 @@ namespace {
 using P = Parameters;
 
 // Without a slope -inf gives 0, where the product would be NaN.
-Vec relu(P p, Vec x) { return p.alpha == 0 ? max(Vec{}, x) : x > 0.0f ? x : x * p.alpha; }
+void relu(const StageBlock& block) {
+  if (block.alpha == 0) return short_stage<[](P, Vec x) { return max(Vec{}, x); }>(block);
+  stage<[](P p, Vec x) { return (x > 0.0f) ? x : x * p.alpha; }>(block);
+}
+
 Vec elu(P p, Vec x) { return x > 0.0f ? x : expm1(max(splat(-18.0f), x)) * p.alpha; }
 Vec linear(P p, Vec x) { return fma(x, splat(p.alpha), splat(p.beta)); }
 Vec hardsigmoid(P p, Vec x) { return clamp(linear(p, x), 0.0f, 1.0f); }
@@ -50,7 +54,7 @@ constexpr NamedStage kStages[] = {
     {"logistic", stage<[](P, Vec x) { return logistic(x); }>},
     {"mish", stage<[](P, Vec x) { return x * mish_curve(x).value; }>},
     {"pow", [](const StageBlock& block) { power_stage<ScaledPower>(block, block.beta); }},
-    {"relu", stage<relu>},
+    {"relu", relu},
     {"round", stage<[](P, Vec x) { return round(x); }>},
     {"soft_relu", stage<soft_relu>},
     {"softshrink", stage<[](P p, Vec x) { return x - clamp(x, -p.alpha, p.alpha); }>},

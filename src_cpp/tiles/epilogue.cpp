@@ -24,14 +24,22 @@ bool is_dense_f32(const View& view, DataType type) {
   return type == DataType::f32 && view.column_stride == 1;
 }
 
+// Whether a stage takes it as it lies.
+bool is_dense_float(const View& view, DataType type) {
+  return type <= DataType::f16 && view.column_stride == 1;
+}
+
+bool is_direct_operand(const View& view, DataType type) {
+  return type <= DataType::f16 && (view.column_stride == 1 || view.column_stride == 0);
+}
+
 // Rows that lie end to end in every input and in the output run as one.
 void run(StageFunction function, StageBlock& block, int input_count) {
   const int64_t rows = block.rows, columns = block.columns;
-  const auto continues = [&](const StageInput& input) {
-    return input.row_stride == (input.vector_stride == 0 ? 0 : columns);
+  const auto continues = [&](const View& view) {
+    return view.row_stride == columns * view.column_stride;
   };
-  if (block.out_stride == columns &&
-      std::all_of(block.inputs, block.inputs + input_count, continues)) {
+  if (continues(block.out) && std::all_of(block.inputs, block.inputs + input_count, continues)) {
     block.rows = 1;
     block.columns = rows * columns;
   }
@@ -47,34 +55,19 @@ struct Epilogue::Piece {
   int64_t first_row, first_column, rows, columns;
   bool streams = false;
 
-  View of(const View& view, DataType type) const {
-    return view.from(type, first_row, first_column);
+  StageTensor of(const View& view, DataType type) const {
+    return {view.from(type, first_row, first_column), type};
   }
 
-  StageInput read(const View& whole, DataType type, float* buffer) const {
-    const View view = of(whole, type);
-    if (is_dense_f32(view, type)) return {static_cast<float*>(view.data), view.row_stride, kLanes};
-    to_f32(type, view, rows, columns, buffer, columns);
-    return {buffer, columns, kLanes};
-  }
+  StageTensor in(float* buffer) const { return {{buffer, columns, 1}, DataType::f32}; }
 
-  // A row that repeats is converted once, and a value that fills a row takes one vector.
-  StageInput read_operand(const View& whole, DataType type, float* buffer) const {
-    if (whole.column_stride != 0) {
-      if (whole.row_stride != 0) return read(whole, type, buffer);
-      return {Piece{0, first_column, 1, columns}.read(whole, type, buffer).data, 0, kLanes};
-    }
-    const int64_t distinct = whole.row_stride == 0 ? 1 : rows;
-    float converted[kPieceSize / kLanes];
-    View view = of(whole, type);
-    if (type != DataType::f32) {
-      to_f32(type, view, distinct, 1, converted, 1);
-      view = {converted, 1, 0};
-    }
-    for (int64_t row = 0; row < distinct; ++row) {
-      store(buffer + row * kLanes, splat(static_cast<float*>(view.data)[row * view.row_stride]));
-    }
-    return {buffer, distinct == 1 ? 0 : kLanes, 0};
+  // What repeats is converted once.
+  StageTensor read_operand(const View& whole, DataType type, float* buffer) const {
+    if (is_direct_operand(whole, type)) return of(whole, type);
+    const bool differs_down = whole.row_stride != 0, differs_across = whole.column_stride != 0;
+    const int64_t width = differs_across ? columns : 1;
+    to_f32(type, of(whole, type), differs_down ? rows : 1, width, buffer, width);
+    return {{buffer, differs_down ? width : 0, differs_across}, DataType::f32};
   }
 };
 
@@ -99,10 +92,11 @@ Epilogue::Epilogue(const Plan& plan)
 
 bool Epilogue::needs_no_buffer(const View& source, const View& dst, const View* operands) const {
   const auto is_direct = [&](const Input& input) {
-    return is_dense_f32(input.operand == Input::kDst ? dst : operands[input.operand], input.type);
+    const View& view = input.operand == Input::kDst ? dst : operands[input.operand];
+    return is_direct_operand(view, input.type);
   };
-  return stages_.size() == 1 && is_dense_f32(source, source_type_) &&
-         is_dense_f32(dst, dst_type_) && std::ranges::all_of(stages_[0].inputs, is_direct);
+  return stages_.size() == 1 && is_dense_float(source, source_type_) &&
+         is_dense_float(dst, dst_type_) && std::ranges::all_of(stages_[0].inputs, is_direct);
 }
 
 void Epilogue::apply(const View& source, const View& dst, const View* operands, int64_t rows,
@@ -121,10 +115,18 @@ void Epilogue::apply(const View& source, const View& dst, const View* operands, 
 
 void Epilogue::stream(const View& source, const View& dst, const View* operands, int64_t rows,
                       int64_t columns) const {
-  const int64_t head = -reinterpret_cast<uintptr_t>(dst.data) % kLineBytes / sizeof(float);
-  if (stages_.empty() || head >= columns) return apply(source, dst, operands, rows, columns);
-  if (head > 0) apply_in_pieces(source, dst, operands, {0, 0, rows, head});
-  apply_in_pieces(source, dst, operands, {0, head, rows, columns - head, true});
+  const int64_t size = size_of(dst_type_);
+  const bool is_aligned = reinterpret_cast<uintptr_t>(dst.data) % size == 0;
+  if (stages_.empty() || !is_aligned) return apply(source, dst, operands, rows, columns);
+  // Rows go together if they lie alike in their lines.
+  const int64_t height = dst.row_stride * size % kLineBytes == 0 ? rows : 1;
+  for (int64_t row = 0; row < rows; row += height) {
+    const auto start = reinterpret_cast<uintptr_t>(dst.from(dst_type_, row, 0).data);
+    const int64_t head = std::min<int64_t>(-start % kLineBytes / size, columns);
+    if (head > 0) apply_in_pieces(source, dst, operands, {row, 0, height, head});
+    if (head == columns) continue;
+    apply_in_pieces(source, dst, operands, {row, head, height, columns - head, true});
+  }
 }
 
 void Epilogue::apply_in_pieces(const View& source, const View& dst, const View* operands,
@@ -132,13 +134,12 @@ void Epilogue::apply_in_pieces(const View& source, const View& dst, const View* 
   if (needs_no_buffer(source, dst, operands)) return apply(source, dst, operands, whole);
   const int64_t rows = whole.rows, end = whole.first_column + whole.columns;
   const int64_t width = std::min(whole.columns, kPieceSize);
-  const int64_t held = std::max<int64_t>(width, kLanes);
-  const int64_t height = rows * held <= kPieceSize ? rows : kPieceSize / held;
+  const int64_t height = rows * width <= kPieceSize ? rows : kPieceSize / width;
   for (int64_t row = 0; row < rows; row += height) {
     for (int64_t column = whole.first_column; column < end; column += width) {
       apply(source, dst, operands,
-            Piece{row, column, std::min(height, rows - row), std::min(width, end - column),
-                  whole.streams});
+            Piece{whole.first_row + row, column, std::min(height, rows - row),
+                  std::min(width, end - column), whole.streams});
     }
   }
 }
@@ -146,12 +147,17 @@ void Epilogue::apply_in_pieces(const View& source, const View& dst, const View* 
 void Epilogue::apply(const View& source, const View& dst, const View* operands,
                      const Piece& piece) const {
   alignas(64) float buffers[3][kPieceSize];
-  const View target = piece.of(dst, dst_type_);
+  const StageTensor target = piece.of(dst, dst_type_);
   StageBlock block;
   block.rows = piece.rows;
   block.columns = piece.columns;
-  StageInput& values = block.inputs[0];
-  values = piece.read(source, source_type_, buffers[0]);
+  if (!stages_.empty() && is_dense_float(source, source_type_)) {
+    block.inputs[0] = piece.of(source, source_type_);
+  } else {
+    to_f32(source_type_, piece.of(source, source_type_), piece.rows, piece.columns, buffers[0],
+           piece.columns);
+    block.inputs[0] = piece.in(buffers[0]);
+  }
   for (const Stage& stage : stages_) {
     int count = 1;
     for (const Input& input : stage.inputs) {
@@ -159,17 +165,16 @@ void Epilogue::apply(const View& source, const View& dst, const View* operands,
       block.inputs[count] = piece.read_operand(view, input.type, buffers[count]);
       ++count;
     }
-    const bool ends_in_dst = &stage == &stages_.back() && is_dense_f32(dst, dst_type_);
-    block.out = ends_in_dst ? static_cast<float*>(target.data) : buffers[0];
-    block.out_stride = ends_in_dst ? dst.row_stride : piece.columns;
+    const bool ends_in_dst = &stage == &stages_.back() && is_dense_float(dst, dst_type_);
+    block.out = ends_in_dst ? target : piece.in(buffers[0]);
     block.streams = ends_in_dst && piece.streams;
     block.alpha = stage.alpha;
     block.beta = stage.beta;
     run(stage.function, block, count);
     if (ends_in_dst) return;
-    values = {block.out, block.out_stride, kLanes};
+    block.inputs[0] = block.out;
   }
-  from_f32(dst_type_, values.data, values.row_stride, piece.rows, piece.columns, target);
+  from_f32(dst_type_, buffers[0], piece.columns, piece.rows, piece.columns, target);
 }
 
 }  // namespace primlib

@@ -1,8 +1,8 @@
 // Applies a list of stages to a tile in f32, and rounds the result once to the destination's type.
 //
 // The list is interpreted, one stage at a time, on pieces that stay in L1: no kernel is compiled
-// for each mix of types and post-ops. A dense f32 source or destination is used where it lies, so
-// a single stage between two of them is one plain loop. primlib/cpu/epilogue.py makes the plan.
+// for each mix of types and post-ops. Dense floats are used where they lie, so a single stage
+// among them is one plain loop. primlib/cpu/epilogue.py makes the plan.
 #pragma once
 
 #include <vector>

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <functional>
 
-#include "tiles/stage.h"
+#include "tiles/stage_loop.h"
 
 namespace primlib {
 namespace {

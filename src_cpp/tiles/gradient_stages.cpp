@@ -16,8 +16,11 @@ Vec huber(P p, Vec x, Vec dy) { return dy * (clamp(x, -p.alpha, p.alpha) * p.bet
 Vec elu(P p, Vec x, Vec dy) { return x > 0.0f ? dy : dy * p.alpha * exp_normal(min(Vec{}, x)); }
 Vec elu_from_dst(P p, Vec y, Vec dy) { return y > 0.0f ? dy : dy * (y + p.alpha); }
 
-Vec relu(P p, Vec x, Vec dy) {
-  return p.alpha == 0 ? (x <= 0.0f ? Vec{} : dy) : (x > 0.0f ? dy : dy * p.alpha);
+Vec threshold(P p, Vec x, Vec dy) { return x <= p.alpha ? Vec{} : dy; }
+
+void relu(const StageBlock& block) {
+  if (block.alpha == 0) return short_stage<threshold>(block);
+  stage<[](P p, Vec x, Vec dy) { return (x > 0.0f) ? dy : dy * p.alpha; }>(block);
 }
 
 // The slope of x * curve(g(x)), given x * g'(x).
@@ -75,8 +78,8 @@ constexpr NamedStage kStages[] = {
     {"mish_backward", stage<[](P, Vec x, Vec dy) { return dy * product_slope(mish_curve(x), x); }>},
     {"pow_backward",
      [](const StageBlock& block) { power_stage<PowerGradient>(block, block.beta - 1); }},
-    {"relu_backward", stage<relu>},
-    {"relu_use_dst_for_bwd_backward", stage<relu>},
+    {"relu_backward", relu},
+    {"relu_use_dst_for_bwd_backward", relu},
     {"soft_relu_backward", stage<[](P p, Vec x, Vec dy) { return dy * logistic(x * p.alpha); }>},
     {"softshrink_backward", stage<shrink>},
     {"sqrt_backward", stage<[](P, Vec x, Vec dy) { return dy / (2.0f * sqrt(x)); }>},
@@ -87,7 +90,7 @@ constexpr NamedStage kStages[] = {
      stage<[](P, Vec x, Vec dy) { return dy * (4.0f * logistic_curve(x + x).slope); }>},
     {"tanh_use_dst_for_bwd_backward",
      stage<[](P, Vec y, Vec dy) { return dy * ((1.0f - y) * (1.0f + y)); }>},
-    {"threshold_backward", stage<[](P p, Vec x, Vec dy) { return x <= p.alpha ? Vec{} : dy; }>},
+    {"threshold_backward", stage<threshold>},
 };
 
 }  // namespace

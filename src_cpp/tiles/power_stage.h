@@ -3,7 +3,7 @@
 #pragma once
 
 #include "simd/math.h"
-#include "tiles/stage.h"
+#include "tiles/stage_loop.h"
 
 namespace primlib {
 
