@@ -90,7 +90,8 @@ def test_long_sums_do_not_drift(cpu_engine, layout, m, k, n, first):
 
 @pytest.mark.parametrize("layout", ["rows", "columns", "packed"])
 @pytest.mark.parametrize(
-    ("m", "k", "n"), [(1, 5000, 333), (2, 20000, 3), (7, 1500, 211), (203, 300, 3), (99, 131, 150)]
+    ("m", "k", "n"),
+    [(1, 5000, 333), (2, 20000, 3), (7, 1500, 211), (19, 701, 300), (203, 300, 3), (99, 131, 150)],
 )
 def test_same_bits_at_any_thread_count(cpu_engine, set_threads, layout, m, k, n):
     rng = np.random.default_rng(0)
@@ -157,14 +158,15 @@ def test_nothing_to_sum_gives_the_bias(cpu_engine, packed):
     assert np.array_equal(matmul(cpu_engine, a, b, bias=bias, packed=packed), bias.repeat(9, 0))
 
 
-@pytest.mark.parametrize(("m", "k", "n"), [(2, 2048, 515), (5, 20000, 7)])
-def test_post_ops_follow_a_depth_that_threads_share(cpu_engine, m, k, n):
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(("m", "k", "n"), [(2, 2048, 515), (5, 20003, 7), (3, 3001, 50)])
+def test_post_ops_follow_a_depth_that_threads_share(cpu_engine, packed, m, k, n):
     rng = np.random.default_rng(0)
     a, b, bias, dst = (
         rng.integers(-3, 4, shape).astype(np.float32) for shape in ((m, k), (k, n), (1, n), (m, n))
     )
     expected = np.maximum(a @ b + bias, 0) + dst
-    matmul(cpu_engine, a, b, dst, bias, post_ops=[pl.post.eltwise("relu"), pl.post.sum()])
+    matmul(cpu_engine, a, b, dst, bias, packed, [pl.post.eltwise("relu"), pl.post.sum()])
     assert np.array_equal(dst, expected)
 
 

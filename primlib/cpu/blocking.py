@@ -63,9 +63,13 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
     if method.tile == "dots":
         # Here a is what stays in cache, and b passes by, a few columns at a time.
         # Where several strips of a meet those columns, they must stay in the first-level cache.
-        deepest = _DEEPEST if rows <= TILE_ROWS // 2 else _STRIP_DEPTH
-        deep = _even_block(depth, deepest)
-        return blocks(deep, area // deep, DOT_COLUMNS, depth_outermost=rows * depth > area)
+        deep = _even_block(depth, _DEEPEST if rows <= TILE_ROWS // 2 else _STRIP_DEPTH)
+        return blocks(deep, area // deep, 2 * DOT_COLUMNS, depth_outermost=rows * depth > area)
+    if method.tile == "spans":
+        # The rows of a are read from end to end, once, if all of b fits. Groups are whole squares.
+        deep = _even_block(depth, min(max(area // columns, _STRIP_DEPTH), _DEEPEST))
+        group = min(rows, _FEW_ROWS)
+        return blocks(deep, area // deep, machine.lanes, depth_outermost=True)
     if abs(b.row_stride) > max(abs(b.column_stride), panel):
         # Row-major weights are fetched fastest in long pieces of few rows.
         held, chains = (area, 4 if method.packs_b else 2) if rows > _FEW_ROWS else (area // 2, 1)
@@ -101,8 +105,8 @@ def float_depth(machine: Machine, method: Method, blocks: Blocks) -> int:
     """The depth, in whole blocks, that can be summed in f32 within the error bound."""
     if method.tile == "codes":
         return (_ROUNDINGS - method.chain - divide_up(blocks.depth, method.chain)) * blocks.depth
-    products = divide_up(blocks.depth, machine.lanes) if method.tile == "dots" else blocks.depth
-    products *= 2 if method.in_pairs else 1
+    abreast = {"dots": machine.lanes, "spans": tiles.span_steps(machine)}.get(method.tile, 1)
+    products = divide_up(blocks.depth, abreast) * (2 if method.in_pairs else 1)
     additions = _ROUNDINGS - min(products, LONGEST_CHAIN)
     return additions // divide_up(products, LONGEST_CHAIN) * blocks.depth
 

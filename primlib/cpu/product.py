@@ -130,10 +130,13 @@ def _matrix(desc: MemoryDesc) -> Tensor:
 
 
 def _splits_depth(machine: Machine, matrices: Matrices, method: Method) -> bool:
-    """Whether the results are too few to share out, or sharing would cut the rows of b short."""
+    """Whether results or panels are too few to share out, or that would cut b's rows short."""
     rows, columns, depth = matrices.sizes
-    if matrices.batch or depth % _DEPTH_PARTS:
+    if matrices.batch:
         return False
+    is_few_panels = matrices.tensors[1].panel_stride and columns <= 7 * tiles.panel_columns(machine)
+    if is_few_panels and rows <= 2 * tiles.TILE_ROWS:
+        return depth >= 1024 and depth * max(columns, 16) * 4 > machine.l2_bytes // 2
     if method.tile == "rows" and rows <= 4 and rows * columns <= 4096:
         return depth >= 512 and depth * columns * 4 > machine.l2_bytes
     return rows * columns <= 256 and depth >= 16384
@@ -146,7 +149,7 @@ def _steps_by_depth(
     epilogue: EpiloguePlan,
     buffers: list[Buffer],
 ) -> list[Step]:
-    """The parts of the depth as a batch, and then a product of nothing that adds them up."""
+    """The parts of the depth as a batch, and then a product of what is left that adds them up."""
     _, (rows, columns, depth), (a, b, dst, *operands) = matrices
     length, size = depth // _DEPTH_PARTS, rows * columns
     partial = Temporary(_DEPTH_PARTS * size * 4)
@@ -163,10 +166,14 @@ def _steps_by_depth(
     )
     parts = [Tensor("f32", part * size, (), columns, 1) for part in range(_DEPTH_PARTS)]
     additions = (StagePlan("add", operand_dtypes=("f32",)),) * _DEPTH_PARTS
+    done = _DEPTH_PARTS * length
+    rest = Sizes(rows, columns, depth - done)
+    a = a._replace(offset=a.offset + done * a.column_stride)
+    b = b._replace(offset=b.offset + done * b.row_stride)
     add = plan_matmul(
         machine,
-        Matrices((), Sizes(rows, columns, 0), [a, b, dst, *parts, *operands]),
-        Method(0, "main", False, False),
+        Matrices((), rest, [a, b, dst, *parts, *operands]),
+        tiles.choose_method(machine, rest, a, b, dst)._replace(in_pairs=method.in_pairs),
         epilogue._replace(stages=additions + epilogue.stages),
     )
     return [

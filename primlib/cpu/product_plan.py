@@ -87,7 +87,8 @@ def plan_matmul(
     if depth > (float_depth if sums_in_dst else blocks.depth):
         task_rows = min(task_rows, _SUMS // blocks.columns)
         task_blocks = min(task_blocks, _SUMS // task_rows // blocks.columns)
-    column_unit = tiles.DOT_COLUMNS if method.tile == "dots" else tiles.panel_columns(machine)
+    units = {"dots": tiles.DOT_COLUMNS, "spans": machine.lanes}
+    column_unit = units.get(method.tile) or tiles.panel_columns(machine)
 
     is_ready = tensors[1].panel_stride and not method.packs_b
     row_overhead = ROW_OVERHEAD if is_ready else _PLAIN_ROW_OVERHEAD
@@ -121,7 +122,7 @@ def _contends(sizes: Sizes, method: Method, blocks: Blocks, dst: Tensor) -> bool
 
     Sums of their own are then 5 to 25 % faster (Zen 5).
     """
-    if blocks.depth_outermost and method.tile != "dots":
+    if blocks.depth_outermost and method.tile not in ("dots", "spans"):
         return sizes.depth > tiles.LONGEST_CHAIN
     return dst.row_stride % _LINE_VALUES != 0 and sizes.depth > 4 * sizes.columns
 

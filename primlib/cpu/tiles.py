@@ -18,10 +18,14 @@ MOST_ROWS_ON_CODES = 48
 
 # Cycles to multiply and add one vector in each tile.
 _MAIN_CYCLES, _DOTS_CYCLES = 0.52, 0.58
+# The factor on dots whose rows come from the second-level cache.
+_FAR_DOTS_DELAY = 1.15
 # Cycles to add up the lanes of one dot product.
 _LANE_SUM_CYCLES = 2.7
-# Cycles for one value: to copy it, and to gather it.
-_COPY_CYCLES, _GATHER_CYCLES = 0.37, 1.5
+# Cycles for one vector of spans: to fold its sums, and to pack it.
+_FOLDING_CYCLES, _ZIPPING_CYCLES = 1.0, 3.0
+# Cycles for one value: to copy it, to transpose it into dst, and to gather it.
+_COPY_CYCLES, _SCATTER_CYCLES, _GATHER_CYCLES = 0.32, 0.6, 1.5
 # And to wait for it in a strided row: from the last cache, and from memory.
 _WAIT_CYCLES, _MISS_CYCLES = 0.04, 0.16
 # Factors on the main tile for reading in place: 16 bits, strides, or few sets of a cache.
@@ -51,7 +55,7 @@ class Sizes(NamedTuple):
     depth: int
 
 
-Tile: TypeAlias = Literal["main", "dots", "rows", "codes"]
+Tile: TypeAlias = Literal["main", "dots", "spans", "rows", "codes"]
 
 
 class Method(NamedTuple):
@@ -67,6 +71,11 @@ class Method(NamedTuple):
 
 def panel_columns(machine: Machine) -> int:
     return machine.registers // 8 * machine.lanes
+
+
+def span_steps(machine: Machine) -> int:
+    """The steps of the depth that lie side by side in the tile of spans."""
+    return machine.registers // 8
 
 
 def choose_method(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor, dst: Tensor) -> Method:
@@ -91,7 +100,8 @@ def choose_method(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor, dst: Ten
             options.append((cycles * _BANDS_DELAY + packs_a * packing_a, "rows", packs_a, False))
 
     if not b.panel_stride:
-        each = divide_up(depth, lanes) * _DOTS_CYCLES + _LANE_SUM_CYCLES
+        delay = _FAR_DOTS_DELAY if rows > TILE_ROWS and 6 * rows * depth > machine.l1_bytes else 1
+        each = divide_up(depth, lanes) * _DOTS_CYCLES * delay + _LANE_SUM_CYCLES
         cycles = rows * (columns + -columns % DOT_COLUMNS) * each
         splits_lines = is_wide and rows > 1 and a.row_stride % lanes != 0
         packs_a = a.dtype != "f32" or a.column_stride != 1 or splits_lines
@@ -100,21 +110,37 @@ def choose_method(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor, dst: Ten
             (cycles + packs_a * packing_a + packs_b * packing_b, "dots", packs_a, packs_b)
         )
 
+        if 1 in (b.row_stride, b.column_stride):
+            packs_a = a.dtype != "f32" or a.column_stride != 1
+            cycles = _span_cycles(machine, sizes) + packs_a * packing_a
+            options.append((cycles, "spans", packs_a, True))
+
     cycles, tile, packs_a, packs_b = min(options)
-    scatter = 0 if dst.column_stride == 1 else rows * columns * _GATHER_CYCLES
-    return Method(cycles + scatter, tile, packs_a, packs_b)
+    return Method(cycles + _scattering_cycles(machine, sizes, dst), tile, packs_a, packs_b)
 
 
 def least_transposed_cycles(machine: Machine, sizes: Sizes, dst: Tensor) -> float:
     """No method for the transpose of this product costs less."""
     rows, columns, depth = sizes
     cycles = rows * columns * depth / machine.lanes * _MAIN_CYCLES
-    return cycles if dst.row_stride == 1 else cycles + rows * columns * _GATHER_CYCLES
+    return cycles + _scattering_cycles(machine, Sizes(columns, rows, depth), dst.transposed())
 
 
 def sums_in_l1(machine: Machine) -> int:
     """The f32 values in half of the first-level cache."""
     return machine.l1_bytes // 8
+
+
+def _span_cycles(machine: Machine, sizes: Sizes) -> float:
+    """Those of the tile of spans, with the packing of b."""
+    rows, columns, depth = sizes
+    span = span_steps(machine)
+    vectors, spans = divide_up(columns * span, machine.lanes), divide_up(depth, span)
+    panels = divide_up(vectors, span)
+    # One vector on its own waits for its sums.
+    each = max(vectors + panels * span / 16, 1.9) * spans * _MAIN_CYCLES
+    each += panels * span * _FOLDING_CYCLES
+    return (rows + -rows % (TILE_ROWS // 2)) * each + vectors * spans * _ZIPPING_CYCLES
 
 
 def _a_delay(machine: Machine, depth: int, a: Tensor) -> float:
@@ -143,6 +169,15 @@ def _in_place_cycles(machine: Machine, sizes: Sizes, b: Tensor, cycles: float) -
         # The last cache is shared, and holds other tensors too.
         waiting = values * (_WAIT_CYCLES if 4 * values * size < machine.l3_bytes else _MISS_CYCLES)
     return cycles * (_CROWDED_DELAY if is_crowded else _STRIDED_B_DELAY) + waiting
+
+
+def _scattering_cycles(machine: Machine, sizes: Sizes, dst: Tensor) -> float:
+    rows, columns, _ = sizes
+    if dst.column_stride == 1:
+        return 0
+    if dst.row_stride == 1 and rows >= machine.lanes and 4 * columns >= machine.lanes:
+        return rows * (columns + -columns % machine.lanes) * _SCATTER_CYCLES
+    return rows * columns * _GATHER_CYCLES
 
 
 def _packing_cycles(machine: Machine, tensor: Tensor, rows: int, columns: int) -> float:

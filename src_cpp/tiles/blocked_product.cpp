@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "tiles/contraction_by_spans.h"
 #include "tiles/pack.h"
 
 namespace primlib {
@@ -16,6 +17,7 @@ int64_t padded_stride(int64_t floats) {
 
 auto tile_named(const std::string& name) {
   if (name == "codes") return contract_codes;
+  if (name == "spans") return contract_by_spans;
   return name == "dots" ? contract_by_dots : name == "rows" ? contract_by_rows : contract;
 }
 
@@ -147,7 +149,9 @@ Weights BlockedProduct::packed(const Weights& b, const Block& block, float* to) 
     to_f32(b.type, transposed, columns, depth, to, padded_stride(depth));
     return {{to, 1, padded_stride(depth)}, DataType::f32, 0};
   }
-  if (b.scaling) {
+  if (tile_ == contract_by_spans) {
+    pack_spans(b.type, b.view, depth, columns, to);
+  } else if (b.scaling) {
     expand_codes(b, depth, columns, to);
   } else if (b.panel_stride == 0) {
     pack_panels(b.type, b.view, depth, columns, to);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "tiles/contraction.h"
+#include "tiles/with_constant.h"
 
 namespace primlib {
 
@@ -38,13 +39,6 @@ struct PanelCursors {
     }
   }
 };
-
-// Calls `function.operator()<value>()` for a value from 1 to kMost.
-template <int kMost, class Function>
-PRIMLIB_INLINE void with_constant(int64_t value, const Function& function) {
-  if (kMost == 1 || value == kMost) return function.template operator()<kMost>();
-  if constexpr (kMost > 1) with_constant<kMost - 1>(value, function);
-}
 
 // c (+)= a times B. The bits are those of `contract`, on a reversed depth if it `descends`.
 void multiply_row(const float* a, const GatePanels& panels, DataType type, bool accumulate,

@@ -27,11 +27,15 @@ struct GridAxis {
 
   Range part(int64_t parts, int64_t index) const {
     if (parts == 1) return {0, length};
-    const Range range = split_evenly(units, parts, index);
-    return {range.begin * unit, std::min(length, range.end * unit)};
+    return {units * index / parts * unit, std::min(length, units * (index + 1) / parts * unit)};
   }
 
-  int64_t longest_part(int64_t parts) const { return part(parts, 0).end; }
+  // Parts with one more unit are spread evenly, and the last, whose end is ragged, is one of them.
+  int64_t longest_part(int64_t parts) const {
+    if (parts == 1) return length;
+    const int64_t others = (units / parts + (units % parts > 1)) * unit;
+    return std::max(others, part(parts, parts - 1).size());
+  }
 };
 
 struct Grid {

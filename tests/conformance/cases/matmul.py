@@ -41,6 +41,22 @@ def band_cases():
         yield Case(Matmul(md((1, depth)), md((depth, 1024)).submemory((depth, columns), (0, 0))))
 
 
+def span_cases():
+    """Few rows on transposed weights, and few columns: each width, height and tail of a span."""
+    for index, few in enumerate((7, 8, 11, 12, 16, 17, 20, 21, 33, 36)):
+        many, depth = 96 + index, (200 + index, 511 + index, 4095 + index)[index % 3]
+        dtype = ("f32", "f32", "f16", "bf16")[index % 4]
+        yield Case(matmul(few, depth, many, ("ab", "ba", "ab"), (dtype, "f32", "f32")))
+        for tag in ("ab", "ba"):
+            yield Case(matmul(many, depth, few, ("ab", tag, "ab"), ("f32", dtype, "f32")))
+    for depth in (1030, 1032):
+        yield Case(matmul(19, depth, 101, ("ab", "ba", "ab"), ("bf16", "bf16", "f32")))
+    src = np.ones((60, 203))
+    src[1, 202], src[2, 0], src[59, 201] = nan, inf, -inf
+    values, sums = {Arg.SRC: src, Arg.WEIGHTS: 1}, {Arg.DST: src.sum(1, keepdims=True)}
+    yield Case(matmul(60, 203, 11), name="nan-in-a-last-span", values=values, expected=sums)
+
+
 def batch_cases():
     for left, right in (
         ((3,), (3,)),
@@ -131,6 +147,7 @@ def pitfalls():
 CASES = [
     *edge_cases(),
     *band_cases(),
+    *span_cases(),
     *batch_cases(),
     *typed_cases(),
     *attribute_cases(),
