@@ -55,12 +55,12 @@ def strides_of(axes: Sequence[Axis], dims: Sequence[int]) -> tuple[int, ...] | N
     """The stride of each axis, if every one is a single run with no padding."""
     strides = []
     for place, axis in enumerate(axes):
-        if len(axis) > 1:
-            axis = merged(axis) or axis[:1]
-        size, stride = axis[0]
-        if len(axis) > 1 or size != dims[place]:
+        if len(axis) > 1 and len(axis := merged(axis) or axis[:1]) > 1:
             return None
-        strides.append(stride)
+        run = axis[0]
+        if run.size != dims[place]:
+            return None
+        strides.append(run.stride)
     return tuple(strides)
 
 

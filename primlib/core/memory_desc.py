@@ -42,6 +42,7 @@ class MemoryDesc:
     """Elements from the start of the buffer to the element whose indices are all 0."""
     rank: int
     has_runtime_dims: bool
+    is_any = False
     size: int
     """The number of elements, padding aside; 0 while a size is unknown."""
 
@@ -105,16 +106,19 @@ class MemoryDesc:
         return self.dims, self.dtype, self.offset, tuple(map(layout.merged, self.axes))
 
     @lazy
+    def _key(self) -> object:
+        """Equal for equal descriptors with one axis order. It hashes with no Python call."""
+        if self.is_any or self.is_dense:
+            return self.dims, self.dtype, self.format
+        return self._identity, self.format
+
+    @lazy
     def _hash(self) -> int:
         return hash(self._identity)
 
     @property
     def is_zero(self) -> bool:
         return self is _ZERO
-
-    @property
-    def is_any(self) -> bool:
-        return self.format is None and self is not _ZERO
 
     @property
     def is_concrete(self) -> bool:
@@ -309,9 +313,13 @@ def dense(dims: Dims, dtype: DataType, format: Format | None) -> MemoryDesc:
         return _make(dims, dtype, format, (), 0)
     axes, room = layout.dense_axes(dims, format)
     desc = _view(dims, dtype, axes, 0)
-    nbytes = desc.size and bytes_of(room, dtype)
-    vars(desc).update(format=format, nbytes=nbytes, first_byte=0, may_repeat=False, is_dense=True)
-    return _checked_size(desc)
+    fields = desc.__dict__
+    fields["format"], fields["_key"], fields["is_dense"] = format, (dims, dtype, format), True
+    fields["first_byte"], fields["may_repeat"] = 0, False
+    fields["nbytes"] = desc.size and bytes_of(room, dtype)
+    if not format.blocks:
+        fields["strides"] = tuple([axis[0].stride for axis in axes])
+    return desc if room <= _MAX_ELEMENTS else _checked_size(desc)
 
 
 @functools.lru_cache(maxsize=2048)
@@ -337,7 +345,7 @@ def _strided(dims: Dims, dtype: DataType, strides: Dims) -> MemoryDesc:
 def _check_dims(dims: Dims) -> None:
     if len(dims) > MAX_RANK:
         raise InvalidArgumentsError(f"dims has {len(dims)} axes; expected at most {MAX_RANK}")
-    if 0 < math.prod(dims) <= _MAX_ELEMENTS and min(dims, default=1) > 0:
+    if not dims or (0 < math.prod(dims) <= _MAX_ELEMENTS and min(dims) > 0):
         return
     if any(size < 0 and size != RUNTIME_DIM for size in dims):
         raise InvalidArgumentsError(f"dims are {dims}; expected no negative size")
@@ -357,7 +365,7 @@ def _make(
     dims: Dims, dtype: Any, format: Format | None, axes: tuple[Axis, ...], offset: int
 ) -> MemoryDesc:
     desc = _view(dims, dtype, axes, offset)
-    vars(desc)["format"] = format
+    vars(desc).update(format=format, is_any=format is None and dtype != "undef")
     if format is None or desc.has_runtime_dims:
         vars(desc).update(strides=None, nbytes=0, first_byte=0, may_repeat=False)
     return desc

@@ -1,7 +1,7 @@
 """The vocabulary of op specs. One spec drives an op's checks, queries, cache key and tests."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, dataclass_transform
 
 from primlib.core.args import Arg
@@ -9,7 +9,7 @@ from primlib.core.arrays import TensorLike, desc_of
 from primlib.core.attr import Attr
 from primlib.core.errors import InvalidArgumentsError
 from primlib.core.memory_desc import MemoryDesc
-from primlib.core.parameters import checked
+from primlib.core.parameters import checker
 from primlib.core.pickling import Reduced, reduced
 from primlib.core.shapes import Shapes
 
@@ -67,6 +67,7 @@ class Op:
     extra_roles: ClassVar[dict[Arg, Role]] = {}
     """Arguments that no field names and that the shape rule adds, such as a workspace."""
     _tensor_fields: ClassVar[dict[str, Arg]]
+    _checks: ClassVar[list[tuple[str, object, Callable[[object], object]]]]
     _key: ClassVar[object]
     """Each op's own. It hashes with no Python call, and tells equal ops apart by their axis order,
     which outputs follow even where sizes of 1 hide it."""
@@ -77,6 +78,11 @@ class Op:
             Arg[f.name.upper()]: f.metadata["role"] for f in fields if "role" in f.metadata
         }
         cls.parameters = {f.name: f.type for f in fields if not f.metadata}
+        cls._checks = [
+            (f.name, f.default, checker(f.name, cls.parameters[f.name]))
+            for f in fields
+            if not f.metadata
+        ]
         cls._tensor_fields = {arg.name.lower(): arg for arg in cls.roles}
 
     def __post_init__(self) -> None:
@@ -87,10 +93,10 @@ class Op:
             if desc is not None:
                 desc = desc if type(desc) is MemoryDesc else desc_of(name, desc)
                 values[name] = None if desc.is_zero else desc
-                key += (name, desc._identity, desc.format)
-        for name, annotation in self.parameters.items():
-            if values[name] is not getattr(type(self), name, dataclasses.MISSING):  # the default
-                values[name] = checked(name, values[name], annotation)
+            key.append(desc and desc._key)
+        for name, default, check in self._checks:
+            if values[name] is not default:
+                values[name] = check(values[name])
             key.append(values[name])
         values["_key"] = tuple(key)
 

@@ -14,14 +14,22 @@ _Reader: TypeAlias = Callable[[Any], object]
 
 def checked(name: str, value: object, annotation: Any) -> Any:
     """`value` as a plain, hashable value of the annotated type."""
+    return checker(name, annotation)(value)
+
+
+@functools.lru_cache(maxsize=1024)
+def checker(name: str, annotation: Any) -> _Reader:
     read, expected = _reader(annotation)
-    try:
-        return read(value)
-    except (TypeError, ValueError, OverflowError):
-        raise InvalidArgumentsError(f"{name} is {value!r}; expected {expected}") from None
+
+    def check(value: object) -> object:
+        try:
+            return read(value)
+        except (TypeError, ValueError, OverflowError):
+            raise InvalidArgumentsError(f"{name} is {value!r}; expected {expected}") from None
+
+    return check
 
 
-@functools.cache
 def _reader(annotation: Any) -> tuple[_Reader, str]:
     """A function that returns a good value or raises, and words for what it takes."""
     origin, members = get_origin(annotation), get_args(annotation)

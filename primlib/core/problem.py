@@ -16,9 +16,9 @@ from primlib.core.tags import Format
 OpT = TypeVar("OpT", bound=Op, covariant=True)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(slots=True)
 class Problem(Generic[OpT]):
-    """Back ends read descriptors here, and only parameters from `op`."""
+    """Back ends read descriptors here, and only parameters from `op`. Nothing changes one."""
 
     op: OpT
     attr: Attr
@@ -75,15 +75,29 @@ def real_type(descs: Descs) -> DataType:
 
 def describe(op: Op, attr: Attr, actual: Descs | None = None) -> Shapes:
     """Runs the shape rule. `actual` replaces the descriptors that had run-time sizes."""
-    shapes = Shapes({**op.tensors(), **_post_op_operands(attr), **(actual or {})})
+    shapes = Shapes(op.tensors())
+    if attr.post_ops or actual:
+        shapes.given |= {**_post_op_operands(attr), **(actual or {})}
+    if attr is NO_ATTR:
+        op.infer(shapes, attr)
+    else:
+        _infer_with_attr(op, attr, shapes)
+    for arg, desc in shapes.descs.items():
+        if desc.may_repeat and op.role(arg).is_output:
+            raise InvalidArgumentsError(
+                f"{arg.name.lower()} is {desc}; expected an output whose elements do not overlap"
+            )
+    return shapes
+
+
+def _infer_with_attr(op: Op, attr: Attr, shapes: Shapes) -> None:
     # A malformed mask or group is invalid, even where the op would decline a sound one.
     for kind, given in ((Arg.scales, attr.scales), (Arg.zero_points, attr.zero_points)):
         for arg, quant in given.items():
             if arg in shapes:
                 _checked_groups(kind(arg), shapes[arg].dims, quant)
     op.infer(shapes, attr)
-    if attr is not NO_ATTR:
-        _check_support(op, attr, shapes.descs)
+    _check_support(op, attr, shapes.descs)
     for arg, quant in attr.scales.items():
         _add_quantisation(shapes, Arg.scales(arg), arg, quant)
         shapes.require_types(SCALE_TYPES, [Arg.scales(arg)])
@@ -94,12 +108,6 @@ def describe(op: Op, attr: Attr, actual: Descs | None = None) -> Shapes:
         _add_post_op(shapes, index, post_op)
     if attr.dropout or attr.dropout_mask:
         _add_dropout(shapes, op, attr)
-    for arg, desc in shapes.descs.items():
-        if desc.may_repeat and op.role(arg).is_output:
-            raise InvalidArgumentsError(
-                f"{arg.name.lower()} is {desc}; expected an output whose elements do not overlap"
-            )
-    return shapes
 
 
 def _check_support(op: Op, attr: Attr, descs: Descs) -> None:

@@ -1,7 +1,6 @@
 """The vocabulary of shape rules: an op names its tensors' axes, and equal names must agree."""
 
-import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from primlib.core.args import Arg
@@ -25,11 +24,12 @@ class Shapes:
     A run-time size agrees with every size.
     """
 
-    def __init__(self, given: Mapping[Arg, MemoryDesc]) -> None:
-        self.given = dict(given)
+    def __init__(self, given: dict[Arg, MemoryDesc]) -> None:
+        self.given = given
         self.descs: dict[Arg, MemoryDesc] = {}
         """The arguments that the rule has named so far."""
         self.names: dict[Arg, Names] = {}
+        self.has_runtime_dims = False
         self._sizes: dict[str | int, int] = {}
         self._supposed: dict[str | int, int] = {}
 
@@ -40,10 +40,6 @@ class Shapes:
         if arg not in self.given:
             raise InvalidArgumentsError(f"{arg.name.lower()} is missing; expected a descriptor")
         return self.given[arg]
-
-    @property
-    def has_runtime_dims(self) -> bool:
-        return any(map(operator.attrgetter("has_runtime_dims"), self.descs.values()))
 
     def size(self, name: str | int) -> int:
         """The size of a named axis, which may be `RUNTIME_DIM`."""
@@ -59,8 +55,8 @@ class Shapes:
         self._supposed[name] = size
 
     def typical_size(self, name: str | int) -> int:
-        if self.size(name) != RUNTIME_DIM:
-            return self.size(name)
+        if (size := self.size(name)) != RUNTIME_DIM:
+            return size
         unknown = list(self._sizes.values()).count(RUNTIME_DIM)
         return self._supposed.get(
             name, _TYPICAL_SIZE if unknown < _MANY_SIZES else _SIZE_AMONG_MANY
@@ -87,20 +83,21 @@ class Shapes:
 
     def expect(self, arg: Arg, names: Names, broadcasts: int = 0) -> None:
         """Checks `arg` against `names`, of which the first `broadcasts` may be 1 or missing."""
-        desc = self[arg]
+        desc, sizes = self[arg], self._sizes
         missing = len(names) - desc.rank
         if not 0 <= missing <= broadcasts:
             raise self._mismatch(arg, self._spelled(names))
         for axis, size in enumerate(desc.dims, missing):
-            name = names[axis]
-            known = name if isinstance(name, int) else self._sizes.get(name, RUNTIME_DIM)
             if size == 1 and axis < broadcasts:
                 continue
+            name = names[axis]
+            known = name if isinstance(name, int) else sizes.get(name, RUNTIME_DIM)
             if known == RUNTIME_DIM:
-                self._sizes[name] = size
-            elif size not in (known, RUNTIME_DIM):
+                sizes[name] = size
+            elif size != known and size != RUNTIME_DIM:
                 raise self._mismatch(arg, self._spelled(names))
-        self.descs[arg], self.names[arg] = desc, names[missing:]
+        self.descs[arg], self.names[arg] = desc, names[missing:] if missing else names
+        self.has_runtime_dims |= desc.has_runtime_dims
 
     def close(self, names: Names) -> None:
         """Settles at 1 the names that only broadcast axes have had, so that nothing widens them."""
@@ -108,7 +105,7 @@ class Shapes:
             self._sizes.setdefault(name, self.size(name))
 
     def optional(self, arg: Arg, names: Names, broadcasts: int = 0) -> None:
-        if arg in self:
+        if arg in self.given:
             self.expect(arg, names, broadcasts)
 
     def output(self, arg: Arg, names: Names, like: Arg, dtype: DataType | None = None) -> None:
@@ -121,7 +118,7 @@ class Shapes:
 
     def implied(self, arg: Arg, names: Names, dtype: DataType, format: Format | None) -> None:
         """Checks `arg`, or makes it from its names."""
-        if arg not in self:
+        if arg not in self.given:
             self.given[arg] = dense(tuple(map(self.size, names)), dtype, format)
         self.expect(arg, names)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 from primlib.core import post
 from primlib.core.algorithms import Eltwise
 from primlib.core.args import Arg
+from primlib.core.attr import NO_ATTR
 from primlib.core.dropout import kept_factor
 from primlib.core.dtypes import DataType
 from primlib.core.memory_desc import MemoryDesc
@@ -110,6 +111,8 @@ def dropout_stages(problem: Problem[Op]) -> list[Stage]:
 
 def result_stages(problem: Problem[Op]) -> list[Stage]:
     """Dropout, the post-ops, and then the quantisation of dst."""
+    if problem.attr is NO_ATTR:
+        return []
     stages = dropout_stages(problem)
     for index, post_op in enumerate(problem.attr.post_ops):
         match post_op:

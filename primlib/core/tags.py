@@ -46,6 +46,11 @@ class Format(NamedTuple):
     def row_major(rank: int) -> "Format":
         return Format(tuple(range(rank)))
 
+    @staticmethod
+    @functools.cache
+    def channels_last(rank: int) -> "Format":
+        return Format((0, *range(2, rank), 1))
+
     def block_size(self, axis: int) -> int:
         return math.prod(block.size for block in self.blocks if block.axis == axis)
 

@@ -134,7 +134,7 @@ def batched_like(result: Value, input: Value) -> Value:
 
 
 def channels_last(dims: Dims, dtype: DataType) -> MemoryDesc:
-    return dense(dims, dtype, Format((0, *range(2, len(dims)), 1)))
+    return dense(dims, dtype, Format.channels_last(len(dims)))
 
 
 def is_channels_last(x: Value) -> bool:

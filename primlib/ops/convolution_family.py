@@ -1,5 +1,6 @@
 """The parameters and the shape rule that convolutions and deconvolutions share."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
@@ -66,14 +67,8 @@ class ConvolutionFamily(Op):
     def infer(self, shapes: Shapes, attr: Attr) -> None:
         src, weights, dst = self.parts
         given, derived = (dst, src) if self.direction == "backward_data" else (src, dst)
-        axes = spatial_axes(shapes, given)
-        src_channels, dst_channels = "OI" if self.is_transposed else "IO"
-        names = {
-            src: ["N", src_channels, *(f"{src.name.lower()} {axis}" for axis in axes)],
-            dst: ["N", dst_channels, *(f"{dst.name.lower()} {axis}" for axis in axes)],
-        }
+        names, kernel = _axis_names(src, dst, self.is_transposed, spatial_axes(shapes, given))
         shapes.expect(given, names[given])
-        kernel = [f"kernel {axis}" for axis in axes]
         if shapes[weights].rank > shapes[given].rank:
             shapes.expect(weights, ["G", "O / G", "I / G", *kernel])
             _join_groups(shapes, given, names[given][1], weights, derived)
@@ -85,7 +80,7 @@ class ConvolutionFamily(Op):
             shapes.suppose(name, _TYPICAL_KERNEL)
         window = self.slides(tuple(map(shapes.typical_size, kernel)))
         for axis, slide in enumerate(window, 2):
-            if max(slide.kernel, slide.stride) > _LONGEST:
+            if slide.kernel > _LONGEST or slide.stride > _LONGEST:
                 raise UnimplementedError(
                     f"the kernel is {slide.kernel} and the stride {slide.stride} on an axis; "
                     f"expected at most {_LONGEST}"
@@ -112,6 +107,16 @@ class ConvolutionFamily(Op):
             _check_forward(shapes, attr, self.algorithm)
         else:
             shapes.require_types(FLOAT_TYPES)
+
+
+@functools.cache
+def _axis_names(
+    src: Arg, dst: Arg, is_transposed: bool, axes: Sequence[str]
+) -> tuple[dict[Arg, list[str]], list[str]]:
+    """Those of the data, and of the kernel."""
+    channels = zip((src, dst), "OI" if is_transposed else "IO", strict=True)
+    names = {arg: ["N", own, *(f"{arg.name.lower()} {it}" for it in axes)] for arg, own in channels}
+    return names, [f"kernel {axis}" for axis in axes]
 
 
 def _refuse_merged_groups(shapes: Shapes, weights: Arg) -> None:
@@ -180,6 +185,8 @@ def _check_forward(shapes: Shapes, attr: Attr, algorithm: str) -> None:
     shapes.require_types(FLOAT_TYPES + INTEGER_TYPES)
     if is_integer and algorithm == "winograd":
         raise UnimplementedError("algorithm is 'winograd'; expected one that is exact on integers")
+    if not (attr.scales or attr.zero_points):
+        return
     outputs = (2 << shapes[Arg.WEIGHTS].rank - shapes[Arg.SRC].rank) - 1
     for kind, given, arg, free_axes, expected in (
         ("scales", attr.scales, Arg.SRC, 0b01, "no summed axis"),

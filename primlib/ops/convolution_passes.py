@@ -17,7 +17,7 @@ from primlib.core.problem import Problem
 from primlib.core.stages import Binary, Stage, View, operands, result_stages, with_operands
 from primlib.core.tags import Block, Format
 from primlib.ops.convolution_family import ConvolutionFamily, Direction
-from primlib.ops.product import keeps_integers, multiplies_integers
+from primlib.ops.product import keeps_integers, multiplies_integers, strides_of
 from primlib.ops.window import Window, window
 
 _STILL: Axis = (Factor(1, 0),)
@@ -108,7 +108,7 @@ def has_integers(problem: Problem[ConvolutionFamily]) -> bool:
 
 def channels_last(desc: MemoryDesc) -> MemoryDesc:
     """A descriptor (N, C, ...) in the layout nwc, nhwc or ndhwc."""
-    return desc.with_format(Format((0, *range(2, desc.rank), 1)))
+    return desc.with_format(Format.channels_last(desc.rank))
 
 
 def weights_in(problem: Problem[ConvolutionFamily], format: Format) -> MemoryDesc:
@@ -145,16 +145,13 @@ def lowered(
             descs[arg] = desc.with_format(Format(model.order if model else tuple(range(desc.rank))))
     problem = Problem(op, problem.attr, descs)
 
-    def data(arg: Arg) -> View:
-        return _grouped(View(arg, descs[arg]), sizes.groups)
-
-    conv = Convolution(sizes, data(src), _weights_view(problem, weights), data(dst))
+    data = [_grouped(View(arg, descs[arg]), sizes.groups) for arg in (src, dst)]
+    stages = _stages(problem, data[dst is Arg.DST].desc.dims) if Arg.DST in descs else ()
+    conv = Convolution(sizes, data[0], _weights_view(problem, weights), data[1], stages)
     if Arg.DIFF_BIAS in descs:
         terms = conv.src if op.is_transposed else conv.dst
         diff_bias = descs[Arg.DIFF_BIAS].reshape(terms.desc.dims[1:3])
         conv = conv._replace(diff_bias=View(Arg.DIFF_BIAS, diff_bias), diff_bias_terms=terms)
-    if Arg.DST in descs:
-        conv = conv._replace(stages=_stages(problem, conv.result.desc.dims))
     if has_integers(problem):
         conv = conv._replace(integers=_integers(problem, conv))
     return problem, conv
@@ -224,16 +221,21 @@ def _by_output(problem: Problem[ConvolutionFamily], arg: Arg, dims: Dims) -> Vie
 
 
 def _stages(problem: Problem[ConvolutionFamily], dims: Dims) -> list[Stage]:
-    def spread(arg: Arg, leading: Dims) -> View:
-        """An operand that varies on some of the first three axes."""
-        desc = problem[arg].reshape((*leading, 1, 1, 1))
-        return View(arg, desc.broadcast_to(dims))
+    def spread(arg: Arg, *steps: int) -> View:
+        """A strided operand whose first axis runs along some of the first three, by `steps`."""
+        desc = problem[arg]
+        stride = strides_of(desc)[0] if desc.size > 1 else 0
+        axes = [
+            (Factor(size, step * stride),)
+            for size, step in zip(dims, (*steps, 0, 0, 0), strict=True)
+        ]
+        return View(arg, desc.with_axes(dims, tuple(axes)))
 
     stages: list[Stage] = []
     if _SRC_SCALES in problem:
-        stages.append(Binary("mul", spread(_SRC_SCALES, (problem[_SRC_SCALES].dims[0], 1, 1))))
+        stages.append(Binary("mul", spread(_SRC_SCALES, 1, 0, 0)))
     if _WEIGHT_SCALES in problem:
         stages.append(Binary("mul", _by_output(problem, _WEIGHT_SCALES, dims)))
     if Arg.BIAS in problem:
-        stages.append(Binary("add", spread(Arg.BIAS, (1, *dims[1:3]))))
+        stages.append(Binary("add", spread(Arg.BIAS, 0, dims[2] * (dims[1] > 1), int(dims[2] > 1))))
     return stages + with_operands(result_stages(problem), _grouped, dims[1])

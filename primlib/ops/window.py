@@ -131,11 +131,10 @@ def slides(
 
 def window(unsized: Sequence[Slide], source: Dims, result: Dims) -> Window:
     """Sizes the slides from the dims of two tensors (N, C, ...), and fills up to three axes."""
-    sized = [
-        Slide(*slide[:5], *sizes)
-        for slide, *sizes in zip(unsized, source[2:], result[2:], strict=True)
-    ]
-    depth, height, width = *[_MISSING] * (3 - len(sized)), *sized
+    sized = [_MISSING] * (3 - len(unsized))
+    for axis, slide in enumerate(unsized, 2):
+        sized.append(Slide(*slide[:5], source[axis], result[axis]))
+    depth, height, width = sized
     return depth, height, width
 
 
@@ -148,10 +147,10 @@ def derive_result(
         size = max(shapes.typical_size(source), slide.source_for(1))
         shapes.suppose(source, size)
         shapes.suppose(result, slide.result_for(size, ceil_mode))
-    elif size and not slide.result_for(size, ceil_mode):
+    elif (count := slide.result_for(size, ceil_mode)) or not size:
+        shapes.fix(result, count)
+    else:
         raise InvalidArgumentsError(
             f"the {source} is {size}; expected at least {slide.source_for(1)}, to hold a window "
             f"of {slide.extent} with padding {slide.before} and {slide.after}"
         )
-    else:
-        shapes.fix(result, slide.result_for(size, ceil_mode))

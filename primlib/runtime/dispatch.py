@@ -38,17 +38,19 @@ from primlib.runtime.sliced_weights import gathered, is_sliceable, sharing_tempo
 
 def programs(problem: Problem[Op], target: Target) -> Iterator[Program]:
     """A program for each implementation that accepts, best first, in the user's own layouts."""
-    if not any(problem.descs[arg].size for arg in problem.outputs):
+    op_class, on_cpu = type(problem.op), isinstance(target, Machine)
+    has_narrow_types = has_results = False
+    for arg, desc in problem.descs.items():
+        has_narrow_types |= desc.dtype in WIDENED
+        has_results = has_results or (desc.size > 0 and problem.op.role(arg).is_output)
+    if not has_results:
         yield Program("empty", problem.settled().descs, ())
         return
-    reasons = []
-    op_class = type(problem.op)
-    on_cpu = isinstance(target, Machine)
-    table = _back_end(op_class.__module__, on_cpu)
+    table, reasons = _back_end(op_class.__module__, on_cpu), []
     implementations = [*(table.get(op_class) or table[Composite]), *[reference] * on_cpu]
     ungrouped = _without_dst_groups(problem)
     for implementation in implementations:
-        widened = _widened(ungrouped, implementation)
+        widened = _widened(ungrouped, implementation) if has_narrow_types else ungrouped
         try:
             program = implementation(widened, target)
         except Declined as reason:
@@ -155,8 +157,7 @@ def _adapted(program: Program, problem: Problem[Op], target: Target) -> Program:
     copies: dict[Buffer, Buffer] = {}
     for arg, desc in problem.descs.items():
         wanted = program.descs[arg]
-        desc = _settled(desc, wanted)
-        if desc is not wanted and desc != wanted:
+        if desc is not wanted and (desc := _settled(desc, wanted)) is not wanted and desc != wanted:
             copies[arg] = Temporary(wanted.nbytes)
         descs[arg] = desc
     if not copies:

@@ -1,6 +1,5 @@
 """Turns a program into the native object that checks arguments and runs it."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -57,20 +56,21 @@ def make_executable(
     problem: Problem[Op], steps: Sequence[Step], target: Target
 ) -> _native.Executable:
     args = list(problem.descs)
-    places: dict[Buffer, int] = dict(zip(args, itertools.count()))
+    places: dict[Buffer, int] = {}
+    slots, nbytes = list[_Slot](), 0
+    for arg, desc in problem.descs.items():
+        places[arg] = len(slots)
+        slots.append(slot := _slot(problem, arg, args, target.location))
+        nbytes += desc.size * slot.item_bytes
     numbered, sizes, is_native = [], [], True
     for kernel, used in steps:
         for buffer in used:
-            if isinstance(buffer, Temporary) and buffer not in places:
+            if buffer not in places and isinstance(buffer, Temporary):
                 places[buffer] = len(places)
                 sizes.append(buffer.nbytes)
-        numbered.append((kernel, [places[buffer] for buffer in used]))
+        numbered.append((kernel, list(map(places.__getitem__, used))))
         is_native &= isinstance(kernel, _native.Kernel)
-    slots = [_slot(problem, arg, args, target.location) for arg in args]
-    is_long = (
-        problem.op.operations(problem.descs) > _LONG_OPERATIONS
-        or sum(slot.desc.size * slot.item_bytes for slot in slots) > _LONG_BYTES
-    )
+    is_long = nbytes > _LONG_BYTES or problem.op.operations(problem.descs) > _LONG_OPERATIONS
     return _native.Executable(
         slots,
         numbered if is_native else (),

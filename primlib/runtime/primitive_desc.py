@@ -228,6 +228,6 @@ def _candidates(
                 for arg, desc in shapes.descs.items()
             }
         pd = object.__new__(PrimitiveDesc)
-        pd.engine, pd.problem, pd._program = engine, Problem(op, attr, descs), program
-        pd._has_runtime_dims = has_runtime_dims
+        pd.engine, pd._program, pd._has_runtime_dims = engine, program, has_runtime_dims
+        pd.problem = given if descs is given.descs else Problem(op, attr, descs)
         yield pd
