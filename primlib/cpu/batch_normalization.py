@@ -8,7 +8,7 @@ from primlib.core.dtypes import DataType, size_of
 from primlib.core.program import Implementations, Program, Step, decline_types
 from primlib.core.stages import view
 from primlib.cpu.channel_groups import PIVOT_PLACES, ChannelLayout, channel_layout, lead, may_stream
-from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
+from primlib.cpu.elementwise import elementwise_step
 from primlib.cpu.machine import Machine
 from primlib.ops.batch_normalization import (
     BatchNormalizationBackward,
@@ -26,7 +26,8 @@ class NormalizationPlan(NamedTuple):
     dtype: DataType
     present: Sequence[bool]
     samples: Sequence[int]
-    channel_stride: int
+    width: int
+    plane: int
     lead: int
     share: float
     epsilon: float
@@ -47,7 +48,8 @@ def batch_normalization(problem: NormalizationProblem, machine: Machine) -> Prog
         result.dtype,
         [index == 1 or buffer is not Arg.SRC for index, buffer in enumerate(norm.buffers)],
         _samples(channels),
-        channels.rows if channels.width == 1 else 1,
+        channels.width,
+        channels.rows * channels.width,
         lead(layout.piece_length, layout.group_bytes * norm.sums, machine),
         1 / max(channels.outer * channels.rows, 1),
         problem.op.epsilon,
@@ -57,8 +59,6 @@ def batch_normalization(problem: NormalizationProblem, machine: Machine) -> Prog
         streams=may_stream(layout) and machine.outgrows_caches(tensors * result.nbytes),
     )
     steps = [Step(machine.kernel("BatchNormalization", plan), norm.buffers)]
-    for arg in problem.outputs:
-        steps += zero_padding_steps(machine, arg, problem[arg])
     if norm.stages:
         dst = view(problem, Arg.DST)
         steps.append(elementwise_step(machine, norm.result, norm.stages, dst))

@@ -12,7 +12,8 @@ _MOST_COLUMNS = 1024
 _SEGMENT, _PIECE, _BLOCK = 128, 2048, 8192
 _LONG_PIECE = 1 << 17
 # The segments of a block pay for folding its columns, and bound the length of its sums in f32.
-_FEWEST_SEGMENTS = 32
+# Blocks are long where there are still enough of them.
+_FEWEST_SEGMENTS, _MOST_SEGMENTS, _ENOUGH_BLOCKS = 32, 128, 16
 # A part has this many values of each channel at least, so that merging the parts costs little.
 _PART, _MOST_PARTS = 256, 64
 # With enough runs for its size, it pays to give each element of a plane its own numbers.
@@ -33,11 +34,11 @@ class ChannelLayout(NamedTuple):
     run_length: int
     piece_length: int
     span: int
+    band: int
     repeat: int
     block_runs: int
     block_length: int
     parts: int
-    is_planar: bool
     maps_backwards: bool
     group_nanoseconds: float
     group_bytes: int
@@ -51,34 +52,36 @@ def channel_layout(
     run_length, values = groups * rows * width, runs * rows
     is_short = 0 < rows <= min(_SHORT_PLANE, _VALUES_A_RUN * runs)
     repeat = rows if width == 1 and is_short and runs >= _MANY_RUNS else 1
-    is_planar = width == repeat == 1
+    band = width if repeat == 1 and machine.lanes % width == 0 else 0
     if repeat > 1:
         unit, group = machine.lanes // math.gcd(rows, machine.lanes), _MOST_COLUMNS // rows
         group = min(group // unit * unit or group, count)
         piece = span = group * rows
         block_length = span * _FEWEST_SEGMENTS
-    elif is_planar:
-        fitting = machine.l2_bytes // max(values * item_bytes, 1) if sums else count
-        wanted = _BLOCK // max(rows, 1) if rows < _PIECE else 1
-        if not sums and 0 < rows <= _BLOCK:  # Nothing is read twice, so pieces may be long.
-            wanted = max(wanted, min(_LONG_PIECE, runs * run_length // _MOST_PARTS) // rows)
-        group = max(min(wanted, fitting, count, _MOST_COLUMNS), 1)
-        piece, span = group * rows, min(max(rows, 1), _BLOCK)
-        block_length = group * span
+    elif band:
+        plane = rows * band
+        fitting = machine.l2_bytes // max(values * band * item_bytes, 1) if sums else groups
+        wanted = _BLOCK // max(plane, 1) if plane < _PIECE else 1
+        if not sums and 0 < plane <= _BLOCK:  # Nothing is read twice, so pieces may be long.
+            wanted = max(wanted, min(_LONG_PIECE, runs * run_length // _MOST_PARTS) // plane)
+        bands = max(min(wanted, fitting, groups, _MOST_COLUMNS // band), 1)
+        group, piece, span = bands * band, bands * plane, min(max(plane, 1), _BLOCK)
+        block_length = bands * span
     else:
         if width > _MOST_COLUMNS:  # Each row becomes a run.
             runs, run_length, group = values, width, _MOST_COLUMNS // 2
             piece = span = group
         else:
             group, piece, span = width, rows * width, _span(width, rows, machine.lanes)
-        block_length = span * max(_BLOCK // span, _FEWEST_SEGMENTS)
-    block_runs = max((_BLOCK if is_planar else block_length) // max(piece, 1), 1)
+        segments = min(runs * piece // span // _ENOUGH_BLOCKS, _MOST_SEGMENTS)
+        block_length = span * max(_BLOCK // span, segments, _FEWEST_SEGMENTS)
+    block_runs = max((_BLOCK if band else block_length) // max(piece, 1), 1)
     blocks = divide_up(runs, block_runs) * divide_up(piece, block_length)
     parts = max(min(blocks, values // _PART if sums else blocks, _MOST_PARTS), 1)
     group_bytes = runs * piece * item_bytes
     return ChannelLayout(
-        *(count, group, runs, run_length, piece, span, repeat, block_runs, block_length, parts),
-        is_planar=is_planar,
+        *(count, group, runs, run_length, piece, span, band, repeat),
+        *(block_runs, block_length, parts),
         maps_backwards=sums and group_bytes > machine.l3_bytes,
         group_nanoseconds=group_bytes * (1 + sums) / _BYTES_PER_NANOSECOND,
         group_bytes=group_bytes,

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from primlib.core.args import Arg
 from primlib.core.layout import divide_up
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, decline_types
@@ -17,14 +16,14 @@ from primlib.ops.layer_normalization import (
 
 # Clearing and merging the gradients of a part costs as much as three rows.
 _ROWS_A_PART, _MOST_PARTS = 64, 32
-# As in src_cpp/kernels/layer_normalization.cpp.
+# As in src_cpp/tiles/row_blocks.h.
 _MOST_ROWS, _LONGEST_STRETCH = 64, 2048
 # Enough to share the fetch of a long scale.
-_LONG_ROWS = 8
+_LONG_ROWS = 4
 
 
 class RowsPlan(NamedTuple):
-    """See src_cpp/kernels/layer_normalization.cpp."""
+    """See src_cpp/tiles/row_blocks.h."""
 
     block_rows: int
     stretch: int
@@ -35,20 +34,21 @@ def by_rows(problem: Problem[LayerNormalization], machine: Machine) -> Program:
     decline_types(problem, "f64")
     norm = lowered(problem)
     rows, length = norm.sets.samples, norm.sets.length
-    # The gradients of scale and shift take room in L1 too.
-    has_gradients = Arg.DIFF_SCALE in problem or Arg.DIFF_SHIFT in problem
-    stretches = divide_up(max(length, 1), _LONGEST_STRETCH // (1 + has_gradients))
-    fitting = 2 * machine.l1_bytes // 3 // max(length * bytes_an_element(norm), 1)
-    block_rows = min(max(fitting, 1), _MOST_ROWS) if stretches == 1 else _LONG_ROWS
-    if block_rows > machine.lanes:
-        block_rows -= block_rows % machine.lanes
-    if stretches > 1:  # Halves stay in L1 from row to row.
-        stretches *= 2
+    # A chain of sums in f32 takes at most 128 vectors; forward has two.
+    longest = min(_LONGEST_STRETCH, 128 * machine.lanes * (1 + norm.is_forward))
+    stretches = divide_up(max(length, 1), longest)
+    # Forward has three blocks under way. Backward sums up to four rows at once.
+    room, step = (machine.l1_bytes // 3, 1) if norm.is_forward else (machine.l1_bytes // 2, 4)
+    fitting = room // max(length * bytes_an_element(norm), 1)
+    block_rows = min(max(fitting, step), _MOST_ROWS) if stretches == 1 else _LONG_ROWS
+    block_rows -= block_rows % (machine.lanes if block_rows > machine.lanes else step)
     stretch = divide_up(max(length, 1), stretches * machine.lanes) * machine.lanes
     # A power of two shares out evenly among the usual numbers of threads.
     parts = min(1 << max(rows // _ROWS_A_PART, 1).bit_length() - 1, _MOST_PARTS)
+    parts = max(parts, 1 + (2 * rows >= _ROWS_A_PART))
     plan = RowsPlan(block_rows, stretch, parts)
-    return normalization_program(machine, norm, "layer", plan, may_stream=True)
+    kernel = "LayerNormalization" if norm.is_forward else "LayerNormalizationGradient"
+    return normalization_program(machine, norm, "layer", kernel, plan, may_stream=True)
 
 
 IMPLEMENTATIONS: Implementations = {

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from primlib.core.args import Arg
 from primlib.core.dtypes import DataType, size_of
 from primlib.core.program import Program, Step
-from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
+from primlib.cpu.elementwise import elementwise_step
 from primlib.cpu.machine import Machine
 from primlib.ops.sample_normalization import Conversion, Lowered, Sets
 
@@ -30,7 +30,7 @@ def bytes_an_element(norm: Lowered) -> int:
 
 
 def normalization_program(
-    machine: Machine, norm: Lowered, kind: str, own: object, may_stream: bool
+    machine: Machine, norm: Lowered, kind: str, kernel: str, own: object, may_stream: bool
 ) -> Program:
     op, result = norm.problem.op, norm.result.desc
     is_large = machine.outgrows_caches(result.size * bytes_an_element(norm))
@@ -40,12 +40,10 @@ def normalization_program(
         streams=may_stream and is_large and not norm.after,
         own=own,
     )
-    kernel = machine.kernel(f"{kind.title()}Normalization", plan)
 
     def converting(conversions: list[Conversion]) -> list[Step]:
         return [elementwise_step(machine, *each) for each in conversions]
 
-    step = Step(kernel, tuple(buffer or Arg.SRC for buffer in norm.buffers))
-    padding = zero_padding_steps(machine, *norm.result)
-    steps = [*converting(norm.before), step, *padding, *converting(norm.after)]
+    step = Step(machine.kernel(kernel, plan), tuple(buffer or Arg.SRC for buffer in norm.buffers))
+    steps = [*converting(norm.before), step, *converting(norm.after)]
     return Program(f"{machine.isa}:{kind}_normalization", norm.problem.descs, steps)

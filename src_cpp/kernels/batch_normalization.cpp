@@ -1,10 +1,9 @@
 // Batch normalisation, forward and backward. A group of channels is summed and then written while
 // it is still in cache. Buffers come in the orders of primlib/ops/batch_normalization.py.
+#include "base/arithmetic.h"
 #include "base/float_mode.h"
 #include "base/kernel.h"
 #include "tiles/channel_groups.h"
-#include "tiles/convert.h"
-#include "tiles/normalization_formulas.h"
 
 namespace primlib {
 namespace {
@@ -16,7 +15,8 @@ class BatchNormalization : public Kernel {
         type_(data_type(plan["dtype"])),
         present_(plan["present"].integers()),
         samples_(plan["samples"].integers()),
-        channel_stride_(plan["channel_stride"].integer()),
+        width_(plan["width"].integer()),
+        plane_(plan["plane"].integer()),
         lead_(plan["lead"].integer()),
         share_(plan["share"].real()),
         epsilon_(plan["epsilon"].real()),
@@ -29,10 +29,8 @@ class BatchNormalization : public Kernel {
     const FlushDenormals guard;
     Buffers given;
     for (size_t i = 0; i < present_.size(); ++i) given.all[i] = present_[i] ? buffers[i] : nullptr;
-    with_float_type(type_, [&]<class T>(T) {
-      ChannelGroup::for_each(layout_, [&](const ChannelGroup& group) {
-        is_forward_ ? forward<T>(group, given) : backward<T>(group, given);
-      });
+    ChannelGroup::for_each(layout_, [&](const ChannelGroup& group) {
+      is_forward_ ? forward(group, given) : backward(group, given);
     });
   }
 
@@ -40,96 +38,85 @@ class BatchNormalization : public Kernel {
   struct Buffers {
     void* all[10];
 
-    template <class T>
-    T* get(int index, int64_t offset = 0) const {
-      return all[index] ? static_cast<T*>(all[index]) + offset : nullptr;
+    float* of_group(int index, const ChannelGroup& group) const {
+      return all[index] ? static_cast<float*>(all[index]) + group.first_channel : nullptr;
     }
   };
 
-  template <class T>
+  ChannelPass pass_on(const Buffers& buffers) const {
+    void* const* const rest = buffers.all + (is_forward_ ? 2 : 3);
+    return {.type = type_,
+            .result = buffers.all[0],
+            .src = buffers.all[1],
+            .diff_dst = is_forward_ ? nullptr : buffers.all[2],
+            .addend = rest[0],
+            .mask = static_cast<uint8_t*>(rest[1]),
+            .rectifies = rectifies_,
+            .has_global_stats = has_global_stats_,
+            .streams = streams_,
+            .lead = lead_};
+  }
+
   void forward(const ChannelGroup& group, const Buffers& buffers) const {
-    enum { kDst, kSrc, kAddend, kMask, kScale, kShift, kMean, kVariance };
-    const auto own = [&](int index) { return buffers.get<float>(index, group.first_channel); };
-    Columns<float> numbers[Normalise<T>::kNumbers];
-    auto &means = numbers[0], &factors = numbers[1], &shifts = numbers[2];
-    float shrink = 1;
+    enum { kScale = 4, kShift, kMeans, kVariances };
+    const auto own = [&](int index) { return buffers.of_group(index, group); };
+    ChannelPass pass = pass_on(buffers);
+    Columns<float> means, factors, shifts;
     if (has_global_stats_) {
       for_each_vector(group.channels, [&](int64_t c, int lanes) {
-        store(&means[c], load_lanes(own(kMean) + c, lanes));
-        store(&factors[c], 1.0f / sqrt(load_lanes(own(kVariance) + c, lanes) + epsilon_));
+        store(&means[c], load_lanes(own(kMeans) + c, lanes));
+        store(&factors[c], 1.0f / sqrt(load_lanes(own(kVariances) + c, lanes) + epsilon_));
       });
     } else {
       Columns<float> variances;
-      shrink =
-          measure(group, buffers.get<T>(kSrc), {means.data(), variances.data(), factors.data()});
-      if (own(kMean)) std::copy_n(means.data(), group.channels, own(kMean));
-      if (own(kVariance)) std::copy_n(variances.data(), group.channels, own(kVariance));
+      pass.shrink = measure(group, pass, {means.data(), variances.data(), factors.data()});
+      if (own(kMeans)) std::copy_n(means.data(), group.channels, own(kMeans));
+      if (own(kVariances)) std::copy_n(variances.data(), group.channels, own(kVariances));
     }
     for_each_vector(group.channels, [&](int64_t c, int lanes) {
       const Vec scale = own(kScale) ? load_lanes(own(kScale) + c, lanes) : splat(1);
-      store(&means[c], load(&means[c]) * shrink);
+      store(&means[c], load(&means[c]) * pass.shrink);
       store(&factors[c], load(&factors[c]) * scale);
       store(&shifts[c], own(kShift) ? load_lanes(own(kShift) + c, lanes) : Vec{});
     });
-    const Normalise<T> formula{{buffers.get<T>(kDst), streams_, lead_},
-                               buffers.get<T>(kSrc),
-                               buffers.get<T>(kAddend),
-                               buffers.get<uint8_t>(kMask),
-                               rectifies_ ? 0 : -kInfinity,
-                               shrink};
-    group.map(formula, numbers);
+    group.map(pass, {means.data(), factors.data(), shifts.data()});
   }
 
-  template <class T>
-  float measure(const ChannelGroup& group, T* src, SetStatistics statistics) const {
+  float measure(const ChannelGroup& group, ChannelPass pass, SetStatistics statistics) const {
     Columns<float> samples[kPivotSamples];
     for (int i = 0; i < kPivotSamples; ++i) {
       if (samples_.empty()) std::fill_n(samples[i].data(), group.channels, 0.0f);
       if (samples_.empty()) continue;
-      const View view{src + group.first_element + samples_[i], 0, channel_stride_};
-      to_f32(type_, view, 1, group.channels, samples[i].data(), 0);
+      const void* first = advance(pass.src, type_, group.first_element + samples_[i]);
+      to_f32(type_, {const_cast<void*>(first), plane_, 1}, divide_up(group.channels, width_),
+             std::min(group.channels, width_), samples[i].data(), width_);
     }
     for_each_vector(group.channels, [&](int64_t c, int) {
-      const auto& [first, second, third, fourth] = samples;
-      store(statistics.means + c,
-            pivot_of(load(&first[c]), load(&second[c]), load(&third[c]), load(&fourth[c])));
+      const auto sample = [&](int i) { return load(&samples[i][c]); };
+      store(statistics.means + c, pivot_of(sample(0), sample(1), sample(2), sample(3)));
     });
     Columns<double> sums[2];
     const auto sum = [&](float shrink, const float* pivots) {
-      group.sum(Distances<T>{src, shrink}, pivots, sums);
+      pass.shrink = shrink;
+      group.sum(pass, pivots, {sums[0].data(), sums[1].data()});
       return [&](int64_t c) { return std::array{sums[0][c], sums[1][c]}; };
     };
     return measure_sets(group.channels, share_, epsilon_, statistics, sum);
   }
 
-  template <class T>
   void backward(const ChannelGroup& group, const Buffers& buffers) const {
-    enum {
-      kDiffSrc,
-      kSrc,
-      kDiffDst,
-      kDiffAddend,
-      kMask,
-      kScale,
-      kMean,
-      kVariance,
-      kDiffScale,
-      kDiffShift
-    };
-    const auto own = [&](int index) { return buffers.get<float>(index, group.first_channel); };
-    const Gradients<T> gradients{buffers.get<T>(kSrc), buffers.get<T>(kDiffDst),
-                                 buffers.get<uint8_t>(kMask)};
-    Columns<float> numbers[Differentiate<T>::kNumbers];
-    auto &means = numbers[0], &factors = numbers[1], &slopes = numbers[2], &drifts = numbers[3];
-    std::copy_n(own(kMean), group.channels, means.data());
+    enum { kScale = 5, kMeans, kVariances, kDiffScale, kDiffShift };
+    const auto own = [&](int index) { return buffers.of_group(index, group); };
+    const ChannelPass pass = pass_on(buffers);
+    Columns<float> factors, slopes, drifts;
     if (!has_global_stats_ || own(kDiffScale) || own(kDiffShift)) {
       Columns<double> sums[2];
-      group.sum(gradients, means.data(), sums);
+      group.sum(pass, own(kMeans), {sums[0].data(), sums[1].data()});
       std::copy_n(sums[0].data(), group.channels, drifts.data());
       std::copy_n(sums[1].data(), group.channels, slopes.data());
     }
     for_each_vector(group.channels, [&](int64_t c, int lanes) {
-      const Vec reciprocal = 1.0f / sqrt(load_lanes(own(kVariance) + c, lanes) + epsilon_);
+      const Vec reciprocal = 1.0f / sqrt(load_lanes(own(kVariances) + c, lanes) + epsilon_);
       const Vec diff_shift = load(&drifts[c]), diff_scale = load(&slopes[c]) * reciprocal;
       if (own(kDiffScale)) store_lanes(own(kDiffScale) + c, diff_scale, lanes);
       if (own(kDiffShift)) store_lanes(own(kDiffShift) + c, diff_shift, lanes);
@@ -138,18 +125,15 @@ class BatchNormalization : public Kernel {
       store(&slopes[c], diff_scale * float(share_) * reciprocal * factor);
       store(&drifts[c], diff_shift * float(share_) * factor);
     });
-    const Differentiate<T> formula{{buffers.get<T>(kDiffSrc), streams_, lead_},
-                                   gradients,
-                                   buffers.get<T>(kDiffAddend),
-                                   has_global_stats_};
-    group.map(formula, numbers);
+    group.map(pass, {own(kMeans), factors.data(), drifts.data(), slopes.data()});
   }
 
   ChannelLayout layout_;
   DataType type_;
   std::vector<int64_t> present_;
   std::vector<int64_t> samples_;  // The offsets of a few elements of a group's first channel.
-  int64_t channel_stride_, lead_;
+  int64_t width_, plane_;         // Channels lie side by side in planes of this many elements.
+  int64_t lead_;
   double share_;  // Of one element in its channel.
   float epsilon_;
   bool is_forward_, has_global_stats_, rectifies_, streams_;

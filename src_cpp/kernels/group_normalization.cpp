@@ -1,24 +1,29 @@
-// Group normalisation. A unit is one sample if the channels come last or in blocks, and otherwise a
-// few groups of one. Its channels are summed as in batch normalisation, the sums of each group are
-// added, and it is written while it is still in cache.
+// Group normalisation. A unit is a few groups of a sample that lie apart from the others: all of
+// them if the channels come last. Its channels are summed as in batch normalisation, the sums of
+// each group are added, and it is written while it is still in cache.
+#include "base/arithmetic.h"
 #include "base/float_mode.h"
 #include "base/kernel.h"
+#include "base/relay.h"
 #include "tiles/channel_groups.h"
-#include "tiles/normalization_formulas.h"
 #include "tiles/sample_normalization.h"
 
 namespace primlib {
 namespace {
+
+using Tensors = NormalizationTensors<void>;
 
 // Where a unit starts: among all elements, among all groups, and among the channels.
 struct Unit {
   int64_t element, set, channel;
 };
 
-// A few numbers and two sums for each channel of a unit.
+// The numbers and the sums of each channel of a unit, and room for the statistics of its groups.
 struct Ledger {
-  explicit Ledger(int64_t count) : count(count), all_numbers(4 * count), all_sums(2 * count) {}
+  Ledger(int64_t count, int64_t groups)
+      : count(count), all_numbers(kNumbers * count + 3 * groups), all_sums(2 * count) {}
   float* numbers(int kind) const { return all_numbers.data() + kind * count; }
+  float* spare() const { return numbers(kNumbers); }
   double* sums(int kind) const { return all_sums.data() + kind * count; }
 
   int64_t count;
@@ -26,11 +31,36 @@ struct Ledger {
   Scratch<double> all_sums;
 };
 
+void sum(const ChannelLayout& layout, const ChannelPass& pass, const Ledger& ledger) {
+  ChannelGroup::for_each(layout, [&](const ChannelGroup& part) {
+    const int64_t c = part.first_channel;
+    part.sum(pass, ledger.numbers(kMean) + c, {ledger.sums(0) + c, ledger.sums(1) + c});
+  });
+}
+
+void map(const ChannelLayout& layout, const ChannelPass& pass, const Ledger& ledger) {
+  ChannelGroup::for_each(layout, [&](const ChannelGroup& part) {
+    const auto own = [&](int kind) { return ledger.numbers(kind) + part.first_channel; };
+    part.map(pass, {own(kMean), own(kFactor), own(kOffset), own(kSlope)});
+  });
+}
+
+// Adds up the sums of some channels, times their `scales` unless that is null.
+std::array<double, 2> add_up(const Ledger& ledger, int64_t first, int64_t count,
+                             const float* scales) {
+  std::array<double, 2> totals{};
+  for (int64_t c = first; c < first + count; ++c) {
+    for (int i : {0, 1}) totals[i] += scales ? scales[c] * ledger.sums(i)[c] : ledger.sums(i)[c];
+  }
+  return totals;
+}
+
 class GroupNormalization : public Kernel {
  public:
   explicit GroupNormalization(const Plan& plan)
       : n_(plan),
         layout_(plan["own"]["layout"]),
+        measured_(plan["own"]["measured"]),
         unit_groups_(plan["own"]["groups"].integer()),
         sample_stride_(plan["own"]["sample_stride"].integer()),
         lead_(plan["own"]["lead"].integer()),
@@ -38,12 +68,9 @@ class GroupNormalization : public Kernel {
 
   void run(void* const* buffers) const override {
     const FlushDenormals guard;
-    n_.dispatch(
-        buffers,
-        [&](const auto& t) {
-          for_each_unit([&](Unit unit, const Ledger& ledger) { forward(t, unit, ledger); });
-        },
-        [&](const auto& t) { backward(t); });
+    const Tensors t = n_.tensors<void>(buffers);
+    if (!n_.is_forward()) return backward(t);
+    for_each_unit([&](Unit unit, const Ledger& ledger) { forward(t, unit, ledger); });
   }
 
  private:
@@ -56,7 +83,7 @@ class GroupNormalization : public Kernel {
     parallel_relay(
         units, is_uneven && threads_for(cost / 4) > 1 ? 0 : cost, layout_.group_bytes * parts,
         [&](int64_t begin, int64_t end) {
-          const Ledger ledger(layout_.channels);
+          const Ledger ledger(layout_.channels, unit_groups_);
           for (int64_t set = begin * unit_groups_; set < end * unit_groups_; set += unit_groups_) {
             const int64_t sample = set / n_.groups, group = set % n_.groups;
             work({sample * sample_stride_ + group * n_.length, set, group * n_.channels}, ledger);
@@ -64,26 +91,14 @@ class GroupNormalization : public Kernel {
         });
   }
 
-  // Sums `terms` for each channel, about the ledger's first numbers.
-  template <class Read>
-  void sum(const Read& terms, const Ledger& ledger) const {
-    ChannelGroup::for_each(layout_, [&](const ChannelGroup& part) {
-      Columns<double> sums[2];
-      part.sum(terms, ledger.numbers(0) + part.first_channel, sums);
-      for (int i : {0, 1})
-        std::copy_n(sums[i].data(), part.channels, ledger.sums(i) + part.first_channel);
-    });
-  }
-
-  template <class Formula>
-  void map(const Formula& formula, const Ledger& ledger) const {
-    ChannelGroup::for_each(layout_, [&](const ChannelGroup& part) {
-      Columns<float> numbers[Formula::kNumbers];
-      for (int i = 0; i < Formula::kNumbers; ++i) {
-        std::copy_n(ledger.numbers(i) + part.first_channel, part.channels, numbers[i].data());
-      }
-      part.map(formula, numbers);
-    });
+  ChannelPass pass_on(const Tensors& t, Unit unit) const {
+    return {.type = n_.type,
+            .result = advance(t.result, n_.type, unit.element),
+            .src = advance(t.src, n_.type, unit.element),
+            .diff_dst = t.diff_dst ? advance(t.diff_dst, n_.type, unit.element) : nullptr,
+            .has_global_stats = n_.has_global_stats,
+            .streams = n_.streams,
+            .lead = lead_};
   }
 
   // Gives all the channels of a group the same number.
@@ -91,57 +106,48 @@ class GroupNormalization : public Kernel {
     std::fill_n(numbers + group * n_.channels, n_.channels, value);
   }
 
-  template <class T>
-  void forward(const NormalizationTensors<T>& t, Unit unit, const Ledger& ledger) const {
-    using Formula = Normalise<T>;
-    float *means = ledger.numbers(Formula::kMean), *factors = ledger.numbers(Formula::kFactor);
-    const Scratch<float> own(3 * unit_groups_);
-    const SetStatistics all{t.mean ? t.mean + unit.set : &own[unit_groups_],
-                            t.mean ? t.variance + unit.set : &own[2 * unit_groups_], own.data()};
-    const float shrink = n_.has_global_stats ? 1 : measure(t.src + unit.element, ledger, all);
+  void forward(const Tensors& t, Unit unit, const Ledger& ledger) const {
+    float *factors = ledger.numbers(kFactor), *spare = ledger.spare();
+    const SetStatistics all{t.mean ? t.mean + unit.set : spare + unit_groups_,
+                            t.mean ? t.variance + unit.set : spare + 2 * unit_groups_, spare};
+    ChannelPass pass = pass_on(t, unit);
+    if (!n_.has_global_stats) pass.shrink = measure(pass, ledger, all);
     for (int64_t group = 0; group < unit_groups_; ++group) {
       if (n_.has_global_stats)
         all.factors[group] = 1 / std::sqrt(all.variances[group] + n_.epsilon);
-      spread(means, group, all.means[group] * shrink);
+      spread(ledger.numbers(kMean), group, all.means[group] * pass.shrink);
       spread(factors, group, all.factors[group]);
     }
     for (int64_t c = 0; t.scale && c < ledger.count; ++c) factors[c] *= t.scale[unit.channel + c];
-    float* shifts = ledger.numbers(Formula::kShift);
-    t.shift ? std::copy_n(t.shift + unit.channel, ledger.count, shifts)
-            : std::fill_n(shifts, ledger.count, 0.0f);
-    const Output<T> dst{t.result + unit.element, n_.streams, lead_};
-    map(Formula{dst, t.src + unit.element, nullptr, nullptr, -kInfinity, shrink}, ledger);
+    t.shift ? std::copy_n(t.shift + unit.channel, ledger.count, ledger.numbers(kOffset))
+            : std::fill_n(ledger.numbers(kOffset), ledger.count, 0.0f);
+    map(layout_, pass, ledger);
   }
 
-  template <class T>
-  float measure(const T* src, const Ledger& ledger, SetStatistics all) const {
-    for (int64_t group = 0; group < unit_groups_; ++group) {
-      const auto sample = [&](int i) {
-        return load_first(src + samples_[group * kPivotSamples + i], 1);
-      };
-      all.means[group] =
-          samples_.empty() ? 0 : pivot_of(sample(0), sample(1), sample(2), sample(3))[0];
-    }
+  float measure(ChannelPass pass, const Ledger& ledger, SetStatistics all) const {
+    with_float_type(n_.type, [&]<class T>(T) {
+      for (int64_t group = 0; group < unit_groups_; ++group) {
+        const auto sample = [&](int i) {
+          return load_first(static_cast<const T*>(pass.src) + samples_[group * kPivotSamples + i],
+                            1);
+        };
+        all.means[group] =
+            samples_.empty() ? 0 : pivot_of(sample(0), sample(1), sample(2), sample(3))[0];
+      }
+    });
+    const int64_t channels = measured_.channels / unit_groups_;
     const auto sum_groups = [&](float shrink, const float* pivots) {
-      for (int64_t group = 0; group < unit_groups_; ++group)
-        spread(ledger.numbers(0), group, pivots[group]);
-      sum(Distances<T>{src, shrink}, ledger);
-      return [&](int64_t group) { return group_sums(ledger, group, nullptr); };
+      for (int64_t group = 0; group < unit_groups_; ++group) {
+        std::fill_n(ledger.numbers(kMean) + group * channels, channels, pivots[group]);
+      }
+      pass.shrink = shrink;
+      sum(measured_, pass, ledger);
+      return [&](int64_t group) { return add_up(ledger, group * channels, channels, nullptr); };
     };
     return measure_sets(unit_groups_, n_.share, n_.epsilon, all, sum_groups);
   }
 
-  // Adds up the sums of a group's channels, times their `scales` unless that is null.
-  std::array<double, 2> group_sums(const Ledger& ledger, int64_t group, const float* scales) const {
-    std::array<double, 2> totals{};
-    for (int64_t c = group * n_.channels; c < (group + 1) * n_.channels; ++c) {
-      for (int i : {0, 1}) totals[i] += scales ? scales[c] * ledger.sums(i)[c] : ledger.sums(i)[c];
-    }
-    return totals;
-  }
-
-  template <class T>
-  void backward(const NormalizationTensors<T>& t) const {
+  void backward(const Tensors& t) const {
     // Each sample's gradients of shift, and then those of scale.
     const int64_t channels = n_.groups * n_.channels, half = n_.samples * channels;
     const Scratch<float> shares(t.diff_scale || t.diff_shift ? 2 * half : 0);
@@ -161,35 +167,33 @@ class GroupNormalization : public Kernel {
     }
   }
 
-  template <class T>
-  void differentiate(const NormalizationTensors<T>& t, Unit unit, const Ledger& ledger,
-                     float* diff_shift, float* diff_scale) const {
-    using Formula = Differentiate<T>;
-    const Gradients<T> gradients{t.src + unit.element, t.diff_dst + unit.element, nullptr};
+  void differentiate(const Tensors& t, Unit unit, const Ledger& ledger, float* diff_shift,
+                     float* diff_scale) const {
+    const ChannelPass pass = pass_on(t, unit);
     const float* scales = t.scale ? t.scale + unit.channel : nullptr;
-    float* factors = ledger.numbers(Formula::kFactor);
+    float* factors = ledger.numbers(kFactor);
     for (int64_t group = 0; group < unit_groups_; ++group) {
-      spread(ledger.numbers(Formula::kMean), group, t.mean[unit.set + group]);
+      spread(ledger.numbers(kMean), group, t.mean[unit.set + group]);
       spread(factors, group, 1 / std::sqrt(t.variance[unit.set + group] + n_.epsilon));
     }
-    if (diff_shift || !n_.has_global_stats) sum(gradients, ledger);
+    if (diff_shift || !n_.has_global_stats) sum(layout_, pass, ledger);
     for (int64_t c = 0; diff_shift && c < ledger.count; ++c) {
       diff_shift[c] = ledger.sums(0)[c];
       diff_scale[c] = ledger.sums(1)[c] * factors[c];
     }
     for (int64_t group = 0; !n_.has_global_stats && n_.channels && group < unit_groups_; ++group) {
-      const auto [drift, slope] = group_sums(ledger, group, scales);
+      const auto [drift, slope] = add_up(ledger, group * n_.channels, n_.channels, scales);
       const double factor = factors[group * n_.channels];
-      spread(ledger.numbers(Formula::kDrift), group, drift * n_.share * factor);
-      spread(ledger.numbers(Formula::kSlope), group, slope * n_.share * factor * factor * factor);
+      spread(ledger.numbers(kOffset), group, drift * n_.share * factor);
+      spread(ledger.numbers(kSlope), group, slope * n_.share * factor * factor * factor);
     }
     for (int64_t c = 0; scales && c < ledger.count; ++c) factors[c] *= scales[c];
-    const Output<T> diff_src{t.result + unit.element, n_.streams, lead_};
-    map(Formula{diff_src, gradients, nullptr, n_.has_global_stats}, ledger);
+    map(layout_, pass, ledger);
   }
 
   SampleNormalization n_;
   ChannelLayout layout_;
+  ChannelLayout measured_;  // Where each group is contiguous, it has that for one channel.
   int64_t unit_groups_, sample_stride_, lead_;
   std::vector<int64_t> samples_;  // The offsets of a few elements of each group of a unit.
 };

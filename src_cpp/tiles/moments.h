@@ -41,6 +41,24 @@ struct SumPair {
   PRIMLIB_INLINE SumPair operator+(SumPair other) const {
     return {first + other.first, second + other.second};
   }
+
+  // With zeros in the other lanes.
+  PRIMLIB_INLINE SumPair in_first(int lanes) const {
+    if (lanes == kLanes) return *this;
+    return {first_lanes(lanes) ? first : Vec{}, first_lanes(lanes) ? second : Vec{}};
+  }
+};
+
+// The terms of moments.
+template <class T>
+struct Distances {
+  const T* src;
+  float shrink;
+
+  PRIMLIB_INLINE Terms operator()(int64_t at, int lanes, Vec pivot) const {
+    const Vec distance = fma(load_lanes(src + at, lanes), splat(shrink), -pivot);
+    return {distance, distance};
+  }
 };
 
 constexpr int64_t kMostTerms = 512 * kLanes;
@@ -65,12 +83,6 @@ PRIMLIB_INLINE SumPair sum_terms_by_lane(int64_t count, Read terms) {
     total.add({first_lanes(lanes) ? weight : Vec{}, first_lanes(lanes) ? distance : Vec{}});
   }
   return total;
-}
-
-template <class Read>
-PRIMLIB_INLINE std::array<float, 2> sum_terms(int64_t count, Read terms) {
-  const SumPair total = sum_terms_by_lane(count, terms);
-  return {sum_of_lanes(total.first), sum_of_lanes(total.second)};
 }
 
 // A variance may lose four bits of its sums.

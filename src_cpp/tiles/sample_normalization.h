@@ -30,30 +30,26 @@ struct SampleNormalization {
         centres(plan["centres"].flag()),
         has_global_stats(plan["has_global_stats"].flag()),
         streams(plan["streams"].flag()),
-        type_(data_type(plan["dtype"])),
+        type(data_type(plan["dtype"])),
         present_(plan["present"].integers()) {}
 
-  // Calls `forward(tensors)` or `backward(tensors)`.
-  template <class Forward, class Backward>
-  void dispatch(void* const* buffers, Forward forward, Backward backward) const {
-    const auto reals = [&](int i) {
-      return present_[i] ? static_cast<float*>(buffers[i]) : nullptr;
-    };
-    with_float_type(type_, [&]<class T>(T) {
-      const auto data = [&](int i) { return static_cast<T*>(buffers[i]); };
-      const NormalizationTensors<T> tensors{data(0),  data(1),  data(2),  reals(3), reals(4),
-                                            reals(5), reals(6), reals(7), reals(8)};
-      present_[2] ? backward(tensors) : forward(tensors);
-    });
+  template <class T>
+  NormalizationTensors<T> tensors(void* const* buffers) const {
+    const auto given = [&](int i) { return present_[i] ? buffers[i] : nullptr; };
+    const auto data = [&](int i) { return static_cast<T*>(given(i)); };
+    const auto reals = [&](int i) { return static_cast<float*>(given(i)); };
+    return {data(0), data(1), data(2), reals(3), reals(4), reals(5), reals(6), reals(7), reals(8)};
   }
+
+  bool is_forward() const { return !present_[2]; }
 
   int64_t samples, groups, channels, length;
   double share;  // Of one element in its set.
   float epsilon;
   bool centres, has_global_stats, streams;
+  DataType type;
 
  private:
-  DataType type_;
   std::vector<int64_t> present_;
 };
 

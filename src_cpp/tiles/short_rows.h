@@ -4,7 +4,7 @@
 
 #include "base/thread_pool.h"
 #include "tiles/lane_trees.h"
-#include "tiles/normalization_formulas.h"
+#include "tiles/moments.h"
 #include "tiles/sample_normalization.h"
 
 namespace primlib {
@@ -24,10 +24,12 @@ template <class T>
   return measure_sets(1, sizes.share, sizes.epsilon, own, [&](float shrink, const float* pivot) {
     std::array<double, 2> totals{};
     for (int64_t first = 0; first < length; first += kMostTerms) {
-      const auto sums = sum_terms(std::min(kMostTerms, length - first), [&](int64_t at, int lanes) {
-        return Distances<T>{row + first, shrink}(at, lanes, splat(*pivot));
-      });
-      totals = {sizes.centres ? totals[0] + sums[0] : 0, totals[1] + sums[1]};
+      const Distances<T> terms{row + first, shrink};
+      const SumPair sums =
+          sum_terms_by_lane(std::min(kMostTerms, length - first),
+                            [&](int64_t at, int lanes) { return terms(at, lanes, splat(*pivot)); });
+      if (sizes.centres) totals[0] += sum_of_lanes(sums.first);
+      totals[1] += sum_of_lanes(sums.second);
     }
     return [=](int64_t) { return totals; };
   });

@@ -56,6 +56,10 @@ def known_cases(make):
         rows = [[3e38, -3e38], [3.2e38, 2.8e38], [1e19, -1e19], [1e25, 0], [1e-3, -1e-3]]
         standard = np.tile([[1, -1]] * 4 + [[0.3015113, -0.3015113]], length // 2)
         yield known(f"{length} huge", np.tile(rows, length // 2), {Arg.DST: standard}, 1e-5)
+    mixed = np.random.default_rng(1).normal(size=(300, 70))
+    mixed[70] *= 1e30
+    mixed[[3, 150]] += 1e4
+    yield known("a few odd rows among many", mixed, {})
     yield known("one far off", [[-3.4e38] + [3.4e38] * 69] * 2, {})
     normal = np.random.default_rng(0).normal(size=(4, 70_002))
     yield known("long, with a large mean", normal + 1e5, {})

@@ -65,6 +65,9 @@ def shape_cases():
         for dtype in ("bf16", "f16"):
             yield from directions(md((5, 24, 15, 16), dtype, tag), "CHA")
             yield from directions(md((5, 19, 15, 15), dtype, tag))
+    for tag in ("aBx4b", "aBx16b", "aBx32b"):
+        yield from directions(md((5, 37, 9, 10), "f32", tag), "CHA")
+        yield from directions(md((70, 1030), "bf16", tag), "GCHR")
     yield from directions(md((70, 19, 6, 6), "bf16"), "CHR")
     yield from directions(md((300, 70)))
     yield from directions(md((3, 2, 3001)), "CHA")

@@ -35,9 +35,17 @@ def layout_cases(tag):
             yield from directions(forward(md((2, 20, 5, 7), dtype, tag), 4, flags))
 
 
+def block_cases():
+    """Groups that straddle blocks, that fill them, and that leave padding."""
+    for tag in ("aBx8b", "aBx16b", "aBx32b"):
+        for channels, groups in (96, 8), (64, 2), (35, 5):
+            yield from directions(forward(md((2, channels, 17, 19), "f32", tag), groups))
+
+
 CASES = [
     *on_hardware(layout_cases("abx")),
     *on_hardware(layout_cases("axb")),
+    *on_hardware(block_cases()),
     *directions(forward(md((2, 12, 5, 8)), 3)),
     *directions(forward(md((2, 12, 5, 8), "f16", "axb"), 3)),
     *directions(forward(md((2, 8, 37), "f32", "axb"), 8)),

@@ -24,6 +24,8 @@ def shape_cases():
         yield from directions(forward(md((19, length))), may_be_trivial=length < 3)
     for dims in (40,), (2, 3, 2, 24), (100_003, 5), (1030, 4099):
         yield from directions(forward(md(dims)))
+    for flags in ("CH", "CM"):
+        yield from directions(forward(md((261, 37), "bf16"), flags))
     for flags in ("", "C", "H", "M", "CM", "G", "GCH", "GCHM"):
         for dtype in ("f32", "bf16", "f16", "f64"):
             yield from directions(forward(md((35, 70), dtype), flags, dtype))
@@ -56,7 +58,7 @@ CONTRACT = [
     Case(LayerNormalizationBackward(*[DATA] * 3, *[VECTOR] * 3, STATISTIC, STATISTIC)),
 ]
 
-THREADED = directions(forward(md((1003, 301))))
+THREADED = [*directions(forward(md((1003, 301)))), *directions(forward(md((37, 4100)), "CM"))]
 
 
 def random_case(rng):
