@@ -19,11 +19,12 @@ _CHANNELS = 16, 24, 32, 64, 96, 128, 256
 
 
 class Random(NamedTuple):
-    """Stands for an f32 array with values from `least` to `most`."""
+    """Stands for an array with values from `least` up to `most`."""
 
     dims: tuple[int, ...]
     least: float = -2.0
     most: float = 2.0
+    dtype: type = np.float32
 
     def __repr__(self) -> str:
         return "x".join(map(str, self.dims))
@@ -37,7 +38,8 @@ class Call(NamedTuple):
         rng = np.random.default_rng(0)
 
         def made(it: Random) -> Any:
-            return convert(rng.random(it.dims, np.float32) * (it.most - it.least) + it.least)
+            values = rng.random(it.dims, np.float32) * (it.most - it.least) + it.least
+            return convert(values.astype(it.dtype, copy=False))
 
         return partial(function, *(made(it) if isinstance(it, Random) else it for it in self.args))
 
@@ -60,7 +62,7 @@ def torch_entries(job: Any) -> Iterator[Entry]:
 
 def drawn(seed: int, size: str) -> Iterator[Call]:
     rng = random.Random(f"{seed} {size}")
-    for family in (_convolutions, _products, _poolings, _normalizations, _others, _rarer):
+    for family in (_convolutions, _products, _poolings, _normalizations, _others, _rarer, _losses):
         yield from family(_Shapes(rng, SIZES[size]))
 
 
@@ -176,3 +178,13 @@ def _rarer(shapes: _Shapes) -> Iterator[Call]:
     yield Call("unfold", (shapes.images(share=1 / 8), 3, 1, 1))
     yield Call("channel_shuffle", (shapes.images(), 4))
     yield Call("pixel_shuffle", (shapes.images(), 2))
+
+
+def _losses(shapes: _Shapes) -> Iterator[Call]:
+    for name in ("cross_entropy", "nll_loss"):
+        x = shapes.pick([shapes.rows, shapes.images])()
+        classes = Random((x.dims[0], *x.dims[2:]), 0, x.dims[1] - 1, np.int64)
+        yield Call(name, (x, classes))
+    for name in ("binary_cross_entropy_with_logits", "soft_margin_loss", "kl_div"):
+        yield Call(name, (x := shapes.rows(), Random(x.dims, 0, 1)))
+    yield Call("margin_ranking_loss", (x := shapes.rows(), x, x))

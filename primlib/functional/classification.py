@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError
-from primlib.core.memory_desc import MemoryDesc
 from primlib.functional.arguments import (
     REAL_TYPES,
     MaybeTensor,
@@ -20,10 +19,9 @@ from primlib.functional.arguments import (
 )
 from primlib.functional.losses import Reduction, chosen, summary
 from primlib.functional.softmaxes import log_softmax
-from primlib.ops.sparse_matmul import SparseMatmul
+from primlib.ops.picks import Pick
 from primlib.tracing.arithmetic import (
     binary,
-    compared,
     converted,
     number,
     real_type,
@@ -33,11 +31,7 @@ from primlib.tracing.arithmetic import (
     where,
 )
 from primlib.tracing.kinds import is_tensor
-from primlib.tracing.trace import Trace, Value, apply
-
-# Classes are compared in f32, and their places are counted in s32.
-_MOST_CLASSES, _MOST_PLACES = 2**24 - 1, 2**31 - 2
-_COUNTED_ROW = 1024
+from primlib.tracing.trace import Value, apply
 
 
 def cross_entropy(
@@ -77,13 +71,7 @@ def _on_halves(input: Any, target: Any, *others: Any) -> Any:
             target = target.unsqueeze(-1).view(torch.int32)
     elif is_wide := getattr(target, "dtype", None) == np.dtype(np.int64):
         target = target[..., None].view(np.int32)
-    try:
-        return _class_loss(is_wide, input, target, *others)
-    except InvalidArgumentsError as error:
-        if not str(error).startswith("selection_indices"):
-            raise
-        found = str(error).removeprefix("selection_indices")
-        raise InvalidArgumentsError(f"flattened, target{found}, or ignore_index") from None
+    return _class_loss(is_wide, input, target, *others)
 
 
 @function
@@ -122,65 +110,22 @@ def _class_loss(
         return converted(summary(losses, reduction), input.dtype)
     if target.dims[:-1] != dims and (dims or target.dims != (1, 2)):
         raise InvalidArgumentsError(f"target has shape {target.dims[:-1]}; expected {dims}")
-    if max(count, abs(ignore_index)) > _MOST_CLASSES or x.desc.size > _MOST_PLACES:
-        raise UnimplementedError(
-            f"input has shape {input.dims} and ignore_index is {ignore_index}; "
-            "expected classes below 2**24, and under 2**31 values"
-        )
-    classes, counts = _classes(target.reshape(x.dims[0], 1, x.dims[2], 2), ignore_index)
-    # This look-up is also what refuses a class that is out of range.
-    weights = _picked(weight or x.trace.constant(np.ones(count, np.float32)), classes)
-    losses = scaled(
-        binary(_picked(x, _places(classes, count)), "mul", weights), label_smoothing - 1
-    )
+    if not -(2**63) <= ignore_index < 2**63:
+        refuse("ignore_index", ignore_index, "one that int64 holds")
+    if x.trace.engine.kind != "cpu":
+        raise UnimplementedError("target has classes; they are implemented only on the CPU")
+    classes = target.reshape(x.dims[0], x.dims[2], 2)
+
+    def picked(table: Value) -> Value:
+        fields = {"src": table.broadcast_to(x.dims), "selection_indices": classes}
+        return apply(Pick, **fields, ignored=ignore_index).reshape(*dims)
+
+    losses = picked(x)
+    weights = picked(weight.reshape(count, 1) if weight else number(1, x))
+    losses = scaled(binary(losses, "mul", weights) if weight else losses, label_smoothing - 1)
     if label_smoothing:
-        spread = scaled(reduced(weighted, "sum", [1]), -label_smoothing / count)
-        losses = binary(spread, "add", losses)
-    losses = where(counts, losses, number(0, losses)).reshape(*dims)
+        spread = scaled(reduced(weighted, "sum", [1]), -label_smoothing / count).reshape(*dims)
+        losses = binary(where(picked(number(1, x)), spread, number(0, spread)), "add", losses)
     if reduction == "mean":
-        losses = binary(total(losses), "div", total(binary(weights, "mul", counts)))
-    return converted(total(losses) if reduction == "sum" else losses, input.dtype)
-
-
-def _classes(halves: Value, ignore_index: int) -> tuple[Value, Value]:
-    """In s32, with 0 for the ignored ones; and 1 where a target counts, and 0 elsewhere."""
-    low, high = (halves.narrow(3, half, 1).reshape(*halves.dims[:3]) for half in range(2))
-    beyond_s32 = scaled(binary(compared(low, "lt", 0), "add", high), 2**32)
-    classes = binary(beyond_s32, "add", low)
-    counts = compared(classes, "ne", ignore_index)
-    return converted(binary(classes, "mul", counts), "s32"), counts
-
-
-def _places(classes: Value, count: int) -> Value:
-    """Where each class lies in a row-major (N, count, S)."""
-    trace, (samples, _, spots) = classes.trace, classes.dims
-    firsts = _counted(trace, samples, count * spots).reshape(samples, 1, 1)
-    if spots != 1:
-        classes = binary(classes, "mul", trace.constant(np.array([spots], np.int32)), "s32")
-        classes = binary(classes, "add", _counted(trace, spots), "s32")
-    return binary(classes, "add", firsts, "s32")
-
-
-def _counted(trace: Trace, size: int, step: int = 1) -> Value:
-    """0, step, 2 * step and so on. A long run is made at each call, to keep the plan small."""
-    row = trace.constant(np.arange(min(size, _COUNTED_ROW), dtype=np.int32) * step)
-    if size <= _COUNTED_ROW:
-        return row
-    starts = trace.constant(np.arange(0, size, _COUNTED_ROW, dtype=np.int32)[:, None] * step)
-    whole = binary(starts, "add", row, "s32")
-    return whole.reshape(whole.desc.size).narrow(0, 0, size)
-
-
-def _picked(table: Value, places: Value) -> Value:
-    """The table's values at row-major `places`, as a sparse product with one 1 in each row."""
-    size, rows = places.desc.size, table.desc.size
-    y = apply(
-        SparseMatmul,
-        src=number(1, table).reshape(1).broadcast_to((size,)),
-        weights=table.reshape(rows, 1),
-        dst=MemoryDesc((size, 1), real_type(table)),
-        selection_offsets=_counted(table.trace, size + 1),
-        selection_indices=places.laid_out(MemoryDesc(places.dims, "s32")).reshape(size),
-        shape=(size, rows),
-    )
-    return y.reshape(*places.dims)
+        return converted(binary(total(losses), "div", total(weights)), input.dtype)
+    return converted(summary(losses, reduction), input.dtype)

@@ -223,9 +223,9 @@ INVALID, LACKING = pl.InvalidArgumentsError, pl.UnimplementedError
         (
             lambda: F.nll_loss(X[0, 0], np.arange(5) + 1),
             INVALID,
-            r"target\[4\] is 5; expected 0 to 4",
+            "target has 5; expected 0 to 4",
         ),
-        (lambda: F.nll_loss(X[0, 0], np.arange(5) - 2**32), INVALID, r"target\[0\]"),
+        (lambda: F.nll_loss(X[0, 0], np.arange(5) - 2**32), INVALID, "target has -4294967296"),
         (lambda: F.cross_entropy(X[0, 0], np.ones(5, np.int32)), INVALID, "int64 classes"),
         (lambda: F.softmax(X, 4), INVALID, "dim is 4"),
         (lambda: F.layer_norm(X, [4]), INVALID, "normalized_shape"),
