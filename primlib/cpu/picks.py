@@ -31,6 +31,8 @@ def by_spots(problem: Problem[Pick | PickBackward], machine: Machine) -> Program
         classes: MemoryDesc(problem[classes].dims, "s32"),
         values: MemoryDesc(problem[values].dims, whole.dtype),
     }
+    if whole.dims[2] == 1:  # The kernel's inner loop is over the spots.
+        whole = whole.permute((2, 1, 0))
     place = whole.dims, strides_of(whole), whole.offset, size_of(whole.dtype)
     kernel = machine.kernel("Pick", PickPlan(*place, op.ignored, is_backward))
     return Program(f"{machine.isa}:pick", descs, [Step(kernel, tuple(descs))])

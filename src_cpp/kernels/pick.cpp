@@ -1,6 +1,7 @@
 // Copies the value of one class at each spot of a tensor of samples x classes x spots; or,
 // backward, to that place in a tensor of zeros. Its buffers are that tensor, the classes, and the
 // values.
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 
@@ -21,7 +22,10 @@ class Pick : public Kernel {
         offset_(plan["offset"].integer()),
         item_bytes_(plan["item_bytes"].integer()),
         ignored_(plan["ignored"].integer()),
-        is_backward_(plan["is_backward"].flag()) {}
+        is_backward_(plan["is_backward"].flag()),
+        copy_(item_bytes_ == 2   ? copy_for<uint16_t>()
+              : item_bytes_ == 4 ? copy_for<uint32_t>()
+                                 : copy_for<uint64_t>()) {}
 
   void run(void* const* buffers) const override {
     if (is_backward_) {
@@ -32,37 +36,43 @@ class Pick : public Kernel {
     }
     std::atomic<bool> has_fault = false;
     parallel_for(dims_[0] * dims_[2], kNanosecondsPerPick, [&](int64_t begin, int64_t end) {
-      const auto copy = item_bytes_ == 2   ? &Pick::copy<uint16_t>
-                        : item_bytes_ == 4 ? &Pick::copy<uint32_t>
-                                           : &Pick::copy<uint64_t>;
-      if ((this->*copy)(buffers, begin, end) < end) has_fault = true;
+      if (!(this->*copy_)(buffers, begin, end)) has_fault = true;
     });
     if (has_fault) refuse(static_cast<const int64_t*>(buffers[1]));
   }
 
  private:
-  // Stops at a class that is out of range, and returns how far it came.
+  using Copy = bool (Pick::*)(void* const*, int64_t, int64_t) const;
+
   template <class T>
-  int64_t copy(void* const* buffers, int64_t at, int64_t end) const {
+  Copy copy_for() const {
+    return is_backward_ ? &Pick::copy<T, true> : &Pick::copy<T, false>;
+  }
+
+  // Stops, and returns false, at a class that is out of range.
+  template <class T, bool kIsBackward>
+  bool copy(void* const* buffers, int64_t at, int64_t end) const {
     T *const table = static_cast<T*>(buffers[0]) + offset_, *values = static_cast<T*>(buffers[2]);
     const int64_t* classes = static_cast<const int64_t*>(buffers[1]);
     const int64_t count = dims_[1], spots = dims_[2], ignored = ignored_;
-    const int64_t per_sample = strides_[0], per_class = strides_[1], per_spot = strides_[2];
-    const bool is_backward = is_backward_;
-    for (int64_t first = at / spots * per_sample, spot = at % spots; at < end; ++at) {
-      const int64_t chosen = load_as<int64_t>(classes + at);
-      if (chosen == ignored) {
-        if (!is_backward) values[at] = 0;
-      } else if (chosen < 0 || chosen >= count) {
-        break;
-      } else if (T& place = table[first + chosen * per_class + spot * per_spot]; is_backward) {
-        place = values[at];
-      } else {
-        values[at] = place;
+    const int64_t per_class = strides_[1], per_spot = strides_[2];
+    for (int64_t sample = at / spots; at < end; ++sample) {
+      int64_t first = sample * strides_[0] + (at - sample * spots) * per_spot;
+      for (const int64_t stop = std::min(end, (sample + 1) * spots); at < stop; ++at) {
+        const int64_t chosen = load_as<int64_t>(classes + at);
+        if (chosen == ignored) {
+          if (!kIsBackward) values[at] = 0;
+        } else if (uint64_t(chosen) >= uint64_t(count)) {
+          return false;
+        } else if (kIsBackward) {
+          table[first + chosen * per_class] = values[at];
+        } else {
+          values[at] = table[first + chosen * per_class];
+        }
+        first += per_spot;
       }
-      if (++spot == spots) spot = 0, first += per_sample;
     }
-    return at;
+    return true;
   }
 
   [[noreturn]] void refuse(const int64_t* classes) const {
@@ -78,6 +88,7 @@ class Pick : public Kernel {
   std::vector<int64_t> dims_, strides_;
   int64_t offset_, item_bytes_, ignored_;
   bool is_backward_;
+  Copy copy_;
 };
 
 PRIMLIB_KERNEL(Pick);
