@@ -182,7 +182,7 @@ def _rarer(shapes: _Shapes) -> Iterator[Call]:
 
 def _losses(shapes: _Shapes) -> Iterator[Call]:
     for name in ("cross_entropy", "nll_loss"):
-        x = shapes.pick([shapes.rows, shapes.images])()
+        x = shapes.pick([shapes.rows(), shapes.images()])
         classes = Random((x.dims[0], *x.dims[2:]), 0, x.dims[1] - 1, np.int64)
         yield Call(name, (x, classes))
     for name in ("binary_cross_entropy_with_logits", "soft_margin_loss", "kl_div"):

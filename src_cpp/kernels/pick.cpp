@@ -12,7 +12,7 @@
 namespace primlib {
 namespace {
 
-constexpr double kNanosecondsPerPick = 1, kNanosecondsPerByte = 0.02;
+constexpr double kNanosecondsPerPick = 0.3, kNanosecondsPerByte = 0.02;
 
 class Pick : public Kernel {
  public:
