@@ -48,12 +48,12 @@ class Partition {
     return best;
   }
 
-  // The last axis runs fastest.
+  // The last axis runs fastest. Task 0 is the largest on every axis, so workspaces are sized by it.
   std::array<Range, kAxes> task(const Parts& parts, int64_t index) const {
     std::array<Range, kAxes> ranges;
     for (int axis = kAxes; axis-- > 0;) {
       const int64_t count = parts[axis];
-      ranges[axis] = axes_[axis].part(count, count == 1 ? 0 : index % count);
+      ranges[axis] = part(axes_[axis], count, count == 1 ? 0 : index % count);
       if (count > 1) index /= count;
     }
     return ranges;
@@ -62,6 +62,12 @@ class Partition {
  private:
   // With this many, an uneven last turn no longer matters much.
   static constexpr int kTasksPerThread = 6;
+
+  static Range part(const GridAxis& axis, int64_t parts, int64_t index) {
+    if (parts == 1) return {0, axis.length};
+    const Range units = split_evenly(axis.units, parts, index);
+    return {units.begin * axis.unit, std::min(axis.length, units.end * axis.unit)};
+  }
 
   // The fewest parts that shorten the longest part of one axis, or `parts` if none can be cut.
   Parts refined(Parts parts, int first, int end) const {
@@ -77,7 +83,7 @@ class Partition {
   double task_cost(const Parts& parts) const {
     double rows = 1, columns = 1;
     for (int axis = 0; axis < kAxes; ++axis) {
-      (axis < kRowAxes ? rows : columns) *= axes_[axis].longest_part(parts[axis]);
+      (axis < kRowAxes ? rows : columns) *= part(axes_[axis], parts[axis], 0).end;
     }
     return (rows + axes_[kRowAxes - 1].overhead) * (columns + axes_[kAxes - 1].overhead);
   }
