@@ -32,10 +32,10 @@ class Machine:
     def outgrows_caches(self, nbytes: int) -> bool:
         """Whether a pass that reads and writes this much should write past the caches.
 
-        The next primitive then reads from memory. On Zen 5 a chain of copies gains by that from
-        about three quarters of the last cache on.
+        On Zen 5 two threads gain by that from one and a half times the last cache on, and lose up
+        to half their speed below. One thread would gain a fifth from the cache's own size on.
         """
-        return nbytes >= self.l3_bytes * 3 // 4
+        return nbytes >= self.l3_bytes * 3 // 2
 
     def zeroed(self, nbytes: int) -> tuple[int, object]:
         """The address of a new buffer, and its owner."""
