@@ -19,8 +19,8 @@ from primlib.ops.sdpa import (
     with_strides,
 )
 
-# As in tiles/attention_panel.h.
-_PANEL_ROWS = 64
+# Clearing and merging a part of backward costs about 3 % of this many rows.
+_PART_ROWS = 128
 # Work is cut into at least this many tasks where it can be, whatever the number of threads.
 _ENOUGH_TASKS = 32
 # A task of decoding reads 256 KB or more at 128 features, and sums within the tile's bound.
@@ -43,6 +43,8 @@ class Plan(NamedTuple):
     lengths_buffer: int | None
     key_block: int
     """The keys whose scores exist at once."""
+    kept_keys: int
+    """Those whose copies, if there are any, serve all the panels of a head."""
     parts: int
     """The tasks that share a head, and whose results are then merged."""
 
@@ -77,9 +79,8 @@ def backward(problem: Problem[Sdpa], machine: Machine) -> Program:
     heads = max(sizes.batch * sizes.heads, 1)
     partial_bytes = 4 * heads * sizes.keys * (sizes.features + sizes.value_features)
     parts = min(
-        _ENOUGH_TASKS // 2 // heads,
-        # Clearing and merging a part costs about 3 % of four panels.
-        sizes.group * sizes.queries // (4 * _PANEL_ROWS),
+        divide_up(_ENOUGH_TASKS // 2, heads),
+        sizes.group * sizes.queries // _PART_ROWS,
         _MOST_PARTIAL_BYTES // max(partial_bytes, 1),
     )
     return _program(with_strides(problem), machine, "Backward", LONGEST_CHAIN, max(parts, 1))
@@ -96,7 +97,10 @@ def _program(
         for arg, (_, desc) in views(problem).items()
     ]
     lengths = buffers.index(Arg.KV_LENGTHS) if Arg.KV_LENGTHS in problem else None
-    plan = Plan(attention_of(problem), tensors, lengths, key_block, parts)
+    sizes = attention_of(problem)
+    fitting = machine.l2_bytes // (4 * (sizes.features + sizes.value_features + 2 * machine.lanes))
+    kept_keys = divide_up(min(sizes.keys, fitting), key_block) * key_block
+    plan = Plan(sizes, tensors, lengths, key_block, kept_keys, parts)
     step = Step(machine.kernel(f"Attention{kernel}", plan), buffers)
     return Program(f"{machine.isa}:attention_{kernel.lower()}", problem.descs, [step])
 

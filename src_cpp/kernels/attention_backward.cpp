@@ -1,42 +1,23 @@
-// The gradients of attention. Scores are computed again, a patch at a time, and five products take
+// The gradients of attention. Scores are computed again, a block at a time, and five products take
 // them to the three gradients.
 //
 // The panels of a head are dealt out to its parts in turn, which evens out causal work. Each part
 // has its own f32 gradients of keys and values, and those of a head are then added in order.
-#include <algorithm>
-#include <span>
-
 #include "base/float_mode.h"
 #include "base/kernel.h"
 #include "tiles/attention_passes.h"
-#include "tiles/contraction.h"
 
 namespace primlib {
 namespace {
 
-// With 128 features these take half of a second-level cache of 1 MB.
-constexpr int64_t kPanelsAtOnce = 3;
+// The keys whose gradients one task merges.
+constexpr int64_t kMergedKeys = 64;
 
-struct Seat {
-  Panel panel;
-  Statistics statistics;
-  alignas(64) float means[kPanelRows];
-  float *diff_dst_lines, *diff_query_lines;
-  float *query_rows, *diff_dst_rows;
-};
-
-// c += the patch's `lines` times their `rows` of `columns` values.
-void add_to_keys(const Panel& panel, const Patch& patch, float* lines, float* rows, int64_t columns,
-                 float* c) {
-  contract({.rows = size(patch.keys),
-            .columns = columns,
-            .depth = size(panel.rows()) - patch.lanes.begin,
-            .a = {lines + patch.lanes.begin, kPanelRows, 1},
-            .b = {{rows + patch.lanes.begin * columns, columns, 1}},
-            .c = c + patch.keys.begin * columns,
-            .c_row_stride = columns,
-            .accumulate = true});
-}
+constexpr auto kNoDecay = [] {
+  std::array<float, kPanelRows> ones{};
+  ones.fill(1);
+  return ones;
+}();
 
 class AttentionBackward : public Kernel {
  public:
@@ -46,120 +27,109 @@ class AttentionBackward : public Kernel {
         diff_query_(plan, "diff_query"),
         diff_key_(plan, "diff_key"),
         diff_value_(plan, "diff_value"),
-        part_floats_(a_.keys * (a_.features + a_.value_features)),
-        seat_floats_((3 * a_.features + 2 * a_.value_features) * kPanelRows) {}
+        part_floats_(a_.keys * (a_.pitch + a_.value_pitch)),
+        own_floats_(2 * (a_.key_block + a_.pitch + a_.value_pitch) * kPanelRows) {}
 
   void run(void* const* buffers) const override {
     a_.check_lengths(buffers);
     const FlushDenormals guard;
-    const int64_t parts = a_.parts;
+    const int64_t parts = a_.parts, vectors = divide_up(a_.rows(), kLanes);
     const Scratch<float> shared(parts > 1 ? a_.all_heads() * parts * part_floats_ : 0);
     const double cost = 2.5 * a_.nanoseconds(a_.rows() / parts, a_.keys);
     parallel_for(a_.all_heads() * parts, cost, [&](int64_t begin, int64_t end) {
-      const Scratch<float> own(parts > 1 ? 0 : part_floats_);
+      const Scratch<float> own(parts > 1 ? 0 : part_floats_), room(own_floats_ + Panel::floats(a_));
+      KeyBlocks blocks(a_);
       for (int64_t task = begin; task < end; ++task) {
         const Head head(a_, buffers, task / parts);
-        float* part = parts > 1 ? shared.data() + task * part_floats_ : own.data();
-        differentiate(head, task % parts, part);
-        if (parts == 1) finish(head, part);
+        float* const part = parts > 1 ? shared.data() + task * part_floats_ : own.data();
+        std::fill_n(part, part_floats_, 0.0f);
+        for (int64_t left = vectors, turn = 0; left > 0; left = last_panel({0, left}).begin) {
+          if (turn++ % parts != task % parts) continue;
+          const Panel panel(a_, head, last_panel({0, left}), room.data() + own_floats_);
+          differentiate(head, panel, blocks, room.data(), part);
+        }
+        if (parts == 1) finish(head, {0, a_.keys}, part);
       }
     });
     if (parts == 1) return;
-    parallel_for(a_.all_heads(), parts * part_floats_ * 0.1, [&](int64_t begin, int64_t end) {
-      for (int64_t index = begin; index < end; ++index) {
-        finish(Head(a_, buffers, index), shared.data() + index * parts * part_floats_);
+    const int64_t pieces = divide_up(a_.keys, kMergedKeys);
+    const double merging = 0.1 * parts * kMergedKeys * (a_.pitch + a_.value_pitch);
+    parallel_for(a_.all_heads() * pieces, merging, [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t index = task / pieces, key = task % pieces * kMergedKeys;
+        finish(Head(a_, buffers, index), {key, std::min(a_.keys, key + kMergedKeys)},
+               shared.data() + index * parts * part_floats_);
       }
     });
   }
 
  private:
-  // `part` gets the gradients of all keys, and then those of all values.
-  void differentiate(const Head& head, int64_t index, float* part) const {
-    const int64_t patch_floats = a_.key_block * kPanelRows;
-    const Scratch<float> room(2 * patch_floats + kPanelsAtOnce * seat_floats_);
-    float *scores = room.data(), *gradients = scores + patch_floats;
-    KeyBlock block(a_);
-    std::fill_n(part, part_floats_, 0.0f);
-    for (int64_t row = index * kPanelRows; row < a_.rows();) {
-      Seat all_seats[kPanelsAtOnce];
-      int64_t count = 0, reach = 0;
-      for (; count < kPanelsAtOnce && row < a_.rows(); ++count, row += a_.parts * kPanelRows) {
-        start(head, row, all_seats[count], gradients + patch_floats + count * seat_floats_);
-        reach = std::max(reach, all_seats[count].panel.reach());
-      }
-      const std::span seats(all_seats, count);
-      for (int64_t key = 0; key < reach; key += a_.key_block) {
-        block.load(head, key, reach);
-        for (Seat& seat : seats) take_block(head, block, seat, scores, gradients, part);
-      }
-      for (Seat& seat : seats) {
-        for (int64_t lane = 0; lane < seat.panel.lanes().end; lane += kLanes) {
-          scale_lines(seat.diff_query_lines + lane, a_.features, splat(a_.scale));
-        }
-        head.write(diff_query_, seat.panel.rows(), a_.features, as_panel(seat.diff_query_lines));
-      }
-    }
+  // A part has the gradients of all keys, and then those of all values.
+  Matrix<float> diff_keys(float* part) const { return {part, a_.pitch}; }
+  Matrix<float> diff_values(float* part) const {
+    return {part + a_.keys * a_.pitch, a_.value_pitch};
   }
 
-  void start(const Head& head, int64_t first_row, Seat& seat, float* room) const {
-    const int64_t features = a_.features, value_features = a_.value_features;
+  void differentiate(const Head& head, const Panel& panel, KeyBlocks& blocks, float* room,
+                     float* part) const {
     const auto take = [&](int64_t lines) { return std::exchange(room, room + lines * kPanelRows); };
-    seat.panel.start(a_, head, first_row, take(features));
-    seat.diff_query_lines = take(features);
-    seat.query_rows = take(features);
-    seat.diff_dst_lines = take(value_features);
-    seat.diff_dst_rows = take(value_features);
+    float *scores = take(a_.key_block), *gradients = take(a_.key_block);
+    float* const diff_dst_lines = take(a_.value_pitch);
+    const Matrix<float> diff_dst{take(a_.value_pitch), a_.value_pitch};
+    const Matrix<float> queries{take(a_.pitch), a_.pitch}, diff_queries{take(a_.pitch), a_.pitch};
+    const Range lanes = panel.lanes(), rows = panel.rows(), features{0, a_.value_features};
 
-    const Range rows = seat.panel.rows();
-    head.read(a_.workspace, rows, {0, 2}, {&seat.statistics, 1, kPanelRows});
-    head.read(diff_dst_, rows, {0, value_features}, as_panel(seat.diff_dst_lines));
-    float* dst_lines = seat.diff_dst_rows;  // Until the rows take their place.
-    head.read(a_.dst, rows, {0, value_features}, as_panel(dst_lines));
-    for (int64_t lane = 0; lane < seat.panel.lanes().end; lane += kLanes) {
-      Vec mean{};
-      for (int64_t at = lane; at < value_features * kPanelRows; at += kPanelRows) {
-        mean = fma(load(dst_lines + at), load(seat.diff_dst_lines + at), mean);
+    alignas(sizeof(Vec)) float statistics[kLanes * kPanelRows], means[kPanelRows];
+    panel.read_lines(a_.workspace, {0, 2}, 1, statistics);
+    panel.read_lines(diff_dst_, features, 1, diff_dst_lines);
+    float* const dst_lines = diff_dst.data;  // Until the rows take their place.
+    panel.read_lines(a_.dst, features, 1, dst_lines);
+    Vec sums[kStripVectors] = {};
+    for (int64_t at = 0; at < features.end * kPanelRows; at += kPanelRows) {
+      unrolled<kStripVectors>([&](int v) {
+        sums[v] =
+            fma(load(dst_lines + at + v * kLanes), load(diff_dst_lines + at + v * kLanes), sums[v]);
+      });
+    }
+    unrolled<kStripVectors>([&](int v) { store(means + v * kLanes, sums[v]); });
+    head.read(diff_dst_, rows, features, diff_dst.from(lanes.begin));
+    head.read(a_.query, rows, {0, a_.features}, queries.from(lanes.begin));
+
+    for (int64_t key = 0; key == 0 || key < panel.reach(); key += a_.key_block) {
+      const KeyBlock block = blocks.load(head, key, panel.reach());
+      panel.score(block, scores);
+      panel.to_lines(block, block.values, features.end, diff_dst_lines, gradients);
+      weigh_backward(panel, block, scores, gradients, statistics, means);
+      panel.to_keys(block, scores, diff_dst, diff_values(part).from(key));
+      panel.to_keys(block, gradients, queries, diff_keys(part).from(key));
+      panel.to_queries(block, gradients, block.keys, diff_queries, key ? kNoDecay.data() : nullptr);
+    }
+    float scales[kPanelRows];
+    std::ranges::fill(scales, a_.scale);
+    panel.write_rows(diff_query_, a_.features, diff_queries, scales);
+  }
+
+  // Adds the parts of some keys up in the first, and writes them.
+  void finish(const Head& head, Range keys, float* parts) const {
+    const auto write = [&](const HeadTensor& tensor, Matrix<float> sums, int64_t columns,
+                           float factor) {
+      const int64_t count = a_.parts, step = part_floats_;
+      float* const end = sums.from(keys.size()).data;
+      for (float* at = sums.data; (count > 1 || factor != 1) && at < end; at += kLanes) {
+        Vec sum = load(at);
+        for (int64_t part = 1; part < count; ++part) sum += load(at + part * step);
+        store(at, sum * factor);
       }
-      store(seat.means + lane, mean);
-    }
-    head.read(diff_dst_, rows, {0, value_features}, {seat.diff_dst_rows, value_features, 1});
-    head.read(a_.query, rows, {0, features}, {seat.query_rows, features, 1});
-    std::fill_n(seat.diff_query_lines, features * kPanelRows, 0.0f);
-  }
-
-  void take_block(const Head& head, KeyBlock& block, Seat& seat, float* scores, float* gradients,
-                  float* part) const {
-    const int64_t features = a_.features, value_features = a_.value_features;
-    const Panel& panel = seat.panel;
-    panel.for_each_patch(block.range(), [&](const Patch& patch) {
-      panel.score(head, block, patch, scores);
-      contract_lines(block.values(patch), size(patch.keys), value_features, seat.diff_dst_lines,
-                     gradients, patch, false, block.next_values());
-      weigh_backward(patch, scores, gradients, seat.statistics, seat.means);
-      add_to_keys(panel, patch, scores, seat.diff_dst_rows, value_features,
-                  part + a_.keys * features);
-      add_to_keys(panel, patch, gradients, seat.query_rows, features, part);
-      contract_lines(transposed(block.keys(patch)), features, size(patch.keys), gradients,
-                     seat.diff_query_lines, patch, true);
-    });
-  }
-
-  void finish(const Head& head, float* parts) const {
-    for (int64_t part = 1; part < a_.parts; ++part) {
-      const float* added = parts + part * part_floats_;
-      for (int64_t i = 0; i < part_floats_; ++i) parts[i] += added[i];
-    }
-    const int64_t keys = a_.keys, features = a_.features, value_features = a_.value_features;
-    const float scale = a_.scale;
-    for (int64_t i = 0; i < keys * features; ++i) parts[i] *= scale;
-    from_f32(diff_key_.type, parts, features, keys, features, head.keys_of(diff_key_, 0));
-    from_f32(diff_value_.type, parts + keys * features, value_features, keys, value_features,
-             head.keys_of(diff_value_, 0));
+      from_f32(tensor.type, sums.data, sums.stride, keys.size(), columns,
+               head.keys_of(tensor, keys.begin));
+    };
+    write(diff_key_, diff_keys(parts).from(keys.begin), a_.features, a_.scale);
+    write(diff_value_, diff_values(parts).from(keys.begin), a_.value_features, 1);
   }
 
   Attention a_;
   HeadTensor diff_dst_, diff_query_, diff_key_, diff_value_;
-  int64_t part_floats_, seat_floats_;
+  int64_t part_floats_, own_floats_;
 };
 
 PRIMLIB_KERNEL(AttentionBackward);

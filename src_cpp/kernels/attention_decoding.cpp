@@ -11,6 +11,8 @@
 namespace primlib {
 namespace {
 
+View transposed(const View& view) { return {view.data, view.column_stride, view.row_stride}; }
+
 // c (+)= a * b for a matrix b of keys or values, which is contiguous along one of its axes.
 void multiply(Contraction job) {
   job.prefetches = true;
@@ -55,10 +57,10 @@ class AttentionDecoding : public Kernel {
     const int64_t count = std::clamp<int64_t>(reach - first, 0, stride);
 
     float* queries = scores + rows * stride;
-    head.read(a_.query, {0, rows}, {0, features}, {queries, features, 1});
+    head.read(a_.query, {0, rows}, {0, features}, {queries, features});
     const float scale = a_.scale;
     for (int64_t i = 0; i < rows * features; ++i) queries[i] *= scale;
-    if (a_.mask) head.read_mask({0, rows}, {first, first + count}, {scores, stride, 1});
+    if (a_.mask) head.read(a_.mask, {0, rows}, {first, first + count}, {scores, stride});
     multiply({.rows = rows,
               .columns = count,
               .depth = features,
@@ -97,8 +99,8 @@ class AttentionDecoding : public Kernel {
       for (int64_t i = 0; i < features; ++i) row[i] *= share;
       row[features] = shift_for(splat(row[features]))[0];
     }
-    head.write(a_.dst, {0, rows}, features, {parts, pitch_, 1});
-    if (a_.workspace) head.write(a_.workspace, {0, rows}, 2, {parts + features, pitch_, 1});
+    head.write(a_.dst, {0, rows}, features, {parts, pitch_});
+    if (a_.workspace) head.write(a_.workspace, {0, rows}, 2, {parts + features, pitch_});
   }
 
   void merge(float* own, const float* other) const {

@@ -1,8 +1,5 @@
-// Attention with an online softmax. A few panels of a head take each block of keys in turn, so that
-// a block is fetched and converted once for them all. A row's bits do not depend on that grouping.
-#include <algorithm>
-#include <span>
-
+// Attention with an online softmax. A task is a vector of rows, and a thread joins its tasks into
+// panels, each of which takes the blocks of keys in turn.
 #include "base/float_mode.h"
 #include "base/kernel.h"
 #include "tiles/attention_passes.h"
@@ -10,125 +7,96 @@
 namespace primlib {
 namespace {
 
-// With 128 features these take half of a second-level cache of 1 MB.
-constexpr int64_t kPanelsAtOnce = 8;
 // After this many blocks the running sums are set aside, so that long ones do not drift.
 constexpr int64_t kBlocksInARun = 32;
 
-// The weighted sums of values of a panel's rows, with a line for each feature.
+// The weighted sums of values, with a row for each lane of a panel.
 struct Sums {
   Statistics statistics;
-  float* lines;
+  Matrix<float> rows;
 
-  void clear(int64_t features) {
+  explicit Sums(Matrix<float> rows) : rows(rows) {
     std::ranges::fill(statistics.peaks, -kInfinity);
     std::ranges::fill(statistics.sums, 0.0f);
-    std::fill_n(lines, features * kPanelRows, 0.0f);
   }
 
-  void add(const Sums& other, int64_t features) {
-    for (int64_t lane = 0; lane < kPanelRows; lane += kLanes) {
-      const Vec own_peak = load(statistics.peaks + lane);
-      const Vec other_peak = load(other.statistics.peaks + lane), peak = max(own_peak, other_peak);
-      const Vec own_decay = weight_of(own_peak, shift_for(peak));
-      const Vec other_decay = weight_of(other_peak, shift_for(peak));
-      const auto merge = [&](float* own, const float* added) {
-        store(own + lane, fma(load(own + lane), own_decay, load(added + lane) * other_decay));
-      };
-      store(statistics.peaks + lane, peak);
-      merge(statistics.sums, other.statistics.sums);
-      for (int64_t i = 0; i < features; ++i) {
-        merge(lines + i * kPanelRows, other.lines + i * kPanelRows);
+  // Takes over the sums of a `run`, whose peaks are no lower.
+  void take(Sums& run, Range lanes) {
+    for (int64_t lane = lanes.begin; lane < lanes.end; ++lane) {
+      const float peak = run.statistics.peaks[lane];
+      const Vec decay = weight_of(splat(statistics.peaks[lane]), shift_for(splat(peak)));
+      const Vec added = splat(std::exchange(run.statistics.sums[lane], 0));
+      statistics.peaks[lane] = peak;
+      statistics.sums[lane] = fma(splat(statistics.sums[lane]), decay, added)[0];
+      for (int64_t at = lane * rows.stride; at < (lane + 1) * rows.stride; at += kLanes) {
+        store(rows.data + at, fma(load(rows.data + at), decay, load(run.rows.data + at)));
       }
     }
   }
 };
 
-struct Seat {
-  Panel panel;
-  Sums running, earlier;
-};
-
 class AttentionForward : public Kernel {
  public:
-  explicit AttentionForward(const Plan& plan)
-      : a_(plan),
-        run_(kBlocksInARun * a_.key_block),
-        seat_floats_((a_.features + a_.value_features * (a_.keys > run_ ? 2 : 1)) * kPanelRows) {}
+  explicit AttentionForward(const Plan& plan) : a_(plan) {}
 
   void run(void* const* buffers) const override {
     a_.check_lengths(buffers);
     const FlushDenormals guard;
-    const int64_t panels = divide_up(a_.rows(), kPanelRows);
-    const double cost = a_.nanoseconds(std::min(a_.rows(), kPanelRows), a_.keys);
-    parallel_for(a_.all_heads() * panels, cost, [&](int64_t begin, int64_t end) {
-      const int64_t score_floats = a_.key_block * kPanelRows;
-      const Scratch<float> room(score_floats + std::min(panels, kPanelsAtOnce) * seat_floats_);
-      KeyBlock block(a_);
-      for (int64_t task = begin; task < end;) {
-        const int64_t first = task % panels;
-        const int64_t count = std::min({end - task, panels - first, kPanelsAtOnce});
-        const Head head(a_, buffers, task / panels);
-        attend(head, {first, first + count}, block, room.data(), room.data() + score_floats);
-        task += count;
+    const int64_t vectors = divide_up(a_.rows(), kLanes);
+    const double cost = a_.nanoseconds(kLanes, a_.is_causal ? a_.keys / 2 : a_.keys);
+    parallel_for(a_.all_heads() * vectors, cost, [&](int64_t begin, int64_t end) {
+      const int64_t own_floats = (a_.key_block + 2 * a_.value_pitch) * kPanelRows;
+      const Scratch<float> room(own_floats + Panel::floats(a_));
+      KeyBlocks blocks(a_);
+      // A head starts with its last rows, so that under causality the shortest tasks come last.
+      for (int64_t index = begin / vectors; index * vectors < end; ++index) {
+        const Head head(a_, buffers, index);
+        const int64_t next = (index + 1) * vectors;
+        Range left{std::max<int64_t>(next - end, 0), std::min(next - begin, vectors)};
+        for (Range own; left.size() > 0; left.end = own.begin) {
+          own = last_panel(left);
+          attend(head, Panel(a_, head, own, room.data() + own_floats), blocks, room.data());
+        }
       }
     });
   }
 
  private:
-  void attend(const Head& head, Range panels, KeyBlock& block, float* scores, float* room) const {
-    Seat all_seats[kPanelsAtOnce];
-    const std::span seats(all_seats, size(panels));
-    const int64_t features = a_.value_features;
-    int64_t reach = 0, first_row = panels.begin * kPanelRows;
-    for (Seat& seat : seats) {
-      seat.panel.start(a_, head, first_row, room);
-      seat.running.lines = room + a_.features * kPanelRows;
-      seat.earlier.lines = seat.running.lines + features * kPanelRows;
-      seat.running.clear(features);
-      if (seat.panel.reach() > run_) seat.earlier.clear(features);
-      reach = std::max(reach, seat.panel.reach());
-      first_row += kPanelRows;
-      room += seat_floats_;
+  void attend(const Head& head, const Panel& panel, KeyBlocks& blocks, float* room) const {
+    const int64_t pitch = a_.value_pitch, run = kBlocksInARun * a_.key_block, reach = panel.reach();
+    float* const scores = room + 2 * pitch * kPanelRows;
+    Sums running({room, pitch}), total({room + pitch * kPanelRows, pitch});
+    if (reach > run) std::fill_n(total.rows.data, pitch * kPanelRows, 0.0f);
+    for (int64_t key = 0; key == 0 || key < reach; key += a_.key_block) {
+      const KeyBlock block = blocks.load(head, key, reach);
+      const bool starts_run = key % run == 0;
+      if (starts_run && key > 0) total.take(running, panel.lanes());
+      alignas(sizeof(Vec)) float decays[kPanelRows];
+      panel.score(block, scores);
+      weigh_online(panel, block, scores, running.statistics, decays);
+      panel.to_queries(block, scores, block.values, running.rows, starts_run ? nullptr : decays);
     }
-    for (int64_t key = 0; key < reach; key += a_.key_block) {
-      block.load(head, key, reach);
-      for (Seat& seat : seats) take_block(head, block, seat, scores);
-    }
-    for (Seat& seat : seats) finish(head, seat);
+    if (reach > run) total.take(running, panel.lanes());
+    finish(head, panel, reach > run ? total : running);
   }
 
-  void take_block(const Head& head, KeyBlock& block, Seat& seat, float* scores) const {
-    const int64_t features = a_.value_features, key = block.range().begin;
-    Sums& sums = seat.running;
-    if (key > 0 && key % run_ == 0 && key < seat.panel.reach()) {
-      seat.earlier.add(sums, features);
-      sums.clear(features);
+  void finish(const Head& head, const Panel& panel, const Sums& sums) const {
+    const Statistics& statistics = sums.statistics;
+    const Range lanes = panel.lanes();
+    alignas(sizeof(Vec)) float shares[kPanelRows];
+    for (int64_t lane = 0; lane < lanes.end; lane += kLanes) {
+      store(shares + lane, reciprocal_or_zero(load(statistics.sums + lane)));
     }
-    seat.panel.for_each_patch(block.range(), [&](const Patch& patch) {
-      const bool continues = patch.keys.begin % run_ != 0;
-      seat.panel.score(head, block, patch, scores);
-      weigh_online(patch, scores, sums.statistics, sums.lines, continues ? features : 0);
-      contract_lines(transposed(block.values(patch)), features, size(patch.keys), scores,
-                     sums.lines, patch, continues, block.next_values());
-    });
-  }
-
-  void finish(const Head& head, Seat& seat) const {
-    Sums& sums = seat.running;
-    Statistics& statistics = sums.statistics;
-    if (seat.panel.reach() > run_) sums.add(seat.earlier, a_.value_features);
-    for (int64_t lane = 0; lane < seat.panel.lanes().end; lane += kLanes) {
-      const Vec share = reciprocal_or_zero(load(statistics.sums + lane));
-      scale_lines(sums.lines + lane, a_.value_features, share);
-      store(statistics.peaks + lane, shift_for(load(statistics.peaks + lane)));
+    panel.write_rows(a_.dst, a_.value_features, sums.rows, shares);
+    if (!a_.workspace) return;
+    RowStatistics pairs[kPanelRows];
+    for (int64_t lane = lanes.begin; lane < lanes.end; ++lane) {
+      pairs[lane] = {shift_for(splat(statistics.peaks[lane]))[0], statistics.sums[lane]};
     }
-    head.write(a_.dst, seat.panel.rows(), a_.value_features, as_panel(sums.lines));
-    if (a_.workspace) head.write(a_.workspace, seat.panel.rows(), 2, {&statistics, 1, kPanelRows});
+    head.write(a_.workspace, panel.rows(), 2, {&pairs[lanes.begin].peak, 2});
   }
 
   Attention a_;
-  int64_t run_, seat_floats_;
 };
 
 PRIMLIB_KERNEL(AttentionForward);

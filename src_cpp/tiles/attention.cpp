@@ -7,20 +7,6 @@
 #include "tiles/long_sum.h"
 
 namespace primlib {
-namespace {
-
-// Replaces each vector of `lines` lines by `function(vector, line)`.
-template <class Function>
-void change(float* data, int64_t stride, int64_t lines, int64_t length, Function function) {
-  for (int64_t line = 0; line < lines; ++line, data += stride) {
-    for_each_vector(length, [&](int64_t at, int lanes) {
-      const Vec changed = function(load_lanes(data + at, lanes), line);
-      lanes == kLanes ? store(data + at, changed) : store_first(data + at, changed, lanes);
-    });
-  }
-}
-
-}  // namespace
 
 HeadTensor::HeadTensor(const Plan& plan, std::string_view name) {
   for (const Plan& tensor : plan["tensors"].items()) {
@@ -45,6 +31,8 @@ Attention::Attention(const Plan& plan)
       keys(plan["sizes"]["keys"].integer()),
       features(plan["sizes"]["features"].integer()),
       value_features(plan["sizes"]["value_features"].integer()),
+      pitch(whole_vectors(features)),
+      value_pitch(whole_vectors(value_features)),
       scale(plan["sizes"]["scale"].real()),
       is_causal(plan["sizes"]["causal"].text() != "none"),
       aligns_last(plan["sizes"]["causal"].text() == "bottom_right"),
@@ -56,6 +44,7 @@ Attention::Attention(const Plan& plan)
       workspace(plan, "workspace"),
       lengths_buffer(plan["lengths_buffer"].is_none() ? -1 : plan["lengths_buffer"].integer()),
       key_block(plan["key_block"].integer()),
+      kept_keys(plan["kept_keys"].integer()),
       parts(plan["parts"].integer()) {}
 
 void Attention::check_lengths(void* const* buffers) const {
@@ -84,12 +73,6 @@ Head::Head(const Attention& attention, void* const* buffers, int64_t index)
   length_ = std::clamp<int64_t>(load_as<int32_t>(length), 0, attention.keys);
 }
 
-int64_t Head::visible(int64_t row) const {
-  if (!attention_.is_causal) return length_;
-  const int64_t diagonal = attention_.aligns_last ? length_ - attention_.queries : 0;
-  return std::clamp<int64_t>(row % attention_.queries + 1 + diagonal, 0, length_);
-}
-
 View Head::keys_of(const HeadTensor& tensor, int64_t first) const {
   const int64_t offset = tensor.offset + batch_ * tensor.batch_stride + head_ * tensor.head_stride +
                          first * tensor.row_stride;
@@ -97,76 +80,46 @@ View Head::keys_of(const HeadTensor& tensor, int64_t first) const {
           tensor.column_stride};
 }
 
-Upcoming Head::memory_of(const HeadTensor& tensor, Range keys, int64_t columns) const {
-  const void* data = keys_of(tensor, keys.begin).data;
-  const int64_t bytes = size_of(tensor.type);
-  if (size(keys) <= 0 || columns == 0) return {};
-  if (tensor.column_stride == 1) {
-    return {data, size(keys), columns * bytes, tensor.row_stride * bytes};
-  }
-  return {data, columns, size(keys) * bytes, tensor.column_stride * bytes};
-}
-
 template <class Function>
 void Head::for_each_run(const HeadTensor& tensor, Range rows, Function function) const {
-  for (int64_t row = rows.begin; row < rows.end;) {
-    const int64_t member = row / attention_.queries, query = row % attention_.queries;
-    const int64_t count = std::min(rows.end - row, attention_.queries - query);
-    View run = keys_of(tensor, query);
-    run.data = advance(run.data, tensor.type, member * tensor.group_stride);
-    function(run, row - rows.begin, count);
-    row += count;
+  const int64_t group = attention_.group;
+  const View all = keys_of(tensor, 0);
+  if (attention_.queries == 1) {
+    const View members{all.data, tensor.group_stride, tensor.column_stride};
+    return function(members.from(tensor.type, rows.begin, 0), 0, rows.size(), 1);
+  }
+  for (int64_t row = rows.begin; row < std::min(rows.end, rows.begin + group); ++row) {
+    View run = all.from(tensor.type, row / group, 0);
+    run.data = advance(run.data, tensor.type, row % group * tensor.group_stride);
+    function(run, row - rows.begin, divide_up(rows.end - row, group), group);
   }
 }
 
-void Head::read(const HeadTensor& tensor, Range rows, Range columns, const View& to) const {
-  for_each_run(tensor, rows, [&](const View& run, int64_t before, int64_t count) {
-    const View from = run.from(tensor.type, 0, columns.begin);
-    float* first = static_cast<float*>(to.data) + before * to.row_stride;
-    if (to.column_stride == 1) {
-      to_f32(tensor.type, from, count, size(columns), first, to.row_stride);
-    } else {
-      to_f32(tensor.type, transposed(from), size(columns), count, first, to.column_stride);
-    }
+void Head::read(const HeadTensor& tensor, Range rows, Range columns, Matrix<float> to) const {
+  for_each_run(tensor, rows, [&](const View& run, int64_t before, int64_t count, int64_t step) {
+    to_f32(tensor.type, run.from(tensor.type, 0, columns.begin), count, columns.size(),
+           to.from(before).data, step * to.stride);
   });
-}
-
-void Head::write(const HeadTensor& tensor, Range rows, int64_t columns, const View& from) const {
-  for_each_run(tensor, rows, [&](const View& run, int64_t before, int64_t count) {
-    const float* first = static_cast<const float*>(from.data) + before * from.row_stride;
-    if (from.column_stride == 1) {
-      from_f32(tensor.type, first, from.row_stride, count, columns, run);
-    } else {
-      from_f32(tensor.type, first, from.column_stride, columns, count, transposed(run));
-    }
-  });
-}
-
-void Head::read_mask(Range rows, Range keys, const View& to) const {
-  const HeadTensor& mask = attention_.mask;
-  float* const data = static_cast<float*>(to.data);
-  const bool by_rows = to.column_stride == 1;
-  if (!by_rows && mask.row_stride == 0) {
-    // The queries of a head share a row, which is read once and spread along the lanes.
-    for_each_run(mask, rows, [&](const View&, int64_t before, int64_t count) {
-      constexpr int64_t kAtOnce = 128;
-      float shared[kAtOnce];
-      for (int64_t key = 0; key < size(keys); key += kAtOnce) {
-        const Range some{keys.begin + key, std::min(keys.end, keys.begin + key + kAtOnce)};
-        read_mask({rows.begin + before, rows.begin + before + 1}, some, {shared, kAtOnce, 1});
-        change(data + key * to.column_stride + before, to.column_stride, size(some), count,
-               [&](Vec, int64_t line) { return splat(shared[line]); });
-      }
+  for (int64_t row = 0; tensor.type == DataType::u8 && row < rows.size(); ++row) {
+    float* const data = to.from(row).data;
+    for_each_vector(columns.size(), [&](int64_t at, int lanes) {
+      store_lanes(data + at, load_lanes(data + at, lanes) == 0 ? splat(-kInfinity) : Vec{}, lanes);
     });
-    return;
   }
-  read(mask, rows, keys, to);
-  if (mask.type != DataType::u8) return;
-  const auto additive = [](Vec allows, int64_t) {
-    return allows == 0.0f ? splat(-kInfinity) : Vec{};
-  };
-  by_rows ? change(data, to.row_stride, size(rows), size(keys), additive)
-          : change(data, to.column_stride, size(keys), size(rows), additive);
+}
+
+void Head::write(const HeadTensor& tensor, Range rows, int64_t columns,
+                 Matrix<const float> from) const {
+  for_each_run(tensor, rows, [&](const View& run, int64_t before, int64_t count, int64_t step) {
+    from_f32(tensor.type, from.from(before).data, step * from.stride, count, columns, run);
+  });
+}
+
+void Head::locate(const HeadTensor& tensor, Range rows, int64_t column, float** places) const {
+  for_each_run(tensor, rows, [&](const View& run, int64_t before, int64_t count, int64_t step) {
+    float* const first = static_cast<float*>(run.data) + column;
+    for (int64_t i = 0; i < count; ++i) places[before + i * step] = first + i * run.row_stride;
+  });
 }
 
 }  // namespace primlib

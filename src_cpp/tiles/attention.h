@@ -2,16 +2,18 @@
 // the plan.
 //
 // A head is one of keys and values. Its rows are the queries of all the query heads that it serves:
-// row = member of the group * queries + query.
+// row = query * group + member of the group. So no row sees fewer keys than the one before.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 
+#include "base/arithmetic.h"
 #include "base/plan.h"
 #include "base/thread_pool.h"
+#include "tiles/attention_tile.h"
 #include "tiles/convert.h"
-#include "tiles/prefetch.h"
 
 namespace primlib {
 
@@ -19,6 +21,7 @@ namespace primlib {
 struct HeadTensor {
   HeadTensor(const Plan& plan, std::string_view name);
   explicit operator bool() const { return buffer >= 0; }
+  bool is_plain() const { return type == DataType::f32 && column_stride == 1; }
 
   int64_t buffer = -1, offset = 0;
   DataType type = DataType::f32;
@@ -36,40 +39,43 @@ struct Attention {
   double nanoseconds(int64_t rows, int64_t keys) const;
 
   int64_t batch, heads, group, queries, keys, features, value_features;
+  int64_t pitch, value_pitch;  // The features, up to whole vectors.
   float scale;
   bool is_causal, aligns_last;
   HeadTensor query, key, value, mask, dst, workspace;
-  int64_t lengths_buffer, key_block, parts;
+  int64_t lengths_buffer, key_block, kept_keys, parts;
 };
 
-inline int64_t size(Range range) { return range.end - range.begin; }
-inline View transposed(const View& view) {
-  return {view.data, view.column_stride, view.row_stride};
-}
+inline int64_t whole_vectors(int64_t floats) { return divide_up(floats, kLanes) * kLanes; }
 
 class Head {
  public:
   // `index` counts through the batch too.
   Head(const Attention& attention, void* const* buffers, int64_t index);
 
-  // The keys that exist, and those that causality lets a row see: in both cases the first ones.
+  int64_t index() const { return batch_ * attention_.heads + head_; }
+
+  // The keys that exist, and those that causality lets a row or a query see: always the first ones.
   int64_t length() const { return length_; }
-  int64_t visible(int64_t row) const;
+  int64_t visible(int64_t row) const { return visible_to(row / attention_.group); }
+  int64_t visible_to(int64_t query) const {
+    if (!attention_.is_causal) return length_;
+    const int64_t diagonal = attention_.aligns_last ? length_ - attention_.queries : 0;
+    return std::clamp<int64_t>(query + 1 + diagonal, 0, length_);
+  }
 
-  // Of a tensor of keys: the matrix from key `first` on, and the memory of some of its keys.
+  // Of a tensor of keys: the matrix from key `first` on.
   View keys_of(const HeadTensor& tensor, int64_t first) const;
-  Upcoming memory_of(const HeadTensor& tensor, Range keys, int64_t columns) const;
 
-  // Between `rows` x `columns` of a tensor of queries and f32 values that are contiguous along one
-  // of the two.
-  void read(const HeadTensor& tensor, Range rows, Range columns, const View& to) const;
-  void write(const HeadTensor& tensor, Range rows, int64_t columns, const View& from) const;
-
-  // As `read`, but gives what is added to the scores, whatever the mask's type.
-  void read_mask(Range rows, Range keys, const View& to) const;
+  // Between `rows` x `columns` of a tensor of queries and f32 values. A mask of bools is read as
+  // what is added to the scores.
+  void read(const HeadTensor& tensor, Range rows, Range columns, Matrix<float> to) const;
+  void write(const HeadTensor& tensor, Range rows, int64_t columns, Matrix<const float> from) const;
+  // Where `column` lies in each of the rows of one that `is_plain`.
+  void locate(const HeadTensor& tensor, Range rows, int64_t column, float** places) const;
 
  private:
-  // Calls `function(view of the tensor, rows before, count)` for the rows of each query head.
+  // Calls `function(view of the tensor, rows before, count, step)` for runs of evenly spaced rows.
   template <class Function>
   void for_each_run(const HeadTensor& tensor, Range rows, Function function) const;
 

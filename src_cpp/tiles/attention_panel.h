@@ -1,8 +1,10 @@
 // Attention on a panel of rows, with one row to a lane.
 //
-// Whatever belongs to the rows is held transposed, as lines of kPanelRows floats: queries, scores
-// and results. The softmax then needs no sum over lanes, and keys and values are only ever
-// broadcast, so they need no packing into panels. Lanes past the last row hold anything.
+// The queries are held transposed, as lines of kPanelRows floats, and so are the scores. The
+// softmax then needs no sum over lanes, and keys and values need no packing. A head's rows are cut
+// into vectors from their end, so that under causality the vector with idle lanes has the least to
+// do. Those lanes repeat the first row. A row's bits do not depend on which vectors share its
+// panel.
 #pragma once
 
 #include "base/scratch.h"
@@ -10,88 +12,87 @@
 
 namespace primlib {
 
-// Four vectors of the widest kind. primlib/cpu/sdpa.py mirrors it.
-constexpr int64_t kPanelRows = 64;
-
-inline View as_panel(float* lines) { return {lines, 1, kPanelRows}; }
-
-// Multiplies one vector of each of `count` lines.
-PRIMLIB_INLINE void scale_lines(float* lines, int64_t count, Vec factor) {
-#pragma GCC unroll 4
-  for (; count > 0; --count, lines += kPanelRows) store(lines, load(lines) * factor);
-}
-
-// Some keys, and the lanes of whole vectors outside which no row sees them.
-struct Patch {
-  Range keys, lanes;
+// Some keys and their values in f32, in rows of whole vectors.
+struct KeyBlock {
+  int64_t first, count;
+  Matrix<const float> keys, values;
 };
 
-// The keys and values of one block at a time, in f32. Those that are dense are read where they lie.
-class KeyBlock {
+// Gives the blocks of a head, to each panel in order from the first. Those that are dense are read
+// where they lie. Of the others it keeps copies from panel to panel, as far as there is room.
+class KeyBlocks {
  public:
-  explicit KeyBlock(const Attention& attention);
+  explicit KeyBlocks(const Attention& attention);
 
-  // Takes the block that starts at key `first`, out of those below `end`.
-  void load(const Head& head, int64_t first, int64_t end);
-  Range range() const { return range_; }
-
-  View keys(const Patch& patch) const { return at(keys_, patch); }
-  View values(const Patch& patch) const { return at(values_, patch); }
-
-  // The memory of the next block. Each is given once, to the product that is to fetch it.
-  Upcoming next_keys() { return std::exchange(next_keys_, {}); }
-  Upcoming next_values() { return std::exchange(next_values_, {}); }
+  // The block that starts at key `first`, out of those below `end`.
+  KeyBlock load(const Head& head, int64_t first, int64_t end);
 
  private:
-  View staged(const Head& head, const HeadTensor& tensor, int64_t columns, float* room) const;
-  View at(const View& view, const Patch& patch) const {
-    return view.from(DataType::f32, patch.keys.begin - range_.begin, 0);
-  }
-
   const Attention& attention_;
   Scratch<float> room_;
-  Range range_{};
-  View keys_{}, values_{};
-  Upcoming next_keys_, next_values_;
+  int64_t head_ = -1, kept_ = 0;
 };
 
 class Panel {
  public:
-  // Reads the rows from `first` on into `queries`, which has a line for each feature, and scales
-  // them.
-  void start(const Attention& attention, const Head& head, int64_t first, float* queries);
+  // Reads the queries of at most kStripVectors `vectors` and scales them. `room` has `floats`
+  // floats.
+  Panel(const Attention& attention, const Head& head, Range vectors, float* room);
+  static int64_t floats(const Attention& attention);
 
+  // The lanes that have rows, and those rows.
+  Range lanes() const { return {first_lane_, end_lane_}; }
   Range rows() const { return rows_; }
-  Range lanes() const { return {0, lanes_}; }
   // The most keys that a row sees.
-  int64_t reach() const { return reach_; }
-
-  // Calls `function(patch)` on patches that cover what the rows see of `keys`. They narrow along
-  // the diagonal, two vectors at a time.
-  template <class Function>
-  void for_each_patch(Range keys, Function function) const {
-    int64_t key = keys.begin;
-    for (int64_t lane = 0; lane < lanes_; lane += kStep) {
-      const int64_t end = std::min(keys.end, reaches_[lane / kStep]);
-      if (key < end) function(Patch{{std::exchange(key, end), end}, {lane, lanes_}});
-    }
+  int64_t reach() const { return seen_by_all_ + more_seen_[end_lane_ - 1]; }
+  // How many of a block's keys the row in `lane` sees.
+  int64_t seen(int lane, const KeyBlock& block) const {
+    return std::clamp<int64_t>(seen_by_all_ + more_seen_[lane] - block.first, 0, block.count);
+  }
+  // Those that the vector at `lane` has scores for: all that a row sees, in whole strips.
+  int64_t scored(int lane, const KeyBlock& block) const {
+    return std::min(block.count,
+                    divide_up(seen(lane + kLanes - 1, block), kStripRows) * kStripRows);
   }
 
-  // Fills a line of `scores` for each key, masked.
-  void score(const Head& head, KeyBlock& block, const Patch& patch, float* scores) const;
+  // Transposes columns of a tensor of queries, times `factor`, into whole vectors of `lines`.
+  void read_lines(const HeadTensor& tensor, Range columns, float factor, float* lines) const;
+  // Writes the row of each lane times its factor. That may overwrite `rows`.
+  void write_rows(const HeadTensor& tensor, int64_t columns, Matrix<float> rows,
+                  const float* factors) const;
+
+  // A line of masked scores for each key.
+  void score(const KeyBlock& block, float* scores) const;
+
+  // The three products, each as far as the rows see the keys. Matrices of queries have a row for
+  // each lane, and those of keys one for each key of the block.
+
+  // products = keys * lines.
+  void to_lines(const KeyBlock& block, Matrix<const float> keys, int64_t depth, const float* lines,
+                float* products) const;
+  // queries (+)= transposed weights * keys, with `decays` as for `multiply_lanes`.
+  void to_queries(const KeyBlock& block, const float* weights, Matrix<const float> keys,
+                  Matrix<float> queries, const float* decays) const;
+  // keys += weights * queries.
+  void to_keys(const KeyBlock& block, const float* weights, Matrix<const float> queries,
+               Matrix<float> keys) const;
 
  private:
-  static constexpr int kStep = 2 * kLanes;
+  void add_mask(const KeyBlock& block, float* scores) const;
 
-  const Attention* attention_;
-  float* queries_;
+  const Attention& attention_;
+  const Head& head_;
+  float *queries_, *mask_, *spare_;
   Range rows_;
-  int64_t lanes_, reach_, seen_by_all_;
-  int64_t visible_[kPanelRows], reaches_[kPanelRows / kStep];
+  int first_lane_, end_lane_;
+  int64_t seen_by_all_;
+  alignas(sizeof(Vec)) int32_t more_seen_[kPanelRows] = {};
 };
 
-// On the patch's lanes: c (+)= a * b, where a is `lines` x `depth` and the others are lines.
-void contract_lines(const View& a, int64_t lines, int64_t depth, float* b, float* c,
-                    const Patch& patch, bool accumulate, const Upcoming& upcoming = {});
+// The last of a series of panels that are as equal as can be.
+inline Range last_panel(Range vectors) {
+  return {vectors.end - divide_up(vectors.size(), divide_up(vectors.size(), kStripVectors)),
+          vectors.end};
+}
 
 }  // namespace primlib

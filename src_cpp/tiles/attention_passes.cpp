@@ -37,27 +37,27 @@ PRIMLIB_INLINE Vec weigh(float* scores, int64_t stride, int64_t count, Vec shift
 
 }  // namespace
 
-void weigh_online(const Patch& patch, float* scores, Statistics& statistics, float* results,
-                  int64_t lines) {
-  const auto [keys, lanes] = patch;
-  for (int64_t lane = lanes.begin; lane < lanes.end; lane += kLanes) {
+void weigh_online(const Panel& panel, const KeyBlock& block, float* scores, Statistics& statistics,
+                  float* decays) {
+  for (int lane = 0; lane < panel.lanes().end; lane += kLanes) {
+    const int64_t keys = panel.seen(lane + kLanes - 1, block);
     const Vec old_peak = load(statistics.peaks + lane);
-    const Vec peak = peak_of(scores + lane, kPanelRows, size(keys), old_peak);
+    const Vec peak = peak_of(scores + lane, kPanelRows, keys, old_peak);
     const Vec shift = shift_for(peak), decay = weight_of(old_peak, shift);
-    const Vec sum = weigh(scores + lane, kPanelRows, size(keys), shift);
+    const Vec sum = weigh(scores + lane, kPanelRows, keys, shift);
     store(statistics.peaks + lane, peak);
     store(statistics.sums + lane, fma(load(statistics.sums + lane), decay, sum));
-    scale_lines(results + lane, lines, decay);
+    store(decays + lane, decay);
   }
 }
 
-void weigh_backward(const Patch& patch, float* scores, float* gradients,
-                    const Statistics& statistics, const float* means) {
-  const auto [keys, lanes] = patch;
-  for (int64_t lane = lanes.begin; lane < lanes.end; lane += kLanes) {
-    const Vec shift = load(statistics.peaks + lane), mean = load(means + lane);
-    const Vec share = reciprocal_or_zero(load(statistics.sums + lane));
-    in_chains(scores + lane, kPanelRows, size(keys), [&](float* at, int) {
+void weigh_backward(const Panel& panel, const KeyBlock& block, float* scores, float* gradients,
+                    const float* statistics, const float* means) {
+  for (int lane = 0; lane < panel.lanes().end; lane += kLanes) {
+    const int64_t keys = panel.scored(lane, block);
+    const Vec shift = load(statistics + lane), mean = load(means + lane);
+    const Vec share = reciprocal_or_zero(load(statistics + kPanelRows + lane));
+    in_chains(scores + lane, kPanelRows, keys, [&](float* at, int) {
       const Vec weight = weight_of(load(at), shift) * share;
       float* gradient = gradients + (at - scores);
       store(at, weight);

@@ -13,21 +13,21 @@ PRIMLIB_INLINE Vec reciprocal_or_zero(Vec sum) { return sum == 0.0f ? Vec{} : 1.
 // The subtraction comes first, since a mask near the lowest float would overflow in base 2.
 PRIMLIB_INLINE Vec weight_of(Vec score, Vec shift) { return exp2_normal((score - shift) * kLog2E); }
 
-// For each row of a panel: its highest score so far, and the sum of its weights under that. They
-// are two lines, as the workspace has two columns.
+// For each row of a panel: its highest score so far, and the sum of its weights under that.
 struct Statistics {
-  alignas(64) float peaks[kPanelRows], sums[kPanelRows];
+  alignas(sizeof(Vec)) float peaks[kPanelRows], sums[kPanelRows];
 };
 
-// Turns the patch's scores into weights under the new peaks, and brings the statistics and `lines`
-// lines of earlier `results` up to date.
-void weigh_online(const Patch& patch, float* scores, Statistics& statistics, float* results,
-                  int64_t lines);
+// Turns a block's scores into weights under the new peaks, and brings the statistics up to date.
+// `decays` get the factors that do so for earlier sums.
+void weigh_online(const Panel& panel, const KeyBlock& block, float* scores, Statistics& statistics,
+                  float* decays);
 
-// With final `statistics`: scores become weights that sum to 1, and the gradients of the weights
-// become those of the scores. `means` has each row's sum of weight times gradient.
-void weigh_backward(const Patch& patch, float* scores, float* gradients,
-                    const Statistics& statistics, const float* means);
+// `statistics` has a line of final peaks, and one of sums. Scores become weights that sum to 1, and
+// the gradients of the weights those of the scores. `means` has each row's sum of weight times
+// gradient.
+void weigh_backward(const Panel& panel, const KeyBlock& block, float* scores, float* gradients,
+                    const float* statistics, const float* means);
 
 // Turns the contiguous scores of one row into weights under their peak. `scores` must have room for
 // whole vectors.

@@ -73,6 +73,9 @@ def shape_cases():
         yield from directions(forward(queries, 50, 8, heads, causal="bottom_right", **lengths))
     for queries in (1, 3, 70):
         yield from directions(forward(queries, 4500, heads=(1, 1), causal="bottom_right"))
+    for queries in (15, 20, 28, 49, 64):  # Each height of a first strip, and width of a panel.
+        yield from directions(forward(queries, 133, (48, 80), (3, 1), causal="bottom_right"))
+    yield from directions(forward(50, 4500, 40, (1, 1), dtype="bf16"))
     yield from directions(forward(600, 600, heads=(1, 1), causal=True))
 
 
@@ -136,6 +139,7 @@ CONTRACT = [Case(op, free_axes=tuple("BLSEV")) for op in (_EVERYTHING, backward_
 
 THREADED = [
     *directions(forward(300, 300, 32, (4, 1), causal=True)),
+    Case(forward(150, 4200, 16, (1, 1), dtype="f16", causal="bottom_right")),
     Case(forward(1, 3000, 32, (4, 2))),
 ]
 
