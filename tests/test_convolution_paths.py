@@ -19,7 +19,7 @@ PASSES = ("forward", "data", "weights")
 def cramped(cpu_engine):
     """An engine whose caches are so small that small problems are cut in every way."""
     engine = pl.Engine("cpu", isa=cpu_engine.isa)
-    engine._target = dataclasses.replace(engine._target, l2_bytes=64 << 10)
+    engine._target = dataclasses.replace(engine._target, l2_bytes=64 << 10, l3_bytes=128 << 10)
     return engine
 
 
@@ -58,18 +58,20 @@ def random_axis(rng, longest, shape=None):
     return tuple(map(int, (source, result, kernel, stride, dilation, before, after)))
 
 
-def square_axes(rng):
-    """A window that depthwise convolution has tiles for."""
-    shape = rng.choice([3, 3, 5, 7]), *[(1, 1), (1, 1), (2, 1), (1, 2), (1, 3)][rng.integers(5)]
-    return [random_axis(rng, 40, shape) for _ in range(2)]
+def sliding_axes(rng):
+    """A window that the sliding tiles have."""
+    steps = [(1, 1), (1, 1), (2, 1), (2, 1), (1, 2), (1, 3)]
+    width = rng.choice([3, 3, 5, 7]), *steps[rng.integers(6)]
+    height = width if rng.random() < 0.6 else (rng.integers(1, 5), *steps[rng.integers(6)])
+    return [random_axis(rng, 40, height), random_axis(rng, rng.choice([30, 140]), width)]
 
 
 def random_problem(rng, engine, direction):
     groups, inputs, outputs = map(int, random_channels(rng))
     rank, batch = rng.choice([1, 2, 2, 2, 3]), int(rng.integers(1, 4))
     axes = [random_axis(rng, (300, 24, 6)[rank - 1]) for _ in range(rank)]
-    if rank == 2 and inputs == outputs == 1:
-        axes = square_axes(rng)
+    if rank == 2 and (inputs == outputs == 1 or (inputs <= 17 and rng.random() < 0.7)):
+        axes = sliding_axes(rng)
     source, result, kernel, *window = zip(*axes, strict=True)
     products = math.prod(result) * math.prod(kernel) * max(inputs, 8) * max(outputs, 8)
     if batch * groups * products > 2e7 or batch * groups * 200 * math.prod(source) > 2e7:

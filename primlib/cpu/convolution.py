@@ -48,7 +48,8 @@ def direct(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     for arg in (src, dst):
         if problem[arg].strides is None:
             dense = channels_last(problem[arg])
-            layouts[arg] = spread_pixels(dense) if filter.span == 1 else dense
+            is_spread = filter.span == 1 or (filter.slides and sizes.groups > 1)
+            layouts[arg] = spread_pixels(dense, machine.lanes) if is_spread else dense
     problem, conv = lowered(problem.using(layouts), sizes)
     steps = (gradient_steps if is_gradient else direct_steps)(machine, conv, filter)
     return Program(f"{machine.isa}:direct", problem.descs, steps)

@@ -7,7 +7,6 @@ from primlib.core.dtypes import DataType
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Step, Temporary
 from primlib.core.stages import Sum, View, operands, with_operands
-from primlib.cpu.depthwise import DepthwisePlan, plan_depthwise
 from primlib.cpu.direct_blocks import Prefetch, Slices, choose_blocks
 from primlib.cpu.direct_integers import QuantisationPlan, in_steps, plan_quantisation, prepared
 from primlib.cpu.elementwise import elementwise_step
@@ -16,6 +15,7 @@ from primlib.cpu.filter import Filter, Image, image, nanoseconds, sampled
 from primlib.cpu.fusion import Fusion, with_bias, with_requantisation, with_residual
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
+from primlib.cpu.slider import SliderPlan, plan_slider
 from primlib.cpu.tiles import LONGEST_CHAIN
 from primlib.cpu.window_classes import WindowAxis, backward_axis, forward_axis
 from primlib.ops.convolution_passes import Convolution
@@ -24,7 +24,7 @@ from primlib.ops.window import Slide
 
 class ConvolutionPlan(NamedTuple):
     filter: Filter
-    depthwise: DepthwisePlan | None
+    slider: SliderPlan | None
     axes: list[WindowAxis]
     images: list[Image]
     partition: list[GridAxis]
@@ -75,28 +75,31 @@ def _by_channel(operand: View, plan: tuple[Machine, list[Step]]) -> View:
 def _step(machine: Machine, conv: Convolution, filter: Filter, weight_shift: int) -> Step:
     sizes, source, result = conv.geometry, image(conv.given.desc), image(conv.result.desc)
     slides = [Slide(source=sizes.batch, result=sizes.batch), *sizes.window]
-    if sizes.direction == "forward":
+    if sizes.direction == "forward" and not filter.slides:
         source, slides = sampled(source, slides)
     axes = list(map(forward_axis if sizes.direction == "forward" else backward_axis, slides))
     if filter.step:
         source = in_steps(machine, source, filter)
-    depthwise = plan_depthwise(machine, sizes, filter, image(conv.src.desc).strides[-1])
-    blocks = choose_blocks(machine, filter, axes, source, depthwise)
+    slider = plan_slider(machine, sizes, filter, source, result)
+    blocks = choose_blocks(machine, filter, axes, source, slider)
     slices = blocks.slices
     if filter.step and conv.integers and conv.integers.are_kept:
         slices = slices._replace(in_float=slices.total)
 
-    fusion = _fusion(conv, filter, slices, result, bool(depthwise))
+    fusion = _fusion(conv, filter, slices, result)
     is_short = slices.total <= slices.in_float
     holds_sums = (result.dtype, result.channel_stride) == (fusion.sum_type, 1)
     reads_result = any(isinstance(stage, Sum) for stage in fusion.stages)
+    sums_in_result = is_short and holds_sums and not reads_result
+    if slider and (fusion.stages or not sums_in_result):
+        slider = slider._replace(streams=False)
     bias, others = [fusion.bias] if fusion.bias else [], operands(fusion.stages)
     views = [conv.given, conv.weights, conv.result, *bias, *others]
     pixels = math.prod([axis.results for axis in axes])
     products = math.prod([axis.products for axis in axes])
     plan = ConvolutionPlan(
         filter,
-        depthwise if slices.total == 1 else None,
+        slider if slices.total == 1 else None,
         axes,
         [source, result, *[image(view.desc) for view in others]],
         blocks.partition,
@@ -108,7 +111,7 @@ def _step(machine: Machine, conv: Convolution, filter: Filter, weight_shift: int
         fusion.rectifies,
         conv.integers and plan_quantisation(conv, filter, fusion, weight_shift, views),
         fusion.sum_type,
-        is_short and holds_sums and not reads_result,
+        sums_in_result,
         blocks.prefetches,
         plan_epilogue(fusion.stages, fusion.sum_type if is_short else "f32", result.dtype),
         nanoseconds(machine, filter, products, pixels),
@@ -116,9 +119,7 @@ def _step(machine: Machine, conv: Convolution, filter: Filter, weight_shift: int
     return Step(machine.kernel("Convolution", plan), tuple([view.buffer for view in views]))
 
 
-def _fusion(
-    conv: Convolution, filter: Filter, slices: Slices, result: Image, is_depthwise: bool
-) -> Fusion:
+def _fusion(conv: Convolution, filter: Filter, slices: Slices, result: Image) -> Fusion:
     if conv.integers:
         if filter.step and conv.integers.are_kept:
             return with_bias(conv.stages, "s32")
@@ -129,6 +130,6 @@ def _fusion(
         return Fusion(conv.stages)
     # The old result would be rounded again with each chain, so only a single one may start on it.
     is_one_chain = math.prod(filter.kernel) * filter.inputs <= LONGEST_CHAIN and slices.total == 1
-    if is_one_chain and result.is_f32_channels_last and not is_depthwise:
+    if is_one_chain and result.is_f32_channels_last and not filter.slides:
         return with_residual(with_bias(conv.stages))
     return with_bias(conv.stages)

@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from primlib.core.layout import divide_up
 from primlib.cpu.boxes import largest_box, whole
-from primlib.cpu.depthwise import STRIP_LINES, DepthwisePlan
 from primlib.cpu.filter import Filter, Image, padded_channels
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
+from primlib.cpu.slider import SliderPlan, is_crowded
 from primlib.cpu.tiles import LONGEST_CHAIN, TILE_ROWS, panel_columns
 from primlib.cpu.window_classes import WindowAxis
 
@@ -54,10 +54,11 @@ def choose_blocks(
     filter: Filter,
     axes: Sequence[WindowAxis],
     source: Image,
-    depthwise: DepthwisePlan | None,
+    slider: SliderPlan | None,
 ) -> Blocks:
     held = min(machine.l2_bytes // 16, 2**17)  # f32 values in a quarter of the second-level cache
-    copies = not ((depthwise and depthwise.reads_bytes) or _serves(machine, source, filter))
+    reads_bytes = filter.slides and filter.dtype == "s8"
+    copies = not (reads_bytes or _serves(machine, source, filter))
     slices = _slices(filter, axes, held * 3 // 2 // filter.panel, copies)
 
     # Small weights stay in cache, and the input passes by in boxes, each for all channels.
@@ -69,7 +70,7 @@ def choose_blocks(
         widest = most_columns = panel
     elif filter.span:
         widest, most_columns = (
-            _MOST_COLUMNS if depthwise else machine.l1_bytes // 8 // depth,
+            _MOST_COLUMNS if slider else machine.l1_bytes // 8 // depth,
             _MOST_COLUMNS,
         )
     elif are_held:
@@ -96,17 +97,17 @@ def choose_blocks(
         kept = groups * (columns if are_held else block)
         return pixels <= enough or values + pixels * kept <= room
 
-    # The depthwise tiles read each value once, and lose time at the edges of a box.
-    room = 2 * held if copies or not depthwise else 8 * held
+    # Depthwise tiles read each value once, and lose time at the edges of a box.
+    room = 8 * held if slider and filter.span and not copies else 2 * held
     enough = _ENOUGH_PIXELS * math.prod([axis.result_step for axis in axes])
     units = [axis.result_step for axis in axes]
     units[-1] *= 2 * TILE_ROWS
-    if depthwise:
-        units[-2] = STRIP_LINES * depthwise.dilation
+    if slider:
+        units[-2] = slider.down.spread
     lengths = [axis.results for axis in axes]
     limits = list(lengths)
-    if depthwise and not copies:
-        limits[-1], units[-1] = min(lengths[-1], depthwise.longest_strip), 2 * depthwise.dilation
+    if slider and not copies:
+        limits[-1], units[-1] = min(lengths[-1], slider.widest_box), 2 * slider.across.dilation
     box = largest_box(limits, fits)
     # Threads on the same pixels of small groups prefetch each other's lines: up to 3x on Zen 5.
     overhead = _MOST_COLUMNS if filter.span and not copies else 16 if copies else 2
@@ -115,7 +116,7 @@ def choose_blocks(
         GridAxis(filter.groups, 1, groups, 0),
         GridAxis(filter.outputs, panel, columns, overhead),
     ]
-    prefetches: Prefetch = "nothing" if depthwise else "input" if are_held else "weights"
+    prefetches: Prefetch = "nothing" if slider else "input" if are_held else "weights"
     copied = input_values(box) + machine.lanes if copies else 0
     return Blocks(slices, partition, block, copied, prefetches)
 
@@ -124,6 +125,8 @@ def _serves(machine: Machine, source: Image, filter: Filter) -> bool:
     """Whether the tile reads the input as fast where it lies as from a copy."""
     if source.dtype != "f32" or (filter.width and filter.channels):
         return False
+    if filter.slides and not filter.span:
+        return not is_crowded(source)
     if source.channel_stride == 1 or filter.has_few_inputs:
         return True
     # Planes cost the main tile a line of the cache at each step, which only its widest form hides.

@@ -1,8 +1,8 @@
 """What a direct convolution needs beyond its float form to multiply 8-bit integers.
 
 Most go to the integer tile. Groups of one or two channels would leave that nearly empty, and their
-sums are short enough to be exact in f32: the depthwise strips read their bytes, and other windows
-run on copies in f32.
+sums are short enough to be exact in f32: the sliding tiles read their bytes, and other windows
+with no zero points run on copies in f32.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,6 @@ from primlib.core.dtypes import DataType
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.stages import Eltwise, View
-from primlib.cpu.depthwise import plan_depthwise
 from primlib.cpu.filter import Filter, Image, choose_filter, integer_filter
 from primlib.cpu.fusion import Fusion, is_one_value
 from primlib.cpu.integers import QUANTISATION_TYPES, level_type
@@ -50,15 +49,16 @@ def settle_integers(
     """The filter, and the problem with the small operands in the types that the tiles read."""
     filter, src, dst = choose_filter(machine, sizes), problem[Arg.SRC], problem[Arg.DST]
     has_plain_weights = problem[Arg.WEIGHTS].dtype == "s8" and _WEIGHT_ZEROS not in problem
-    if filter.span not in (1, 2) or not fits_f32(problem, sizes):
-        filter = integer_filter(machine, sizes, has_plain_weights)
-    elif (
-        sizes.direction == "forward"
-        and plan_depthwise(machine, sizes, filter)
-        and (src.strides is None or src.strides[1] == 1)
-        and has_plain_weights
-    ):
+    is_last, layouts = src.strides is None or src.strides[1] == 1, dict[Arg, MemoryDesc]()
+    # A wide zero point would be rounded in a copy in f32, and so would an s32 result of it.
+    has_zeros = _SRC_ZEROS in problem or _WEIGHT_ZEROS in problem
+    is_short = filter.span in (1, 2) and fits_f32(problem, sizes)
+    slides = is_short and filter.slides and has_plain_weights and sizes.direction == "forward"
+    if slides and (not keeps_integers(problem) if has_zeros else is_last):
         filter = filter._replace(dtype="s8", channels=filter.outputs)
+        layouts = {} if is_last else {Arg.SRC: channels_last(src)}
+    elif has_zeros or not is_short:
+        filter = integer_filter(machine, sizes, has_plain_weights)
     are_kept = filter.step and keeps_integers(problem)
     types = {**QUANTISATION_TYPES, Arg.BIAS: "s32" if are_kept else "f32"}
     changes = {
@@ -66,7 +66,7 @@ def settle_integers(
     }
     if are_kept and (dst.strides is None or dst.strides[1] != 1):
         changes[Arg.DST] = channels_last(dst)
-    return problem.using(changes), filter
+    return problem.using(layouts | changes), filter
 
 
 def prepared(conv: Convolution, filter: Filter) -> tuple[list[Copy], Convolution, int]:

@@ -9,11 +9,11 @@ from primlib.core.memory_desc import Dims
 from primlib.core.program import Step
 from primlib.core.stages import View
 from primlib.cpu.boxes import largest_box, whole
-from primlib.cpu.depthwise import MOST_CHANNELS, DepthwisePlan, gradient_boxes, plan_depthwise
 from primlib.cpu.direct_blocks import FLOAT_CHAINS, MOST_COPIED
 from primlib.cpu.filter import Filter, Image, image, nanoseconds, padded_channels, sampled
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
+from primlib.cpu.slider import SliderPlan, gradient_boxes, is_crowded, plan_slider
 from primlib.cpu.tiles import LONGEST_CHAIN, panel_columns
 from primlib.cpu.window_classes import forward_axis
 from primlib.ops.convolution_passes import Convolution
@@ -29,6 +29,8 @@ _PART_PIXELS = 1024
 _MOST_PARTIAL_VALUES = 2**21
 # The channels of src in a task: a box of them is about half of the second-level cache, or less.
 _MOST_INPUTS, _GROUPED_CHANNELS = 448, 256
+# The depthwise gradients of so many are at most 320 KB.
+_DEPTHWISE_CHANNELS = 1024
 
 
 class _Task(NamedTuple):
@@ -42,7 +44,7 @@ class _Task(NamedTuple):
 
 class ConvolutionWeightsPlan(NamedTuple):
     filter: Filter
-    depthwise: DepthwisePlan | None
+    slider: SliderPlan | None
     src: Image
     dst: Image
     extents: Dims
@@ -68,10 +70,10 @@ def gradient_steps(machine: Machine, conv: Convolution, filter: Filter) -> list[
         return bias_steps(machine, conv)
     slides = [Slide(source=sizes.batch, result=sizes.batch), *sizes.window]
     views = [conv.src, conv.dst, conv.weights]
-    depthwise = plan_depthwise(machine, sizes, filter, image(conv.src.desc).strides[-1])
+    slider = plan_slider(machine, sizes, filter, image(conv.src.desc), image(conv.dst.desc))
     if bias and conv.diff_bias_terms is conv.dst:
-        return [_step(machine, filter, slides, [*views, bias], depthwise)]
-    return [_step(machine, filter, slides, views, depthwise), *bias_steps(machine, conv)]
+        return [_step(machine, filter, slides, [*views, bias], slider)]
+    return [_step(machine, filter, slides, views, slider), *bias_steps(machine, conv)]
 
 
 def bias_steps(machine: Machine, conv: Convolution) -> list[Step]:
@@ -90,32 +92,41 @@ def _step(
     filter: Filter,
     slides: list[Slide],
     views: list[View],
-    depthwise: DepthwisePlan | None = None,
+    slider: SliderPlan | None = None,
 ) -> Step:
-    src, slides = sampled(image(views[0].desc), slides)
-    dst = image(views[1].desc)
+    src, dst = image(views[0].desc), image(views[1].desc)
+    if not slider:
+        src, slides = sampled(src, slides)
     is_padded = any(slide.before > 0 or slide.overhang > 0 for slide in slides)
-    serves = src.is_f32_channels_last if depthwise else _serves(src, filter, slides[-1].stride)
+    serves = _serves(src, filter, slides[-1].stride)
     # A product for each tap needs enough rows.
     is_large = not filter.width and filter.inputs >= 24 and _has_long_sums(slides)
     skips_padding = is_padded and serves and is_large
-    needs_zeros = is_padded and not (depthwise or skips_padding)
+    needs_zeros = is_padded and not (slider or skips_padding)
     copies_src = filter.inputs > 0 and (needs_zeros or not serves)
 
     task = _task_sizes(machine, filter, slides)
-    has_many_rows = not filter.span and math.prod(task.taps) * task.inputs >= _MANY_ROWS
+    has_many_rows = (
+        not (filter.span or filter.slides) and math.prod(task.taps) * task.inputs >= _MANY_ROWS
+    )
     copies_dst = not dst.is_f32_channels_last or (has_many_rows and dst.strides[-1] % _PAGE == 0)
-    if depthwise:
-        widest = filter.panel if copies_src or copies_dst else MOST_CHANNELS
+    if slider and filter.span:
+        widest = filter.panel if copies_src or copies_dst else _DEPTHWISE_CHANNELS
         task = _Task(list(filter.kernel), 1, 1, min(filter.outputs, widest))
     channels = padded_channels(task.columns if filter.span else task.groups * task.inputs)
 
     def src_values(box: Sequence[int]) -> int:
         return channels * math.prod(map(_reach, slides, box, task.taps))
 
+    def is_held(box: Sequence[int]) -> bool:
+        values = src_values(box) + math.prod(box) * task.groups * task.columns
+        return values <= machine.l2_bytes // 8 or bool(
+            filter.span and not (copies_src or copies_dst)
+        )
+
     lengths = [slide.result for slide in slides]
-    if depthwise:
-        boxes, float_boxes = gradient_boxes(depthwise, lengths)
+    if slider:
+        boxes, float_boxes = gradient_boxes(slider, lengths, is_held)
     else:
         boxes, float_boxes = _boxes(lengths, src_values)
     partition = _partition(machine, filter, task)
@@ -125,7 +136,7 @@ def _step(
     _, strides, dilations, paddings, _, extents, _ = zip(*slides, strict=True)
     plan = ConvolutionWeightsPlan(
         filter,
-        depthwise,
+        slider,
         src,
         dst,
         extents,
@@ -164,7 +175,7 @@ def _task_sizes(machine: Machine, filter: Filter, slides: list[Slide]) -> _Task:
         is_held = math.prod(taps) * least * panel <= 2 * held
         return is_held and spread * padded_channels(_MOST_INPUTS) <= MOST_COPIED
 
-    taps = largest_box(filter.kernel, fits)
+    taps = list(filter.kernel) if filter.slides else largest_box(filter.kernel, fits)
     if filter.span:
         return _Task(taps, filter.span, 1, min(filter.outputs, _GROUPED_CHANNELS))
     # Each copy of src serves all columns, and each copy of dst all rows.
@@ -210,5 +221,5 @@ def _reach(slide: Slide, results: int, taps: int) -> int:
 def _serves(src: Image, filter: Filter, stride: int) -> bool:
     """Whether the tile reads src as fast where it lies as from a copy."""
     if filter.has_few_inputs:
-        return src.dtype == "f32"
-    return src.is_f32_channels_last and src.strides[-1] * stride % _PAGE != 0
+        return src.dtype == "f32" and not is_crowded(src)
+    return src.is_f32_channels_last and (filter.slides or src.strides[-1] * stride % _PAGE != 0)

@@ -16,6 +16,14 @@ _GROUPS, _OUTPUTS, _INPUTS, *_TAPS = range(6)
 # Below this, the loop over one tap's inputs is too short to pay for itself.
 _FEW_INPUTS = 16
 _QUAD = 4
+# A sliding gradient pays for the ends of a line only with so many results for each tap (Zen 5).
+_RESULTS_A_TAP = 4
+# A sum in f32 may be rounded so many times within the error bound.
+ROUNDINGS = 160
+# As in tiles/slider*.
+_SLIDING_WIDTHS, _MOST_TERMS = (3, 5, 7), 256
+# Larger windows might have to be cut to fit a copy.
+_TALLEST_SLIDING, _WIDEST_GRADIENT_DILATION = 11, 4
 
 
 class Filter(NamedTuple):
@@ -32,6 +40,8 @@ class Filter(NamedTuple):
     width: int = 0
     step: int = 0
     channels: int = 0
+    slides: bool = False
+    """Whether it is meant for the tiles of slider.py."""
 
 
 class Image(NamedTuple):
@@ -54,19 +64,44 @@ def choose_filter(machine: Machine, sizes: Geometry, dtype: DataType = "f32") ->
     panel = panel_columns(machine)
     kernel = (1, *[slide.kernel for slide in window])
     if groups > 1 and inputs == outputs < machine.lanes and inputs.bit_count() == 1:
-        return Filter("f32", inputs, 1, inputs, groups * outputs, panel, kernel)
+        slides = inputs == 1 and _can_slide(sizes, inputs)
+        return Filter("f32", inputs, 1, inputs, groups * outputs, panel, kernel, slides=slides)
     lanes, is_gradient = machine.lanes, sizes.direction == "backward_weights"
     may_pad = groups == 1 or inputs % lanes == 0
     if outputs <= _QUAD and inputs >= _FEW_INPUTS and may_pad and not is_gradient:
         padded = divide_up(inputs, lanes) * lanes
         narrow = Filter("f32", 0, groups, padded, outputs, outputs, kernel, width=lanes)
         return narrow._replace(channels=inputs) if padded > inputs else narrow
+    is_narrow = inputs < _FEW_INPUTS or outputs <= (2 if is_gradient else 1) * lanes
+    is_short = is_gradient and window[-1].result < _RESULTS_A_TAP * window[-1].kernel
+    if is_narrow and 2 * outputs > lanes and _can_slide(sizes, inputs) and not is_short:
+        panel = _panel(machine, outputs)
+        return Filter("f32", 0, groups, inputs, outputs, panel, kernel, True, slides=True)
     if lanes > _QUAD and outputs <= lanes and inputs > _QUAD and inputs % _QUAD == 0:
         padded = lanes if 2 * outputs > lanes else lanes // 2
         if padded == outputs or not is_gradient:
             return Filter("f32", 0, groups, inputs, outputs, padded, kernel, width=_QUAD)
     panel, is_few = _panel(machine, outputs), inputs < _FEW_INPUTS
     return Filter("f32" if is_few else dtype, 0, groups, inputs, outputs, panel, kernel, is_few)
+
+
+def _can_slide(sizes: Geometry, inputs: int) -> bool:
+    """Whether tiles/slider_tiles.cpp has the window, and can sum it in one go."""
+    depth, height, width = sizes.window
+    if (depth.kernel, depth.before, depth.source, depth.result) != (1, 0, 1, 1):
+        return False
+    if any(each.stride > (1 if each.dilation > 1 else 2) for each in (height, width)):
+        return False
+    if width.kernel not in _SLIDING_WIDTHS or height.kernel > _TALLEST_SLIDING:
+        return False
+    if sizes.inputs == sizes.outputs == 1 and width.kernel == 3 < height.kernel:
+        return False
+    if width.dilation > max(width.result // 2, 1):
+        return False
+    if sizes.direction != "backward_weights":
+        return 0 < sizes.taps * inputs <= ROUNDINGS
+    dilation = max(height.dilation, width.dilation)
+    return dilation <= _WIDEST_GRADIENT_DILATION and 0 < height.kernel * inputs <= _MOST_TERMS
 
 
 def integer_filter(machine: Machine, sizes: Geometry, may_span: bool) -> Filter:
@@ -115,15 +150,22 @@ def image(desc: MemoryDesc) -> Image:
     return Image(desc.dtype, desc.offset, (batch, *space), channel_stride)
 
 
-def spread_pixels(data: MemoryDesc) -> MemoryDesc:
-    """Channels-last data, with a spare line of the cache after each multiple of 512 bytes.
+def spread_pixels(data: MemoryDesc, lanes: int) -> MemoryDesc:
+    """Channels-last data whose pixels are whole vectors apart, if that adds at most a quarter.
 
-    One vector of each such pixel would meet in a few sets of the cache: 1.3 to 1.8 times slower.
+    At a multiple of 512 bytes they would meet in a few sets of the cache, and take 1.3 to 1.8 times
+    as long, so a spare line follows.
     """
     channels, size = data.dims[1], size_of(data.dtype)
-    if not data.size or channels * size % 512 or data.strides is None:
+    if not data.size or data.strides is None:
         return data
-    pitch = channels + 64 // size
+    pitch = divide_up(channels, lanes) * lanes
+    if 4 * pitch > 5 * channels:
+        return data
+    if pitch * size % 512 == 0:
+        pitch += 64 // size
+    if pitch == channels:
+        return data
     return data.with_strides([stride // channels * pitch or 1 for stride in data.strides])
 
 

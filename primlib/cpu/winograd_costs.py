@@ -68,8 +68,12 @@ def direct_cycles(
     is_backward = sizes.direction == "backward_data"
     pixels = math.prod([each.source if is_backward else each.result for each in sizes.window])
     vectors = max(divide_up(filter.outputs, machine.lanes), _FEWEST_VECTORS)
-    if filter.width:  # Each vector holds several inputs.
-        vectors = divide_up(filter.outputs, filter.panel) * filter.panel / machine.lanes
+    if filter.width or filter.slides:  # These tiles wait for no sums.
+        vectors = (
+            divide_up(filter.outputs, filter.panel) * filter.panel / machine.lanes
+            if filter.width
+            else divide_up(filter.outputs, machine.lanes)
+        )
     # Only the gradient of the weights multiplies by the padding.
     inside = math.prod([forward_axis(slide).products for slide in sizes.window])
     taps = sizes.taps * pixels if is_gradient else inside

@@ -177,8 +177,8 @@ class Convolution : public DirectPass {
           const Slice slice = slice_at(step.is_last ? 0 : index + 1);
           upcoming = weights_of(step.weights, owner, slice, owner.columns.begin);
         }
-        depthwise_ ? slide(step, columns, workspace.quantised)
-                   : multiply_classes(step, columns, upcoming, workspace);
+        slider_ ? slide(step, columns, workspace.quantised)
+                : multiply_classes(step, columns, upcoming, workspace);
         if (step.is_last && slices_ <= float_slices_) finish(buffers, step, columns);
       }
       if (slices_ > float_slices_ && (step.is_last || (index + 1) % float_slices_ == 0)) {
@@ -239,21 +239,21 @@ class Convolution : public DirectPass {
   }
 
   void slide(const Step& step, Range columns, const QuantisedFilter* quantised) const {
-    DepthwiseJob job{.input = {},
-                     .result = {},
-                     .channels = columns.size(),
-                     .weights = filter_.at(step.weights, filter_.index(0, columns.begin, {}, 0)),
-                     .bias = step.bias ? step.bias + columns.begin : nullptr,
-                     .rectifies = rectifies_};
-    if (quantised) {
-      job.zero_points = quantised->src_zeros(columns.begin);
-      job.ending = quantised->ending(sum_type_, columns.begin);
-    }
     const PixelBox& box = step.task.box;
-    for (int64_t n = box[0].begin; n < box[0].end; ++n) {
-      job.input = Plane::of(step.input, step.reach, n, columns.begin);
-      job.result = Plane::of(step.sums, box, n, columns.begin);
-      depthwise_(job);
+    for (int64_t group = step.task.groups.begin; group < step.task.groups.end; ++group) {
+      const int64_t output = group * filter_.outputs + columns.begin;
+      const int64_t input = filter_.span ? output : group * filter_.inputs;
+      sliding::Operands operands{
+          filter_.at(step.weights, filter_.index(group, columns.begin, {}, 0)),
+          step.bias ? step.bias + output : nullptr, rectifies_};
+      if (quantised) {
+        operands.zero_points = quantised->src_zeros(output);
+        operands.ending = quantised->ending(sum_type_, output);
+      }
+      for (int64_t n = box[0].begin; n < box[0].end; ++n) {
+        slider_({Plane::of(step.input, step.reach, n, input), Plane::of(step.sums, box, n, output),
+                 filter_.inputs, columns.size(), operands});
+      }
     }
   }
 

@@ -121,13 +121,12 @@ class ConvolutionWeights : public DirectPass {
     const int64_t rows = volume(largest.taps) * largest.inputs.size();
     const int64_t pixels = volume(boxes_.task(box_parts_, 0));
     const int64_t columns = largest.groups.size() * (largest.columns.size() + filter_.panel);
-    return {
-        Scratch<int64_t>(rows),
-        Scratch<int64_t>(rows),
-        Scratch<Term>(pixels),
-        Scratch<float>(copied_values_),
-        Scratch<float>(copies_dst_ ? pixels * padded_channels(depthwise_ ? columns : kPanel) : 0),
-        Scratch<double>(largest.boxes.size() > float_boxes_ ? (rows + 1) * columns : 0)};
+    return {Scratch<int64_t>(rows),
+            Scratch<int64_t>(rows),
+            Scratch<Term>(pixels),
+            Scratch<float>(copied_values_),
+            Scratch<float>(copies_dst_ ? pixels * padded_channels(slider_ ? columns : kPanel) : 0),
+            Scratch<double>(largest.boxes.size() > float_boxes_ ? (rows + 1) * columns : 0)};
   }
 
   // Calls `function(group, columns)` on each panel of a task.
@@ -156,7 +155,7 @@ class ConvolutionWeights : public DirectPass {
       const Step step{task, boxes_.task(box_parts_, index), boxes_.task(box_parts_, next),
                       done % float_boxes_ > 0};
       if (!step.accumulate) clear(task);
-      depthwise_ ? slide(buffers, step, workspace) : multiply(buffers, step, workspace);
+      slider_ ? slide(buffers, step, workspace) : multiply(buffers, step, workspace);
       ++done;
       if (task.boxes.size() > float_boxes_ &&
           (done == task.boxes.size() || done % float_boxes_ == 0)) {
@@ -165,10 +164,10 @@ class ConvolutionWeights : public DirectPass {
     }
   }
 
-  // The depthwise tiles only add, and no tile writes a panel's padding.
+  // The sliding tiles only add, and no tile writes a panel's padding.
   void clear(const Task& task) const {
     for_each_panel(task, [&](int64_t group, Range columns) {
-      if (columns.size() == filter_.panel && !depthwise_) return;
+      if (columns.size() == filter_.panel && !slider_) return;
       for_each_tap(task, group, columns, [&](float* first, int64_t rows) {
         std::fill_n(first, rows * filter_.panel, 0.0f);
       });
@@ -226,15 +225,25 @@ class ConvolutionWeights : public DirectPass {
   }
 
   void slide(void* const* buffers, const Step& step, const Workspace& workspace) const {
-    const Range columns = step.task.columns;
+    const Task& task = step.task;
+    const Range outputs = channels(task.groups, filter_.outputs, task.columns);
     const Image src = src_for(buffers, step, workspace),
-                dst = dst_for(buffers, step, columns, workspace);
-    const PixelBox met = window_.reach_inside(step.box, step.task.taps);
-    for (int64_t n = step.box[0].begin; n < step.box[0].end; ++n) {
-      depthwise_({Plane::of(src, met, n, columns.begin), Plane::of(dst, step.box, n, columns.begin),
-                  columns.size(), step.task.weights + filter_.index(0, columns.begin, {}, 0)});
+                dst = dst_for(buffers, step, outputs, workspace);
+    const PixelBox met = window_.reach_inside(step.box, task.taps);
+    for (int64_t group = task.groups.begin; group < task.groups.end; ++group) {
+      const int64_t output = group * filter_.outputs + task.columns.begin;
+      const int64_t input = filter_.span ? output : group * filter_.inputs + task.inputs.begin;
+      float* weights =
+          task.weights + filter_.index(group, task.columns.begin, {}, task.inputs.begin);
+      for (int64_t n = step.box[0].begin; n < step.box[0].end; ++n) {
+        slider_({Plane::of(src, met, n, input),
+                 Plane::of(dst, step.box, n, output),
+                 task.inputs.size(),
+                 task.columns.size(),
+                 {weights}});
+      }
     }
-    add_to_bias(step, dst, columns, workspace);
+    add_to_bias(step, dst, outputs, workspace);
   }
 
   // All taps are one product, with zeros for padding; or each is one, on the pixels that it meets.

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/kernel.h"
-#include "tiles/depthwise.h"
 #include "tiles/filter.h"
 #include "tiles/partition.h"
+#include "tiles/slider.h"
 
 namespace primlib {
 
@@ -13,7 +13,7 @@ class DirectPass : public Kernel {
   explicit DirectPass(const Plan& plan)
       : filter_(plan["filter"]),
         partition_(plan["partition"]),
-        depthwise_(plan["depthwise"]),
+        slider_(plan["slider"], filter_),
         copied_values_(plan["copied_values"].integer()),
         nanoseconds_(plan["nanoseconds"].real()) {}
 
@@ -31,7 +31,7 @@ class DirectPass : public Kernel {
 
   Filter filter_;
   Partition<4, 2> partition_;  // Four axes make up the rows; then groups and outputs.
-  Depthwise depthwise_;
+  Slider slider_;
   int64_t copied_values_;  // 0 where the input is read as it lies.
   double nanoseconds_;
 };

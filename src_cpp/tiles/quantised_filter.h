@@ -48,7 +48,7 @@ class QuantisedFilter {
                  : contract_integers(job, terms, ending);
   }
 
-  // For depthwise strips, which take the inputs with no shift. Null if there are none.
+  // For the sliding tiles, which take the inputs with no shift. Null if there are none.
   const int32_t* src_zeros(int64_t channel) const {
     return has_src_zeros_ ? src_zeros_.data() + channel : nullptr;
   }

@@ -71,6 +71,13 @@ def zero_point_cases():
     for src in ("u8", "s8"):
         each = layer(KINDS["3x3"], f"{src} s8 s32", bias=None)
         yield Case(each, Attr(zero_points={SRC: 2}), values={Arg.zero_points(SRC): far})
+    for window, tag, dst in itertools.product(
+        ((3, 3), (5, 5), (2, 2)), ("any", "abx"), ("s32", "f32")
+    ):
+        kind = (1, 19, 6, 7), (19, 1, 1, *window), {"padding": 1}
+        each = layer(kind, f"u8 s8 {dst}", (tag, "any", tag), bias=None)
+        values = {Arg.zero_points(SRC): far * 7}
+        yield Case(each, Attr(zero_points={SRC: 2}), values=values)
 
 
 def epilogue_cases():

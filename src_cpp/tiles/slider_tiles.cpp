@@ -1,0 +1,281 @@
+// Padding is left out, since zero times infinity is NaN. The loops are plain, since arrays that
+// lambdas capture stay in memory across branches.
+#include "tiles/slider_tiles.h"
+
+#include <stdexcept>
+
+#include "simd/alternate.h"
+#include "tiles/slider_outputs.h"
+
+namespace primlib::sliding {
+namespace {
+
+PRIMLIB_INLINE void fetch(const char* line, Range columns, int64_t stride) {
+  line += columns.begin * stride;
+  for (int64_t left = columns.size(); left > 0; --left, step(line, stride)) {
+    __builtin_prefetch(line);
+  }
+}
+
+// The sums of a piece stay in registers, and each column of the input adds to those that it meets.
+template <Form kForm, bool kIsRagged>
+PRIMLIB_INLINE void hold_results(const Outputs<kForm.reading, kIsRagged>& outputs, const Band& band,
+                                 std::span<const Term> terms, Offsets start) {
+  constexpr int kResults = kForm.longest_piece(), kInputs = kForm.reach(kResults);
+  const Piece& piece = band.piece;
+  const int64_t stride = band.layout.column_step.input, tap_stride = band.layout.tap_stride;
+  const char* input = outputs.input + start.input;
+  char* result = outputs.result + start.result;
+  if (band.ahead.input && !terms.empty()) {
+    const char* last = input + terms.back().a + band.ahead.input;
+    if (kForm.stride > 1) fetch(last - band.layout.line_step.input / 2, piece.inputs, stride);
+    fetch(last, piece.inputs, stride);
+  }
+  if (band.ahead.result) {
+    fetch(result + band.ahead.result, piece.results, band.layout.column_step.result);
+  }
+  Vec sums[kResults] = {};
+  for (const Term& term : terms) {
+    Vec taps[kForm.taps];
+    const auto* tap = outputs.weights + term.b;
+#pragma GCC unroll 8
+    for (int k = 0; k < kForm.taps; ++k, step(tap, tap_stride)) taps[k] = in_register(load(tap));
+    const char* pixel = input + term.a;
+    int begin = piece.inputs.begin, end = piece.inputs.end;
+    asm volatile("" : "+r"(begin), "+r"(end));  // Or GCC copies the loop for each of their values.
+#pragma GCC unroll 64
+    for (int column = 0; column < kInputs; ++column, step(pixel, stride)) {
+      if (__builtin_expect(column >= end, false)) break;
+      if (column < kForm.taps - 1 && __builtin_expect(column < begin, false)) continue;
+      const Vec value = in_register(outputs.value_at(pixel));
+#pragma GCC unroll 8
+      for (int k = kForm.taps - 1; k >= 0; --k) {
+        const int place = column * kForm.spread - k, i = place / kForm.stride;
+        if (place < 0 || place % kForm.stride || i >= kResults) continue;
+        sums[i] = fma(value, taps[k], sums[i]);
+      }
+    }
+  }
+  outputs.put(result, piece.results, sums);
+}
+
+// The taps of a few terms stay in registers, or their gradients do. So do the results that a column
+// of the input meets, the oldest first. Loads, products and stores then mix evenly.
+template <Form kForm, int kTerms, bool kIsRagged>
+struct HeldTaps {
+  static constexpr int kOpen = (kForm.taps - 1) / kForm.stride + 1;
+
+  const Outputs<kForm.reading, kIsRagged>& outputs;
+  const Piece piece;
+  const Offsets column_step, ahead;
+  const char* inputs[kTerms] = {};
+  int64_t column = 0;      // In bytes from those.
+  char* result = nullptr;  // The oldest open one.
+  Vec open[kOpen] = {}, taps[kTerms][kForm.taps] = {};
+
+  // Takes in the columns of one stride, and lets go of the results of one spread.
+  template <bool kAtEdge>
+  PRIMLIB_INLINE void advance(int64_t turn) {
+    const auto holds = [](Range range, int64_t index) {
+      return !kAtEdge || __builtin_expect(index >= range.begin && index < range.end, true);
+    };
+    const int64_t oldest = turn * kForm.spread - (kOpen - 1);
+    if (kForm.is_gradient && holds(piece.results, turn)) {
+      const char* newest = result + (kOpen - 1) * column_step.result;
+      open[kOpen - 1] = outputs.read(reinterpret_cast<const float*>(newest));
+    }
+#pragma GCC unroll 2
+    for (int phase = 0; phase < kForm.stride; ++phase, step(column, column_step.input)) {
+      if (!holds(piece.inputs, turn * kForm.stride + phase)) continue;
+#pragma GCC unroll 4
+      for (int t = 0; t < kTerms; ++t) {
+        const bool is_new = kForm.reading == Reading::vectors && t >= kTerms - kForm.stride;
+        if (is_new && ahead.input) __builtin_prefetch(inputs[t] + column + ahead.input);
+        const Vec value = in_register(outputs.value_at(inputs[t] + column));
+#pragma GCC unroll 8
+        for (int k = phase; k < kForm.taps; k += kForm.stride) {
+          const int i = kOpen - 1 - k / kForm.stride;
+          if (!kForm.is_gradient) {
+            open[i] = fma(value, taps[t][k], open[i]);
+          } else if (holds(piece.results, oldest + i)) {
+            taps[t][k] = fma(value, open[i], taps[t][k]);
+          }
+        }
+      }
+    }
+#pragma GCC unroll 2
+    for (int i = 0; i < kForm.spread; ++i, step(result, column_step.result)) {
+      if (!holds(piece.results, oldest + i)) continue;
+      if (kForm.reading == Reading::vectors && ahead.result) {
+        __builtin_prefetch(result + ahead.result);
+      }
+      if (!kForm.is_gradient) outputs.put(result, open[i]);
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < kOpen; ++i) {
+      open[i] = i + kForm.spread < kOpen ? open[i + kForm.spread] : Vec{};
+    }
+  }
+
+  // Reads them, or adds their gradients to the weights.
+  PRIMLIB_INLINE void exchange_taps(std::span<const Term> terms) {
+    const int64_t tap_stride = outputs.layout.tap_stride;
+    const Ints is_output = first_lanes(outputs.lanes);
+#pragma GCC unroll 4
+    for (size_t t = 0; t < kTerms; ++t) {
+      if (t >= terms.size()) break;
+      float* weights = outputs.weights + terms[t].b;
+#pragma GCC unroll 8
+      for (int k = 0; k < kForm.taps; ++k, step(weights, tap_stride)) {
+        if (kForm.is_gradient) {
+          store(weights, is_output ? load(weights) + taps[t][k] : Vec{});
+        } else {
+          taps[t][k] = load(weights);
+        }
+      }
+    }
+  }
+
+  // A gradient takes the first of its terms, and repeats the last if there are too few.
+  PRIMLIB_INLINE void run(const Lines& lines) {
+#pragma GCC unroll 4
+    for (size_t t = 0; t < kTerms; ++t) {
+      inputs[t] = outputs.input + lines.terms[std::min(t, lines.terms.size() - 1)].a;
+    }
+    if (!kForm.is_gradient) exchange_taps(lines.terms);
+    const int64_t passed = piece.results.end + kOpen - 1, end = divide_up(passed, kForm.spread);
+    const int64_t inner = std::min(kForm.is_gradient ? piece.results.end : passed / kForm.spread,
+                                   piece.inputs.end / kForm.stride);
+    Offsets start = lines.start + piece.start;
+    for (int64_t line = 0; line < lines.count; ++line, start = start + outputs.layout.line_step) {
+      column = start.input;
+      result = outputs.result + start.result - (kOpen - 1) * column_step.result;
+      int64_t turn = 0;
+#pragma GCC unroll 8
+      for (int i = 0; i < kOpen; ++i) open[i] = Vec{};
+#pragma GCC unroll 8
+      for (; turn < kOpen - 1; ++turn) advance<true>(turn);
+      for (; turn < inner; ++turn) advance<false>(turn);
+#pragma GCC unroll 1
+      for (; turn < end; ++turn) advance<true>(turn);
+    }
+    if (kForm.is_gradient) exchange_taps(lines.terms);
+  }
+};
+
+template <Form kForm, int kTerms, bool kIsRagged>
+PRIMLIB_INLINE void hold_taps(const Outputs<kForm.reading, kIsRagged>& outputs, const Band& band,
+                              const Lines& lines) {
+  if constexpr (kTerms == 0) {
+    const Range results = band.piece.results;
+    for (int64_t line = 0; line < lines.count; ++line) {
+      const Offsets start = lines.start + band.piece.start + band.layout.line_step * line;
+      for (int64_t i = results.begin; i < results.end; ++i) {
+        outputs.put(outputs.result + (start + band.layout.column_step * i).result, Vec{});
+      }
+    }
+  } else {
+    if constexpr (!kForm.is_gradient) {
+      if (lines.terms.size() < kTerms) return hold_taps<kForm, kTerms - 1>(outputs, band, lines);
+    }
+    HeldTaps<kForm, kTerms, kIsRagged>{outputs, band.piece, band.layout.column_step, band.ahead}
+        .run(lines);
+  }
+}
+
+template <Form kForm, bool kIsRagged>
+__attribute__((flatten)) void slide(const Band& band, Range range) {
+  const Offsets line_step = band.layout.line_step;
+  const int64_t chain = kForm.is_gradient ? kChainPixels / int(band.piece.results.end) : 1;
+  for (int64_t first = range.begin; first < range.end; first += kLanes) {
+    const Outputs<kForm.reading, kIsRagged> outputs(band, first, range.end);
+    for (const Lines& lines : band.lines) {
+      if constexpr (kForm.is_gradient) {
+        constexpr int kTerms = std::max(10 / kForm.taps, 1);  // Enough sums to wait for none.
+        for (int64_t line = 0; line < lines.count; line += chain) {
+          for (size_t t = 0; t < lines.terms.size(); t += kTerms) {
+            hold_taps<kForm, kTerms>(outputs, band,
+                                     {lines.start + line_step * line,
+                                      std::min(chain, lines.count - line), lines.terms.subspan(t)});
+          }
+        }
+      } else if constexpr (kForm.holds_taps()) {
+        hold_taps<kForm, 3>(outputs, band, lines);
+      } else {
+        for (int64_t line = 0; line < lines.count; ++line) {
+          hold_results<kForm>(outputs, band, lines.terms,
+                              lines.start + band.piece.start + line_step * line);
+        }
+      }
+    }
+  }
+}
+
+template <Form... kForms>
+Tiles find(Form form) {
+  Tiles tiles{};
+  ((tiles = form == kForms ? Tiles{slide<kForms, kHasMasks>, slide<kForms, true>} : tiles), ...);
+  return tiles;
+}
+
+// primlib/cpu/filter.py mirrors these.
+template <int kTaps, Reading kReading>
+Tiles find_stride(Form form) {
+  if constexpr (kReading != Reading::bytes) {
+    if (form.is_gradient || form.spread > 1) {
+      return find<Form{kTaps, 1, 2, kReading}, Form{kTaps, 1, 1, kReading, true},
+                  Form{kTaps, 2, 1, kReading, true}>(form);
+    }
+  }
+  return find<Form{kTaps, 1, 1, kReading}, Form{kTaps, 2, 1, kReading}>(form);
+}
+
+template <Reading kReading>
+Tiles find_taps(Form form) {
+  return form.taps == 3   ? find_stride<3, kReading>(form)
+         : form.taps == 5 ? find_stride<5, kReading>(form)
+                          : find_stride<7, kReading>(form);
+}
+
+}  // namespace
+
+Tiles tiles_for(Form form) {
+  const Tiles tiles = form.reading == Reading::vectors ? find_taps<Reading::vectors>(form)
+                      : form.reading == Reading::bytes ? find_taps<Reading::bytes>(form)
+                                                       : find_taps<Reading::scalars>(form);
+  if (!tiles.whole) throw std::logic_error("no sliding tile has this window");
+  return tiles;
+}
+
+void slide_exactly(const Band& band, Range range) {
+  const Layout& layout = band.layout;
+  const Piece& piece = band.piece;
+  const auto whole = [](Vec values) { return Bits(__builtin_convertvector(values, Ints)); };
+  for (int64_t first = range.begin; first < range.end; first += kLanes) {
+    Outputs<Reading::bytes, true> outputs(band, first, range.end);
+    outputs.zeros = Vec(outputs.pattern);
+    Bits zeros{};
+    std::memcpy(&zeros, band.operands.zero_points + first, outputs.lanes * sizeof(int32_t));
+    const auto result_at = [&](std::span<const Term> terms, Offsets start, int64_t i) {
+      Bits sum{};
+      for (const Term& term : terms) {
+        for (int64_t k = 0, column = i * layout.form.stride; k < layout.form.taps; ++k, ++column) {
+          if (column < piece.inputs.begin || column >= piece.inputs.end) continue;
+          const char* pixel = outputs.input + (start + layout.column_step * column).input + term.a;
+          const Vec tap = load(outputs.weights + term.b + k * layout.tap_stride);
+          sum += (whole(outputs.value_at(pixel)) - zeros) * whole(tap);
+        }
+      }
+      const Vec sums[] = {to_floats(Ints(sum))};
+      outputs.put(outputs.result + (start + layout.column_step * i).result, {0, 1}, sums);
+    };
+    for (const Lines& lines : band.lines) {
+      for (int64_t line = 0; line < lines.count; ++line) {
+        const Offsets start = lines.start + piece.start + layout.line_step * line;
+        for (int64_t i = 0; i < piece.results.end; ++i) result_at(lines.terms, start, i);
+      }
+    }
+  }
+}
+
+}  // namespace primlib::sliding
