@@ -23,6 +23,7 @@ from primlib.cpu.integers import integer_machine
 from primlib.cpu.machine import Machine
 from primlib.cpu.product import product_steps
 from primlib.cpu.rnn_plan import NamedView, Planner, named_views, packed
+from primlib.cpu.tiles import panel_columns
 from primlib.ops.product import Product, strided, transposed
 from primlib.ops.rnn import ALL_MATRICES, MATRICES, RnnBackward, RnnForward
 from primlib.ops.rnn_network import Network, RecurrentOp, gradient_arg, sequence_arg
@@ -37,6 +38,8 @@ from primlib.ops.rnn_passes import (
     sum_stages,
     weight_gradients,
 )
+
+_FEWEST_SHARED_SEQUENCES = 8
 
 
 class TallyPlan(NamedTuple):
@@ -64,7 +67,7 @@ def forward(problem: Problem[RecurrentOp], machine: Machine) -> Program:
     is_summed_apart = network.direction == "sum" and dst.desc.dtype != "f32"
     sums = temporary_like(dst, "f32") if is_summed_apart else dst
     for layer in lower(problem.using({**descs, Arg.DST_LAYER: sums.desc})):
-        passes = [(one, _forward_matrices(one)) for one in layer]
+        passes = [(one, _joined(planner, _forward_matrices(one))) for one in layer]
         for together in [[each] for each in passes] if layer[-1].adds else [passes]:
             planner.add("RnnForward", together)
     if is_summed_apart:
@@ -116,6 +119,24 @@ def _forward_matrices(one: Pass) -> dict[str, View]:
     matrices = {name: one.views[name] for name in ("weights_layer", "weights_iter")}
     if projection := one.views.get("weights_projection"):
         matrices["weights_projection"] = one_gate(projection)
+    return matrices
+
+
+def _joined(planner: Planner, matrices: dict[str, View]) -> dict[str, View]:
+    """Plain weights with all gates as one, which saves each gate's tail, where no slices are due.
+
+    Threads share out a batch by sequences as long as each can keep all of weights_iter in cache.
+    """
+    descs, machine = [view.desc for view in matrices.values()], planner.machine
+    if (
+        planner.network.cell in ("lstm", "lbr_gru", "lbr_augru")
+        and "weights_projection" not in matrices
+        and all(desc.strides and desc.dtype != "s8" and _joins_gates(desc) for desc in descs)
+        and planner.network.hidden % panel_columns(machine)
+        and planner.sizes[1] >= _FEWEST_SHARED_SEQUENCES
+        and 0 < descs[1].size * 4 <= machine.l2_bytes
+    ):
+        return {name: one_gate(joined_gates(view)) for name, view in matrices.items()}
     return matrices
 
 

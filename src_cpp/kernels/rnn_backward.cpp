@@ -2,6 +2,7 @@
 // first, and then give that of the input. The matrices of the plan are the weights transposed.
 #include "base/float_mode.h"
 #include "base/kernel.h"
+#include "tiles/grid.h"
 #include "tiles/rnn_pass.h"
 
 namespace primlib {
@@ -162,8 +163,8 @@ class RnnBackward : public Kernel {
     const Sequences sequences = pass_.sequences(buffers);
     const FlushDenormals guard;
     const PassCost cost{.passes = 1,
-                        // The attention's gradient is a sum over all units, so none are sliced off.
-                        .hidden = pass_.diff_attention ? 1 : pass_.cell.hidden,
+                        .hidden = pass_.cell.hidden,
+                        .may_slice = !pass_.diff_attention,  // That is a sum over all units.
                         .step_values = pass_.state_weights.values() + pass_.projection.values() +
                                        pass_.candidate_weights.values(),
                         .input_values = 0,
@@ -177,19 +178,22 @@ class RnnBackward : public Kernel {
  private:
   // A task's result stays in the second-level cache until it is scattered.
   static constexpr int64_t kTaskRows = 288, kTaskColumns = 256;
+  static constexpr int64_t kRowOverhead = 12, kColumnOverhead = 8;  // As in a matmul that packs.
 
   void source_gradient(Buffers buffers, const Sequences& sequences) const {
-    const int64_t row_parts = round_up(sequences.rows(), kTaskRows) / kTaskRows;
-    const int64_t tasks = row_parts * round_up(pass_.inputs, kTaskColumns) / kTaskColumns;
+    if (sequences.rows() == 0 || pass_.inputs == 0) return;
     const double products = double(sequences.rows()) * pass_.input_weights.values();
-    const double each = products / kProductsPerNanosecond / std::max<int64_t>(tasks, 1);
-    parallel_for(tasks, each, [&](int64_t begin, int64_t end) {
+    const double nanoseconds = products / kProductsPerNanosecond;
+    const GridAxis down(sequences.rows(), 1, kTaskRows, kRowOverhead);
+    const GridAxis across(pass_.inputs, kPanel, kTaskColumns, kColumnOverhead);
+    const Grid grid = choose_grid(1, down, across, threads_for(nanoseconds));
+    const int64_t tasks = grid.row_parts * grid.column_parts;
+    parallel_for(tasks, nanoseconds / tasks, [&](int64_t begin, int64_t end) {
       const Scratch<float> scratch(kTaskRows * scratch_stride(kTaskColumns));
       const Rows result{scratch.data(), scratch_stride(kTaskColumns)};
       for (int64_t task = begin; task < end; ++task) {
-        const Range rows = split_evenly(sequences.rows(), row_parts, task % row_parts);
-        const int64_t first = task / row_parts * kTaskColumns;
-        const Range columns{first, std::min(pass_.inputs, first + kTaskColumns)};
+        const Range rows = down.part(grid.row_parts, task / grid.column_parts);
+        const Range columns = across.part(grid.column_parts, task % grid.column_parts);
         const NamedView& diffs = pass_.tape.diff_gates;
         const Rows a{diffs.at(buffers, 0, rows.begin), diffs.stride(1)};
         pass_.input_weights.multiply(buffers, {rows.end - rows.begin, a, result, {0, 1}, columns});

@@ -32,7 +32,8 @@ struct ForwardPass : RnnPass {
         layer(plan["layer"].integer()),
         least_kept(plan["least_kept"].integer()),
         kept_factor(plan["kept_factor"].real()),
-        streams_tape(plan["streams_tape"].flag()) {}
+        streams_tape(plan["streams_tape"].flag()),
+        gates_as_one(plan["gates_as_one"].flag()) {}
 
   int64_t chunk_rows(int64_t row_floats) const {
     if (input_weights.packs()) return kPackingChunkRows;
@@ -58,6 +59,7 @@ struct ForwardPass : RnnPass {
   uint32_t layer, least_kept;
   float kept_factor;
   bool streams_tape;
+  bool gates_as_one;  // Whether the matrices have one wide gate, of which no slice can be taken.
 };
 
 // One thread's way through its share.
@@ -82,13 +84,14 @@ class Walk {
         chunk_rows_(std::clamp(pass.chunk_rows(input_stride_ + sums_stride_), rows_,
                                rows_ * std::max<int64_t>(pass.steps, 1))),
         scratch_(chunk_rows_ * (input_stride_ + sums_stride_) +
-                 (chunk_rows_ + 1) * pass.room_for_row() + rows_ * sums_stride_ +
+                 (chunk_rows_ + 1) * pass.room_for_row() + (rows_ + 1) * sums_stride_ +
                  kParameterRows * gate_stride_ +
                  (grid_ ? kGridRows * std::max(sums_stride_, pass.state_stride()) : 0)),
         inputs_{scratch_.data(), input_stride_},
-        input_sums_{inputs_.at(chunk_rows_), sums_stride_, gate_stride_},
+        input_sums_{inputs_.at(chunk_rows_), sums_stride_,
+                    pass.gates_as_one ? pass.cell.hidden : gate_stride_},
         state_sums_(input_sums_.from(chunk_rows_)),
-        bias_(state_sums_.at(rows_)),
+        bias_(state_sums_.at(rows_ + 1)),
         room_(bias_ + kParameterRows * gate_stride_),
         grid_rows_{room_ + (chunk_rows_ + 1) * pass.room_for_row(),
                    std::max(sums_stride_, pass.state_stride())},
@@ -209,6 +212,10 @@ class Walk {
 
   PRIMLIB_INLINE void multiply(GridRow which, int64_t step, GateProduct job) const {
     job.room = room_;
+    if (pass_.gates_as_one) {
+      job.gates = {0, 1};
+      job.columns = {0, pass_.cell.gates * pass_.cell.hidden};
+    }
     job.descends = which != kInput && step % 2;
     if (grid_) {
       job.grid = &*grid_;
@@ -218,10 +225,17 @@ class Walk {
     matrix(which).multiply(buffers_, job);
   }
 
+  // Joined gates have no room for whole vectors, and so are activated into a spare row.
+  PRIMLIB_INLINE float* gates(int64_t row, Rows sums) const {
+    return pass_.gates_as_one ? state_sums_.at(rows_) : sums.at(row);
+  }
+
   PRIMLIB_INLINE CellStep cell_step(int64_t step, int64_t row, Rows sums, Rows result) const {
     return {.count = units_.end - units_.begin,
             .stride = gate_stride_,
-            .gates = sums.at(row),
+            .product_stride = sums.gate_stride,
+            .input = sums.at(row),
+            .gates = gates(row, sums),
             .recurrent = state_sums_.at(row),
             .bias = bias_,
             .peephole = bias_ + kPeepholeRow * gate_stride_,
@@ -299,7 +313,7 @@ class Walk {
   void record_row(int64_t tape_row, int64_t row, Rows sums) const {
     const Tape& tape = pass_.tape;
     for (int64_t gate = 0; gate < pass_.cell.gates; ++gate) {
-      record(tape.gates, tape_row, sums.at(row, gate), units_, gate * pass_.cell.hidden);
+      record(tape.gates, tape_row, gates(row, sums) + gate * gate_stride_, units_, gate * pass_.cell.hidden);
     }
     record(tape.candidate, tape_row, state_sums_.at(row, 2), units_);
     record(tape.h, tape_row, h_.at(row) + state_.begin, state_);
@@ -346,6 +360,7 @@ class RnnForward : public Kernel {
     const FlushDenormals guard;
     const PassCost cost{.passes = std::ssize(passes_),
                         .hidden = pass.cell.hidden,
+                        .may_slice = !pass.gates_as_one,
                         .step_values = pass.state_weights.values() + pass.projection.values(),
                         .input_values = pass.input_weights.values(),
                         .weight_bytes = pass.state_weights.value_bytes(),

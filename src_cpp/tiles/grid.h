@@ -18,12 +18,16 @@ struct GridAxis {
   int64_t fewest_parts;  // That keep a task within the caches and the scratch limit.
   int64_t overhead;      // What each part costs to start, as a length of this axis.
 
-  explicit GridAxis(const Plan& plan)
-      : length(plan["length"].integer()),
-        unit(plan["unit"].integer()),
+  GridAxis(int64_t length, int64_t unit, int64_t longest_part, int64_t overhead)
+      : length(length),
+        unit(unit),
         units(divide_up(length, unit)),
-        fewest_parts(divide_up(units, divide_up(plan["longest_part"].integer(), unit))),
-        overhead(plan["overhead"].integer()) {}
+        fewest_parts(divide_up(units, divide_up(longest_part, unit))),
+        overhead(overhead) {}
+
+  explicit GridAxis(const Plan& plan)
+      : GridAxis(plan["length"].integer(), plan["unit"].integer(), plan["longest_part"].integer(),
+                 plan["overhead"].integer()) {}
 
   Range part(int64_t parts, int64_t index) const {
     if (parts == 1) return {0, length};

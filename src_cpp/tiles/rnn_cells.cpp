@@ -13,10 +13,13 @@ CellKind cell_kind(const std::string& name) {
   return name == "relu" ? CellKind::relu : name == "tanh" ? CellKind::tanh : CellKind::logistic;
 }
 
+PRIMLIB_INLINE Vec input_sum(const CellStep& step, int64_t gate, int64_t j) {
+  return load(step.input + gate * step.product_stride + j) + load(step.bias + gate * step.stride + j);
+}
+
 // A gate's sum at column j. The state's product is added last, since it is the last to arrive.
 PRIMLIB_INLINE Vec gate_sum(const CellStep& step, int64_t gate, int64_t j) {
-  const int64_t at = gate * step.stride + j;
-  return (load(step.gates + at) + load(step.bias + at)) + load(step.recurrent + at);
+  return input_sum(step, gate, j) + load(step.recurrent + gate * step.product_stride + j);
 }
 
 PRIMLIB_INLINE void keep(const CellStep& step, int64_t gate, int64_t j, Vec value) {
@@ -63,12 +66,11 @@ PRIMLIB_INLINE void step_gru(const CellStep& step, int64_t reset_gate) {
     if (!kLinearBeforeReset) store(step.new_h + j, r * load(step.h + j));
   }
   for (int64_t j = 0; kLinearBeforeReset && j < step.count; j += kLanes) {
-    const int64_t at = 2 * step.stride + j;
+    float* recurrent = step.recurrent + 2 * step.product_stride + j;
     const Vec r = load(step.gates + reset_gate * step.stride + j);
-    const Vec candidate = load(step.recurrent + at) + load(step.bias + step.stride + at);
-    mix(step, 1 - reset_gate, tanh(fma(r, candidate, load(step.gates + at) + load(step.bias + at))),
-        j);
-    store(step.recurrent + at, candidate);
+    const Vec candidate = load(recurrent) + load(step.bias + 3 * step.stride + j);
+    mix(step, 1 - reset_gate, tanh(fma(r, candidate, input_sum(step, 2, j))), j);
+    store(recurrent, candidate);
   }
 }
 

@@ -20,10 +20,11 @@ struct Cell {
   bool has_peephole;
 };
 
-// All memory here has room for whole vectors. Gates lie `stride` apart.
+// All memory here has room for whole vectors. Gates lie `stride` apart, but in the two products.
 struct CellStep {
-  int64_t count, stride;
-  float* gates;       // The input's products, which become the activated gates.
+  int64_t count, stride, product_stride;
+  const float* input;  // The input's products.
+  float* gates;        // The activated gates, which may take the place of those.
   float* recurrent;   // The state's products. That of an lbr_gru's last gate gets its bias.
   const float* bias;  // One for each gate, and an lbr_gru's fourth.
   const float* peephole;

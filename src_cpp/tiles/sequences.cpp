@@ -12,7 +12,9 @@ namespace {
 constexpr int64_t kMostRows = 128;
 
 // Rates of one Zen 5 core. Only their ratios decide anything.
-constexpr double kNearBytesPerNanosecond = 190, kFarBytesPerNanosecond = 115;
+constexpr double kNearBytesPerNanosecond = 190, kFarBytesPerNanosecond = 100;
+// The part of the second-level cache whose weights a step finds there.
+constexpr double kKeptPart = 0.75;
 constexpr double kCellNanoseconds = 10.0 / kLanes, kStepNanoseconds = 50;
 // What slices pay at each step, and for each hidden unit of each row, on cores that share no cache.
 constexpr double kMeetingNanoseconds = 400, kExchangeNanoseconds = 0.15;
@@ -25,16 +27,19 @@ double overlapped(double one, double other) {
 // The time for one thread to take one of `groups` through one of `slices` of a pass.
 double nanoseconds(const Sequences& sequences, const PassCost& cost, int64_t groups,
                    int64_t slices) {
-  const double part =
-      double(slice_of(cost.hidden, slices, 0).end) / std::max<int64_t>(cost.hidden, 1);
+  int64_t widest = 0;
+  for (int64_t slice = 0; slice < slices; ++slice) {
+    widest = std::max(widest, slice_of(cost.hidden, slices, slice).size());
+  }
+  const double part = double(widest) / std::max<int64_t>(cost.hidden, 1);
   const double steps = sequences.length(0);
   const double rows =
       double(sequences.rows()) / sequences.batch() * divide_up(sequences.batch(), groups);
   const auto product = [&](int64_t values, double trips) {
     const double bytes = part * values * cost.weight_bytes;
-    const bool is_near = bytes < cache_sizes().l2;
-    return overlapped(rows * part * values / kProductsPerNanosecond,
-                      trips * bytes / (is_near ? kNearBytesPerNanosecond : kFarBytesPerNanosecond));
+    const double near = std::min(bytes, kKeptPart * cache_sizes().l2);
+    const double trip = near / kNearBytesPerNanosecond + (bytes - near) / kFarBytesPerNanosecond;
+    return overlapped(rows * part * values / kProductsPerNanosecond, trips * trip);
   };
   const double cells = steps * kStepNanoseconds + rows * part * cost.hidden * kCellNanoseconds;
   const double meetings = steps * kMeetingNanoseconds + rows * cost.hidden * kExchangeNanoseconds;
@@ -109,7 +114,7 @@ void share_passes(const Sequences& sequences, const PassCost& cost, bool backwar
     groups = std::min(batch, round_up(fewest, each));
     const int64_t turns = round_up(passes * groups, threads) / threads;
     const int64_t slices = std::min(each, round_up(cost.hidden, kPanel) / kPanel);
-    if (slices > 1 && passes / abreast * fewest * nanoseconds(sequences, cost, fewest, slices) <
+    if (slices > 1 && cost.may_slice && passes / abreast * fewest * nanoseconds(sequences, cost, fewest, slices) <
                           turns * nanoseconds(sequences, cost, groups, 1)) {
       return share_slices(sequences, abreast * slices, fewest, floats(fewest), passes, backwards,
                           body);

@@ -58,10 +58,14 @@ class Sequences {
 
 constexpr int64_t round_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit * unit; }
 
+// Slices meet at the edge of a panel that is nearest to an even cut.
 inline Range slice_of(int64_t width, int64_t slices, int64_t slice) {
   if (slices == 1) return {0, width};
-  const Range panels = split_evenly(round_up(width, kPanel) / kPanel, slices, slice);
-  return {std::min(width, panels.begin * kPanel), std::min(width, panels.end * kPanel)};
+  const auto edge = [&](int64_t index) {
+    const int64_t nearest = (width * index / slices + kPanel / 2) / kPanel * kPanel;
+    return index == slices ? width : std::min(nearest, width / kPanel * kPanel);
+  };
+  return {edge(slice), edge(slice + 1)};
 }
 
 // `count` sequences that go through the steps together: every `stride`-th from rank `first`.
@@ -97,6 +101,7 @@ constexpr double kProductsPerNanosecond = 7 * kLanes;
 // What sharing out needs to know of the passes that one kernel runs.
 struct PassCost {
   int64_t passes, hidden;
+  bool may_slice;
   int64_t step_values;    // The weights that each step goes through again.
   int64_t input_values;   // Those that many steps share a trip through.
   int64_t weight_bytes;   // Of one of them.
