@@ -12,13 +12,15 @@ from primlib.core.tags import Block, Format
 from primlib.cpu.elementwise import elementwise_step
 from primlib.cpu.integers import step_depth
 from primlib.cpu.machine import Machine
-from primlib.cpu.tiles import LONGEST_CHAIN, panel_columns
+from primlib.cpu.tiles import LONGEST_CHAIN, TILE_ROWS, panel_columns
 from primlib.ops.rnn_network import Network
 from primlib.ops.rnn_passes import Pass, part
 
-# Measured on Zen 5: packing costs what this many rows lose on plain weights, for each step of their
-# depth and at most. Each further trip through them loses as much as 8 rows.
-_ROW_MAJOR_ROWS, _TRANSPOSED_ROWS, _ROWS_FOR_A_TRIP = (0.6, 300), (0.25, 48), 8
+# Measured on Zen 5: packing costs what depth / 4 rows, or at most 128, lose on plain weights, and
+# each further trip through plain weights loses as much as 8 rows.
+_DEPTH_FOR_A_ROW, _MOST_PLAIN_ROWS, _ROWS_FOR_A_TRIP = 4, 128, 8
+# Factors on that loss for several strips of rows at once. Row-major weights lose less, up to here.
+_TRANSPOSED_LOSS, _ROW_MAJOR_LOSS, _MOST_ROWS_IN_BANDS = 2.5, 0.42, 160
 # A strip of rows this deep takes 12 KB, and stays in the first-level cache.
 _BLOCK_DEPTH = 4 * LONGEST_CHAIN
 # Up to two chunks of steps, packing weights_layer block by block beats one whole copy by 2 to 8 %.
@@ -161,8 +163,13 @@ class Planner:
             return "none"
         (steps, batch), is_input = self.sizes, name == "weights_layer"
         rows = steps * batch + (0 if is_input else (steps - 1) * _ROWS_FOR_A_TRIP)
-        for_a_step, most = _ROW_MAJOR_ROWS if desc.strides[2] == 1 else _TRANSPOSED_ROWS
-        if rows < min(desc.dims[0] * for_a_step, most) and 1 in desc.strides[::2]:
+        loss, at_once = float(rows), batch * (steps if is_input else 1)
+        if at_once > TILE_ROWS and desc.strides[2] != 1:
+            loss *= _TRANSPOSED_LOSS
+        elif TILE_ROWS < at_once <= _MOST_ROWS_IN_BANDS:
+            loss *= _ROW_MAJOR_LOSS
+        is_seldom_read = loss < min(desc.dims[0] // _DEPTH_FOR_A_ROW, _MOST_PLAIN_ROWS)
+        if is_seldom_read and 1 in desc.strides[::2]:
             return "none"
         return "blocks" if is_input and rows <= _MOST_ROWS_PACKED_IN_BLOCKS else "whole"
 

@@ -313,7 +313,8 @@ class Walk {
   void record_row(int64_t tape_row, int64_t row, Rows sums) const {
     const Tape& tape = pass_.tape;
     for (int64_t gate = 0; gate < pass_.cell.gates; ++gate) {
-      record(tape.gates, tape_row, gates(row, sums) + gate * gate_stride_, units_, gate * pass_.cell.hidden);
+      record(tape.gates, tape_row, gates(row, sums) + gate * gate_stride_, units_,
+             gate * pass_.cell.hidden);
     }
     record(tape.candidate, tape_row, state_sums_.at(row, 2), units_);
     record(tape.h, tape_row, h_.at(row) + state_.begin, state_);

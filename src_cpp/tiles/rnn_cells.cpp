@@ -14,7 +14,8 @@ CellKind cell_kind(const std::string& name) {
 }
 
 PRIMLIB_INLINE Vec input_sum(const CellStep& step, int64_t gate, int64_t j) {
-  return load(step.input + gate * step.product_stride + j) + load(step.bias + gate * step.stride + j);
+  return load(step.input + gate * step.product_stride + j) +
+         load(step.bias + gate * step.stride + j);
 }
 
 // A gate's sum at column j. The state's product is added last, since it is the last to arrive.

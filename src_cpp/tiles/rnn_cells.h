@@ -25,8 +25,8 @@ struct CellStep {
   int64_t count, stride, product_stride;
   const float* input;  // The input's products.
   float* gates;        // The activated gates, which may take the place of those.
-  float* recurrent;   // The state's products. That of an lbr_gru's last gate gets its bias.
-  const float* bias;  // One for each gate, and an lbr_gru's fourth.
+  float* recurrent;    // The state's products. That of an lbr_gru's last gate gets its bias.
+  const float* bias;   // One for each gate, and an lbr_gru's fourth.
   const float* peephole;
   const float* h;
   float* c;  // Updated in place.

@@ -114,8 +114,9 @@ void share_passes(const Sequences& sequences, const PassCost& cost, bool backwar
     groups = std::min(batch, round_up(fewest, each));
     const int64_t turns = round_up(passes * groups, threads) / threads;
     const int64_t slices = std::min(each, round_up(cost.hidden, kPanel) / kPanel);
-    if (slices > 1 && cost.may_slice && passes / abreast * fewest * nanoseconds(sequences, cost, fewest, slices) <
-                          turns * nanoseconds(sequences, cost, groups, 1)) {
+    if (slices > 1 && cost.may_slice &&
+        passes / abreast * fewest * nanoseconds(sequences, cost, fewest, slices) <
+            turns * nanoseconds(sequences, cost, groups, 1)) {
       return share_slices(sequences, abreast * slices, fewest, floats(fewest), passes, backwards,
                           body);
     }

@@ -97,7 +97,7 @@ def shape_cases():
     yield Case(rnn("lstm", (1, 8, 530, 70), tags=(None, "any")))
     # Input weights that are packed block by block, 7 rows in one strip, and a streamed tape.
     for weights in ("f32", "bf16"):
-        yield from training(rnn("gru", (44, 7, 530, 70), types=("f32", weights)))[1:]
+        yield from training(rnn("gru", (24, 7, 530, 150), types=("f32", weights)))[1:]
     # Plain weights with their gates as one.
     for cell, tag, hidden in (("lstm", None, 17), ("lbr_gru", "ldgoi", 33), ("lbr_augru", None, 5)):
         has = (*RAGGED, "weights_peephole") if cell == "lstm" else RAGGED
