@@ -13,7 +13,7 @@ from primlib.core.tags import Block, Format
 from primlib.cpu.direct_weights import bias_steps
 from primlib.cpu.filter import choose_filter, filter_format
 from primlib.cpu.machine import Machine
-from primlib.cpu.winograd_blocks import CHUNK, STRIP, has_few_tiles, products
+from primlib.cpu.winograd_blocks import STRIP, products
 from primlib.cpu.winograd_costs import direct_cycles, planar_cycles, winograd_cycles
 from primlib.cpu.winograd_parts import TAPS
 from primlib.cpu.winograd_plan import forward_step, gradient_steps
@@ -48,7 +48,7 @@ def winograd(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     src, weights, dst = problem.op.parts
     layouts = {arg: channels_last(problem[arg]) for arg in (src, dst) if not problem[arg].strides}
     if not _suits(problem[weights], problem[src].rank - 2, sizes):
-        layouts[weights] = weights_in(problem, _best_format(machine, sizes, passes[0]))
+        layouts[weights] = weights_in(problem, _best_format(sizes))
     if Arg.DIFF_BIAS in problem:
         layouts[Arg.DIFF_BIAS] = MemoryDesc(problem[Arg.DIFF_BIAS].dims, "f32")
     problem, conv = lowered(problem.using(layouts), sizes)
@@ -122,26 +122,27 @@ def _is_three_by_three(sizes: Geometry) -> bool:
 
 
 def _suits(weights: MemoryDesc, spatial_rank: int, sizes: Geometry) -> bool:
-    """Whether the channel axes alone have blocks, one each, and a gradient has no padding.
+    """Whether the channel axes alone have blocks, one each, and a gradient has no other padding than
+    that of the best format.
 
     The taps of any other window than 3 x 3 would have to be gathered one value at a time.
     """
     if weights.is_any or not _is_three_by_three(sizes):
         return False
-    if sizes.direction == "backward_weights" and weights.padded_dims != weights.dims:
-        return False
     first = weights.rank - spatial_rank - 2
+    if sizes.direction == "backward_weights":
+        padded = list(weights.dims)
+        if weights.axes[first][-1][:2] == (STRIP, 1):
+            padded[first] += -padded[first] % STRIP
+        if weights.padded_dims != tuple(padded):
+            return False
     return all(
         len(axis) <= (2 if first <= place < first + 2 else 1)
         for place, axis in enumerate(weights.axes)
     )
 
 
-def _best_format(machine: Machine, sizes: Geometry, first_pass: Geometry) -> Format:
-    """The channels that make the products' columns come last, in blocks that are each one run."""
+def _best_format(sizes: Geometry) -> Format:
+    """The channels that make the products' columns come last, in strips that are each one run."""
     columns, rows = (2, 1) if sizes.direction == "backward_data" else (1, 2)
-    # Few tiles go over one vector of columns six times, which would use few banks of the cache.
-    block = STRIP if has_few_tiles(machine, first_pass) else CHUNK
-    if first_pass.outputs % block:
-        return Format((0, rows, 3, 4, 5, columns))
-    return Format((0, columns, rows, 3, 4, 5), (Block(columns, block),))
+    return Format((0, columns, rows, 3, 4, 5), (Block(columns, STRIP),))

@@ -13,7 +13,8 @@ CHUNK = 64
 STRIP = 16
 _FEW_TILES = 4
 
-_SPECTRUM_BYTES = POSITIONS * 4
+K: dict = {}
+_SPECTRUM_BYTES = (POSITIONS + 1) * 4
 # For patches and sums. With a piece of the filters, a thread's scratch stays under 8 MB.
 _TILE_BYTES = 7_000_000
 # On Zen 5, longer blocks kept gaining until here, even once they had left the second-level cache.
@@ -47,31 +48,30 @@ def products(sizes: Geometry) -> Products:
     return Products(tiles, sizes.inputs, sizes.outputs, parts)
 
 
-def has_few_tiles(machine: Machine, sizes: Geometry) -> bool:
-    """Whether a pass multiplies as in tiles/winograd_few_tiles.h, on vectors of a strip."""
+class ForwardBlocks(NamedTuple):
+    tiles: int
+    band: int
+    filters: str
+
+
+def forward_blocks(machine: Machine, sizes: Geometry) -> ForwardBlocks:
+    shape = products(sizes)
     is_whole = all(slide[:2] == (TAPS, 1) for slide in sizes.window[1:])
-    is_forward = sizes.direction == "forward"
-    return (
-        is_forward and is_whole and machine.lanes == STRIP and products(sizes).tiles <= _FEW_TILES
-    )
+    if is_whole and machine.lanes == STRIP and shape.tiles <= _FEW_TILES:
+        return ForwardBlocks(_FEW_TILES, K.get("band", CHUNK), "in registers")
+    fitting = max(_TILE_BYTES // (_SPECTRUM_BYTES * CHUNK * (shape.chunks + 1)), 1)
+    filters = _SPECTRUM_BYTES * shape.parts * shape.rows * divide_up(shape.columns, STRIP) * STRIP
+    if K.get("shared", filters <= 600_000 and shape.tiles > 48):
+        return ForwardBlocks(min(fitting, K.get("tiles", 24)), K.get("band", CHUNK), "shared")
+    return ForwardBlocks(min(fitting, K.get("tiles", MOST_TILES)), K.get("band", 32), "in pieces")
 
 
-def block_tiles(machine: Machine, shape: Products) -> int:
-    """The most tiles of a forward task."""
-    if shape.chunks == 1 and shape.columns <= CHUNK:
-        # All blocks use one piece of filters, which can stay in cache beside their patches.
-        room = machine.l2_bytes // (_SPECTRUM_BYTES * CHUNK) - shape.rows
-        return min(max(room, _FEWEST_TILES), MOST_TILES)
-    fitting = _TILE_BYTES // (_SPECTRUM_BYTES * CHUNK * (shape.chunks + 1))
-    return min(max(fitting, 1), MOST_TILES)
-
-
-def gradient_blocks(sizes: Geometry) -> tuple[int, int, int]:
+def gradient_blocks(machine: Machine, sizes: Geometry) -> tuple[int, int, int, int]:
     """The counts of blocks and of slices, and the most rows of a task."""
     tiles, rows, columns, _ = products(sizes)
-    slice_bytes = TAPS * TAPS * 4 * sizes.groups * rows * divide_up(columns, CHUNK) * CHUNK
+    slice_bytes = TAPS * TAPS * 4 * sizes.groups * rows * divide_up(columns, STRIP) * STRIP
     # Shorter blocks keep their gradients in the second-level cache, but each visits all the sums.
-    blocks = divide_up(tiles, MOST_TILES if slice_bytes > _SLICES_BYTES else MOST_TILES // 2)
-    slices = max(min(blocks, _SLICES_BYTES // slice_bytes), divide_up(blocks, _SLICE_BLOCKS))
+    blocks = divide_up(tiles, K.get("tiles", MOST_TILES if slice_bytes > _SLICES_BYTES else MOST_TILES // 2))
+    slices = max(min(blocks, K.get("slices", 999), _SLICES_BYTES // slice_bytes), divide_up(blocks, _SLICE_BLOCKS))
     task_chunks = _TILE_BYTES // (_SPECTRUM_BYTES * CHUNK * divide_up(tiles, blocks)) - 1
-    return blocks, slices, task_chunks * CHUNK
+    return blocks, slices, task_chunks * CHUNK, K.get("band", 32)

@@ -10,7 +10,7 @@ from primlib.core.layout import divide_up
 from primlib.cpu.filter import Filter
 from primlib.cpu.machine import Machine
 from primlib.cpu.window_classes import forward_axis
-from primlib.cpu.winograd_blocks import CHUNK, MOST_TILES, STRIP, block_tiles, products
+from primlib.cpu.winograd_blocks import CHUNK, MOST_TILES, STRIP, forward_blocks, products
 from primlib.cpu.winograd_parts import TAPS, points
 from primlib.ops.convolution_passes import Geometry
 
@@ -47,7 +47,7 @@ def winograd_cycles(machine: Machine, sizes: Geometry) -> float:
     else:
         if any(slide.kernel <= (TAPS - 1) * slide.stride for slide in plane):
             patch += row_vectors * _WINDOWS + _WINDOW_PART
-        tile, blocks = parts * patch + result, divide_up(tiles, block_tiles(machine, shape))
+        tile, blocks = parts * patch + result, divide_up(tiles, forward_blocks(machine, sizes).tiles)
         starts = divide_up(rows, CHUNK) * _PIECE
     block = parts * (rows * vectors * _FILTER + starts * divide_up(columns, CHUNK))
     return sizes.groups * (multiplying + tiles * tile + blocks * block)

@@ -14,7 +14,7 @@ from primlib.cpu.filter import Image
 from primlib.cpu.fusion import with_bias
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
-from primlib.cpu.winograd_blocks import CHUNK, STRIP
+from primlib.cpu.winograd_blocks import STRIP
 from primlib.cpu.winograd_costs import winograd_cycles
 from primlib.cpu.winograd_parts import TAPS, Cut, cuts
 from primlib.ops.convolution_passes import Convolution
@@ -77,6 +77,8 @@ class ConvolutionPlan(NamedTuple):
     columns: GridAxis
     groups: int
     depth: int
+    band: int
+    filters: str
     bias_offset: int | None
     rectifies: bool
     nanoseconds: float
@@ -93,22 +95,26 @@ class GradientPlan(NamedTuple):
     tiles: int
     blocks: int
     slices: int
+    band: int
     nanoseconds: float
 
 
 def forward_step(machine: Machine, conv: Convolution) -> Step:
     sizes = conv.geometry
     shape = blocks.products(sizes)
+    tiles, band, filters = blocks.forward_blocks(machine, sizes)
     stages, _, bias, rectifies, *_ = with_bias(conv.stages)
     plan = ConvolutionPlan(
         [part for tap in range(sizes.window[0].kernel) for part in _parts(conv, tap)],
         _frame(conv.dst.desc),
         [_frame(view.desc) for view in operands(stages)],
         plan_epilogue(stages, "f32", conv.dst.desc.dtype),
-        GridAxis(shape.tiles, 1, blocks.block_tiles(machine, shape), _FILTER_OVERHEAD),
-        GridAxis(shape.columns, CHUNK, shape.columns, _TILE_OVERHEAD),
+        GridAxis(shape.tiles, 1, tiles, 1 if filters == "shared" else _FILTER_OVERHEAD),
+        GridAxis(shape.columns, blocks.K.get('unit', STRIP), shape.columns, _TILE_OVERHEAD),
         sizes.groups,
         shape.rows,
+        band,
+        filters,
         bias and bias.desc.offset,
         rectifies,
         winograd_cycles(machine, sizes) / _CYCLES,
@@ -125,19 +131,20 @@ def gradient_steps(machine: Machine, conv: Convolution) -> list[Step]:
         met = depth.results_inside(tap)
         sizes = conv.geometry._replace(window=(Slide(result=len(met)), height, width))
         tiles, rows, columns, parts = blocks.products(sizes)
-        block_count, slices, task_rows = blocks.gradient_blocks(sizes)
+        block_count, slices, task_rows, band = blocks.gradient_blocks(machine, sizes)
         for src, filters in _parts(conv, tap):
             plan = GradientPlan(
                 _on_planes(src, met),
                 _on_planes(_frame(conv.dst.desc), met),
                 filters,
                 GridAxis(rows, STRIP, task_rows, _TILE_OVERHEAD),
-                GridAxis(columns, CHUNK, columns, _TILE_OVERHEAD),
+                GridAxis(columns, STRIP, columns, _TILE_OVERHEAD),
                 sizes.groups,
                 sizes.batch * len(met),
                 tiles,
                 block_count,
                 slices,
+                band,
                 winograd_cycles(machine, sizes) / parts / _CYCLES,
             )
             steps.append(Step(machine.kernel("WinogradGradient", plan), buffers))

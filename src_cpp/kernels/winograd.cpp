@@ -1,66 +1,57 @@
 // A convolution by Winograd's F(4x4, 3x3), as a sum of parts with at most 3 x 3 taps. Its buffers
 // are src, the weights, dst, any bias and then the epilogue's operands.
 //
-// A task takes a block of tiles and a range of dst's channels, and shares nothing with the others.
-// It transforms the tiles' patches; then, for kChunk columns at a time, it multiplies them by the
-// transformed filters at each of the 36 positions, and transforms the sums back. Each piece of the
-// filters is transformed just before its products: that takes as long as five more tiles would,
-// and reads a quarter of the bytes of filters transformed beforehand.
+// A task takes a block of tiles and a range of dst's channels. It transforms the tiles' patches;
+// then, for a band of columns at a time, it multiplies them by the transformed filters at each of
+// the 36 positions, and transforms the sums back. Filters that serve many blocks are transformed
+// first, for all tasks to share. Otherwise each piece is transformed just before its products,
+// which reads a quarter of the bytes.
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "base/float_mode.h"
 #include "base/kernel.h"
-#include "base/scratch.h"
-#include "tiles/contraction.h"
 #include "tiles/epilogue.h"
 #include "tiles/grid.h"
 #include "tiles/winograd_few_tiles.h"
 #include "tiles/winograd_guard.h"
+#include "tiles/winograd_products.h"
 
 namespace primlib::winograd {
 namespace {
 
-// A thread's scratch. At each position, `sums` and each chunk of `patches` have a row a tile.
-struct Room {
-  int64_t stride, filter_stride;
-  Scratch<float> memory;
-  float *filter_copy, *filters, *sums, *patches;
-  int64_t held_piece = -1;  // Which piece `filters` was made from.
-  bool held_piece_repeats = false;
+constexpr int64_t kChunkStrips = kChunk / kStrip;
 
-  Room(int64_t tiles, int64_t depth, int64_t chunks)
-      : stride(matrix_stride(std::max<int64_t>(tiles, kFewTiles))),
-        filter_stride(matrix_stride(std::min(depth, kChunk))),
-        memory(kChunk * kFilterRow + kPositions * (filter_stride + (1 + chunks) * stride)),
-        filter_copy(memory.data()),
-        filters(filter_copy + kChunk * kFilterRow),
-        sums(filters + kPositions * filter_stride),
-        patches(sums + kPositions * stride) {}
+// To transform a strip of one filter.
+constexpr double kFilterNanoseconds = 20;
+
+// All the transformed filters, and whether they repeat, as [group][strip][chunk].
+struct SharedFilters {
+  Scratch<float> spectra;
+  Scratch<bool> repeat;
 };
 
 struct Task {
   void* const* buffers;
+  const SharedFilters& shared;
   int64_t group;
   std::span<const Part> parts;
   Frame dst;
   Range columns;
   TileBlock block;
-  Room& room;
-  Fetches fetches;  // The next piece of the filters, this block's dst and the next block's src.
+  // The thread's scratch. The first two have a row a tile, and `patches` kChunk channels a chunk.
+  Spectra patches, sums, filters;
+  Instalments next_dst = {}, next_src = {};
   bool is_uneven[TileBlock::kMostTiles] = {};
-  bool filters_repeat = false;  // Those of the columns in hand.
+};
 
-  bool has_few_tiles() const {
-    const auto is_whole = [](const Part& part) { return part.filters.taps().is_whole(); };
-    return kHasFewTiles && block.size() <= kFewTiles && std::ranges::all_of(parts, is_whole);
-  }
+// The columns that are summed together.
+struct Band {
+  Range columns;
+  Spectra sums;
+  unsigned repeating = 0;  // A bit for each strip whose filters repeat.
 
-  // The last sums take the place of patches that have been used, whose lines are still in cache.
-  float* sums_for(Range chunk) const {
-    return chunk.end == columns.end && !has_few_tiles() ? room.patches - room.stride : room.sums;
-  }
+  int64_t place_of(Range strip) const { return strip.begin - columns.begin; }
 };
 
 class Winograd : public Kernel {
@@ -75,6 +66,10 @@ class Winograd : public Kernel {
         groups_(plan["groups"].integer()),
         depth_(plan["depth"].integer()),
         chunks_(divide_up(depth_, kChunk) * parts_.size()),
+        piece_rows_(std::min(depth_, kChunk)),
+        band_(plan["band"].integer()),
+        shares_filters_(plan["filters"].text() == "shared"),
+        has_few_tiles_(plan["filters"].text() == "in registers"),
         rectifies_(plan["rectifies"].flag()),
         nanoseconds_(plan["nanoseconds"].real()) {
     if (!plan["bias_offset"].is_none()) bias_offset_ = plan["bias_offset"].integer();
@@ -82,87 +77,117 @@ class Winograd : public Kernel {
 
   void run(void* const* buffers) const override {
     const FlushDenormals guard;
+    const SharedFilters shared = share_filters(buffers[1]);
     const Grid grid = choose_grid(groups_, tiles_, columns_, threads_for(nanoseconds_));
     const int64_t tasks = groups_ * grid.column_parts * grid.row_parts;
+    const int64_t slots = std::max<int64_t>(tiles_.longest_part(grid.row_parts), kFewTiles);
     parallel_for(tasks, nanoseconds_ / tasks, [&](int64_t begin, int64_t end) {
-      Room room(tiles_.longest_part(grid.row_parts), depth_, chunks_);
+      const auto memory = spectra_scratch(kChunkStrips * ((chunks_ + 1) * slots + kChunk));
+      const Spectra sums{memory.data(), slots * kSpectrum};
+      const Spectra patches = sums.from(0, kChunk, 1);
+      const Spectra filters{sums.at(0, (chunks_ + 1) * kChunk), piece_rows_ * kSpectrum};
       const Scratch<Part> parts(parts_.size());
       for (int64_t index = begin; index < end; ++index) {
-        const int64_t part = index / grid.row_parts;
-        const int64_t group = part / grid.column_parts;
+        const int64_t part = index / grid.row_parts, group = part / grid.column_parts;
         for (size_t i = 0; i < parts_.size(); ++i) {
           parts[i].src = parts_[i].src.bound(buffers[0], group);
           parts[i].filters = parts_[i].filters.bound(buffers[1], group);
         }
-        compute(buffers, group, {parts.data(), parts_.size()},
-                tiles_.part(grid.row_parts, index % grid.row_parts),
-                columns_.part(grid.column_parts, part % grid.column_parts), room);
+        const Range tiles = tiles_.part(grid.row_parts, index % grid.row_parts);
+        Task task{buffers,
+                  shared,
+                  group,
+                  {parts.data(), parts_.size()},
+                  dst_.bound(buffers[2], group),
+                  columns_.part(grid.column_parts, part % grid.column_parts),
+                  {dst_, tiles},
+                  patches,
+                  sums,
+                  filters};
+        if (tiles_.fewest_parts > 1) fetch_images(task, tiles);
+        compute(task);
       }
     });
   }
 
  private:
-  void compute(void* const* buffers, int64_t group, std::span<const Part> parts, Range tiles,
-               Range all_columns, Room& room) const {
-    Task task{buffers,
-              group,
-              parts,
-              dst_.bound(buffers[2], group),
-              all_columns,
-              {dst_, tiles},
-              room,
-              // Short products need all their turns for the filters, which outweigh the images.
-              {tiles.size() > kChunk / 2 ? 3 : 1, chunks_ * kChunk}};
-    fetch_images(task, tiles);
-    transform_patches(task);
-    for (int64_t first = all_columns.begin; first < all_columns.end; first += kChunk) {
-      const Range columns = chunk_from(first, all_columns.end);
-      task.filters_repeat = false;
-      for (int64_t chunk = 0; chunk < chunks_; ++chunk) multiply(task, chunk, columns);
-      task.block.for_each_run([&](std::span<const Tile> run) { finish(task, columns, run); });
-    }
+  // The depth goes through all parts for each chunk of channels.
+  Range rows_of(int64_t chunk) const { return part_of(depth_, kChunk, chunk / parts_.size()); }
+  const Part& part_at(const Task& task, int64_t chunk) const {
+    return task.parts[chunk % parts_.size()];
+  }
+
+  int64_t strips() const { return divide_up(columns_.length, kStrip); }
+
+  SharedFilters share_filters(void* weights) const {
+    const int64_t pieces = shares_filters_ ? groups_ * strips() * chunks_ : 0;
+    SharedFilters shared{spectra_scratch(pieces * piece_rows_), Scratch<bool>(pieces)};
+    parallel_for(pieces, piece_rows_ * kFilterNanoseconds, [&](int64_t begin, int64_t end) {
+      for (int64_t piece = begin; piece < end; ++piece) {
+        const int64_t chunk = piece % chunks_, strip = piece / chunks_;
+        const Filters& filters = parts_[chunk % parts_.size()].filters;
+        shared.repeat[piece] =
+            transform_filters(filters.bound(weights, strip / strips()), rows_of(chunk),
+                              part_of(columns_.length, kStrip, strip % strips()),
+                              shared.spectra.data() + piece * piece_rows_ * kSpectrum);
+      }
+    });
+    return shared;
+  }
+
+  // Returns whether they repeat.
+  static bool transform_filters(const Filters& filters, Range rows, Range strip, float* to) {
+    alignas(64) float copy[kChunk * kFilterRow];
+    const FilterRows piece = filters.read(rows, strip, copy);
+    evaluate_filters(piece, rows.size(), to);
+    return repeats(piece, rows.size(), strip.size());
   }
 
   void fetch_images(Task& task, Range tiles) const {
-    const int64_t turns = divide_up(task.columns.size(), kChunk) * chunks_ * task.fetches.turns();
-    const Place last = task.block.last();
-    const Place next = place_of(dst_, std::min(tiles.end + tiles.size(), tiles_.length) - 1);
-    Place before = place_of(dst_, tiles.begin);
-    before.y -= before.x == 0 ? kTile : 0;
-    task.fetches.streams[1] = {task.dst.memory_between(before, last, kTile, task.columns), turns};
-    task.fetches.streams[2] = {
-        task.parts.back().src.memory_between(last, next, kPoints, {0, depth_}), turns};
+    const int64_t turns = divide_up(task.columns.size(), band_) * chunks_;
+    const Place first = place_of(dst_, tiles.begin), end = place_of(dst_, tiles.end);
+    const Place next = place_of(dst_, std::min(tiles.end + tiles.size(), tiles_.length));
+    // Lines that another thread writes are left to it.
+    if (task.columns.size() == columns_.length) {
+      task.next_dst = {task.dst.memory_after(first, end, kTile, task.columns), turns};
+    }
+    task.next_src = {task.parts.back().src.memory_after(end, next, kPoints, {0, depth_}), turns};
   }
 
-  // The depth goes through all parts for each chunk of channels.
-  const Part& part_of(const Task& task, int64_t chunk) const {
-    return task.parts[chunk % parts_.size()];
-  }
-  Range rows_of(int64_t chunk) const { return chunk_from(chunk / parts_.size() * kChunk, depth_); }
-
-  void transform_patches(Task& task) const {
-    const Room& room = task.room;
-    task.block.for_each_run([&](std::span<const Tile> run) {
-      Peaks peaks[TileBlock::kLongestRun];
+  void compute(Task& task) const {
+    task.block.for_each_run([&](std::span<const Tile> run) { transform_patches(task, run); });
+    for (Range columns = band_from(task.columns.begin, task.columns.end, band_); columns.size() > 0;
+         columns = band_from(columns.end, task.columns.end, band_)) {
+      // The last sums take the place of patches that have been used, whose lines are in cache.
+      const bool is_last = columns.end == task.columns.end && !has_few_tiles_;
+      Band band{columns, is_last ? task.patches.from(0, 0, -1) : task.sums};
       for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-        const Part& part = part_of(task, chunk);
-        const Range channels = rows_of(chunk);
-        Patches patches(part.src, run, kPoints, channels);
-        for (size_t i = 0; i < run.size(); ++i) {
-          float* to = room.patches + chunk * kPositions * room.stride + run[i].slot * kChunk;
-          if (part.filters.taps().is_whole()) {
-            spread_patch(patches[i], channels.size(), {to, room.stride}, peaks[i]);
-          } else {
-            Peaks own{peaks[i].whole};  // Its central pixels are not in every window.
-            spread_patch(patches[i], channels.size(), {to, room.stride}, own);
-            peaks[i].whole = own.whole;
-          }
+        has_few_tiles_ ? multiply_in_registers(task, chunk, band) : multiply(task, chunk, band);
+      }
+      task.block.for_each_run([&](std::span<const Tile> run) { finish(task, band, run); });
+    }
+  }
+
+  void transform_patches(Task& task, std::span<const Tile> run) const {
+    Peaks peaks[TileBlock::kLongestRun];
+    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+      const Part& part = part_at(task, chunk);
+      const Range channels = rows_of(chunk);
+      const Patches patches(part.src, run, kPoints, channels);
+      for (size_t i = 0; i < run.size(); ++i) {
+        const Spectra to = task.patches.from(run[i].slot, chunk * kChunk);
+        if (part.filters.taps().is_whole()) {
+          spread_patch(patches[i], channels.size(), to, peaks[i]);
+        } else {
+          Peaks own{peaks[i].whole};  // Its central pixels are not in every window.
+          spread_patch(patches[i], channels.size(), to, own);
+          peaks[i].whole = own.whole;
         }
       }
-      for (size_t i = 0; i < run.size(); ++i) {
-        task.is_uneven[run[i].slot] = !is_even(task.parts, depth_, run[i], peaks[i]);
-      }
-    });
+    }
+    for (size_t i = 0; i < run.size(); ++i) {
+      task.is_uneven[run[i].slot] = !is_even(task.parts, depth_, run[i], peaks[i]);
+    }
   }
 
   // The filters that follow these in the task.
@@ -170,101 +195,93 @@ class Winograd : public Kernel {
     if (++chunk == chunks_) {
       if (columns.end == task.columns.end) return {};
       chunk = 0;
-      columns = chunk_from(columns.end, task.columns.end);
+      columns = band_from(columns.end, task.columns.end, band_);
     }
-    return part_of(task, chunk).filters.memory_of(rows_of(chunk), columns);
+    return part_at(task, chunk).filters.memory_of(rows_of(chunk), columns);
   }
 
-  void multiply(Task& task, int64_t chunk, Range columns) const {
-    Room& room = task.room;
+  void multiply(Task& task, int64_t chunk, Band& band) const {
     const Range rows = rows_of(chunk);
-    const Filters& weights = part_of(task, chunk).filters;
-    float* patches = room.patches + chunk * kPositions * room.stride;
-    float* sums = task.sums_for(columns);
-    const Upcoming next = filters_after(task, chunk, columns);
-    if (task.has_few_tiles()) {
-      for (Range left = columns; left.size() > 0;) {
-        const Range strip = weights.first_strip(left);
-        const FilterRows filters = weights.read(rows, strip, room.filter_copy);
-        task.filters_repeat |= repeats(filters, rows.size(), strip.size());
-        left.begin = strip.end;
-        multiply_few_tiles(task.block, {patches, room.stride}, filters, rows.size(), strip.size(),
-                           {sums + strip.begin - columns.begin, room.stride}, chunk > 0,
-                           left.size() > 0 ? weights.memory_of(rows, left) : next);
-      }
-      return;
-    }
-    const int64_t piece = (task.group * columns_.length + columns.begin) * chunks_ + chunk;
-    if (std::exchange(room.held_piece, piece) != piece) {
-      const FilterRows filters = weights.read(rows, columns, room.filter_copy);
-      evaluate_filters(filters, rows.size(), columns.size(), {room.filters, room.filter_stride});
-      room.held_piece_repeats = repeats(filters, rows.size(), columns.size());
-    }
-    task.filters_repeat |= room.held_piece_repeats;
-    task.fetches.streams[0] = {next, task.fetches.turns()};
-    // The patches are wanted two positions ahead, and after the last chunk from the start again.
-    const auto patches_after = [&](int position) {
-      const bool wraps = position + 1 == kPositions && chunk + 1 == chunks_;
-      return wraps ? room.patches : patches + (position + 1) * room.stride;
+    const Filters& weights = part_at(task, chunk).filters;
+    Spectra filters = task.filters;
+    const auto piece_of = [&](Range strip) {
+      return (task.group * strips() + strip.begin / kStrip) * chunks_ + chunk;
     };
-    for (int position = 0; position < kPositions; ++position) {
-      const bool is_needed = weights.taps().need(position);
-      if (!is_needed && chunk > 0) continue;
-      const Range slots = task.block.slots(position / kPoints, position % kPoints);
-      const int64_t offset = position * room.stride + slots.begin * kChunk;
-      contract({.rows = slots.size(),
-                .columns = columns.size(),
-                .depth = is_needed ? rows.size() : 0,
-                .a = {patches + offset, kChunk, 1},
-                .b = {{room.filters + position * room.filter_stride, kChunk, 1}},
-                .c = sums + offset,
-                .c_row_stride = kChunk,
-                .accumulate = chunk > 0,
-                .upcoming = task.fetches.next(
-                    position, contiguous(patches_after(position), 2 * room.stride))});
+    if (shares_filters_) {
+      const int64_t size = piece_rows_ * kSpectrum;
+      filters = {task.shared.spectra.data() + piece_of(band.columns) * size, chunks_ * size};
     }
+    for_each_part(band.columns, kStrip, [&](Range strip) {
+      const int64_t place = band.place_of(strip);
+      const bool repeat = shares_filters_
+                              ? task.shared.repeat[piece_of(strip)]
+                              : transform_filters(weights, rows, strip, filters.at(0, place));
+      band.repeating |= repeat << place / kStrip;
+    });
+    const Streams streams{shares_filters_ ? Upcoming{} : filters_after(task, chunk, band.columns),
+                          task.next_dst.next(), task.next_src.next()};
+    multiply_patches(task.block,
+                     {task.patches.from(0, chunk * kChunk), filters, band.sums, rows.size(),
+                      band.columns.size(), weights.taps(), streams},
+                     chunk > 0);
   }
 
-  void finish(const Task& task, Range columns, std::span<const Tile> run) const {
-    constexpr int64_t kRow = TileBlock::kLongestRun * kTile * kChunk;
-    alignas(64) float buffer[kTile * kRow];
-    const bool ends_in_dst = !epilogue_.has_stages() && task.dst.holds_vectors(columns) &&
-                             run.back().rows == kTile && run.back().columns == kTile;
-    const Square results = ends_in_dst ? task.dst.square(run[0], columns.begin)
-                                       : Square{buffer, kRow, whole_vectors(columns.size())};
+  void multiply_in_registers(const Task& task, int64_t chunk, Band& band) const {
+    alignas(64) float copy[kChunk * kFilterRow];
+    const Range rows = rows_of(chunk);
+    const Filters& weights = part_at(task, chunk).filters;
+    Instalments next(filters_after(task, chunk, band.columns),
+                     divide_up(band.columns.size(), kStrip));
+    for_each_part(band.columns, kStrip, [&](Range strip) {
+      const int64_t place = band.place_of(strip);
+      const FilterRows piece = weights.read(rows, strip, copy);
+      multiply_few_tiles(task.block, task.patches.from(0, chunk * kChunk), piece, rows.size(),
+                         band.sums.at(0, place), chunk > 0, next.next());
+      band.repeating |= repeats(piece, rows.size(), strip.size()) << place / kStrip;
+    });
+  }
+
+  void finish(const Task& task, const Band& band, std::span<const Tile> run) const {
+    alignas(64) float buffer[kTile * TileBlock::kLongestRun * kTile * kChunk];
+    const Range columns = band.columns;
+    std::optional<Image> copy;
+    PixelBox box;
+    if (epilogue_.has_stages() || !dst_.holds_vectors()) {
+      box = dst_.inside(run[0], kTile, run.back().x - run[0].x + kTile);
+      box[2].begin = run[0].y + run[0].rows.begin;
+      box[3].begin = run[0].x + run[0].columns.begin;
+      copy = Image::scratch(buffer, box, columns);
+    }
+    const Square results = copy ? square_of(*copy, dst_.pixel_at(run[0]), columns.begin)
+                                : task.dst.square(run[0], columns.begin);
     Finish finish{nullptr, rectifies_};
     if (bias_offset_) {
       const int64_t first = *bias_offset_ + task.group * columns_.length + columns.begin;
       finish.bias = static_cast<const float*>(task.buffers[3]) + first;
     }
-    bool is_redone[TileBlock::kLongestRun] = {};
+    unsigned redone[TileBlock::kLongestRun], any_redone = 0;
     for (size_t i = 0; i < run.size(); ++i) {
       const Tile& tile = run[i];
-      is_redone[i] = task.filters_repeat || task.is_uneven[tile.slot] ||
-                     !interpolate_tile(
-                         {task.sums_for(columns) + tile.slot * kChunk, task.room.stride},
-                         columns.size(), tile.rows, tile.columns, finish, results.from(i * kTile));
+      const Patch to{results.from(tile.x - run[0].x), bits_of(tile.rows), bits_of(tile.columns)};
+      redone[i] = interpolate_tile(band.sums.from(tile.slot, 0), columns.size(), finish, to);
+      any_redone |= redone[i] |= task.is_uneven[tile.slot] ? ~0u : band.repeating;
     }
-    if (std::ranges::count(is_redone, true)) {
-      redo_tiles(task.parts, depth_, columns, run, is_redone, finish, results,
-                 task.room.filter_copy);
-    }
-    if (!ends_in_dst) write(task, columns, run, results);
+    if (any_redone) redo_tiles(task.parts, depth_, columns, run, redone, finish, results);
+    if (copy) write(task, *copy, box, columns);
   }
 
-  void write(const Task& task, Range columns, std::span<const Tile> run,
-             const Square& results) const {
+  void write(const Task& task, const Image& results, const PixelBox& box, Range columns) const {
     void* const* buffers = task.buffers + 3 + bias_offset_.has_value();
-    const int64_t width = run.back().x + run.back().columns - run[0].x;
-    for (int y = 0; y < run[0].rows; ++y) {
-      const Place first{run[0].image, run[0].y + y, run[0].x};
-      View operands[Epilogue::kMaxOperands];
-      for (size_t i = 0; i < operands_.size(); ++i) {
-        operands[i] = operands_[i].bound(buffers[i], task.group).view(first, columns.begin);
-      }
-      epilogue_.apply({results.at(y, 0), results.pixel_stride, 1},
-                      task.dst.view(first, columns.begin), operands, width, columns.size());
+    Image images[2 + Epilogue::kMaxOperands];
+    images[0] = results;
+    images[1] = task.dst.image;
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      images[2 + i] = operands_[i].bound(buffers[i], task.group).image;
     }
+    for_each_run(box, columns.begin, {images, 2 + operands_.size()},
+                 [&](const View* views, int64_t pixels) {
+                   epilogue_.apply(views[0], views[1], views + 2, pixels, columns.size());
+                 });
   }
 
   std::vector<Part> parts_;
@@ -272,9 +289,9 @@ class Winograd : public Kernel {
   std::vector<Frame> operands_;
   Epilogue epilogue_;
   GridAxis tiles_, columns_;
-  int64_t groups_, depth_, chunks_;
+  int64_t groups_, depth_, chunks_, piece_rows_, band_;
   std::optional<int64_t> bias_offset_;
-  bool rectifies_;
+  bool shares_filters_, has_few_tiles_, rectifies_;
   double nanoseconds_;
 };
 

@@ -5,20 +5,14 @@
 // its transformed gradients. The products are transformed back while in cache, and added up over
 // the blocks of a slice. The plan fixes blocks and slices, so the order of the sums is the same on
 // any number of threads; those share out the slices, and within one the rows and the columns.
-#include <vector>
-
 #include "base/float_mode.h"
 #include "base/kernel.h"
-#include "base/scratch.h"
-#include "tiles/contraction.h"
 #include "tiles/grid.h"
 #include "tiles/winograd_guard.h"
+#include "tiles/winograd_products.h"
 
 namespace primlib::winograd {
 namespace {
-
-// A strip of rows is multiplied and transformed back together.
-Range strip_from(int64_t first, int64_t end) { return {first, std::min(first + kStrip, end)}; }
 
 class WinogradGradient : public Kernel {
  public:
@@ -33,6 +27,7 @@ class WinogradGradient : public Kernel {
         tiles_(plan["tiles"].integer()),
         blocks_(plan["blocks"].integer()),
         slices_(plan["slices"].integer()),
+        band_(plan["band"].integer()),
         nanoseconds_(plan["nanoseconds"].real()) {}
 
   void run(void* const* buffers) const override {
@@ -48,11 +43,11 @@ class WinogradGradient : public Kernel {
                    partial.data(),
                    group};
     };
-    const double border = 20.0 * images_ * (src_.height + src_.width);
+    const double border = 5.0 * images_ * (src_.height + src_.width);
     parallel_for(groups_ * chunks, border, [&](int64_t begin, int64_t end) {
       for (int64_t unit = begin; unit < end; ++unit) {
         const Group group = group_of(unit / chunks);
-        const Range rows = chunk_from(unit % chunks * kChunk, rows_.length);
+        const Range rows = part_of(rows_.length, kChunk, unit % chunks);
         uneven[unit] = uneven_channels(group.src, group.diff_dst, images_, rows);
       }
     });
@@ -71,13 +66,13 @@ class WinogradGradient : public Kernel {
     if (slices_ == 1) return;
 
     const int64_t strips = rows_.units, units = columns_.units * strips;
-    parallel_for(
-        groups_ * units, slices_ * kStrip * kFilterRow / 8.0, [&](int64_t begin, int64_t end) {
-          for (int64_t task = begin; task < end; ++task) {
-            add_slices(group_of(task / units), strip_from(task % strips * kStrip, rows_.length),
-                       chunk_from(task % units / strips * kChunk, columns_.length));
-          }
-        });
+    parallel_for(groups_ * units, slices_ * kStrip * kFilterRow / 8.0,
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t task = begin; task < end; ++task) {
+                     add_slices(group_of(task / units), part_of(rows_.length, kStrip, task % strips),
+                                part_of(columns_.length, kStrip, task % units / strips));
+                   }
+                 });
   }
 
  private:
@@ -85,129 +80,117 @@ class WinogradGradient : public Kernel {
     Frame src, diff_dst;
     Filters filters;
     const uint64_t* uneven;  // A bit for each row.
-    float* partial;  // As [slice][group][chunk of columns][row][tap][kChunk]; none for one block.
+    float* partial;  // As [slice][group][strip of columns][row][tap][kStrip]; none for one block.
     int64_t index;
   };
 
-  // A thread's scratch. Each position has a matrix of one row a tile, or for `sums` a channel.
-  // The patches lie strip by strip, in the order of their use.
+  // A thread's scratch, with a row for each tile, or in `sums` for each channel of a strip.
   struct Room {
-    int64_t stride, patch_stride, strip_size;
     Scratch<float> memory;
-    float *filters, *sums, *gradients, *patches;
+    Spectra sums, gradients, patches;
 
     Room(int64_t tiles, int64_t rows)
-        : stride(matrix_stride(tiles)),
-          patch_stride((tiles | 1) * kStrip),
-          strip_size(kPositions * patch_stride),
-          memory(kStrip * kFilterRow + kPositions * (matrix_stride(kStrip) + stride) +
-                 divide_up(rows, kStrip) * strip_size),
-          filters(memory.data()),
-          sums(filters + kStrip * kFilterRow),
-          gradients(sums + kPositions * matrix_stride(kStrip)),
-          patches(gradients + kPositions * stride) {}
-
-    // `row` counts from the task's first.
-    float* strip_at(int64_t row) const { return patches + row / kStrip * strip_size; }
+        : memory(spectra_scratch(kChunk + divide_up(kChunk + rows, kStrip) * tiles)),
+          sums{memory.data(), kStrip * kSpectrum},
+          gradients{sums.at(0, kChunk), tiles * kSpectrum},
+          patches(gradients.from(0, kChunk)) {}
   };
 
   int64_t slice_size() const { return groups_ * columns_.units * rows_.length * kFilterRow; }
 
   float* partial_sums(const Group& group, int64_t slice, Range rows, Range columns) const {
     if (!group.partial) return nullptr;
-    const int64_t unit = group.index * columns_.units + columns.begin / kChunk;
+    const int64_t unit = group.index * columns_.units + columns.begin / kStrip;
     return group.partial + slice * slice_size() + (unit * rows_.length + rows.begin) * kFilterRow;
   }
 
-  void sum_slice(const Group& group, int64_t slice, Range rows, Range all_columns,
+  // Where the products of one block go.
+  struct Target {
+    const Group& group;
+    int64_t slice;
+    bool has_earlier;  // In the slice's partial sums.
+    bool is_final;
+  };
+
+  void sum_slice(const Group& group, int64_t slice, Range rows, Range columns,
                  const Room& room) const {
     const Range blocks = split_evenly(blocks_, slices_, slice);
     for (int64_t index = blocks.begin; index < blocks.end; ++index) {
-      const Range tiles = split_evenly(tiles_, blocks_, index);
-      const TileBlock block(diff_dst_, tiles);
-      transform_patches(group.src, block, rows, room);
-      // The strip's results and, if there is a next block, its src and diff_dst.
-      Fetches fetches{tiles.end < tiles_ ? 3 : 1, rows.size()};
-      const Place next = place_of(diff_dst_, std::min(tiles.end + tiles.size(), tiles_) - 1);
-      const int64_t turns =
-          divide_up(rows.size(), kStrip) * divide_up(all_columns.size(), kChunk) * fetches.turns();
-      fetches.streams[1] = {group.src.memory_between(block.last(), next, kPoints, rows), turns};
-      fetches.streams[2] = {group.diff_dst.memory_between(block.last(), next, kTile, all_columns),
-                            turns};
-      const bool is_last = slices_ == 1 && index + 1 == blocks.end;
-      for (int64_t column = all_columns.begin; column < all_columns.end; column += kChunk) {
-        const Range columns = chunk_from(column, all_columns.end);
-        transform_gradients(group.diff_dst, block, columns, room);
-        for (int64_t row = rows.begin; row < rows.end; row += kStrip) {
-          const Range strip = strip_from(row, rows.end);
-          float* partial = partial_sums(group, slice, strip, columns);
-          const float* earlier = index > blocks.begin ? partial : nullptr;
-          fetches.streams[0] = {is_last ? group.filters.memory_of(strip, columns)
-                                        : contiguous(partial, strip.size() * kFilterRow),
-                                fetches.turns()};
-          const float* next_strip =
-              room.strip_at(strip.end < rows.end ? strip.end - rows.begin : 0);
-          multiply(block, room.strip_at(row - rows.begin), next_strip, strip.size(), columns.size(),
-                   room, fetches);
-          const auto interpolate = [&](const FilterRows& to) {
-            return interpolate_filters({room.sums, matrix_stride(kStrip)}, strip.size(),
-                                       columns.size(), earlier, to);
-          };
-          is_last ? finish(group, strip, columns, room.filters, interpolate)
-                  : void(interpolate(filter_copy(partial)));
-        }
-      }
+      const bool is_final = slices_ == 1 && index + 1 == blocks.end;
+      sum_block({group, slice, index > blocks.begin, is_final},
+                split_evenly(tiles_, blocks_, index), rows, columns, room);
     }
+  }
+
+  void sum_block(const Target& target, Range tiles, Range rows, Range columns,
+                 const Room& room) const {
+    const Group& group = target.group;
+    const TileBlock block(diff_dst_, tiles);
+    transform_patches(group.src, block, rows, room);
+    const Place end = place_of(diff_dst_, tiles.end);
+    const Place next = place_of(diff_dst_, std::min(tiles.end + tiles.size(), tiles_));
+    const int64_t turns = divide_up(rows.size(), kStrip) * divide_up(columns.size(), band_);
+    Instalments next_src(group.src.memory_after(end, next, kPoints, rows), turns);
+    Instalments next_diff_dst(group.diff_dst.memory_after(end, next, kTile, columns), turns);
+    for (Range band = band_from(columns.begin, columns.end, band_); band.size() > 0;
+         band = band_from(band.end, columns.end, band_)) {
+      transform_gradients(group.diff_dst, block, band, room);
+      for_each_part(rows, kStrip, [&](Range strip) {
+        const Streams streams{memory_of(target, strip, band), next_src.next(),
+                              next_diff_dst.next()};
+        multiply_gradients(block, {room.patches.from(0, strip.begin - rows.begin), room.gradients,
+                                   room.sums, strip.size(), band.size(), filters_.taps(), streams});
+        for_each_part(band, kStrip, [&](Range part) {
+          interpolate(room.sums.at(0, part.begin - band.begin), target, strip, part);
+        });
+      });
+    }
+  }
+
+  Upcoming memory_of(const Target& target, Range rows, Range columns) const {
+    if (target.is_final) return target.group.filters.memory_of(rows, columns);
+    constexpr int64_t kRowBytes = kFilterRow * sizeof(float);
+    return {partial_sums(target.group, target.slice, rows, columns),
+            divide_up(columns.size(), kStrip), rows.size() * kRowBytes, rows_.length * kRowBytes};
+  }
+
+  void interpolate(const float* sums, const Target& target, Range rows, Range columns) const {
+    float* partial = partial_sums(target.group, target.slice, rows, columns);
+    const auto fill = [&](const FilterRows& to) {
+      return interpolate_filters(sums, rows.size(), columns.size(),
+                                 target.has_earlier ? partial : nullptr, to);
+    };
+    target.is_final ? finish(target.group, rows, columns, fill) : void(fill(filter_copy(partial)));
   }
 
   static void transform_patches(const Frame& src, const TileBlock& block, Range rows,
                                 const Room& room) {
     block.for_each_run([&](std::span<const Tile> run) {
       Peaks unused;
-      for (int64_t first = rows.begin; first < rows.end; first += kChunk) {
-        const Range channels = chunk_from(first, rows.end);
-        Patches patches(src, run, kPoints, channels);
+      for_each_part(rows, kChunk, [&](Range channels) {
+        const Patches patches(src, run, kPoints, channels);
         for (size_t i = 0; i < run.size(); ++i) {
-          float* to = room.strip_at(first - rows.begin) + run[i].slot * kStrip;
-          spread_patch(patches[i], channels.size(), {to, room.patch_stride, room.strip_size},
-                       unused);
+          spread_patch(patches[i], channels.size(),
+                       room.patches.from(run[i].slot, channels.begin - rows.begin), unused);
         }
-      }
+      });
     });
   }
 
   static void transform_gradients(const Frame& diff_dst, const TileBlock& block, Range columns,
                                   const Room& room) {
     block.for_each_run([&](std::span<const Tile> run) {
-      Patches tiles(diff_dst, run, kTile, columns);
+      const Patches tiles(diff_dst, run, kTile, columns);
       for (size_t i = 0; i < run.size(); ++i) {
-        evaluate_tile(tiles[i], columns.size(),
-                      {room.gradients + run[i].slot * kChunk, room.stride});
+        evaluate_tile(tiles[i], columns.size(), room.gradients.from(run[i].slot, 0));
       }
     });
-  }
-
-  void multiply(const TileBlock& block, float* patches, const float* next_patches, int64_t rows,
-                int64_t columns, const Room& room, Fetches& fetches) const {
-    for (int position = 0; position < kPositions; ++position) {
-      const Range slots = block.slots(position / kPoints, position % kPoints);
-      contract({.rows = rows,
-                .columns = columns,
-                .depth = filters_.taps().need(position) ? slots.size() : 0,
-                .a = {patches + position * room.patch_stride + slots.begin * kStrip, 1, kStrip},
-                .b = {{room.gradients + position * room.stride + slots.begin * kChunk, kChunk, 1}},
-                .c = room.sums + position * matrix_stride(kStrip),
-                .c_row_stride = kChunk,
-                .upcoming = fetches.next(
-                    position, contiguous(next_patches + (position - 1) * room.patch_stride,
-                                         2 * room.patch_stride))});
-    }
   }
 
   void add_slices(const Group& group, Range rows, Range columns) const {
     // Slices whose sum is added to the total as one, so that it does not drift.
     constexpr int64_t kRun = 32;
-    float* first = partial_sums(group, 0, rows, columns);
+    const float* first = partial_sums(group, 0, rows, columns);
     const auto sum_at = [&, stride = slice_size()](const float* values) {
       Vec total = {};
       for (int64_t slice = 0; slice < slices_;) {
@@ -219,15 +202,15 @@ class WinogradGradient : public Kernel {
       }
       return total;
     };
-    finish(group, rows, columns, first, [&](const FilterRows& to) {
+    finish(group, rows, columns, [&](const FilterRows& to) {
       uint64_t not_finite = 0;
       for (int64_t row = 0; row < rows.size(); ++row) {
         Vec total = {};
         for (int tap = 0; tap < kTaps * kTaps; ++tap) {
-          for (int64_t c = 0; c < columns.size(); c += kLanes) {
-            const Vec sum = sum_at(first + row * kFilterRow + tap * kChunk + c);
+          for (int64_t c = 0; c < kStrip; c += kLanes) {
+            const Vec sum = sum_at(first + row * kFilterRow + tap * kStrip + c);
             store(to.first.at(tap / kTaps, tap % kTaps) + row * to.stride + c, sum);
-            total += first_lanes(columns.size() - c) ? sum : Vec{};
+            total += sum;
           }
         }
         not_finite |= uint64_t{!is_finite(total)} << row;
@@ -236,9 +219,10 @@ class WinogradGradient : public Kernel {
     });
   }
 
-  // `fill(to)` gives a strip its sums, and returns a bit for each row that is not finite.
+  // `fill(to)` gives a square of strips its sums, and returns a bit for each row that is not finite.
   template <class Fill>
-  void finish(const Group& group, Range rows, Range columns, float* copy, Fill fill) const {
+  void finish(const Group& group, Range rows, Range columns, Fill fill) const {
+    alignas(64) float copy[kStrip * kFilterRow];
     FilterRows to = filter_copy(copy);
     if (filters_.taps().is_whole()) to = group.filters.in_place(rows, columns).value_or(to);
     const uint64_t uneven = group.uneven[rows.begin / kChunk] >> rows.begin % kChunk;
@@ -251,7 +235,7 @@ class WinogradGradient : public Kernel {
   Frame src_, diff_dst_;
   Filters filters_;
   GridAxis rows_, columns_;
-  int64_t groups_, images_, tiles_, blocks_, slices_;
+  int64_t groups_, images_, tiles_, blocks_, slices_, band_;
   double nanoseconds_;
 };
 

@@ -21,4 +21,15 @@ PRIMLIB_INLINE Vec largest_lane(Vec magnitudes) {
   return across_lanes(magnitudes, [](Vec a, Vec b) { return larger(a, b); });
 }
 
+// Of the result of a comparison.
+PRIMLIB_INLINE bool any_lane(Ints truths) {
+#if defined(PRIMLIB_AVX512)
+  return _mm512_movepi32_mask(__m512i(truths));
+#elif defined(PRIMLIB_AVX2)
+  return _mm256_movemask_ps(Vec(truths));
+#else
+  return truths[0] | truths[1] | truths[2] | truths[3];
+#endif
+}
+
 }  // namespace primlib

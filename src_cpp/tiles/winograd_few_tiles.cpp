@@ -5,8 +5,6 @@ namespace {
 
 // The six passes over a vector of filters fetch the nine lines of a later one.
 constexpr int kFetchesAStep = 2;
-// Enough that each of the kChunk runs of plain weights gets a piece of the prefetcher.
-constexpr int kPiecesAPass = 3;
 
 // Four tiles that cover a map of 5 to 7 pixels a side are narrow, whole, low, and both.
 constexpr bool is_needed_if_cut(int y, int x, int64_t slot) {
@@ -15,16 +13,15 @@ constexpr bool is_needed_if_cut(int y, int x, int64_t slot) {
 
 // One vector of columns at row kY of the positions.
 template <int kY, bool kIsCut>
-__attribute__((noinline)) void multiply_row(Spectrum patches, Square taps, int64_t stride,
-                                            int64_t depth, Spectrum to, bool accumulate,
+__attribute__((noinline)) void multiply_row(Spectra patches, Square taps, int64_t stride,
+                                            int64_t depth, float* to, bool accumulate,
                                             Prefetcher& prefetcher) {
-  const float* a = patches.data + kY * kPoints * patches.position_stride;
-  float* c = to.data + kY * kPoints * to.position_stride;
+  float* c = to + kY * kPoints * kStrip;
   Vec sums[kPoints][kFewTiles] = {};
-  const int64_t stretch = divide_up(depth, kPiecesAPass);
-  for (; depth > 0; depth -= stretch) {
+  for (int64_t first = 0; first < depth; first += kStrip) {
     Prefetcher::Piece upcoming = prefetcher.next_piece();
-    for (int64_t k = std::min(depth, stretch); k > 0; --k, ++a, taps.data += stride) {
+    const float* a = patches.at(0, first, kY * kPoints);
+    for (int64_t k = std::min(depth - first, kStrip); k > 0; --k, ++a, taps.data += stride) {
       Line<kTaps> row;
 #pragma GCC unroll 3
       for (int x = 0; x < kTaps; ++x) {
@@ -33,22 +30,21 @@ __attribute__((noinline)) void multiply_row(Spectrum patches, Square taps, int64
 #pragma GCC unroll 6
       for (int x = 0; x < kPoints; ++x) {
         const Vec b = evaluate(row, x);
-        const float* position = a + x * patches.position_stride;
 #pragma GCC unroll 4
         for (int i = 0; i < kFewTiles; ++i) {
           if (kIsCut && !is_needed_if_cut(kY, x, i)) continue;
-          sums[x][i] = fma(b, splat(position[i * kChunk]), sums[x][i]);
+          sums[x][i] = fma(b, splat(a[i * kSpectrum + x * kStrip]), sums[x][i]);
         }
       }
       for (int i = 0; i < kFetchesAStep; ++i) upcoming.fetch();
     }
   }
 #pragma GCC unroll 6
-  for (int x = 0; x < kPoints; ++x, c += to.position_stride) {
+  for (int x = 0; x < kPoints; ++x, c += kStrip) {
 #pragma GCC unroll 4
     for (int i = 0; i < kFewTiles; ++i) {
       if (kIsCut && !is_needed_if_cut(kY, x, i)) continue;
-      store(c + i * kChunk, accumulate ? sums[x][i] + load(c + i * kChunk) : sums[x][i]);
+      store(c + i * kSpectrum, accumulate ? sums[x][i] + load(c + i * kSpectrum) : sums[x][i]);
     }
   }
 }
@@ -59,24 +55,19 @@ constexpr std::array kRows = {multiply_row<0, kIsCut>, multiply_row<1, kIsCut>,
                               multiply_row<4, kIsCut>, multiply_row<5, kIsCut>};
 
 bool is_cut(const TileBlock& block) {
-  const Range high = block.slots(kPoints - 1, 0), wide = block.slots(0, kPoints - 1);
+  const Range high = block.slots(kPoints - 1, 1), wide = block.slots(1, kPoints - 1);
   return high.end <= 2 && wide.begin >= 1 && wide.end <= 3;
 }
 
 }  // namespace
 
-void multiply_few_tiles(const TileBlock& block, const Spectrum& patches, const FilterRows& filters,
-                        int64_t depth, int64_t columns, const Spectrum& sums, bool accumulate,
-                        const Upcoming& upcoming) {
-  const auto& rows = is_cut(block) ? kRows<true> : kRows<false>;
-  Prefetcher prefetcher(upcoming, divide_up(columns, kLanes) * kPoints * kPiecesAPass,
-                        divide_up(depth, kPiecesAPass) * kFetchesAStep);
-  for (int64_t column = 0; column < columns; column += kLanes) {
-    Square taps = filters.first;
-    taps.data += column;
-    for (const auto multiply : rows) {
-      multiply(patches, taps, filters.stride, depth, {sums.data + column, sums.position_stride},
-               accumulate, prefetcher);
+void multiply_few_tiles(const TileBlock& block, Spectra patches, const FilterRows& filters,
+                        int64_t depth, float* sums, bool accumulate, const Upcoming& upcoming) {
+  // The sums at a row of positions leave registers to spare only where there are 32.
+  if (kRegisters > kFewTiles * kPoints && kLanes == kStrip) {
+    Prefetcher prefetcher(upcoming, kPoints * divide_up(depth, kStrip), kStrip * kFetchesAStep);
+    for (const auto multiply : is_cut(block) ? kRows<true> : kRows<false>) {
+      multiply(patches, filters.first, filters.stride, depth, sums, accumulate, prefetcher);
     }
   }
 }

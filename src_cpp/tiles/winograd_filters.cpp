@@ -48,35 +48,36 @@ void Filters::for_each_matrix(Range rows, Range columns, Function function) cons
         return View{advance(at(row, column), type_, offset), row_stride, columns_.stride};
       };
       if (taps_follow && rows_.stride == kAllTaps * tap_stride_) {
-        function(matrix(0, tap_stride_), height * kAllTaps, width, corner, kChunk);
+        function(matrix(0, tap_stride_), height * kAllTaps, width, corner, kStrip);
       } else if (taps_follow && tap_stride_ == 1) {
         for (int64_t i = 0; i < height; ++i) {
-          function(matrix(i * rows_.stride, 1), kAllTaps, width, corner + i * kFilterRow, kChunk);
+          function(matrix(i * rows_.stride, 1), kAllTaps, width, corner + i * kFilterRow, kStrip);
         }
       } else {
         taps_.for_each([&](int y, int x) {
           function(matrix(y * tap_row_stride_ + x * tap_stride_, rows_.stride), height, width,
-                   corner + (y * kTaps + x) * kChunk, kFilterRow);
+                   corner + (y * kTaps + x) * kStrip, kFilterRow);
         });
       }
     }
   }
 }
 
-std::optional<FilterRows> Filters::in_place(Range rows, Range columns) const {
-  if (type_ != DataType::f32 || columns_.stride != 1 || columns.size() % kLanes ||
+std::optional<FilterRows> Filters::in_place(Range rows, Range strip) const {
+  strip = with_padding(strip);
+  if (type_ != DataType::f32 || columns_.stride != 1 || strip.size() < kStrip ||
       rows_.even_until(rows.begin, rows.end) < rows.end ||
-      columns_.even_until(columns.begin, columns.end) < columns.end) {
+      columns_.even_until(strip.begin, strip.end) < strip.end) {
     return {};
   }
-  float* first = static_cast<float*>(at(rows.begin, columns.begin));
+  float* first = static_cast<float*>(at(rows.begin, strip.begin));
   return FilterRows{{first, tap_row_stride_, tap_stride_}, rows_.stride};
 }
 
-FilterRows Filters::read(Range rows, Range columns, float* copy) const {
-  FilterRows piece = in_place(rows, columns).value_or(filter_copy(copy));
+FilterRows Filters::read(Range rows, Range strip, float* copy) const {
+  FilterRows piece = in_place(rows, strip).value_or(filter_copy(copy));
   if (piece.first.data == copy) {
-    for_each_matrix(rows, columns,
+    for_each_matrix(rows, with_padding(strip),
                     [&](View view, int64_t height, int64_t width, int64_t offset, int64_t stride) {
                       to_f32(type_, view, height, width, copy + offset, stride);
                     });
@@ -89,25 +90,29 @@ FilterRows Filters::read(Range rows, Range columns, float* copy) const {
   return piece;
 }
 
-void Filters::write(Range rows, Range columns, const float* copy) const {
-  for_each_matrix(rows, columns,
+void Filters::write(Range rows, Range strip, const float* copy) const {
+  for_each_matrix(rows, with_padding(strip),
                   [&](View view, int64_t height, int64_t width, int64_t offset, int64_t stride) {
                     from_f32(type_, copy + offset, stride, height, width, view);
                   });
 }
 
 Upcoming Filters::memory_of(Range rows, Range columns) const {
-  columns = first_strip(columns);
   const int64_t bytes = size_of(type_);
   const auto [lowest, highest] =
       std::minmax({taps_.rows.begin * tap_row_stride_ + taps_.columns.begin * tap_stride_,
                    (taps_.rows.end - 1) * tap_row_stride_ + (taps_.columns.end - 1) * tap_stride_});
   const int64_t taps = (highest - lowest) / std::max<int64_t>(std::abs(tap_stride_), 1) + 1;
   const void* first = advance(at(rows.begin, columns.begin), type_, lowest);
-  if (columns_.stride > rows_.stride) {
-    return {first, columns.size(), rows.size() * taps * bytes, columns_.stride * bytes};
-  }
-  return {first, rows.size(), columns.size() * taps * bytes, rows_.stride * bytes};
+  const auto runs = [&](const Axis& inner, Range run, const Axis& outer, Range across) -> Upcoming {
+    if (!inner.is_in_strips()) {
+      return {first, across.size(), run.size() * taps * bytes, outer.stride * bytes};
+    }
+    return {first, divide_up(run.size(), kStrip), across.size() * outer.stride * bytes,
+            inner.block_stride * bytes};
+  };
+  return columns_.stride > rows_.stride ? runs(rows_, rows, columns_, columns)
+                                        : runs(columns_, columns, rows_, rows);
 }
 
 }  // namespace primlib::winograd

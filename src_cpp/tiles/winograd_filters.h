@@ -1,5 +1,5 @@
-// Up to 3 x 3 taps of the weights as a matrix of filters, in pieces of at most kChunk rows by
-// kChunk columns. Forward, rows are input channels and columns output channels.
+// Up to 3 x 3 taps of the weights as a matrix of filters, in pieces of at most kChunk rows by one
+// strip of columns. Forward, rows are input channels and columns output channels.
 #pragma once
 
 #include <optional>
@@ -20,19 +20,14 @@ class Filters {
 
   const Taps& taps() const { return taps_; }
 
-  // The piece where it lies, if it is whole vectors of f32 there.
-  std::optional<FilterRows> in_place(Range rows, Range columns) const;
+  // The piece where it lies, if it is a whole strip of f32 there, with any padding.
+  std::optional<FilterRows> in_place(Range rows, Range strip) const;
   // The piece in place, or else in `copy`.
-  FilterRows read(Range rows, Range columns, float* copy) const;
-  void write(Range rows, Range columns, const float* copy) const;
+  FilterRows read(Range rows, Range strip, float* copy) const;
+  // Writes any padding too.
+  void write(Range rows, Range strip, const float* copy) const;
 
-  // The first of `columns` that lie together, if the weights are in strips; else all.
-  Range first_strip(Range columns) const {
-    if (columns_.block != kStrip || columns_.stride != 1) return columns;
-    return {columns.begin, columns_.even_until(columns.begin, columns.end)};
-  }
-
-  // Where the piece lies, or its first strip, if that is in long runs.
+  // Where any number of pieces lie, if that is in long runs.
   Upcoming memory_of(Range rows, Range columns) const;
 
  private:
@@ -44,6 +39,7 @@ class Filters {
     int64_t offset(int64_t index) const {
       return index / block * block_stride + index % block * stride;
     }
+    bool is_in_strips() const { return block == kStrip && stride == 1; }
     // How far, up to `end`, the stride holds from `index` on.
     int64_t even_until(int64_t index, int64_t end) const {
       return std::min(end, (index / block + 1) * block);
@@ -52,6 +48,10 @@ class Filters {
 
   void* at(int64_t row, int64_t column) const {
     return advance(data_, type_, rows_.offset(row) + columns_.offset(column));
+  }
+
+  Range with_padding(Range strip) const {
+    return columns_.is_in_strips() ? Range{strip.begin, strip.begin + kStrip} : strip;
   }
 
   template <class Function>

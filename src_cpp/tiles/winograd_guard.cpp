@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
+#include <numeric>
 
 #include "base/scratch.h"
 #include "tiles/contraction.h"
@@ -9,37 +11,28 @@
 namespace primlib::winograd {
 namespace {
 
-// Pixels of a row that are converted at a time.
+// Pixels that are converted at a time.
 constexpr int64_t kStretch = 64;
-
-template <int kDistance = kLanes / 2>
-PRIMLIB_INLINE float largest_lane(Vec v) {
-  if constexpr (kDistance == 0) {
-    return v[0];
-  } else {
-    return largest_lane<kDistance / 2>(max(v, swap_lanes<kDistance>(v)));
-  }
-}
 
 // Raises the peak of each result to the largest magnitude that it meets in this part.
 void raise_to_windows(const Part& part, int64_t channels, const Tile& tile,
                       Vec (&windows)[kTile][kTile]) {
   Vec peaks[kPoints][kPoints] = {};
-  for (int64_t first = 0; first < channels; first += kChunk) {
-    const Range chunk = chunk_from(first, channels);
-    Patches patches(part.src, {&tile, 1}, kPoints, chunk);
+  for_each_part({0, channels}, kChunk, [&](Range chunk) {
+    const Patches patches(part.src, {&tile, 1}, kPoints, chunk);
     const Patch patch = patches[0];
     for (int y = 0; y < kPoints; ++y) {
       for (int x = 0; x < kPoints; ++x) {
         if (!patch.has(y, x)) continue;
         const float* pixel = patch.at(y, x);
         Vec peak = peaks[y][x];
-        for (int64_t c = 0; c < chunk.size(); c += kLanes)
-          peak = max_magnitude(peak, load(pixel + c));
+        for (int64_t c = 0; c < chunk.size(); c += kLanes) {
+          peak = max_magnitude(peak, load_lanes(pixel + c, chunk.size() - c));
+        }
         peaks[y][x] = peak;
       }
     }
-  }
+  });
   part.filters.taps().for_each([&](int down, int across) {
     unrolled<kTile * kTile>([&](int i) {
       Vec& window = windows[i / kTile][i % kTile];
@@ -49,28 +42,28 @@ void raise_to_windows(const Part& part, int64_t channels, const Tile& tile,
 }
 
 bool is_even_by_windows(std::span<const Part> parts, int64_t channels, const Tile& tile,
-                        float least) {
+                        Vec least) {
   Vec windows[kTile][kTile] = {};
   for (const Part& part : parts) raise_to_windows(part, channels, tile, windows);
-  for (int y = 0; y < tile.rows; ++y) {
-    for (int x = 0; x < tile.columns; ++x) {
-      if (!(largest_lane(windows[y][x]) >= least)) return false;
+  for (int y = tile.rows.begin; y < tile.rows.end; ++y) {
+    for (int x = tile.columns.begin; x < tile.columns.end; ++x) {
+      if (!any_lane(windows[y][x] >= least)) return false;
     }
   }
   return true;
 }
 
-// Calls `function(results, taps)` for each range of a tile's `count` results on one axis whose
+// Calls `function(results, taps)` for each range of a tile's `results` on one axis whose
 // windows meet `pixels` with the same taps.
 template <class Function>
-void for_each_overlap(Range pixels, int64_t origin, int count, Range taps, Function function) {
+void for_each_overlap(Range pixels, int64_t origin, Range results, Range taps, Function function) {
   const auto taps_at = [&](int result) {
     const Range met = within(pixels, origin + result + taps.begin, taps.size());
     return Range{taps.begin + met.begin, taps.begin + met.end};
   };
   const auto meets_all = [&](int result) { return taps_at(result).size() == taps.size(); };
-  for (int first = 0, end = 1; first < count; first = end++) {
-    while (end < count && meets_all(first) && meets_all(end)) ++end;
+  for (int first = results.begin, end = first + 1; first < results.end; first = end++) {
+    while (end < results.end && meets_all(first) && meets_all(end)) ++end;
     function(Range{first, end}, taps_at(first));
   }
 }
@@ -115,28 +108,34 @@ struct ChannelPeaks {
     for (int v = 0; v < kChunk / kLanes; ++v) vectors[v] = max(vectors[v], other.vectors[v]);
   }
 
-  void raise(const Frame& src, int64_t image, Range rows, Range columns, Range channels) {
-    alignas(64) float pixels[kStretch * kChunk];
-    for (int64_t y = rows.begin; y < rows.end; ++y) {
-      for (int64_t x = columns.begin; x < columns.end; x += kStretch) {
-        const int64_t count = std::min(kStretch, columns.end - x);
-        src.read({image, y, x}, 1, count, channels, {pixels, 0, kChunk});
-        for (int64_t c = 0; c < channels.size(); c += kLanes) {
-          Vec peak = vectors[c / kLanes];
-          for (int64_t i = 0; i < count; ++i)
-            peak = max_magnitude(peak, load(pixels + i * kChunk + c));
-          vectors[c / kLanes] = peak;
+  void raise(const Square& pixels, int64_t height, int64_t width, int64_t channels) {
+    for (int64_t c = 0; c < channels; c += kLanes) {
+      Vec peak = vectors[c / kLanes];
+      for (int64_t y = 0; y < height; ++y) {
+        for (int64_t x = 0; x < width; ++x) {
+          peak = max_magnitude(peak, load_lanes(pixels.at(y, x) + c, channels - c));
         }
       }
+      vectors[c / kLanes] = peak;
     }
   }
 
+  void raise(const Frame& src, int64_t image, Range rows, Range columns, Range channels) {
+    alignas(64) float copy[kStretch * kChunk];
+    for_each_part(columns, kStretch, [&](Range xs) {
+      for_each_part(rows, kStretch / xs.size(), [&](Range ys) {
+        raise(src.read({image, ys.begin, xs.begin}, ys.size(), xs.size(), channels, copy),
+              ys.size(), xs.size(), channels.size());
+      });
+    });
+  }
+
   bool reaches(const ChannelPeaks& other) const {
-    Vec shortfall = {};
+    Ints falls_short = {};
     for (int v = 0; v < kChunk / kLanes; ++v) {
-      shortfall = max(shortfall, other.vectors[v] - kContrast * vectors[v]);
+      falls_short |= other.vectors[v] > kContrast * vectors[v];
     }
-    return largest_lane(shortfall) == 0;
+    return !any_lane(falls_short);
   }
 };
 
@@ -155,11 +154,11 @@ struct Bands {
 }  // namespace
 
 bool is_even(std::span<const Part> parts, int64_t channels, const Tile& tile, const Peaks& peaks) {
-  const float least = largest_lane(peaks.whole) / kContrast;
+  const Vec least = across_lanes(peaks.whole, [](Vec a, Vec b) { return max(a, b); }) / kContrast;
   bool is_settled = true;
-  for (int y = 0; y <= (tile.rows == kTile); ++y) {
-    for (int x = 0; x <= (tile.columns == kTile); ++x) {
-      is_settled &= largest_lane(peaks.central[y][x]) >= least;
+  for (int y = 0; y <= (tile.rows.end == kTile); ++y) {
+    for (int x = 0; x <= (tile.columns.end == kTile); ++x) {
+      is_settled &= any_lane(peaks.central[y][x] >= least);
     }
   }
   return is_settled || is_even_by_windows(parts, channels, tile, least);
@@ -171,7 +170,6 @@ bool repeats(const FilterRows& filters, int64_t channels, int64_t columns) {
   if (channels < kDistance + kPairs) return false;
   const int64_t step = (channels - kDistance) / kPairs * filters.stride;
   for (int64_t column = 0; column < columns; column += kLanes) {
-    const int lanes = std::min<int64_t>(kLanes, columns - column);
     Vec gap{}, size{};
     filters.taps.for_each([&](int y, int x) {
       const float* first = filters.first.at(y, x) + column;
@@ -182,32 +180,37 @@ bool repeats(const FilterRows& filters, int64_t channels, int64_t columns) {
       });
     });
     // Terms that differ by more than this have unrelated low bits.
-    float marks[kLanes];
-    store(marks, gap < size * 0x1p-16f ? splat(1.0f) : Vec{});
-    if (largest_lane(load_first(marks, lanes)) > 0) return true;
+    if (any_lane(first_lanes(columns - column) & (gap < size * 0x1p-16f))) return true;
   }
   return false;
 }
 
 void redo_tiles(std::span<const Part> parts, int64_t channels, Range columns,
-                std::span<const Tile> run, const bool* is_redone, Finish finish,
-                const Square& results, float* copy) {
-  bool accumulate = false;
+                std::span<const Tile> run, const unsigned* redone, Finish finish,
+                const Square& results) {
+  alignas(64) float copy[kChunk * kFilterRow];
+  const unsigned strips = std::reduce(redone, redone + run.size(), 0u, std::bit_or());
   for (const Part& part : parts) {
-    for (int64_t first = 0; first < channels; first += kChunk, accumulate = true) {
-      const Range chunk = chunk_from(first, channels);
-      const FilterRows piece = part.filters.read(chunk, columns, copy);
-      Patches patches(part.src, run, kPoints, chunk);
-      Contraction job{0, columns.size(), chunk.size(), {}, {}, nullptr, 0, accumulate};
-      if (chunk.end == channels && &part == &parts.back()) {
-        job.bias = finish.bias;
-        job.rectifies = finish.rectifies;
-      }
-      for (size_t i = 0; i < run.size(); ++i) {
-        if (!is_redone[i]) continue;
-        add_tile(part.src, run[i], patches[i], piece, job, results.from(i * kTile));
-      }
-    }
+    for_each_part({0, channels}, kChunk, [&](Range chunk) {
+      const Patches patches(part.src, run, kPoints, chunk);
+      for_each_part(columns, kStrip, [&](Range strip) {
+        const int64_t column = strip.begin - columns.begin;
+        const unsigned bit = 1u << column / kStrip;
+        if (!(strips & bit)) return;
+        const FilterRows piece = part.filters.read(chunk, strip, copy);
+        Contraction job{0, strip.size(), chunk.size(), {}, {}, nullptr, 0};
+        job.accumulate = chunk.begin > 0 || &part != &parts.front();
+        if (chunk.end == channels && &part == &parts.back()) {
+          job.bias = finish.bias ? finish.bias + column : nullptr;
+          job.rectifies = finish.rectifies;
+        }
+        for (size_t i = 0; i < run.size(); ++i) {
+          Square tile = results.from(run[i].x - run[0].x);
+          tile.data += column;
+          if (redone[i] & bit) add_tile(part.src, run[i], patches[i], piece, job, tile);
+        }
+      });
+    });
   }
 }
 
@@ -245,7 +248,7 @@ uint64_t uneven_channels(const Frame& src, const Frame& diff_dst, int64_t images
 }
 
 void redo_filters(const Frame& src, const Frame& diff_dst, int64_t images, int64_t first_row,
-                  uint64_t redone, Range columns, const FilterRows& to) {
+                  uint64_t redone, Range strip, const FilterRows& to) {
   // Stretches whose sums are added in f32 before they join the f64 totals.
   constexpr int kAdditions = 32;
   int64_t rows[kChunk], count = 0;
@@ -258,21 +261,22 @@ void redo_filters(const Frame& src, const Frame& diff_dst, int64_t images, int64
   const auto flush = [&] {
     for (int64_t i = 0; i < size; ++i) totals[i] += std::exchange(sums[i], 0.0f);
   };
-  alignas(64) float gradients[kStretch * kChunk], pixels[(kStretch + kTaps - 1) * kChunk];
+  const Range channels{first_row, first_row + rows[count - 1] + 1};
+  alignas(64) float gradient_copy[kStretch * kStrip], pixel_copy[(kStretch + kTaps - 1) * kChunk];
   const auto add_stretch = [&](Place first, int64_t width) {
-    diff_dst.read(first, 1, width, columns, {gradients, 0, kChunk});
+    const Square gradients = diff_dst.read(first, 1, width, strip, gradient_copy);
     const Range tap_rows = within(src.rows(), first.y, kTaps);
     for (int64_t i = tap_rows.begin; i < tap_rows.end; ++i) {
-      src.read({first.image, first.y + i, first.x}, 1, width + kTaps - 1,
-               {first_row, first_row + rows[count - 1] + 1}, {pixels, 0, kChunk});
+      const Square pixels =
+          src.read({first.image, first.y + i, first.x}, 1, width + kTaps - 1, channels, pixel_copy);
       for (int j = 0; j < kTaps; ++j) {
         const Range met = within(src.columns(), first.x + j, width);
         contract({.rows = count,
-                  .columns = columns.size(),
+                  .columns = strip.size(),
                   .depth = met.size(),
-                  .a = {pixels + (met.begin + j) * kChunk, 0, kChunk},
-                  .b = {{gradients + met.begin * kChunk, kChunk, 1}},
-                  .c = sums.data() + (i * kTaps + j) * kChunk,
+                  .a = {pixels.at(0, met.begin + j), 0, pixels.pixel_stride},
+                  .b = {{gradients.at(0, met.begin), gradients.pixel_stride, 1}},
+                  .c = sums.data() + (i * kTaps + j) * kStrip,
                   .c_row_stride = kFilterRow,
                   .accumulate = true,
                   .a_rows = rows});
@@ -289,7 +293,7 @@ void redo_filters(const Frame& src, const Frame& diff_dst, int64_t images, int64
   flush();
   for (int64_t i = 0; i < count; ++i) {
     for (int tap = 0; tap < kTaps * kTaps; ++tap) {
-      std::copy_n(totals.data() + i * kFilterRow + tap * kChunk, columns.size(),
+      std::copy_n(totals.data() + i * kFilterRow + tap * kStrip, strip.size(),
                   to.first.at(tap / kTaps, tap % kTaps) + rows[i] * to.stride);
     }
   }

@@ -26,11 +26,11 @@ bool is_even(std::span<const Part> parts, int64_t channels, const Tile& tile, co
 // data repeats too, each term of a sum rounds the same way, and the transform back magnifies that.
 bool repeats(const FilterRows& filters, int64_t channels, int64_t columns);
 
-// Sums directly the results of those tiles of a run that `is_redone` marks. `copy` is room for a
-// piece of the filters.
+// Sums directly the results of a run. `redone` has, for each tile, a bit for each strip of
+// `columns` that is wanted.
 void redo_tiles(std::span<const Part> parts, int64_t channels, Range columns,
-                std::span<const Tile> run, const bool* is_redone, Finish finish,
-                const Square& results, float* copy);
+                std::span<const Tile> run, const unsigned* redone, Finish finish,
+                const Square& results);
 
 // For the gradient of the weights, a tap's window is all that it meets of one channel of `src`.
 // Returns a bit for each of at most kChunk channels in which a window is too faint.
@@ -38,6 +38,6 @@ uint64_t uneven_channels(const Frame& src, const Frame& diff_dst, int64_t images
 
 // Sums directly the gradients of those rows of a piece, from `first_row` on, that have a bit set.
 void redo_filters(const Frame& src, const Frame& diff_dst, int64_t images, int64_t first_row,
-                  uint64_t redone, Range columns, const FilterRows& to);
+                  uint64_t redone, Range strip, const FilterRows& to);
 
 }  // namespace primlib::winograd

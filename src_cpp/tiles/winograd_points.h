@@ -2,8 +2,8 @@
 //
 //   correlation of six values with a filter = interpolate(spread(values) * evaluate(filter))
 //
-// A filter of three taps gives four results, and one of four taps gives three. The last result
-// alone needs the point at infinity.
+// A filter of three taps gives four results, and one of four taps gives three. The first result
+// alone needs the point 0, and the last alone that at infinity.
 #pragma once
 
 #include <array>

@@ -6,6 +6,19 @@
 #include "base/arithmetic.h"
 
 namespace primlib::winograd {
+namespace {
+
+// Of a tile's four places, those that hold the `left` results of an axis.
+Range results_of_tile(int64_t left) {
+  return left <= kTile / 2 ? Range{1, 1 + left} : Range{0, std::min<int64_t>(left, kTile)};
+}
+
+// A bit for each point that the last tile on an axis has no use for, if it is cut short.
+unsigned unused_points(int64_t length) {
+  return 1u << (kPoints - 1) | results_of_tile(length % kTile).begin;
+}
+
+}  // namespace
 
 Frame::Frame(const Plan& plan)
     : image(Image::from(plan["image"])),
@@ -17,33 +30,35 @@ Frame::Frame(const Plan& plan)
       left(plan["left"].integer()),
       inner_planes(range_from(plan["inner_planes"])) {}
 
-void Frame::read(Place first, int64_t row_count, int64_t column_count, Range channels,
-                 const Square& to) const {
-  if (const int64_t last = channels.size() / kLanes * kLanes; last < channels.size()) {
-    for (int64_t y = 0; y < row_count; ++y) {
-      for (int64_t x = 0; x < column_count; ++x) store(to.at(y, x) + last, Vec{});
-    }
-  }
+PixelBox Frame::inside(Place first, int64_t row_count, int64_t column_count) const {
   const auto [n, z, y, x] = pixel_at(first);
-  const Range ys = within(rows(first), first.y, row_count),
-              xs = within(columns(), first.x, column_count);
-  Image copy{to.data, DataType::f32, 0, {0, 0, to.row_stride, to.pixel_stride}, 1};
-  copy.offset = -copy.index({0, 0, y, x}, channels.begin);
-  copy_box(image, copy,
-           {{{n, n + 1}, {z, z + 1}, {y + ys.begin, y + ys.end}, {x + xs.begin, x + xs.end}}},
-           channels);
+  const Range ys = within(rows(first), first.y, row_count);
+  const Range xs = within(columns(), first.x, column_count);
+  return {{{n, n + 1}, {z, z + 1}, {y + ys.begin, y + ys.end}, {x + xs.begin, x + xs.end}}};
 }
 
-Upcoming Frame::memory_between(Place from, Place to, int size, Range channels) const {
+Square Frame::read(Place first, int64_t row_count, int64_t column_count, Range channels,
+                   float* copy) const {
+  if (holds_vectors()) return square(first, channels.begin);
+  const PixelBox box = inside(first, row_count, column_count);
+  const Image dense = Image::scratch(copy, box, channels);
+  copy_box(image, dense, box, channels);
+  return square_of(dense, pixel_at(first), channels.begin);
+}
+
+Upcoming Frame::memory_after(Place from, Place to, int size, Range channels) const {
   const bool is_planar = image.channel_stride > image.strides[2];
   if (is_planar && from.image != to.image) from = {to.image, top - size, 0};
+  // Each tile takes its share of the four rows below.
   const auto end_of = [&](Place place) {
-    const Place next{place.image, std::clamp(place.y + size, top, top + height), left};
-    return static_cast<const char*>(view(next, channels.begin).data);
+    const int64_t y = std::clamp(place.y + size, top, top + height);
+    const int64_t share = place.x * std::min<int64_t>(kTile, top + height - y);
+    return static_cast<const char*>(at({place.image, y, left + share}, channels.begin));
   };
-  const int64_t bytes = end_of(to) - end_of(from);
+  const char* first = end_of(from);
+  const int64_t bytes = end_of(to) - first;
   if (bytes <= 0) return {};
-  return {end_of(from), is_planar ? channels.size() : 1, bytes,
+  return {first, is_planar ? channels.size() : 1, bytes,
           image.channel_stride * size_of(image.type)};
 }
 
@@ -52,15 +67,19 @@ Place place_of(const Frame& results, int64_t tile) {
   return {tile / across / down, tile / across % down * kTile, tile % across * kTile};
 }
 
-TileBlock::TileBlock(const Frame& results, Range tiles) : size_(tiles.size()) {
+TileBlock::TileBlock(const Frame& results, Range tiles)
+    : size_(tiles.size()),
+      unused_by_low_(unused_points(results.height)),
+      unused_by_narrow_(unused_points(results.width)) {
   const int64_t height = results.height, width = results.width;
   Place at = place_of(results, tiles.begin);
   const auto kind = [](const Tile& tile) {
-    return tile.rows == kTile ? tile.columns == kTile : 2 + (tile.columns < kTile);
+    const bool is_wide = tile.columns.end == kTile;
+    return tile.rows.end == kTile ? is_wide : 2 + !is_wide;
   };
   for (Tile& tile : std::span(tiles_, size_)) {
-    tile = {at, static_cast<int>(std::min<int64_t>(kTile, height - at.y)),
-            static_cast<int>(std::min<int64_t>(kTile, width - at.x)), 0};
+    const Range rows = results_of_tile(height - at.y), columns = results_of_tile(width - at.x);
+    tile = {{at.image, at.y - rows.begin, at.x - columns.begin}, rows, columns, 0};
     tile.slot = ends_[kind(tile)]++;
     at.x += kTile;
     if (at.x >= width) at = {at.image, at.y + kTile, 0};
@@ -68,21 +87,6 @@ TileBlock::TileBlock(const Frame& results, Range tiles) : size_(tiles.size()) {
   }
   std::partial_sum(ends_, ends_ + 4, ends_);
   for (Tile& tile : std::span(tiles_, size_)) tile.slot += kind(tile) ? ends_[kind(tile) - 1] : 0;
-}
-
-Patches::Patches(const Frame& frame, std::span<const Tile> run, int size, Range channels)
-    : frame_(frame), run_(run), size_(size), channels_(channels) {
-  if (frame.holds_vectors(channels)) return;
-  frame.read(run[0], size, (run.size() - 1) * kTile + size, channels,
-             {copy_, kWidth * kChunk, kChunk});
-}
-
-Patch Patches::operator[](size_t index) {
-  const Tile& tile = run_[index];
-  const Square copied{copy_ + index * kTile * kChunk, kWidth * kChunk, kChunk};
-  return {frame_.holds_vectors(channels_) ? frame_.square(tile, channels_.begin) : copied,
-          bits_of(within(frame_.rows(tile), tile.y, size_)),
-          bits_of(within(frame_.columns(), tile.x, size_))};
 }
 
 }  // namespace primlib::winograd

@@ -11,10 +11,17 @@
 
 namespace primlib::winograd {
 
-inline Range chunk_from(int64_t first, int64_t end) {
-  return {first, std::min(first + kChunk, end)};
+// Calls `function(part)` for the parts of `size` that cover a range.
+template <class Function>
+PRIMLIB_INLINE void for_each_part(Range range, int64_t size, Function function) {
+  for (int64_t first = range.begin; first < range.end; first += size) {
+    function(Range{first, std::min(first + size, range.end)});
+  }
 }
-inline int64_t whole_vectors(int64_t count) { return (count + kLanes - 1) / kLanes * kLanes; }
+
+inline Range part_of(int64_t length, int64_t size, int64_t index) {
+  return {index * size, std::min((index + 1) * size, length)};
+}
 
 // The part of `range`, counted from `origin`, that lies in [0, count).
 inline Range within(Range range, int64_t origin, int64_t count) {
@@ -46,20 +53,15 @@ struct Frame {
     return {place.image / planes, place.image % planes, place.y - top, place.x - left};
   }
 
-  // The pixels of a row by their channels.
-  View view(Place first, int64_t channel) const {
-    const int64_t index = image.index(pixel_at(first), channel);
-    return {advance(image.data, image.type, index), image.strides[3], image.channel_stride};
+  void* at(Place place, int64_t channel) const {
+    return advance(image.data, image.type, image.index(pixel_at(place), channel));
   }
 
-  // Whether transforms can read or write these channels where they lie, as a `square`.
-  bool holds_vectors(Range channels) const {
-    return image.type == DataType::f32 && image.channel_stride == 1 &&
-           channels.size() % kLanes == 0;
-  }
+  // Whether transforms can read or write it where it lies, as a `square`.
+  bool holds_vectors() const { return image.type == DataType::f32 && image.channel_stride == 1; }
 
   Square square(Place first, int64_t channel) const {
-    return {static_cast<float*>(view(first, channel).data), image.strides[2], image.strides[3]};
+    return {static_cast<float*>(at(first, channel)), image.strides[2], image.strides[3]};
   }
 
   // The places that hold a pixel and not padding.
@@ -70,22 +72,34 @@ struct Frame {
   }
   Range columns() const { return {left, left + width}; }
 
-  // Skips the padding. Gives zeros up to a whole vector of channels.
-  void read(Place first, int64_t row_count, int64_t column_count, Range channels,
-            const Square& to) const;
+  // Those pixels of a box that are not padding.
+  PixelBox inside(Place first, int64_t row_count, int64_t column_count) const;
 
-  // The rows that squares of `size` reach from the second place but not yet from the first.
-  Upcoming memory_between(Place from, Place to, int size, Range channels) const;
+  // The box where it lies, or else in `copy`, which has room for whole vectors of channels.
+  Square read(Place first, int64_t row_count, int64_t column_count, Range channels,
+              float* copy) const;
+
+  // Memory that comes into use a row of tiles after those between the two places. Their squares
+  // have `size` pixels a side.
+  Upcoming memory_after(Place from, Place to, int size, Range channels) const;
 
   Image image;
   int64_t group_stride, planes, height, width, top, left;
   Range inner_planes;  // The others are padding.
 };
 
+// A tile that the edge cuts to one or two results starts a place early: its middle two need only
+// four of the points.
 struct Tile : Place {
-  int rows, columns;  // Fewer than 4 at the edges.
-  int slot;           // Its row in the matrices of a block.
+  Range rows, columns;  // Of its four, those that are results.
+  int slot;             // Its row in the matrices of a block.
 };
+
+// A scratch image, from a pixel that may lie outside it.
+inline Square square_of(const Image& copy, const Pixel& origin, int64_t channel) {
+  return {static_cast<float*>(copy.data) + copy.index(origin, channel), copy.strides[2],
+          copy.strides[3]};
+}
 
 // Tiles are counted along the rows, through all the images of `results`.
 Place place_of(const Frame& results, int64_t tile);
@@ -100,12 +114,11 @@ class TileBlock {
   TileBlock(const Frame& results, Range tiles);
 
   int size() const { return size_; }
-  Place last() const { return tiles_[size_ - 1]; }
 
-  // The slots that need position (y, x). A tile cut short has no use for the point at infinity.
+  // The slots that need a position.
   Range slots(int y, int x) const {
-    return {x == kPoints - 1 ? ends_[0] : 0,
-            y == kPoints - 1 ? ends_[1] : ends_[x == kPoints - 1 ? 2 : 3]};
+    const bool skips_low = unused_by_low_ >> y & 1, skips_narrow = unused_by_narrow_ >> x & 1;
+    return {skips_narrow ? ends_[0] : 0, ends_[skips_low ? 1 : skips_narrow ? 2 : 3]};
   }
 
   template <class Function>
@@ -120,6 +133,7 @@ class TileBlock {
   Tile tiles_[kMostTiles];
   int size_;
   int ends_[4] = {};  // Of the slots of narrow, whole, low, and both narrow and low tiles.
+  unsigned unused_by_low_, unused_by_narrow_;  // A bit for each point.
 };
 
 // The squares of `size` pixels at which a run's tiles start, in f32 with contiguous channels: where
@@ -127,38 +141,30 @@ class TileBlock {
 class Patches {
  public:
   // At most kChunk channels.
-  Patches(const Frame& frame, std::span<const Tile> run, int size, Range channels);
+  Patches(const Frame& frame, std::span<const Tile> run, int size, Range channels)
+      : run_(run),
+        reach_(size - kTile),
+        rows_(met(frame.rows(run[0]), run[0].y, run[0].rows)),
+        columns_(frame.columns()),
+        first_(frame.read(run[0], size, run.back().x - run[0].x + size, channels, copy_)) {}
 
-  Patch operator[](size_t index);
+  Patch operator[](size_t index) const {
+    const Tile& tile = run_[index];
+    return {first_.from(tile.x - run_[0].x), rows_, met(columns_, tile.x, tile.columns)};
+  }
 
  private:
-  static constexpr int kWidth = TileBlock::kLongestRun * kTile + kTaps - 1;
-
-  const Frame& frame_;
-  std::span<const Tile> run_;
-  int size_;
-  Range channels_;
-  alignas(64) float copy_[kPoints * kWidth * kChunk];
-};
-
-inline Upcoming contiguous(const float* first, int64_t count) {
-  return {first, 1, count * int64_t{sizeof(float)}, 0};
-}
-
-// The 36 products leave the memory idle, so they take turns to fetch the first `count` streams.
-// With more than a chunk of patches, which may have left the cache, the odd products fetch those
-// instead.
-struct Fetches {
-  int count, period;
-  Instalments streams[3];
-
-  Fetches(int count, int64_t channels) : count(count), period(channels > kChunk ? 2 : 1) {}
-
-  int64_t turns() const { return kPositions / period / count; }
-
-  Upcoming next(int position, const Upcoming& patches) {
-    return position % period ? patches : streams[position / period % count].next();
+  // A bit for each of `pixels`, counted from `origin`, that some of a tile's `results` meet.
+  unsigned met(Range pixels, int64_t origin, Range results) const {
+    return bits_of(within(pixels, origin, results.end + reach_)) & -(1u << results.begin);
   }
+
+  std::span<const Tile> run_;
+  int reach_;
+  unsigned rows_;
+  Range columns_;
+  Square first_;
+  alignas(64) float copy_[kPoints * (TileBlock::kLongestRun * kTile + kTaps - 1) * kChunk];
 };
 
 }  // namespace primlib::winograd

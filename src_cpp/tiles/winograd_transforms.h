@@ -1,10 +1,11 @@
 // Winograd's transforms in two dimensions, on squares of pixels whose channels are contiguous.
-// Counts of channels are rounded up to whole vectors.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "base/thread_pool.h"
+#include "simd/across.h"
 #include "tiles/winograd_points.h"
 
 namespace primlib::winograd {
@@ -15,8 +16,11 @@ constexpr int kPositions = kPoints * kPoints;
 // amplify the rounding of a chain, so it is half as long as the contraction's own.
 constexpr int64_t kChunk = 64;
 
-// A copy of filters lies as [row][tap][kChunk].
-constexpr int64_t kFilterRow = kTaps * kTaps * kChunk;
+// Channels that fill a cache line. Filters are read and written a strip of columns at a time.
+constexpr int64_t kStrip = 16;
+
+// A copy of such a strip lies as [row][tap][kStrip].
+constexpr int64_t kFilterRow = kTaps * kTaps * kStrip;
 
 // How far the largest magnitude in a tile may exceed that in a window which is computed from it.
 // Constant filters on steps of 5 and 8, equal in all channels, gave errors of 0.7 and 1.2 times the
@@ -35,9 +39,9 @@ struct Square {
   Square from(int64_t x) const { return {at(0, x), row_stride, pixel_stride}; }
 };
 
-// A square of which some pixels may be padding: those count as zeros, and are never read.
+// A square of which some pixels may be missing: those count as zeros, and are never touched.
 struct Patch : Square {
-  unsigned rows, columns;  // A bit for each that is not padding.
+  unsigned rows, columns;  // A bit for each that is there.
 
   PRIMLIB_INLINE bool has(int y, int x) const { return rows >> y & columns >> x & 1; }
   bool is_whole(int size) const { return (rows & columns) + 1 == 1u << size; }
@@ -53,11 +57,11 @@ struct Taps {
   bool is_whole() const { return rows.size() == kTaps && columns.size() == kTaps; }
 
   // The first tap alone has to do with the point 0, and the last alone with that at infinity.
-  bool need(int position) const {
+  bool need(int y, int x) const {
     const auto needs = [](Range taps, int point) {
       return (point > 0 || taps.begin == 0) && (point < kPoints - 1 || taps.end == kTaps);
     };
-    return needs(rows, position / kPoints) && needs(columns, position % kPoints);
+    return needs(rows, y) && needs(columns, x);
   }
 
   template <class Function>
@@ -68,31 +72,39 @@ struct Taps {
   }
 };
 
-// Rows of 3 x 3 filters, whose channels are the columns of a matrix.
+// Rows of 3 x 3 filters, whose kStrip channels are columns of a matrix.
 struct FilterRows {
   Square first;
   int64_t stride;
   Taps taps = {};
 };
 
-inline FilterRows filter_copy(float* data) { return {{data, kTaps * kChunk, kChunk}, kFilterRow}; }
+inline FilterRows filter_copy(float* data) { return {{data, kTaps * kStrip, kStrip}, kFilterRow}; }
 
-// Channels that fill a cache line.
-constexpr int64_t kStrip = 16;
+// The 36 positions of one strip, and a spare line that spreads the rows over all sets of a cache.
+constexpr int64_t kSpectrum = (kPositions + 1) * kStrip;
 
-// Channel c at position p of the 36 is at(c)[p * position_stride].
-struct Spectrum {
+// A matrix of spectra, as [strip of channels][row][position][kStrip]. Each transform thus reads or
+// writes one run of memory, and the rows of a product lie a constant apart.
+struct Spectra {
   float* data;
-  int64_t position_stride;
-  int64_t strip_stride = kStrip;
+  int64_t strip_stride;
 
-  PRIMLIB_INLINE float* at(uint64_t c) const {
-    return data + c / kStrip * strip_stride + c % kStrip;
+  PRIMLIB_INLINE float* at(int64_t row, uint64_t channel, int position = 0) const {
+    return data + channel / kStrip * strip_stride + row * kSpectrum + position * kStrip +
+           channel % kStrip;
+  }
+  // `channel` starts a strip.
+  PRIMLIB_INLINE Spectra from(int64_t row, int64_t channel, int position = 0) const {
+    return {at(row, channel, position), strip_stride};
   }
 };
 
-// The position stride for matrices of `rows` x kChunk. A spare line puts each in other cache sets.
-constexpr int64_t matrix_stride(int64_t rows) { return rows * kChunk + 16; }
+// A vector of which only `lanes`, if that is fewer than all, may be read.
+PRIMLIB_INLINE Vec load_lanes(const float* from, int64_t lanes) {
+  if (kLanes < kStrip && lanes >= kLanes) return load(from);  // Their masks are not free.
+  return load_first(from, std::min<int64_t>(lanes, kLanes));
+}
 
 // The largest magnitudes in each lane: of a whole patch, and of its four central pixels. Every
 // window of 3 x 3 holds one of those.
@@ -102,14 +114,13 @@ struct Peaks {
 };
 
 // From a patch of 6 x 6 source pixels. Raises `peaks`.
-void spread_patch(const Patch& patch, int64_t channels, const Spectrum& to, Peaks& peaks);
+void spread_patch(const Patch& patch, int64_t channels, Spectra to, Peaks& peaks);
 
 // From a tile of 4 x 4 gradients.
-void evaluate_tile(const Patch& tile, int64_t channels, const Spectrum& to);
+void evaluate_tile(const Patch& tile, int64_t channels, Spectra to);
 
-// From `count` rows of filters, to spectra kChunk apart.
-void evaluate_filters(const FilterRows& filters, int64_t count, int64_t channels,
-                      const Spectrum& to);
+// From `count` rows of filters to a strip of spectra.
+void evaluate_filters(const FilterRows& filters, int64_t count, float* to);
 
 // What is done to results while they are in registers, as in the contraction.
 struct Finish {
@@ -117,16 +128,18 @@ struct Finish {
   bool rectifies;
 };
 
-// To a tile of 4 x 4 results. Returns whether the first `rows` x `columns` are finite in exactly
-// `channels`; where either is below 4, what its point at infinity holds does not matter to them.
-bool interpolate_tile(const Spectrum& from, int64_t channels, int rows, int columns, Finish finish,
-                      const Square& to);
+// To a tile of 4 x 4 results, which do not depend on the points that only missing ones need.
+// Returns a bit for each strip that is not finite.
+unsigned interpolate_tile(Spectra from, int64_t channels, Finish finish, const Patch& to);
 
-// From spectra kChunk apart to `count` rows of filters, adding a copy of `earlier` ones if given.
-// Returns a bit for each row that is not finite.
-uint64_t interpolate_filters(const Spectrum& from, int64_t count, int64_t channels,
+// From a strip of spectra to `count` rows of filters, with zeros after their `channels`. Adds a
+// copy of `earlier` ones if given. Returns a bit for each row that is not finite.
+uint64_t interpolate_filters(const float* from, int64_t count, int64_t channels,
                              const float* earlier, const FilterRows& to);
 
-PRIMLIB_INLINE bool is_finite(Vec v) { return sum_of_lanes(v - v) == 0; }
+// Applied to a sum of results. One that overflows raises a false alarm, which costs only time.
+PRIMLIB_INLINE bool is_finite(Vec v, int lanes = kLanes) {
+  return !any_lane(first_lanes(lanes) & (v - v != 0));
+}
 
 }  // namespace primlib::winograd
