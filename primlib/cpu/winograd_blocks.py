@@ -1,6 +1,9 @@
-"""The sizes of Winograd's blocks. Backward-data has become forward passes by now."""
+"""The sizes of Winograd's blocks. Backward-data has become forward passes by now.
 
-from typing import NamedTuple
+The numbers come from sweeps on Zen 5, over 16 to 512 channels and sides of 7 to 200.
+"""
+
+from typing import Literal, NamedTuple
 
 from primlib.core.layout import divide_up
 from primlib.cpu.machine import Machine
@@ -8,22 +11,22 @@ from primlib.cpu.winograd_parts import TAPS, TILE, cuts
 from primlib.ops.convolution_passes import Geometry
 
 # As in tiles/winograd_*.h.
-POSITIONS = 36
 CHUNK = 64
 STRIP = 16
+_MOST_TILES = 128
 _FEW_TILES = 4
+_SPECTRUM_BYTES = 37 * 4
+_PRODUCT_ROWS = 12
 
-K: dict = {}
-_SPECTRUM_BYTES = (POSITIONS + 1) * 4
-# For patches and sums. With a piece of the filters, a thread's scratch stays under 8 MB.
-_TILE_BYTES = 7_000_000
-# On Zen 5, longer blocks kept gaining until here, even once they had left the second-level cache.
-MOST_TILES = 128
-# Below this, the products are too short to pay for starting them.
-_FEWEST_TILES = 36
-# Slices are for threads to share while their sums take no more than this. One adds up no more
-# blocks than keep its sums from drifting.
-_SLICES_BYTES = 4 << 20
+# A thread's scratch stays under 8 MB: for patches and sums, and for any filters that it keeps.
+_SCRATCH_BYTES, _KEPT_BYTES = 7_000_000, 3_000_000
+# Over so many tiles, kept filters cost a hundredth of the time.
+_TASK_TILES = 400
+# The columns of a piece of filters or gradients, which then fills a third of a second-level cache.
+_BAND = 32
+# Slices are for threads to share while they are so few, and their sums take no more than this.
+_MOST_SLICES, _SLICES_BYTES = 16, 4 << 20
+# One adds up no more blocks than keep its sums from drifting.
 _SLICE_BLOCKS = 64
 
 
@@ -39,6 +42,10 @@ class Products(NamedTuple):
     def chunks(self) -> int:
         return self.parts * divide_up(self.rows, CHUNK)
 
+    @property
+    def padded_columns(self) -> int:
+        return divide_up(self.columns, STRIP) * STRIP
+
 
 def products(sizes: Geometry) -> Products:
     depth, height, width = sizes.window
@@ -49,29 +56,51 @@ def products(sizes: Geometry) -> Products:
 
 
 class ForwardBlocks(NamedTuple):
-    tiles: int
+    task_tiles: int
+    block_tiles: int
     band: int
-    filters: str
+    filters: Literal["in registers", "in pieces", "kept"]
+    """Where they are transformed to. Those that are kept serve all the blocks of a task."""
 
 
 def forward_blocks(machine: Machine, sizes: Geometry) -> ForwardBlocks:
     shape = products(sizes)
     is_whole = all(slide[:2] == (TAPS, 1) for slide in sizes.window[1:])
     if is_whole and machine.lanes == STRIP and shape.tiles <= _FEW_TILES:
-        return ForwardBlocks(_FEW_TILES, K.get("band", CHUNK), "in registers")
-    fitting = max(_TILE_BYTES // (_SPECTRUM_BYTES * CHUNK * (shape.chunks + 1)), 1)
-    filters = _SPECTRUM_BYTES * shape.parts * shape.rows * divide_up(shape.columns, STRIP) * STRIP
-    if K.get("shared", filters <= 600_000 and shape.tiles > 48):
-        return ForwardBlocks(min(fitting, K.get("tiles", 24)), K.get("band", CHUNK), "shared")
-    return ForwardBlocks(min(fitting, K.get("tiles", MOST_TILES)), K.get("band", 32), "in pieces")
+        return ForwardBlocks(_FEW_TILES, _FEW_TILES, CHUNK, "in registers")
+    tile_bytes = _SPECTRUM_BYTES * CHUNK * (shape.chunks + 1)
+    filter_bytes = _SPECTRUM_BYTES * shape.chunks * min(shape.rows, CHUNK) * shape.padded_columns
+    # Short blocks leave room in the second-level cache for the filters, if those fit at all.
+    filters_fit = filter_bytes <= machine.l2_bytes * 2 // 3
+    strips = max(2 if filters_fit else 4, 2 * CHUNK // max(shape.rows, shape.padded_columns))
+    tiles = min(strips * _PRODUCT_ROWS, (_SCRATCH_BYTES - _KEPT_BYTES) // tile_bytes)
+    if (
+        tiles
+        and filter_bytes <= _KEPT_BYTES
+        and shape.tiles > (tiles if filters_fit else _MOST_TILES)
+    ):
+        return ForwardBlocks(_TASK_TILES, tiles, CHUNK, "kept")
+    tiles = min(max(_SCRATCH_BYTES // tile_bytes, 1), _MOST_TILES)
+    return ForwardBlocks(tiles, tiles, _BAND, "in pieces")
 
 
-def gradient_blocks(machine: Machine, sizes: Geometry) -> tuple[int, int, int, int]:
-    """The counts of blocks and of slices, and the most rows of a task."""
-    tiles, rows, columns, _ = products(sizes)
-    slice_bytes = TAPS * TAPS * 4 * sizes.groups * rows * divide_up(columns, STRIP) * STRIP
-    # Shorter blocks keep their gradients in the second-level cache, but each visits all the sums.
-    blocks = divide_up(tiles, K.get("tiles", MOST_TILES if slice_bytes > _SLICES_BYTES else MOST_TILES // 2))
-    slices = max(min(blocks, K.get("slices", 999), _SLICES_BYTES // slice_bytes), divide_up(blocks, _SLICE_BLOCKS))
-    task_chunks = _TILE_BYTES // (_SPECTRUM_BYTES * CHUNK * divide_up(tiles, blocks)) - 1
-    return blocks, slices, task_chunks * CHUNK, K.get("band", 32)
+class GradientBlocks(NamedTuple):
+    blocks: int
+    slices: int
+    task_rows: int
+    band: int = _BAND
+
+
+def gradient_blocks(sizes: Geometry) -> GradientBlocks:
+    shape = products(sizes)
+    # Each block visits all the sums, so they are long, unless threads have nothing else to share.
+    is_narrow = max(shape.rows, shape.columns) <= _BAND
+    blocks = max(divide_up(shape.tiles, _MOST_TILES), 1 + (is_narrow and shape.tiles > CHUNK // 2))
+    slice_bytes = TAPS * TAPS * 4 * sizes.groups * shape.rows * shape.padded_columns
+    slices = 1
+    while slices < min(blocks, _MOST_SLICES) and 2 * slices * slice_bytes <= _SLICES_BYTES:
+        slices *= 2
+    slices = max(slices, divide_up(blocks, _SLICE_BLOCKS))
+    blocks = divide_up(blocks, slices) * slices
+    task_chunks = _SCRATCH_BYTES // (_SPECTRUM_BYTES * CHUNK * divide_up(shape.tiles, blocks)) - 1
+    return GradientBlocks(blocks, slices, task_chunks * CHUNK)

@@ -10,7 +10,7 @@ from primlib.core.layout import divide_up
 from primlib.cpu.filter import Filter
 from primlib.cpu.machine import Machine
 from primlib.cpu.window_classes import forward_axis
-from primlib.cpu.winograd_blocks import CHUNK, MOST_TILES, STRIP, forward_blocks, products
+from primlib.cpu.winograd_blocks import CHUNK, STRIP, forward_blocks, gradient_blocks, products
 from primlib.cpu.winograd_parts import TAPS, points
 from primlib.ops.convolution_passes import Geometry
 
@@ -18,13 +18,13 @@ from primlib.ops.convolution_passes import Geometry
 # takes as long as a few more rows.
 _PRODUCT, _FEWEST_VECTORS, _FLUSH = 0.55, 1.4, 3
 # To transform a vector of a tile, to copy one whose channels are ragged, and to guard the tile.
-_TRANSFORM, _RAGGED, _TILE = 90, 160, 450
+_TRANSFORM, _RAGGED, _TILE = 100, 10, 150
 # To transpose a vector of a tile from or to planes, and to pick it from every other pixel of those.
 _TRANSPOSED, _PICKED = 130, 700
 # With no whole part, the guard looks at each window: for a vector, and for a part.
 _WINDOWS, _WINDOW_PART = 40, 300
 # To transform a vector of filters, and to start the 36 products of a piece or of a strip.
-_FILTER, _PIECE, _STRIP = 70, 2000, 6800
+_FILTER, _PIECE, _STRIP = 70, 1000, 2500
 # Directly: to write a vector of results, to fetch, update or reorder one of filters, to start a
 # group, and to start at all.
 _RESULT, _FETCH, _UPDATE, _REORDER, _GROUP, _START = 5, 9, 28, 51, 500, 3000
@@ -42,12 +42,15 @@ def winograd_cycles(machine: Machine, sizes: Geometry) -> float:
     patch = row_vectors * (_TRANSFORM + bool(rows % machine.lanes) * _RAGGED)
     result = vectors * (_TRANSFORM + bool(columns % machine.lanes) * _RAGGED) + _TILE
     if sizes.direction == "backward_weights":
-        tile, blocks = parts * (patch + result), divide_up(tiles, MOST_TILES)
+        tile, blocks = parts * (patch + result), gradient_blocks(sizes).blocks
         starts = divide_up(rows, STRIP) * _STRIP
     else:
         if any(slide.kernel <= (TAPS - 1) * slide.stride for slide in plane):
             patch += row_vectors * _WINDOWS + _WINDOW_PART
-        tile, blocks = parts * patch + result, divide_up(tiles, forward_blocks(machine, sizes).tiles)
+        tile, blocks = (
+            parts * patch + result,
+            divide_up(tiles, forward_blocks(machine, sizes).task_tiles),
+        )
         starts = divide_up(rows, CHUNK) * _PIECE
     block = parts * (rows * vectors * _FILTER + starts * divide_up(columns, CHUNK))
     return sizes.groups * (multiplying + tiles * tile + blocks * block)

@@ -45,7 +45,8 @@ def cuts(slide: Slide) -> tuple[Cut, ...]:
 
 
 def points(slide: Slide) -> int:
-    """The products of all parts and tiles on one axis. A tile cut short skips its last point."""
+    """The products of all parts and tiles on one axis. A tile cut short needs fewer."""
     whole, rest = divmod(slide.result, TILE)
     counts = [len(cut.slots) + TILE - 1 for cut in cuts(slide)]
-    return whole * sum(counts) + bool(rest) * sum(min(count, TILE + 1) for count in counts)
+    most = TILE + (rest == TILE - 1)
+    return whole * sum(counts) + bool(rest) * sum(min(count, most) for count in counts)

@@ -22,9 +22,13 @@ from primlib.ops.window import Slide
 
 # What a core does in a nanosecond, roughly: it only decides how many threads are worth starting.
 _CYCLES = 3
-# Transforming a tile costs as much as multiplying it by this many columns, and a filter as much as
-# multiplying it by this many tiles.
-_TILE_OVERHEAD, _FILTER_OVERHEAD = 8, 4
+# Transforming a patch costs as much as multiplying it by this many columns, a gradient as much as
+# this many rows, and a filter as much as this many tiles.
+_PATCH_OVERHEAD, _GRADIENT_OVERHEAD, _FILTER_OVERHEAD = 7, 6, 5
+# Threads that write to the same pixels lose as much, for each tile, as this many rows by columns.
+_SHARED_PIXELS = 700
+# Fewer tiles are near in the caches, and the products need all their turns to fetch filters.
+_FETCHED_TILES = 100
 
 
 class Frame(NamedTuple):
@@ -77,8 +81,10 @@ class ConvolutionPlan(NamedTuple):
     columns: GridAxis
     groups: int
     depth: int
+    block: int
     band: int
     filters: str
+    fetches_images: bool
     bias_offset: int | None
     rectifies: bool
     nanoseconds: float
@@ -102,19 +108,23 @@ class GradientPlan(NamedTuple):
 def forward_step(machine: Machine, conv: Convolution) -> Step:
     sizes = conv.geometry
     shape = blocks.products(sizes)
-    tiles, band, filters = blocks.forward_blocks(machine, sizes)
+    cut = blocks.forward_blocks(machine, sizes)
+    dst = _frame(conv.dst.desc)
+    sharing = (dst.image.channel_stride == 1) * _SHARED_PIXELS // (shape.rows * shape.parts)
     stages, _, bias, rectifies, *_ = with_bias(conv.stages)
     plan = ConvolutionPlan(
         [part for tap in range(sizes.window[0].kernel) for part in _parts(conv, tap)],
-        _frame(conv.dst.desc),
+        dst,
         [_frame(view.desc) for view in operands(stages)],
         plan_epilogue(stages, "f32", conv.dst.desc.dtype),
-        GridAxis(shape.tiles, 1, tiles, 1 if filters == "shared" else _FILTER_OVERHEAD),
-        GridAxis(shape.columns, blocks.K.get('unit', STRIP), shape.columns, _TILE_OVERHEAD),
+        GridAxis(shape.tiles, 1, cut.task_tiles, _FILTER_OVERHEAD),
+        GridAxis(shape.columns, STRIP, shape.columns, _PATCH_OVERHEAD + sharing),
         sizes.groups,
         shape.rows,
-        band,
-        filters,
+        cut.block_tiles,
+        cut.band,
+        cut.filters,
+        shape.tiles > _FETCHED_TILES,
         bias and bias.desc.offset,
         rectifies,
         winograd_cycles(machine, sizes) / _CYCLES,
@@ -131,14 +141,14 @@ def gradient_steps(machine: Machine, conv: Convolution) -> list[Step]:
         met = depth.results_inside(tap)
         sizes = conv.geometry._replace(window=(Slide(result=len(met)), height, width))
         tiles, rows, columns, parts = blocks.products(sizes)
-        block_count, slices, task_rows, band = blocks.gradient_blocks(machine, sizes)
+        block_count, slices, task_rows, band = blocks.gradient_blocks(sizes)
         for src, filters in _parts(conv, tap):
             plan = GradientPlan(
                 _on_planes(src, met),
                 _on_planes(_frame(conv.dst.desc), met),
                 filters,
-                GridAxis(rows, STRIP, task_rows, _TILE_OVERHEAD),
-                GridAxis(columns, STRIP, columns, _TILE_OVERHEAD),
+                GridAxis(rows, STRIP, task_rows, _GRADIENT_OVERHEAD),
+                GridAxis(columns, STRIP, columns, _PATCH_OVERHEAD),
                 sizes.groups,
                 sizes.batch * len(met),
                 tiles,

@@ -1,12 +1,13 @@
 // A convolution by Winograd's F(4x4, 3x3), as a sum of parts with at most 3 x 3 taps. Its buffers
 // are src, the weights, dst, any bias and then the epilogue's operands.
 //
-// A task takes a block of tiles and a range of dst's channels. It transforms the tiles' patches;
-// then, for a band of columns at a time, it multiplies them by the transformed filters at each of
-// the 36 positions, and transforms the sums back. Filters that serve many blocks are transformed
-// first, for all tasks to share. Otherwise each piece is transformed just before its products,
-// which reads a quarter of the bytes.
+// A task takes a range of tiles and one of dst's channels, and shares nothing with the others. For
+// a block of tiles at a time it transforms the patches; then, for a band of columns at a time, it
+// multiplies them by the transformed filters at each of the 36 positions, and transforms the sums
+// back. Each piece of the filters is transformed just before its first products.
+#include <algorithm>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/float_mode.h"
@@ -22,34 +23,45 @@ namespace {
 
 constexpr int64_t kChunkStrips = kChunk / kStrip;
 
-// To transform a strip of one filter.
-constexpr double kFilterNanoseconds = 20;
+// A thread's scratch. `sums` and `patches` have a row a tile, and the latter kChunk channels a
+// chunk. `filters` has one band of one chunk, or all of a task's if they are kept.
+struct Room {
+  Scratch<float> memory;
+  Spectra sums, patches, filters;
+  Scratch<bool> repeats;  // For each strip of a task's filters.
+  int64_t kept = -1;      // Which group's and columns' filters those are.
 
-// All the transformed filters, and whether they repeat, as [group][strip][chunk].
-struct SharedFilters {
-  Scratch<float> spectra;
-  Scratch<bool> repeat;
+  Room(int64_t slots, int64_t chunks, int64_t filter_rows, int64_t filter_strips, int64_t strips)
+      : memory(spectra_scratch(kChunkStrips * (chunks + 1) * slots + filter_strips * filter_rows)),
+        sums{memory.data(), slots * kSpectrum},
+        patches(sums.from(0, kChunk, 1)),
+        filters{sums.at(0, (chunks + 1) * kChunk), filter_rows * kSpectrum},
+        repeats(strips) {}
 };
 
 struct Task {
   void* const* buffers;
-  const SharedFilters& shared;
   int64_t group;
   std::span<const Part> parts;
   Frame dst;
   Range columns;
-  TileBlock block;
-  // The thread's scratch. The first two have a row a tile, and `patches` kChunk channels a chunk.
-  Spectra patches, sums, filters;
+  const Room& room;
+  bool has_filters = false;  // From an earlier block.
   Instalments next_dst = {}, next_src = {};
-  bool is_uneven[TileBlock::kMostTiles] = {};
+
+  bool& repeats(Range strip) const { return room.repeats[(strip.begin - columns.begin) / kStrip]; }
+};
+
+struct Block : TileBlock {
+  using TileBlock::TileBlock;
+
+  bool is_uneven[kMostTiles];
 };
 
 // The columns that are summed together.
 struct Band {
   Range columns;
   Spectra sums;
-  unsigned repeating = 0;  // A bit for each strip whose filters repeat.
 
   int64_t place_of(Range strip) const { return strip.begin - columns.begin; }
 };
@@ -67,9 +79,11 @@ class Winograd : public Kernel {
         depth_(plan["depth"].integer()),
         chunks_(divide_up(depth_, kChunk) * parts_.size()),
         piece_rows_(std::min(depth_, kChunk)),
+        block_(plan["block"].integer()),
         band_(plan["band"].integer()),
-        shares_filters_(plan["filters"].text() == "shared"),
+        keeps_filters_(plan["filters"].text() == "kept"),
         has_few_tiles_(plan["filters"].text() == "in registers"),
+        fetches_images_(plan["fetches_images"].flag()),
         rectifies_(plan["rectifies"].flag()),
         nanoseconds_(plan["nanoseconds"].real()) {
     if (!plan["bias_offset"].is_none()) bias_offset_ = plan["bias_offset"].integer();
@@ -77,15 +91,14 @@ class Winograd : public Kernel {
 
   void run(void* const* buffers) const override {
     const FlushDenormals guard;
-    const SharedFilters shared = share_filters(buffers[1]);
     const Grid grid = choose_grid(groups_, tiles_, columns_, threads_for(nanoseconds_));
     const int64_t tasks = groups_ * grid.column_parts * grid.row_parts;
-    const int64_t slots = std::max<int64_t>(tiles_.longest_part(grid.row_parts), kFewTiles);
+    const int64_t slots = std::min(tiles_.longest_part(grid.row_parts), block_);
+    const int64_t strips = divide_up(columns_.longest_part(grid.column_parts), kStrip);
     parallel_for(tasks, nanoseconds_ / tasks, [&](int64_t begin, int64_t end) {
-      const auto memory = spectra_scratch(kChunkStrips * ((chunks_ + 1) * slots + kChunk));
-      const Spectra sums{memory.data(), slots * kSpectrum};
-      const Spectra patches = sums.from(0, kChunk, 1);
-      const Spectra filters{sums.at(0, (chunks_ + 1) * kChunk), piece_rows_ * kSpectrum};
+      Room room(std::max<int64_t>(slots, kFewTiles), chunks_,
+                piece_rows_ * (keeps_filters_ ? chunks_ : 1),
+                keeps_filters_ ? strips : kChunkStrips, strips);
       const Scratch<Part> parts(parts_.size());
       for (int64_t index = begin; index < end; ++index) {
         const int64_t part = index / grid.row_parts, group = part / grid.column_parts;
@@ -93,19 +106,19 @@ class Winograd : public Kernel {
           parts[i].src = parts_[i].src.bound(buffers[0], group);
           parts[i].filters = parts_[i].filters.bound(buffers[1], group);
         }
-        const Range tiles = tiles_.part(grid.row_parts, index % grid.row_parts);
         Task task{buffers,
-                  shared,
                   group,
                   {parts.data(), parts_.size()},
                   dst_.bound(buffers[2], group),
                   columns_.part(grid.column_parts, part % grid.column_parts),
-                  {dst_, tiles},
-                  patches,
-                  sums,
-                  filters};
-        if (tiles_.fewest_parts > 1) fetch_images(task, tiles);
-        compute(task);
+                  room};
+        const Range tiles = tiles_.part(grid.row_parts, index % grid.row_parts);
+        const int64_t blocks = divide_up(tiles.size(), block_);
+        for (int64_t i = 0; i < blocks; ++i) {
+          const Range block = split_evenly(tiles.size(), blocks, i);
+          task.has_filters = keeps_filters_ && std::exchange(room.kept, part) == part;
+          compute(task, {tiles.begin + block.begin, tiles.begin + block.end});
+        }
       }
     });
   }
@@ -115,32 +128,6 @@ class Winograd : public Kernel {
   Range rows_of(int64_t chunk) const { return part_of(depth_, kChunk, chunk / parts_.size()); }
   const Part& part_at(const Task& task, int64_t chunk) const {
     return task.parts[chunk % parts_.size()];
-  }
-
-  int64_t strips() const { return divide_up(columns_.length, kStrip); }
-
-  SharedFilters share_filters(void* weights) const {
-    const int64_t pieces = shares_filters_ ? groups_ * strips() * chunks_ : 0;
-    SharedFilters shared{spectra_scratch(pieces * piece_rows_), Scratch<bool>(pieces)};
-    parallel_for(pieces, piece_rows_ * kFilterNanoseconds, [&](int64_t begin, int64_t end) {
-      for (int64_t piece = begin; piece < end; ++piece) {
-        const int64_t chunk = piece % chunks_, strip = piece / chunks_;
-        const Filters& filters = parts_[chunk % parts_.size()].filters;
-        shared.repeat[piece] =
-            transform_filters(filters.bound(weights, strip / strips()), rows_of(chunk),
-                              part_of(columns_.length, kStrip, strip % strips()),
-                              shared.spectra.data() + piece * piece_rows_ * kSpectrum);
-      }
-    });
-    return shared;
-  }
-
-  // Returns whether they repeat.
-  static bool transform_filters(const Filters& filters, Range rows, Range strip, float* to) {
-    alignas(64) float copy[kChunk * kFilterRow];
-    const FilterRows piece = filters.read(rows, strip, copy);
-    evaluate_filters(piece, rows.size(), to);
-    return repeats(piece, rows.size(), strip.size());
   }
 
   void fetch_images(Task& task, Range tiles) const {
@@ -154,28 +141,34 @@ class Winograd : public Kernel {
     task.next_src = {task.parts.back().src.memory_after(end, next, kPoints, {0, depth_}), turns};
   }
 
-  void compute(Task& task) const {
-    task.block.for_each_run([&](std::span<const Tile> run) { transform_patches(task, run); });
+  void compute(Task& task, Range tiles) const {
+    Block block(dst_, tiles);
+    if (fetches_images_) fetch_images(task, tiles);
+    block.for_each_run([&](std::span<const Tile> run) { transform_patches(task, block, run); });
     for (Range columns = band_from(task.columns.begin, task.columns.end, band_); columns.size() > 0;
          columns = band_from(columns.end, task.columns.end, band_)) {
       // The last sums take the place of patches that have been used, whose lines are in cache.
       const bool is_last = columns.end == task.columns.end && !has_few_tiles_;
-      Band band{columns, is_last ? task.patches.from(0, 0, -1) : task.sums};
+      const Band band{columns, is_last ? task.room.patches.from(0, 0, -1) : task.room.sums};
       for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-        has_few_tiles_ ? multiply_in_registers(task, chunk, band) : multiply(task, chunk, band);
+        if (has_few_tiles_) {
+          multiply_in_registers(task, block, chunk, band);
+        } else {
+          multiply(task, block, chunk, band);
+        }
       }
-      task.block.for_each_run([&](std::span<const Tile> run) { finish(task, band, run); });
+      block.for_each_run([&](std::span<const Tile> run) { finish(task, block, band, run); });
     }
   }
 
-  void transform_patches(Task& task, std::span<const Tile> run) const {
+  void transform_patches(const Task& task, Block& block, std::span<const Tile> run) const {
     Peaks peaks[TileBlock::kLongestRun];
     for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
       const Part& part = part_at(task, chunk);
       const Range channels = rows_of(chunk);
       const Patches patches(part.src, run, kPoints, channels);
       for (size_t i = 0; i < run.size(); ++i) {
-        const Spectra to = task.patches.from(run[i].slot, chunk * kChunk);
+        const Spectra to = task.room.patches.from(run[i].slot, chunk * kChunk);
         if (part.filters.taps().is_whole()) {
           spread_patch(patches[i], channels.size(), to, peaks[i]);
         } else {
@@ -186,7 +179,7 @@ class Winograd : public Kernel {
       }
     }
     for (size_t i = 0; i < run.size(); ++i) {
-      task.is_uneven[run[i].slot] = !is_even(task.parts, depth_, run[i], peaks[i]);
+      block.is_uneven[run[i].slot] = !is_even(task.parts, depth_, run[i], peaks[i]);
     }
   }
 
@@ -200,48 +193,51 @@ class Winograd : public Kernel {
     return part_at(task, chunk).filters.memory_of(rows_of(chunk), columns);
   }
 
-  void multiply(Task& task, int64_t chunk, Band& band) const {
+  // Calls `function(filters, strip)` for each strip of a band, and notes whether those repeat.
+  template <class Function>
+  void read_filters(const Task& task, int64_t chunk, Range band, Function function) const {
+    alignas(64) float copy[kChunk * kFilterRow];
     const Range rows = rows_of(chunk);
-    const Filters& weights = part_at(task, chunk).filters;
-    Spectra filters = task.filters;
-    const auto piece_of = [&](Range strip) {
-      return (task.group * strips() + strip.begin / kStrip) * chunks_ + chunk;
-    };
-    if (shares_filters_) {
-      const int64_t size = piece_rows_ * kSpectrum;
-      filters = {task.shared.spectra.data() + piece_of(band.columns) * size, chunks_ * size};
-    }
-    for_each_part(band.columns, kStrip, [&](Range strip) {
-      const int64_t place = band.place_of(strip);
-      const bool repeat = shares_filters_
-                              ? task.shared.repeat[piece_of(strip)]
-                              : transform_filters(weights, rows, strip, filters.at(0, place));
-      band.repeating |= repeat << place / kStrip;
+    for_each_part(band, kStrip, [&](Range strip) {
+      const FilterRows filters = part_at(task, chunk).filters.read(rows, strip, copy);
+      function(filters, strip);
+      const bool did_repeat = chunk > 0 && task.repeats(strip);
+      task.repeats(strip) = did_repeat || repeats(filters, rows.size(), strip.size());
     });
-    const Streams streams{shares_filters_ ? Upcoming{} : filters_after(task, chunk, band.columns),
-                          task.next_dst.next(), task.next_src.next()};
-    multiply_patches(task.block,
-                     {task.patches.from(0, chunk * kChunk), filters, band.sums, rows.size(),
-                      band.columns.size(), weights.taps(), streams},
+  }
+
+  void multiply(Task& task, const Block& block, int64_t chunk, const Band& band) const {
+    const int64_t depth = rows_of(chunk).size();
+    Spectra spectra = task.room.filters;
+    if (keeps_filters_) {
+      spectra = spectra.from(chunk * piece_rows_, band.columns.begin - task.columns.begin);
+    }
+    Streams streams{Upcoming{}, task.next_dst.next(), task.next_src.next()};
+    if (!task.has_filters) {
+      read_filters(task, chunk, band.columns, [&](const FilterRows& filters, Range strip) {
+        evaluate_filters(filters, depth, spectra.at(0, band.place_of(strip)));
+      });
+      streams[0] = filters_after(task, chunk, band.columns);
+    }
+    multiply_patches(block,
+                     {task.room.patches.from(0, chunk * kChunk), spectra, band.sums, depth,
+                      band.columns.size(), part_at(task, chunk).filters.taps(), streams},
                      chunk > 0);
   }
 
-  void multiply_in_registers(const Task& task, int64_t chunk, Band& band) const {
-    alignas(64) float copy[kChunk * kFilterRow];
-    const Range rows = rows_of(chunk);
-    const Filters& weights = part_at(task, chunk).filters;
+  void multiply_in_registers(const Task& task, const Block& block, int64_t chunk,
+                             const Band& band) const {
     Instalments next(filters_after(task, chunk, band.columns),
                      divide_up(band.columns.size(), kStrip));
-    for_each_part(band.columns, kStrip, [&](Range strip) {
-      const int64_t place = band.place_of(strip);
-      const FilterRows piece = weights.read(rows, strip, copy);
-      multiply_few_tiles(task.block, task.patches.from(0, chunk * kChunk), piece, rows.size(),
-                         band.sums.at(0, place), chunk > 0, next.next());
-      band.repeating |= repeats(piece, rows.size(), strip.size()) << place / kStrip;
+    read_filters(task, chunk, band.columns, [&](const FilterRows& filters, Range strip) {
+      multiply_few_tiles(block, task.room.patches.from(0, chunk * kChunk), filters,
+                         rows_of(chunk).size(), band.sums.at(0, band.place_of(strip)), chunk > 0,
+                         next.next());
     });
   }
 
-  void finish(const Task& task, const Band& band, std::span<const Tile> run) const {
+  void finish(const Task& task, const Block& block, const Band& band,
+              std::span<const Tile> run) const {
     alignas(64) float buffer[kTile * TileBlock::kLongestRun * kTile * kChunk];
     const Range columns = band.columns;
     std::optional<Image> copy;
@@ -259,12 +255,15 @@ class Winograd : public Kernel {
       const int64_t first = *bias_offset_ + task.group * columns_.length + columns.begin;
       finish.bias = static_cast<const float*>(task.buffers[3]) + first;
     }
-    unsigned redone[TileBlock::kLongestRun], any_redone = 0;
+    unsigned repeating = 0, redone[TileBlock::kLongestRun], any_redone = 0;
+    for_each_part(columns, kStrip, [&](Range strip) {
+      repeating |= task.repeats(strip) << band.place_of(strip) / kStrip;
+    });
     for (size_t i = 0; i < run.size(); ++i) {
       const Tile& tile = run[i];
       const Patch to{results.from(tile.x - run[0].x), bits_of(tile.rows), bits_of(tile.columns)};
       redone[i] = interpolate_tile(band.sums.from(tile.slot, 0), columns.size(), finish, to);
-      any_redone |= redone[i] |= task.is_uneven[tile.slot] ? ~0u : band.repeating;
+      any_redone |= redone[i] |= block.is_uneven[tile.slot] ? ~0u : repeating;
     }
     if (any_redone) redo_tiles(task.parts, depth_, columns, run, redone, finish, results);
     if (copy) write(task, *copy, box, columns);
@@ -289,9 +288,9 @@ class Winograd : public Kernel {
   std::vector<Frame> operands_;
   Epilogue epilogue_;
   GridAxis tiles_, columns_;
-  int64_t groups_, depth_, chunks_, piece_rows_, band_;
+  int64_t groups_, depth_, chunks_, piece_rows_, block_, band_;
   std::optional<int64_t> bias_offset_;
-  bool shares_filters_, has_few_tiles_, rectifies_;
+  bool keeps_filters_, has_few_tiles_, fetches_images_, rectifies_;
   double nanoseconds_;
 };
 

@@ -66,13 +66,13 @@ class WinogradGradient : public Kernel {
     if (slices_ == 1) return;
 
     const int64_t strips = rows_.units, units = columns_.units * strips;
-    parallel_for(groups_ * units, slices_ * kStrip * kFilterRow / 8.0,
-                 [&](int64_t begin, int64_t end) {
-                   for (int64_t task = begin; task < end; ++task) {
-                     add_slices(group_of(task / units), part_of(rows_.length, kStrip, task % strips),
-                                part_of(columns_.length, kStrip, task % units / strips));
-                   }
-                 });
+    parallel_for(
+        groups_ * units, slices_ * kStrip * kFilterRow / 8.0, [&](int64_t begin, int64_t end) {
+          for (int64_t task = begin; task < end; ++task) {
+            add_slices(group_of(task / units), part_of(rows_.length, kStrip, task % strips),
+                       part_of(columns_.length, kStrip, task % units / strips));
+          }
+        });
   }
 
  private:
@@ -219,7 +219,8 @@ class WinogradGradient : public Kernel {
     });
   }
 
-  // `fill(to)` gives a square of strips its sums, and returns a bit for each row that is not finite.
+  // `fill(to)` gives a square of strips its sums, and returns a bit for each row that is not
+  // finite.
   template <class Fill>
   void finish(const Group& group, Range rows, Range columns, Fill fill) const {
     alignas(64) float copy[kStrip * kFilterRow];

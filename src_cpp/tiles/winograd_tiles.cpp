@@ -72,21 +72,26 @@ TileBlock::TileBlock(const Frame& results, Range tiles)
       unused_by_low_(unused_points(results.height)),
       unused_by_narrow_(unused_points(results.width)) {
   const int64_t height = results.height, width = results.width;
-  Place at = place_of(results, tiles.begin);
-  const auto kind = [](const Tile& tile) {
-    const bool is_wide = tile.columns.end == kTile;
-    return tile.rows.end == kTile ? is_wide : 2 + !is_wide;
-  };
-  for (Tile& tile : std::span(tiles_, size_)) {
-    const Range rows = results_of_tile(height - at.y), columns = results_of_tile(width - at.x);
-    tile = {{at.image, at.y - rows.begin, at.x - columns.begin}, rows, columns, 0};
-    tile.slot = ends_[kind(tile)]++;
-    at.x += kTile;
-    if (at.x >= width) at = {at.image, at.y + kTile, 0};
-    if (at.y >= height) at = {at.image + 1, 0, 0};
+  auto [image, y, x] = place_of(results, tiles.begin);
+  uint8_t kinds[kMostTiles];
+  for (int i = 0; i < size_; ++i) {
+    const bool is_high = height - y >= kTile, is_wide = width - x >= kTile;
+    kinds[i] = is_high ? is_wide : 2 + !is_wide;
+    Tile& tile = tiles_[i];
+    tile.rows = results_of_tile(height - y);
+    tile.columns = results_of_tile(width - x);
+    tile.image = image;
+    tile.y = y - tile.rows.begin;
+    tile.x = x - tile.columns.begin;
+    tile.slot = ends_[kinds[i]]++;
+    if ((x += kTile) < width) continue;
+    x = 0;
+    if ((y += kTile) < height) continue;
+    y = 0;
+    ++image;
   }
   std::partial_sum(ends_, ends_ + 4, ends_);
-  for (Tile& tile : std::span(tiles_, size_)) tile.slot += kind(tile) ? ends_[kind(tile) - 1] : 0;
+  for (int i = 0; i < size_; ++i) tiles_[i].slot += kinds[i] ? ends_[kinds[i] - 1] : 0;
 }
 
 }  // namespace primlib::winograd

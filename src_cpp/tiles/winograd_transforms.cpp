@@ -125,24 +125,28 @@ PRIMLIB_INLINE bool interpolate_vector(const float* from, Vec bias, Vec lowest, 
 
 void spread_patch(const Patch& given, int64_t channels, Spectra to, Peaks& peaks) {
   const Patch patch = given;
-  for_each_vector(patch.is_whole(kPoints), channels, [&](int64_t c, auto is_whole) {
-    spread_vector<is_whole>(patch, patch.data + c, channels - c, to.at(0, c), peaks);
-  });
+  for_each_vector(patch.is_whole(kPoints), channels,
+                  [&](int64_t c, auto is_whole) __attribute__((always_inline)) {
+                    spread_vector<is_whole>(patch, patch.data + c, channels - c, to.at(0, c),
+                                            peaks);
+                  });
 }
 
 void evaluate_tile(const Patch& given, int64_t channels, Spectra to) {
   const Patch tile = given;
-  for_each_vector(tile.is_whole(kTile), channels, [&](int64_t c, auto is_whole) {
-    evaluate_vector<kTile, is_whole>(tile, tile.data + c, channels - c, to.at(0, c));
-  });
+  for_each_vector(
+      tile.is_whole(kTile), channels, [&](int64_t c, auto is_whole) __attribute__((always_inline)) {
+        evaluate_vector<kTile, is_whole>(tile, tile.data + c, channels - c, to.at(0, c));
+      });
 }
 
 void evaluate_filters(const FilterRows& filters, int64_t count, float* to) {
   Patch taps{filters.first, bits_of(filters.taps.rows), bits_of(filters.taps.columns)};
   for (const int64_t stride = filters.stride; count > 0; --count) {
-    for_each_vector(taps.is_whole(kTaps), kStrip, [&](int64_t c, auto is_whole) {
-      evaluate_vector<kTaps, is_whole>(taps, taps.data + c, kLanes, to + c);
-    });
+    for_each_vector(taps.is_whole(kTaps), kStrip,
+                    [&](int64_t c, auto is_whole) __attribute__((always_inline)) {
+                      evaluate_vector<kTaps, is_whole>(taps, taps.data + c, kLanes, to + c);
+                    });
     taps.data += stride;
     to += kSpectrum;
   }
@@ -152,13 +156,15 @@ unsigned interpolate_tile(Spectra from, int64_t channels, Finish finish, const P
   const Patch tile = given;
   const Vec lowest = splat(finish.rectifies ? 0 : -kInfinity);
   unsigned not_finite = 0;
-  for_each_vector(tile.is_whole(kTile), channels, [&](int64_t c, auto is_whole) {
-    const int lanes = is_whole ? kLanes : std::min<int64_t>(kLanes, channels - c);
-    const Vec bias = finish.bias ? load_lanes(finish.bias + c, lanes) : Vec{};
-    if (!interpolate_vector<is_whole>(from.at(0, c), bias, lowest, tile, tile.data + c, lanes)) {
-      not_finite |= 1u << c / kStrip;
-    }
-  });
+  for_each_vector(tile.is_whole(kTile), channels,
+                  [&](int64_t c, auto is_whole) __attribute__((always_inline)) {
+                    const int lanes = is_whole ? kLanes : std::min<int64_t>(kLanes, channels - c);
+                    const Vec bias = finish.bias ? load_lanes(finish.bias + c, lanes) : Vec{};
+                    if (!interpolate_vector<is_whole>(from.at(0, c), bias, lowest, tile,
+                                                      tile.data + c, lanes)) {
+                      not_finite |= 1u << c / kStrip;
+                    }
+                  });
   return not_finite;
 }
 
