@@ -122,8 +122,7 @@ def _is_three_by_three(sizes: Geometry) -> bool:
 
 
 def _suits(weights: MemoryDesc, spatial_rank: int, sizes: Geometry) -> bool:
-    """Whether the channel axes alone have blocks, one each, and a gradient has no other padding than
-    that of the best format.
+    """Whether the channel axes alone have blocks, one each, and a gradient pads only a strip.
 
     The taps of any other window than 3 x 3 would have to be gathered one value at a time.
     """
