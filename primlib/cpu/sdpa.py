@@ -56,6 +56,8 @@ def decoding(problem: Problem[Sdpa], machine: Machine) -> Program:
     # From here on a panel of one vector is faster, though some of its lanes are idle.
     if sizes.group * sizes.queries > max(machine.lanes * 3 // 4, 4):
         raise Declined("many queries share each key")
+    if sizes.features > LONGEST_CHAIN * machine.lanes:
+        raise Declined("the sums of a score would be too long")
     problem = with_strides(problem)
     for arg in (Arg.KEY, Arg.VALUE):
         if 1 not in (problem[arg].strides or ())[2:]:

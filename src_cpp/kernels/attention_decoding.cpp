@@ -5,17 +5,16 @@
 
 #include "base/float_mode.h"
 #include "base/kernel.h"
+#include "base/relay.h"
+#include "tiles/attention_dots.h"
 #include "tiles/attention_passes.h"
 #include "tiles/contraction.h"
 
 namespace primlib {
 namespace {
 
-View transposed(const View& view) { return {view.data, view.column_stride, view.row_stride}; }
-
 // c (+)= a * b for a matrix b of keys or values, which is contiguous along one of its axes.
 void multiply(Contraction job) {
-  job.prefetches = true;
   if (job.b.view.column_stride != 1) return contract_by_dots(job);
   job.columns > job.depth ? contract_by_rows(job) : contract(job);
 }
@@ -31,8 +30,10 @@ class AttentionDecoding : public Kernel {
     const int64_t rows = a_.rows(), parts = a_.parts, part_floats = rows * pitch_;
     const Scratch<float> shared(parts > 1 ? a_.all_heads() * parts * part_floats : 0);
     const double cost = a_.nanoseconds(rows, a_.key_block);
-    parallel_for(a_.all_heads() * parts, cost, [&](int64_t begin, int64_t end) {
-      const Scratch<float> room(part_floats + rows * (a_.key_block + a_.features));
+    const double bytes = a_.key_block * (a_.features * size_of(a_.key.type) +
+                                         a_.value_features * size_of(a_.value.type));
+    parallel_relay(a_.all_heads() * parts, cost, bytes, [&](int64_t begin, int64_t end) {
+      const Scratch<float> room(part_floats + rows * (2 * a_.key_block + a_.pitch));
       for (int64_t task = begin; task < end; ++task) {
         const Head head(a_, buffers, task / parts);
         float* part = parts > 1 ? shared.data() + task * part_floats : room.data();
@@ -56,21 +57,29 @@ class AttentionDecoding : public Kernel {
     for (int64_t row = 0; row < rows; ++row) reach = std::max(reach, head.visible(row));
     const int64_t count = std::clamp<int64_t>(reach - first, 0, stride);
 
-    float* queries = scores + rows * stride;
-    head.read(a_.query, {0, rows}, {0, features}, {queries, features});
-    const float scale = a_.scale;
-    for (int64_t i = 0; i < rows * features; ++i) queries[i] *= scale;
-    if (a_.mask) head.read(a_.mask, {0, rows}, {first, first + count}, {scores, stride});
-    multiply({.rows = rows,
-              .columns = count,
-              .depth = features,
-              .a = {queries, features, 1},
-              .b = {transposed(head.keys_of(a_.key, first)), a_.key.type},
-              .c = scores,
-              .c_row_stride = stride,
-              .accumulate = bool(a_.mask)});
+    float* const mask = scores + rows * stride;
+    const Matrix<float> queries{mask + rows * stride, a_.pitch};
+    if (a_.pitch > features) std::fill_n(queries.data, rows * a_.pitch, 0.0f);
+    head.read(a_.query, {0, rows}, {0, features}, queries);
+    for (float* at = queries.data; at < queries.from(rows).data; at += kLanes) {
+      store(at, load(at) * a_.scale);
+    }
+    const View keys = head.keys_of(a_.key, first);
+    if (keys.column_stride == 1) {
+      score_by_dots({rows, count, features, queries, a_.key.type, keys, {scores, stride}});
+    } else {
+      multiply({.rows = rows,
+                .columns = count,
+                .depth = features,
+                .a = {queries.data, queries.stride, 1},
+                .b = {{keys.data, keys.column_stride, 1}, a_.key.type},
+                .c = scores,
+                .c_row_stride = stride});
+    }
+    if (a_.mask) head.read(a_.mask, {0, rows}, {first, first + count}, {mask, stride});
     for (int64_t row = 0; row < rows; ++row) {
       float* own = scores + row * stride;
+      for (int64_t key = 0; a_.mask && key < count; ++key) own[key] += mask[row * stride + key];
       const int64_t seen = std::clamp<int64_t>(head.visible(row) - first, 0, count);
       std::fill(own + seen, own + count, -kInfinity);
       store_as(part + row * pitch_ + a_.value_features, weigh_row(own, count));

@@ -140,12 +140,14 @@ void Panel::to_lines(const KeyBlock& block, Matrix<const float> keys, int64_t de
                      const float* lines, float* products) const {
   for (int64_t key = 0, lane = 0; lane < end_lane_; lane += kLanes) {
     for (const int64_t end = scored(lane, block); key < end; key += kStripRows) {
-      multiply_rows({int(std::min<int64_t>(kStripRows, end - key)),
-                     (end_lane_ - lane) / kLanes,
-                     depth,
-                     {lines + lane, kPanelRows},
-                     {products + key * kPanelRows + lane, kPanelRows}},
-                    keys.from(key), false);
+      const int rows = std::min<int64_t>(kStripRows, end - key);
+      const Matrix<float> own{products + key * kPanelRows + lane, kPanelRows};
+      for (int64_t k = 0; k == 0 || k < depth; k += kLongestRun) {
+        const Matrix<const float> factor{lines + k * kPanelRows + lane, kPanelRows};
+        multiply_rows(
+            {rows, (end_lane_ - lane) / kLanes, std::min(kLongestRun, depth - k), factor, own},
+            keys.from(key, k), k > 0);
+      }
     }
   }
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "simd/across.h"
+
 namespace primlib {
 namespace {
 
@@ -70,9 +72,8 @@ RowStatistics weigh_row(float* scores, int64_t count) {
   const int64_t vectors = divide_up(count, kLanes);
   std::fill(scores + count, scores + vectors * kLanes, -kInfinity);
   const Vec peaks = peak_of(scores, kLanes, vectors, splat(-kInfinity));
-  float peak = peaks[0];
-  for (int lane = 1; lane < kLanes; ++lane) peak = std::max(peak, peaks[lane]);
-  return {peak, sum_of_lanes(weigh(scores, kLanes, vectors, shift_for(splat(peak))))};
+  const Vec peak = across_lanes(peaks, [](Vec a, Vec b) { return max(a, b); });
+  return {peak[0], sum_of_lanes(weigh(scores, kLanes, vectors, shift_for(peak)))};
 }
 
 }  // namespace primlib

@@ -65,10 +65,17 @@ def shape_cases():
         yield from directions(forward(queries, keys, (17, 5)), may_be_trivial=keys == 1)
         for causal in ("top_left", "bottom_right"):
             yield from directions(forward(queries, keys, causal=causal), may_be_trivial=True)
-    for features in (1, 7, 33, 64, (80, 130)):
+    for features in (1, 7, 33, 64, (80, 130), (300, 16)):
         yield from directions(forward(2, 21, features, scale=-0.3))
         yield from directions(forward(21, 21, features, causal=True))
-    for queries, heads in (1, (8, 2)), (1, (20, 1)), (3, (6, 3)), (5, (8, 1)), (41, (6, 2)):
+    for queries, heads in (
+        (1, (7, 1)),
+        (1, (8, 2)),
+        (1, (20, 1)),
+        (3, (6, 3)),
+        (5, (8, 1)),
+        (41, (6, 2)),
+    ):
         lengths = {"batch": 2, "kv_lengths": md((2,), "s32")}
         yield from directions(forward(queries, 50, 8, heads, causal="bottom_right", **lengths))
     for queries in (1, 3, 70):
