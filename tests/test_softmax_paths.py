@@ -18,14 +18,18 @@ PANELS = {
     "interleaved-rows-under-a-vector": ((70, 3, 2), "abc", 1),
     "interleaved-rows-in-pieces": ((2, 11, 1031), "aBc8b", 2),
     "narrow-columns": ((9, 40, 5), "abc", 1),
-    "narrow-columns-in-pieces": ((5, 300, 11), "abc", 1),
+    "narrow-columns-in-pieces": ((5, 530, 11), "abc", 1),
     "ragged-columns-in-pieces": ((300, 81), "ab", 0),
     "lines-a-page-apart": ((9, 1024), "ab", 0),
     "small-blocks": ((5, 7, 37), "aBc4b", 1),
     "blocks-of-several-vectors": ((2, 21, 9), "aBc16b", 1),
     "wide-columns-of-few-blocks": ((2, 19, 41), "aBc8b", 1),
     "wide-columns-of-few-lines": ((4, 131), "ab", 0),
-    "blocks-in-pieces": ((1, 2403, 5), "aBc8b", 1),
+    "one-padded-block": ((2, 5, 300), "aBc8b", 1),
+    "most-lines-in-registers": ((2, 6, 1100), "abc", 1),
+    "least-lines-in-passes": ((2, 7, 1100), "abc", 1),
+    "whole-axis-in-l2": ((4, 259, 131), "abc", 1),
+    "blocks-in-pieces": ((1, 4203, 5), "aBc8b", 1),
 }
 
 
@@ -58,8 +62,8 @@ def test_post_ops_leave_the_last_block_of_the_axis_clean(cpu_engine):
     verify(pl.PrimitiveDesc(pl.SoftmaxForward(md, axis=1), cpu_engine, attr))
 
 
-@pytest.mark.parametrize(("dtype", "length"), [("bf16", 220_000), ("f32", 530_000)])
+@pytest.mark.parametrize(("dtype", "length"), [("bf16", 360_000), ("f32", 1_060_000)])
 def test_an_axis_too_long_to_keep_its_terms(cpu, dtype, length):
-    op = pl.SoftmaxForward(pl.MemoryDesc((length, 5), dtype), axis=0)
+    op = pl.SoftmaxForward(pl.MemoryDesc((length, 3), dtype), axis=0)
     rising = np.linspace(-30, 30, length)[:, None]
     verify(pl.PrimitiveDesc(op, cpu), values={Arg.SRC: rising}, in_place=True)

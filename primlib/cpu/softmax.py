@@ -17,13 +17,11 @@ from primlib.cpu.dropout import with_dropout
 from primlib.cpu.elementwise import zero_padding_steps
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.machine import Machine
-from primlib.cpu.softmax_panels import BUNDLE, PanelShape, cut_panels, whole_columns
+from primlib.cpu.softmax_panels import BUNDLE, PanelShape, cut_panels
 from primlib.cpu.softmax_rows import plan_rows
 from primlib.ops.softmax import SoftmaxBackward, SoftmaxForward
 
 _NANOSECONDS_PER_VECTOR = 2.5
-# The panels of all tensors together, which then stay in L1 between the passes.
-_L1_FLOATS = 8192
 
 _PLAIN = ("softmax", "softmax_inf_as_zero")
 _GRADIENTS = tuple(f"{name}_backward" for name in _PLAIN)
@@ -42,6 +40,7 @@ class SoftmaxPlan(NamedTuple):
     writer: EpiloguePlan
     ahead: tuple[int, ...]
     direct: list[bool]
+    fetches: bool
     piece_nanoseconds: float
     piece_bytes: int
 
@@ -77,23 +76,21 @@ def _program(
     descs = [view.desc for view in views]
     dtypes = [desc.dtype for desc in descs]
     reader, writer = plan_epilogue(before, dtypes[1], "f32"), plan_epilogue(after, "f32", dtypes[0])
-    staged = (after, before, ())
-    as_they_lie = [dtypes[index] == "f32" and not staged[index] for index in range(len(tensors))]
+    staged = [bool(after), bool(before), False][: len(tensors)]
+    nbytes = sum(desc.nbytes for desc in descs)
     strides = tuple([(merged(desc.axes[axis]) or desc.axes[axis])[0].stride for desc in descs])
     lines, padding = Loop(divide_up(dims[axis], block), strides), -dims[axis] % block
     first_line = _with_padded_lanes(descs, machine)
     first_line[axis] = range(block)
     is_one_float = len(set(dtypes)) == 1 and dtypes[0] in FLOAT_TYPES
     may_be_rows = is_one_float and block == 1 and not before and not after
-    is_f32_gradient = formula in _GRADIENTS and all(as_they_lie)
 
     steps, buffers = [], tuple([view.buffer for view in views])
     for box in boxes(descs, first_line):
         if may_be_rows and (rows := plan_rows(formula, dtypes[0], box, lines, machine)):
             steps.append(Step(machine.kernel("RowSoftmax", rows), buffers))
             continue
-        wide = whole_columns(box, lines, machine) if is_f32_gradient else None
-        panels, shape = wide or cut_panels(box, lines, block, _L1_FLOATS // len(tensors), machine)
+        panels, shape = cut_panels(box, lines, block, size_of(dtypes[1]), machine)
         plan = SoftmaxPlan(
             formula,
             dtypes,
@@ -104,7 +101,8 @@ def _program(
             reader,
             writer,
             ahead=([loop for loop in panels.loops if loop.size > 1] or panels.loops)[-1].strides,
-            direct=_direct(as_they_lie, shape, formula),
+            direct=_direct(dtypes, staged, shape, formula),
+            fetches=machine.outgrows_caches(nbytes),
             piece_nanoseconds=shape.piece_floats / machine.lanes * _NANOSECONDS_PER_VECTOR,
             piece_bytes=shape.piece_floats * sum(map(size_of, dtypes[: len(tensors)])),
         )
@@ -127,10 +125,18 @@ def _with_padded_lanes(descs: Sequence[MemoryDesc], machine: Machine) -> list[ra
     return ranges
 
 
-def _direct(as_they_lie: list[bool], shape: PanelShape, formula: str) -> list[bool]:
-    """Which of the tensors that need no conversion also skip the dense buffer."""
+def _direct(
+    dtypes: list[DataType], staged: list[bool], shape: PanelShape, formula: str
+) -> list[bool]:
+    """Which of the output and the inputs skip the dense buffer, of those that have no stages."""
     lanes = shape.axis if shape.along_axis else shape.columns
-    direct = [usable and lanes.strides[index] == 1 for index, usable in enumerate(as_they_lie)]
+    takes_16_bits = formula in _GRADIENTS and not shape.along_axis
+    if takes_16_bits and len(set(dtypes)) == 1 and set(lanes.strides) == {1}:
+        return [True] * len(staged)
+    direct = [
+        dtypes[index] == "f32" and not has_stages and lanes.strides[index] == 1
+        for index, has_stages in enumerate(staged)
+    ]
     # A softmax reads its terms back, so they must not evict each other.
     if formula in _PLAIN and shape.output_shares_cache_sets:
         direct[0] = False

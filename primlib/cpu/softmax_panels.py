@@ -1,7 +1,4 @@
-"""Cuts a softmax into panels of rows x axis x columns, and chooses how vectors lie in them.
-
-src_cpp/tiles/strands.h describes the ways.
-"""
+"""Cuts a softmax into panels of rows x axis x columns, and chooses how vectors lie in them."""
 
 import math
 from typing import NamedTuple
@@ -10,18 +7,18 @@ from primlib.core.layout import divide_up
 from primlib.core.loops import Box, Loop
 from primlib.cpu.machine import Machine
 
-# As in src_cpp/tiles/strands.h and softmax_piece.h.
+# As in src_cpp/tiles/bundles.h, softmax_row_passes.h and softmax_piece.h.
 BUNDLE = 4
-_PIECE_FLOATS = 4096
+LONGEST_ROW = 4096
 _PIECE_STATISTICS = 1024
 
-# The most f32 terms that one lane adds up in a row: the sum is then within 2e-5 at the very worst.
-_MOST_LINES = 256
-# The gradient of columns adds up runs of 128 lines, and then their sums.
-_MOST_GRADIENT_LINES = 128 * 128
-# Its panels get narrower rather than leave the threads fewer than this; but under the width at
-# which memory slows down (measured on Zen 5), only to make two.
-_FEW_PANELS, _FAST_WIDTH = 8, 512
+# A column adds up its lines four at a time, and the sum of so many is within 1e-5 at worst.
+_MOST_LINES = 512
+# Runs of the first length are read at full speed. Under the second, panels would share too many
+# cache lines (measured on Zen 5).
+_LONG_RUN_BYTES, _SHORT_RUN_BYTES = 4096, 512
+# With fewer panels than this, threads share the axis.
+_FEW_PANELS = 4
 # Rows up to this long are faster gathered into columns, where they fill whole vectors.
 GATHERED_ROW = 3
 
@@ -45,8 +42,6 @@ class PanelShape(NamedTuple):
     columns: Cut
     along_axis: bool
     """Whether the lanes of a vector run along the axis, or else along the columns."""
-    side_by_side: bool
-    """Whether the strands share one row, or else have one each."""
 
     @property
     def piece_floats(self) -> int:
@@ -59,12 +54,9 @@ class PanelShape(NamedTuple):
 
 
 def cut_panels(
-    box: Box, axis: Loop, block: int, floats: int, machine: Machine
+    box: Box, axis: Loop, block: int, item_bytes: int, machine: Machine
 ) -> tuple[Box, PanelShape]:
-    """The loops over the panels, and their shape. The output's strides decide.
-
-    A panel has about `floats` values, or fewer.
-    """
+    """The loops over the panels, and their shape. The output's strides decide."""
     unit = Loop(1, (0,) * len(box.offsets))
     *outer, rows, columns = (unit, unit, *box.loops)
     axis_is_innermost = abs(axis.strides[0]) < abs(columns.strides[0])
@@ -72,47 +64,34 @@ def cut_panels(
         outer.append(rows)
         shape = _along_axis(columns, axis, Cut(*unit, 1), machine.lanes)
     else:
-        shape = _along_columns(rows, axis, columns, block, floats, machine.lanes)
-    return _panels(box, outer, shape)
-
-
-def whole_columns(box: Box, axis: Loop, machine: Machine) -> tuple[Box, PanelShape] | None:
-    """For an f32 gradient, wide panels of the whole axis: long runs count for more than L1."""
-    unit, bundle = Loop(1, (0,) * len(box.offsets)), BUNDLE * machine.lanes
-    *outer, rows, columns = (unit, unit, *box.loops)
-    if set(columns.strides) != {1} or columns.size < bundle or axis.size > _MOST_GRADIENT_LINES:
-        return None
-    in_all = math.prod(loop.size for loop in box.loops)
-    share = max(in_all // _FEW_PANELS, min(in_all // 2, _FAST_WIDTH))
-    pieces = even_cut(columns, min(share, _PIECE_STATISTICS), bundle)
-    return _panels(
-        box, outer, PanelShape(Cut(*rows, 1), Cut(*axis, axis.size), pieces, False, True)
-    )
-
-
-def _panels(box: Box, outer: list[Loop], shape: PanelShape) -> tuple[Box, PanelShape]:
+        sheets = math.prod(loop.size for loop in (*outer, rows))
+        shape = _along_columns(rows, axis, columns, sheets, item_bytes, machine)
     loops = (*(loop for loop in outer if loop.size > 1), shape.rows.parts, shape.columns.parts)
     return Box(box.offsets, loops), shape
 
 
 def _along_axis(rows: Loop, axis: Loop, columns: Cut, lanes: int) -> PanelShape:
-    pieces = even_cut(axis, _PIECE_FLOATS, BUNDLE * lanes)
-    several_rows = even_cut(rows, _PIECE_FLOATS // axis.size, 1)
-    return PanelShape(several_rows, pieces, columns, True, False)
+    pieces = even_cut(axis, LONGEST_ROW, BUNDLE * lanes)
+    return PanelShape(even_cut(rows, LONGEST_ROW // axis.size, 1), pieces, columns, True)
 
 
 def _along_columns(
-    rows: Loop, axis: Loop, columns: Loop, block: int, floats: int, lanes: int
+    rows: Loop, axis: Loop, columns: Loop, sheets: int, item_bytes: int, machine: Machine
 ) -> PanelShape:
-    has_rows = columns.size <= lanes and block <= lanes and rows.size >= BUNDLE
-    width = BUNDLE * min(columns.size, lanes) if has_rows else min(columns.size, BUNDLE * lanes)
-    pieces = even_cut(axis, min(_MOST_LINES, _PIECE_FLOATS // width), 1)
-    # An axis in several pieces has room for the statistics of one bundle.
-    most = min(floats // axis.size, _PIECE_STATISTICS) if pieces.step == axis.size else 0
-    if has_rows:
-        several_rows = even_cut(rows, min(most, _PIECE_FLOATS // axis.size) // lanes, BUNDLE)
-        return PanelShape(several_rows, pieces, Cut(*columns, lanes), False, False)
-    return PanelShape(Cut(*rows, 1), pieces, even_cut(columns, most, BUNDLE * lanes), False, True)
+    """A piece stays in L1 between its passes if its runs are then long, and otherwise in L2."""
+    in_l1, in_l2 = machine.l1_bytes // 12, min(machine.l2_bytes // 16, 1 << 16)
+    long_run, short_run = _LONG_RUN_BYTES // item_bytes, _SHORT_RUN_BYTES // item_bytes
+    shared = sheets * columns.size // (2 * _FEW_PANELS)
+    width = max(in_l1 // axis.size, min(long_run, max(min(in_l2 // axis.size, shared), short_run)))
+    strips = even_cut(columns, min(width, _PIECE_STATISTICS), BUNDLE * machine.lanes)
+    is_one_of_many = sheets * strips.parts.size >= _FEW_PANELS
+    most = in_l2 if is_one_of_many and axis.size * strips.step <= in_l2 else 4 * in_l1
+    pieces = even_cut(axis, min(most // strips.step, _MOST_LINES), BUNDLE)
+    pitch = divide_up(strips.step, machine.lanes) * machine.lanes
+    together = (
+        min(in_l1 // axis.size, _PIECE_STATISTICS) // pitch if pieces.step == axis.size else 1
+    )
+    return PanelShape(even_cut(rows, together, 1), pieces, strips, False)
 
 
 def even_cut(loop: Loop, most: int, unit: int) -> Cut:

@@ -6,10 +6,8 @@ from typing import NamedTuple
 from primlib.core.dtypes import DataType, size_of
 from primlib.core.loops import Box, Loop
 from primlib.cpu.machine import Machine
-from primlib.cpu.softmax_panels import BUNDLE, GATHERED_ROW, even_cut
+from primlib.cpu.softmax_panels import BUNDLE, GATHERED_ROW, LONGEST_ROW, even_cut
 
-# As in src_cpp/tiles/softmax_row_passes.h.
-_LONGEST_ROW = 4096
 # Three pieces of a longer row, and their terms, stay in L1.
 _PIECE = 2048
 # With this many, threads seldom need to share a row.
@@ -53,11 +51,11 @@ def plan_rows(
     may_stream = length <= _MOST_TERMS and (rows.size == 1 or rows.strides[0] == length)
     streams = may_stream and machine.outgrows_caches(nbytes * len(box.offsets))
     is_light = formula.endswith("_backward") and not formula.startswith("log")
-    is_whole = length <= _LONGEST_ROW or count >= _MANY_ROWS
+    is_whole = length <= LONGEST_ROW or count >= _MANY_ROWS
     # Shorter rows would wait for their sums, unless they wait for memory anyway.
     shortest = (2 if streams else BUNDLE if dtype == "f32" else 8 * BUNDLE) * machine.lanes
     row_by_row = is_light and ways == 1 and length >= shortest and is_whole
-    piece = _LONGEST_ROW if length <= _LONGEST_ROW or is_light else _PIECE
+    piece = LONGEST_ROW if length <= LONGEST_ROW or is_light else _PIECE
     return RowsPlan(
         formula,
         dtype,

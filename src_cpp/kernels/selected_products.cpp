@@ -3,10 +3,10 @@
 #include <optional>
 
 #include "base/float_mode.h"
+#include "tiles/bundles.h"
 #include "tiles/long_sum.h"
 #include "tiles/prefetch.h"
 #include "tiles/selection.h"
-#include "tiles/strands.h"
 
 namespace primlib {
 namespace {

@@ -1,7 +1,7 @@
 // Softmax, forward and backward. primlib/cpu/softmax.py makes the plan.
 //
-// A panel that fits L1 is measured and finished at once. A longer one is measured in pieces, whose
-// statistics are merged in f64 and in a fixed order, so sums do not drift and threads do not
+// A panel that fits the cache is measured and finished at once. A longer one is measured in pieces,
+// whose statistics are merged in f64 and in a fixed order, so sums do not drift and threads do not
 // change them.
 #include <algorithm>
 
@@ -15,35 +15,57 @@
 namespace primlib {
 namespace {
 
-// The statistics of a part of the axis of one bundle.
-struct Partial {
-  int64_t count;
-  float shift[kBundleLanes];
-  double sum[kBundleLanes];
+// The statistics of each part of a panel's axis.
+class Partials {
+ public:
+  // Beyond this many statistics in all, a part has several pieces.
+  static constexpr int64_t kMost = 1 << 15;
 
-  explicit Partial(const SoftmaxPiece& piece)
-      : count(std::max<int64_t>(piece.statistics(), kLanes)) {
-    std::copy_n(piece.shift, count, shift);
-    std::copy_n(piece.sum, count, sum);
+  Partials(SoftmaxPass pass, int64_t parts, int64_t count)
+      : pass_(pass), count_(count), shifts_(parts * count), sums_(parts * count) {}
+
+  float* shift(int64_t part) const { return &shifts_[part * count_]; }
+
+  void clear(int64_t part) const {
+    std::fill_n(shift(part), count_, MaxReduction::kIdentity);
+    std::fill_n(sum(part), count_, 0.0);
   }
 
-  void merge(const Partial& other) {
-    for (int64_t first = 0; first < count; first += kLanes) {
-      const Vec mine = load(shift + first), theirs = load(other.shift + first);
-      const Vec common = max(mine, theirs);
-      const Vec my_share = exp_normal(mine - common), their_share = exp_normal(theirs - common);
-      store(shift + first, common);
-      for (int lane = 0; lane < kLanes; ++lane) {
-        double& total = sum[first + lane];
-        total = total * my_share[lane] + other.sum[first + lane] * their_share[lane];
+  template <class Sum>
+  void add(int64_t part, const float* other_shift, const Sum* other_sum) const {
+    for (int64_t at = 0; at < count_; at += kLanes) {
+      Vec my_share = splat(1.0f), their_share = my_share;
+      if (!is_gradient(pass_)) {
+        const Vec mine = load(shift(part) + at), theirs = load(other_shift + at);
+        const Vec common = max(mine, theirs);
+        my_share = shifted_exp(mine, common);
+        their_share = shifted_exp(theirs, common);
+        store(shift(part) + at, common);
       }
+      Doubles total;
+      typename Lanes<Sum>::type more;
+      std::memcpy(&total, sum(part) + at, sizeof(total));
+      std::memcpy(&more, other_sum + at, sizeof(more));
+      total =
+          total * __builtin_convertvector(my_share, Doubles) +
+          __builtin_convertvector(more, Doubles) * __builtin_convertvector(their_share, Doubles);
+      std::memcpy(sum(part) + at, &total, sizeof(total));
     }
   }
+
+  double* sum(int64_t part) const { return &sums_[part * count_]; }
+
+ private:
+  using Doubles = Lanes<double>::type;
+
+  SoftmaxPass pass_;
+  int64_t count_;
+  Scratch<float> shifts_;
+  Scratch<double> sums_;
 };
 
-// These keep scratch under 6 MB. Past them, the terms of a softmax are computed twice.
-constexpr int64_t kMostPartials = 2048;
-constexpr int64_t kMostStagedPieces = 256;
+// With the partials, this keeps scratch under 6 MB. Past it, terms are computed twice.
+constexpr int64_t kMostStagedTerms = 1 << 20;
 
 class Softmax : public Kernel {
  public:
@@ -62,52 +84,62 @@ class Softmax : public Kernel {
     parallel_relay(panels, panel_nanoseconds, pieces * piece_bytes_,
                    [&](int64_t begin, int64_t end) {
                      SoftmaxPanel panel;
+                     const Scratch<float> dense = layout_.dense_buffers();
                      for (int64_t index = begin; index < end; ++index) {
                        layout_.locate(buffers, index, panel);
-                       pieces == 1 ? SoftmaxPiece(layout_, panel, 0).run()
+                       pieces == 1 ? SoftmaxPiece(layout_, panel, 0, dense.data()).run()
                                    : run_pieces(panel, shares_pieces ? piece_nanoseconds_ : 0);
                      }
                    });
   }
 
  private:
-  // A part is one piece, unless there are more pieces than partials.
   void run_pieces(const SoftmaxPanel& panel, double piece_nanoseconds) const {
-    const int64_t pieces = layout_.axis.parts, parts = std::min(pieces, kMostPartials);
-    const bool has_terms = leaves_terms(layout_.pass);
+    const int64_t pieces = layout_.axis.parts, floats = layout_.piece_floats();
+    const int64_t count = (panel.columns + kLanes - 1) & -kLanes;
+    const int64_t parts = std::min(pieces, Partials::kMost / count);
+    const bool has_terms = leaves_terms(layout_.pass), is_direct = layout_.direct[0];
     const bool keeps_terms =
-        has_terms && pieces <= (layout_.direct[0] ? kMostPartials : kMostStagedPieces);
-    const Scratch<float> staged_terms(keeps_terms && !layout_.direct[0] ? pieces * kPieceFloats
-                                                                        : 0);
-    const Scratch<Partial> partials(parts);
+        has_terms && pieces == parts && (is_direct || pieces * floats <= kMostStagedTerms);
+    const Scratch<float> staged_terms(keeps_terms && !is_direct ? pieces * floats : 0);
+    const Partials partials(layout_.pass, parts + 1, count);
     const auto for_each_piece = [&](auto function) {
       parallel_for(parts, piece_nanoseconds * pieces / parts / 2, [&](int64_t begin, int64_t end) {
+        const Scratch<float> dense = layout_.dense_buffers();
         for (int64_t part = begin; part < end; ++part) {
           const Range range = split_evenly(pieces, parts, part);
           for (int64_t index = range.begin; index < range.end; ++index) {
-            SoftmaxPiece piece(layout_, panel, index);
-            if (staged_terms.data()) piece.hold_results_in(&staged_terms[index * kPieceFloats]);
-            function(piece, partials[part], index == range.begin);
+            SoftmaxPiece piece(layout_, panel, index, dense.data());
+            if (staged_terms.data()) piece.hold_results_in(&staged_terms[index * floats]);
+            function(piece, part, index == range.begin);
           }
         }
       });
     };
 
-    for_each_piece([&](SoftmaxPiece& piece, Partial& partial, bool is_first) {
+    for_each_piece([&](SoftmaxPiece& piece, int64_t part, bool is_first) {
       if (!keeps_terms) piece.hold_results_in(nullptr);
       piece.read();
       piece.measure();
-      is_first ? void(partial = Partial(piece)) : partial.merge(Partial(piece));
+      if (is_first) partials.clear(part);
+      partials.add(part, piece.shift, piece.sum);
     });
-    Partial total = partials[0];
-    for (int64_t part = 1; part < parts; ++part) total.merge(partials[part]);
-    for_each_piece([&](SoftmaxPiece& piece, const Partial& partial, bool) {
+    const int64_t whole = parts;
+    partials.clear(whole);
+    for (int64_t part = 0; part < parts; ++part)
+      partials.add(whole, partials.shift(part), partials.sum(part));
+    for_each_piece([&](SoftmaxPiece& piece, int64_t part, bool) {
+      const float* own_shift = keeps_terms ? partials.shift(part) : nullptr;
+      float found_again[kPieceStatistics];
       if (!keeps_terms) piece.read();
-      if (has_terms && !keeps_terms) piece.measure();
-      const Partial own = has_terms && !keeps_terms ? Partial(piece) : partial;
-      std::copy_n(total.shift, total.count, piece.shift);
-      std::copy_n(total.sum, total.count, piece.sum);
-      piece.finish(own.shift);
+      if (has_terms && !keeps_terms) {
+        piece.measure();
+        std::copy_n(piece.shift, count, found_again);
+        own_shift = found_again;
+      }
+      std::copy_n(partials.shift(whole), count, piece.shift);
+      std::copy_n(partials.sum(whole), count, piece.sum);
+      piece.finish(own_shift);
     });
   }
 

@@ -13,16 +13,20 @@ constexpr int kStep = 4 * kLanes;
 // A shorter row does not pay for the reading of its own terms.
 constexpr int64_t kLongRow = 256;
 
+enum class Terms { none, multiply, divide };
+
 // Needs a whole step. The last overlaps the one before, so it is read first, as dst may be source.
-template <class From, class To, bool kDivides>
+template <class From, class To, Terms kTerms>
 void quantise_row(const void* source, void* dst, int64_t count, const float* terms) {
   const From* from = static_cast<const From*>(source);
   To* to = static_cast<To*>(dst);
   const Vec shift = splat(terms[0]), scale = splat(terms[1]);
   const Vec divisor = splat(terms[kDivisor]), offset = splat(terms[3]);
   const auto value = [&](int64_t at) {
+    if (kTerms == Terms::none) return load(from + at);
     const Vec shifted = load(from + at) - shift;
-    return kDivides ? shifted * scale / divisor + offset : fma(shifted, scale, offset);
+    return kTerms == Terms::divide ? shifted * scale / divisor + offset
+                                   : fma(shifted, scale, offset);
   };
   const auto step = [&](int64_t at) {
     return std::array{value(at), value(at + kLanes), value(at + 2 * kLanes),
@@ -54,7 +58,11 @@ Quantiser::Quantiser(const Plan& plan)
       constexpr bool kHas16BitEnds = sizeof(From) == 2 && sizeof(To) == 2;
       if constexpr (sizeof(From) == 1 || sizeof(To) == 1 ||
                     (kHas16BitEnds && !std::is_same_v<From, To>)) {
-        row_ = divides ? quantise_row<From, To, true> : quantise_row<From, To, false>;
+        row_ = divides ? quantise_row<From, To, Terms::divide>
+                       : quantise_row<From, To, Terms::multiply>;
+        if constexpr (sizeof(From) <= 2 && sizeof(To) <= 2) {
+          if (operands_.empty()) row_ = quantise_row<From, To, Terms::none>;
+        }
       }
     });
   });

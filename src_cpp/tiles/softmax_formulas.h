@@ -17,6 +17,8 @@ inline SoftmaxPass softmax_pass(std::string_view name) {
   return name == "logsoftmax_backward" ? SoftmaxPass::log_backward : SoftmaxPass::backward;
 }
 
+inline bool is_gradient(SoftmaxPass pass) { return pass >= SoftmaxPass::backward; }
+
 inline bool leaves_terms(SoftmaxPass pass) {
   return pass == SoftmaxPass::forward || pass == SoftmaxPass::forward_inf_as_zero;
 }

@@ -2,17 +2,8 @@
 
 #include <algorithm>
 
-#include "tiles/softmax_gradient.h"
-
 namespace primlib {
 namespace {
-
-StrandShape strands_of(const SoftmaxLayout& layout, const SoftmaxPanel& panel, int64_t length,
-                       bool ends_axis) {
-  const bool side_by_side = layout.side_by_side;
-  const int64_t count = side_by_side ? (panel.columns + kLanes - 1) / kLanes : panel.rows;
-  return {count, length, side_by_side, panel.columns, layout.block, ends_axis ? layout.padding : 0};
-}
 
 template <class Result, class Items, class Function>
 std::vector<Result> mapped(const Items& items, Function function) {
@@ -40,7 +31,7 @@ SoftmaxLayout::SoftmaxLayout(const Plan& plan)
       block(plan["block"].integer()),
       padding(plan["padding"].integer()),
       along_axis(plan["shape"]["along_axis"].flag()),
-      side_by_side(plan["shape"]["side_by_side"].flag()),
+      fetches(plan["fetches"].flag()),
       direct(plan["direct"].integers()),
       reader(plan["reader"]),
       writer(plan["writer"]) {}
@@ -54,25 +45,25 @@ void SoftmaxLayout::locate(void* const* buffers, int64_t index, SoftmaxPanel& pa
   panels.seek(panel.data, index);
 }
 
-SoftmaxPiece::SoftmaxPiece(const SoftmaxLayout& layout, const SoftmaxPanel& panel, int64_t index)
+SoftmaxPiece::SoftmaxPiece(const SoftmaxLayout& layout, const SoftmaxPanel& panel, int64_t index,
+                           float* dense_buffers)
     : layout_(layout),
       panel_(panel),
       first_(index * layout.axis.step),
       length_(layout.axis.part_size(index)),
-      strands_(strands_of(layout, panel, length_, index == layout.axis.parts - 1)),
-      operands_{locate(1), locate(layout.direct.size() - 1), locate(0), shift, sum} {
-  store(shift + statistics(), Vec{});
-  store(sum + statistics(), splat(1.0f));
-}
-
-Floats SoftmaxPiece::floats(float* data, int64_t row_stride, int64_t axis_stride,
-                            int64_t ahead) const {
-  return {data, layout_.side_by_side ? kLanes : row_stride, axis_stride, ahead};
-}
+      buffers_(dense_buffers),
+      sheets_{panel.rows,
+              length_,
+              panel.columns,
+              layout.block,
+              index == layout.axis.parts - 1 ? layout.padding : 0,
+              layout.direct[0] ? layout.types[0] : DataType::f32,
+              layout.fetches},
+      operands_{locate(1), locate(layout.direct.size() - 1), locate(0), shift, sum} {}
 
 RowBatch SoftmaxPiece::as_rows() {
-  const auto rows = [](const Floats& of) {
-    return RowOperand{of.data, of.strand_stride * int64_t{sizeof(float)}};
+  const auto rows = [](const SheetOperand& of) {
+    return RowOperand{of.data, of.sheet_stride * int64_t{sizeof(float)}};
   };
   const RowOperand out = rows(operands_.out);
   return {{panel_.rows, length_, 1, DataType::f32, rows(operands_.x), rows(operands_.y), out},
@@ -81,17 +72,17 @@ RowBatch SoftmaxPiece::as_rows() {
           sum};
 }
 
-Floats SoftmaxPiece::staged(float* buffer) const {
-  return floats(buffer, length_ * panel_.columns, panel_.columns, 0);
+SheetOperand SoftmaxPiece::staged(float* buffer) const {
+  return {buffer, length_ * panel_.columns, panel_.columns, 0};
 }
 
-Floats SoftmaxPiece::locate(int tensor) {
-  if (!layout_.direct[tensor]) return staged(buffers_[tensor]);
+SheetOperand SoftmaxPiece::locate(int tensor) {
+  if (!layout_.direct[tensor]) return staged(dense(tensor));
   const int64_t stride = layout_.axis.strides[tensor];
   const bool is_last = first_ + length_ == layout_.axis.size;
   const int64_t ahead = is_last ? layout_.ahead[tensor] - first_ * stride : length_ * stride;
-  float* data = reinterpret_cast<float*>(panel_.data[tensor]) + first_ * stride;
-  return floats(data, layout_.rows.strides[tensor], stride, ahead);
+  void* data = advance(panel_.data[tensor], layout_.types[tensor], first_ * stride);
+  return {data, layout_.rows.strides[tensor], stride, ahead};
 }
 
 // Calls `function(views of all buffers, view of the dense buffer, rows, columns)` on 2-D sheets
@@ -115,26 +106,28 @@ void SoftmaxPiece::for_each_sheet(float* buffer, Function function) const {
 }
 
 void SoftmaxPiece::hold_results_in(float* buffer) {
-  operands_.out = staged(buffer ? buffer : buffers_[0]);
+  operands_.out = staged(buffer ? buffer : dense(0));
 }
 
 void SoftmaxPiece::read() {
   for (size_t tensor = 1; tensor < layout_.direct.size(); ++tensor) {
     if (layout_.direct[tensor]) continue;
-    for_each_sheet(buffers_[tensor],
-                   [&](const View* views, const View& dense, int64_t rows, int64_t columns) {
+    for_each_sheet(dense(tensor),
+                   [&](const View* views, const View& staged, int64_t rows, int64_t columns) {
                      if (layout_.reader.has_stages()) {
-                       layout_.reader.apply(views[tensor], dense, views + 2, rows, columns);
+                       layout_.reader.apply(views[tensor], staged, views + 2, rows, columns);
                      } else {
                        to_f32(layout_.types[tensor], views[tensor], rows, columns,
-                              static_cast<float*>(dense.data), columns);
+                              static_cast<float*>(staged.data), columns);
                      }
                    });
   }
 }
 
 void SoftmaxPiece::measure() {
-  if (!layout_.along_axis) return measure_softmax(layout_.pass, strands_, operands_);
+  if (!layout_.along_axis) return measure_softmax(layout_.pass, sheets_, operands_);
+  store(shift, Vec{});  // A row leaves most of the lanes alone.
+  store(sum, splat(1.0f));
   const RowBatch row = as_rows();
   advance_softmax(layout_.pass, &row, nullptr, nullptr);
   advance_softmax(layout_.pass, nullptr, &row, nullptr);
@@ -147,7 +140,7 @@ void SoftmaxPiece::finish(const float* own_shift) {
   }
   const RowBatch row = as_rows();
   layout_.along_axis ? advance_softmax(layout_.pass, nullptr, nullptr, &row)
-                     : finish_softmax(layout_.pass, strands_, operands_);
+                     : finish_softmax(layout_.pass, sheets_, operands_);
   write();
 }
 
@@ -156,9 +149,7 @@ void SoftmaxPiece::run() {
   if (layout_.along_axis) {
     Outlet in_cache(false);
     softmax_of_rows(layout_.pass, as_rows(), in_cache);
-  } else if (layout_.pass == SoftmaxPass::backward && layout_.side_by_side) {
-    softmax_gradient_of_columns(strands_, operands_);
-  } else {
+  } else if (!try_softmax_in_one_pass(layout_.pass, sheets_, operands_)) {
     measure();
     return finish(nullptr);
   }
@@ -168,9 +159,9 @@ void SoftmaxPiece::run() {
 void SoftmaxPiece::write() {
   if (layout_.direct[0]) return;
   const int first_operand = layout_.direct.size() + layout_.reader.operand_types().size();
-  for_each_sheet(operands_.out.data,
-                 [&](const View* views, const View& dense, int64_t rows, int64_t columns) {
-                   layout_.writer.apply(dense, views[0], views + first_operand, rows, columns);
+  for_each_sheet(static_cast<float*>(operands_.out.data),
+                 [&](const View* views, const View& staged, int64_t rows, int64_t columns) {
+                   layout_.writer.apply(staged, views[0], views + first_operand, rows, columns);
                  });
 }
 

@@ -26,7 +26,8 @@ template <class Reduction>
   std::fill_n(totals + count, kBundle - 1, totals[0]);
   for (int64_t row = 0; row < count; row += kBundle) {
     const Vec* four = totals + row;
-    store_statistics<Reduction>({four[0], four[1], four[2], four[3]}, kLanes, statistics, row);
+    const Vec reduced = reduce_each<Reduction>({four[0], four[1], four[2], four[3]});
+    std::memcpy(statistics + row, &reduced, kBundle * sizeof(float));
   }
 }
 
@@ -103,7 +104,9 @@ template <class T, class Formula, int kPasses>
                                                 const RowBatch& given_behind) {
   const RowBatch ahead = given_ahead, now = given_now, behind = given_behind;
   using Rows = RowsInStep<T, Formula, kPasses>;
-  const int group = now.ways == 1 ? kLanes : 1;
+  const auto statistic = [ways = now.ways](const float* all, int64_t row) {
+    return ways == 1 ? splat(all[row]) : load(all + row * kLanes);
+  };
   Vec peaks[RowBatch::kMostRows + kBundle], totals[RowBatch::kMostRows + kBundle];
   const auto for_each_row = [&](auto take) {
     // The batches share their strides too, which spares registers.
@@ -121,9 +124,9 @@ template <class T, class Formula, int kPasses>
                 behind_y.row<T>(row),
                 now.terms.row<float>(row),
                 behind.out.row<T>(row),
-                load_statistic(now.shift, group, row),
-                load_statistic(behind.shift, group, row),
-                load_statistic(behind.sum, group, row)};
+                statistic(now.shift, row),
+                statistic(behind.shift, row),
+                statistic(behind.sum, row)};
       take(rows);
       if (kPasses & kShifts) peaks[row] = rows.peak;
       if (kPasses & kSums) totals[row] = rows.total;
@@ -171,7 +174,30 @@ void advance(const RowBatch* ahead, const RowBatch* now, const RowBatch* behind)
                      : run_passes<T, Formula, kAhead | kSums>(next, *now, *now);
 }
 
+template <class T>
+[[gnu::flatten, gnu::noinline]] void gradient_by_rows(const SoftmaxRows rows, Outlet& outlet) {
+  const int64_t lead = std::max<int64_t>(rows.length, Outlet::kBurstBytes / sizeof(T));
+  for (int64_t row = 0; row < rows.count; ++row) {
+    const T *x = rows.x.row<T>(row), *y = rows.y.row<T>(row);
+    const auto term = [=](int64_t at, int lanes) {
+      return load_lanes(x + at, lanes) * load_lanes(y + at, lanes);
+    };
+    const Vec sum = splat(long_sum(rows.length, term));
+    outlet.fill(
+        rows.out.row<T>(row), rows.length,
+        [=](int64_t at, int lanes) {
+          return GradientFormula::result(
+              {load_lanes(x + at, lanes), load_lanes(y + at, lanes), Vec{}, sum});
+        },
+        x + lead, y + lead);
+  }
+}
+
 }  // namespace
+
+void softmax_gradient_of_rows(const SoftmaxRows& rows, Outlet& outlet) {
+  with_float_type(rows.type, [&]<class T>(T) { gradient_by_rows<T>(rows, outlet); });
+}
 
 void advance_softmax(SoftmaxPass pass, const RowBatch* ahead, const RowBatch* now,
                      const RowBatch* behind) {

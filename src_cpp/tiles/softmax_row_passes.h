@@ -5,10 +5,10 @@
 // exponentials it computes. The memory and the arithmetic are then busy at the same time.
 #pragma once
 
+#include "tiles/bundles.h"
 #include "tiles/convert.h"
 #include "tiles/outlet.h"
 #include "tiles/softmax_formulas.h"
-#include "tiles/strands.h"
 
 namespace primlib {
 
@@ -59,6 +59,10 @@ void advance_softmax(SoftmaxPass pass, const RowBatch* ahead, const RowBatch* no
 
 // All the passes on any number of rows.
 void softmax_of_rows(SoftmaxPass pass, const SoftmaxRows& rows, Outlet& outlet);
+
+// The gradient of a softmax with one way, a row at a time. With so little arithmetic, on rows of a
+// few vectors or more, a pipeline only crowds the cache.
+void softmax_gradient_of_rows(const SoftmaxRows& rows, Outlet& outlet);
 
 // Every lane gets the reduction of the lanes of its way.
 template <class Reduction, int kDistance = kLanes / 2>
