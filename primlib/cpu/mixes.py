@@ -24,13 +24,16 @@ class MixPlan(NamedTuple):
     row_weights: Weights
     columns: Places
     column_weights: Weights
+    streams: bool
 
 
 def by_rows(problem: Problem[Mix], machine: Machine) -> Program:
     descs = {arg: MemoryDesc(desc.dims, desc.dtype) for arg, desc in problem.descs.items()}
-    op, (outer, height, width, inner) = problem.op, descs[Arg.SRC].dims
+    op, src, dst = problem.op, descs[Arg.SRC], descs[Arg.DST]
+    outer, height, width, inner = src.dims
+    streams = machine.outgrows_caches(src.nbytes + dst.nbytes)
     tables = op.rows, op.row_weights, op.columns, op.column_weights
-    plan = MixPlan(descs[Arg.SRC].dtype, descs[Arg.DST].dtype, outer, height, width, inner, *tables)
+    plan = MixPlan(src.dtype, dst.dtype, outer, height, width, inner, *tables, streams)
     step = Step(machine.kernel("Mix", plan), (Arg.SRC, Arg.DST))
     return Program(f"{machine.isa}:mix", descs, [step])
 

@@ -16,7 +16,8 @@ from primlib.tracing.arithmetic import converted, real_type
 from primlib.tracing.trace import Value, apply
 
 _MOST_PLACES = 2**22
-_SHORT_ROW = 32
+# Measured on Zen 5, where joining makes such planes 2 to 4 times as fast.
+_SHORT_ROW, _SMALL_PLANE, _FEW_TAPS = 32, 4096, 3
 
 Taps: TypeAlias = Sequence[Sequence[tuple[int, float]]]
 """For each place in the result, the places that it reads with their weights."""
@@ -32,10 +33,14 @@ def picks(places: Sequence[int]) -> Taps:
     return [[(place, 1.0)] for place in places]
 
 
+def is_mixed_natively(x: Value) -> bool:
+    return x.trace.engine.kind == "cpu" and x.dtype != "f64"
+
+
 def mixed(x: Value, mixes: Mapping[int, Taps], dtype: DataType | None = None) -> Value:
     """Applies each mix along its axis, of which they are neighbours. The layout is its own."""
     axes, dtype = sorted(mixes), dtype or x.dtype
-    if x.trace.engine.kind != "cpu" or x.dtype == "f64":
+    if not is_mixed_natively(x):
         for axis in axes:
             x = _along(x, axis, mixes[axis])
         return converted(x, dtype)
@@ -45,10 +50,7 @@ def mixed(x: Value, mixes: Mapping[int, Taps], dtype: DataType | None = None) ->
         order.sort()
     x, start = x.permute(*order), order.index(axes[0])
     end, tables = start + len(axes), [mixes[axis] for axis in axes]
-    # Rows of picks that would fill few vectors are laid end to end.
-    only_picks = all(len(taps) == 1 for table in tables[-2:] for taps in table)
-    joins = len(axes) > 1 and only_picks and math.prod(x.dims[end - 1 :]) < _SHORT_ROW
-    cut = end - 1 - joins
+    cut = end - 1 - _joins_rows(tables, x.dims[end - 1 :])
     parts = x.dims[:start], x.dims[start:cut], x.dims[cut:end], x.dims[end:]
     rows = _combined(tables[: cut - start], parts[1])
     columns = _combined(tables[cut - start :], parts[2])
@@ -57,6 +59,14 @@ def mixed(x: Value, mixes: Mapping[int, Taps], dtype: DataType | None = None) ->
     fields = dict(zip(Mix.parameters, (*_split(rows), *_split(columns)), strict=True))
     y = apply(Mix, src=src, dst=dst, **fields).reshape(*parts[0], *map(len, tables), *parts[3])
     return y.permute(*map(order.index, range(y.rank)))
+
+
+def _joins_rows(tables: Sequence[Taps], row_dims: Sequence[int]) -> bool:
+    """Whether a plane is best mixed as one row: its own fill few vectors, and taps are few."""
+    if len(tables) < 2 or math.prod(row_dims) >= _SHORT_ROW:
+        return False
+    is_small = len(tables[-2]) * len(tables[-1]) <= _SMALL_PLANE
+    return is_small and all(len(taps) <= _FEW_TAPS for table in tables[-2:] for taps in table)
 
 
 def _combined(tables: Sequence[Taps], sizes: Sequence[int]) -> Taps:

@@ -10,8 +10,8 @@ from primlib.core.dtypes import Array
 from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.memory_desc import Dims
 from primlib.functional import adaptive
-from primlib.functional.arguments import Tensor, function, refuse, result_desc
-from primlib.functional.mixing import Taps, mixed, picks, require_short
+from primlib.functional.arguments import Tensor, function, is_channels_last, refuse, result_desc
+from primlib.functional.mixing import Taps, is_mixed_natively, mixed, picks, require_short
 from primlib.ops.resampling import MOST_RATIO, ResamplingForward, as_fraction
 from primlib.tracing.trace import apply
 
@@ -23,6 +23,7 @@ _SPATIAL_AXES = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2, "lanc
 _ALGORITHMS = {"nearest": "nearest_floor", "nearest-exact": "nearest"}
 # Beyond this, f32 no longer tells one place from the next.
 _LARGEST = 2**24
+_SHORT = 4096
 
 
 class _Axis(NamedTuple):
@@ -64,7 +65,9 @@ def interpolate(
     elif mode.endswith("linear") or antialias:
         axes = [it._replace(ratio=1.0) if it.source == it.result else it for it in axes]
     dst = result_desc((*input.dims[:2], *sizes), input)
-    if not antialias and mode != "bicubic":
+    # Mixes are faster on planes, but each place of an axis takes some planning.
+    suits_mixes = is_mixed_natively(input) and not is_channels_last(input) and max(sizes) <= _SHORT
+    if not (suits_mixes or antialias or mode == "bicubic"):
         fields = {"src": input, "dst": dst, "algorithm": _ALGORITHMS.get(mode, "linear")}
         if align_corners or all(_agrees(it, mode, it.source, it.result) for it in axes):
             return apply(ResamplingForward, **fields, align_corners=bool(align_corners))
@@ -128,8 +131,8 @@ def _mix(axis: _Axis, mode: Mode, align_corners: bool, antialias: bool) -> Taps:
     for place in range(result):
         middle = place * ratio if align_corners else (place + 0.5) * ratio - 0.5
         taps = range(math.floor(middle) + 1 - reach, math.floor(middle) + 1 + reach)
-        weights = (_weight(tap - middle, reach, sharpness=-0.75) for tap in taps)
-        mix.append([(min(max(tap, 0), source - 1), next(weights)) for tap in taps])
+        weights = {tap: _weight(tap - middle, reach, sharpness=-0.75) for tap in taps}
+        mix.append([(min(max(tap, 0), source - 1), it) for tap, it in weights.items() if it])
     return mix
 
 

@@ -85,7 +85,7 @@ class Function:
     def _run_steps(
         self, names: list[str], memories: dict[int, Memory], given: Sequence[Any], positional: int
     ) -> Any:
-        layouts = [(it.desc, it.desc.format, it._location) for it in memories.values()]
+        layouts = [(it.desc, it.desc.format, it.engine) for it in memories.values()]
         others = [None if place in memories else repr(it) for place, it in enumerate(given)]
         key = (*names, *layouts, *others, verbose.is_enabled())
         plan = self.plans.get(key)

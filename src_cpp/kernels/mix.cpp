@@ -10,13 +10,15 @@
 #include "simd/lookup.h"
 #include "tiles/convert.h"
 #include "tiles/long_sum.h"
+#include "tiles/outlet.h"
 
 namespace primlib {
 namespace {
 
 // Rows that share the loads of the shuffles, and hide the latency of each other's sums.
 constexpr int kAbreast = 4;
-constexpr int64_t kLeastLead = 512;
+// How many values ahead the source is fetched: the hardware does not follow rows that take turns.
+constexpr int64_t kLeastLead = 1024;
 constexpr double kNanosecondsPerVector = 0.5;
 
 struct Tap {
@@ -91,9 +93,7 @@ class Shuffles {
       Vec sums[kRows];
       unrolled<kRows>([&](int row) {
         sums[row] = empty_sum();
-        // The hardware does not follow rows that take turns.
         if (kRows > 1) __builtin_prefetch(rows[row] + at + lead);
-        if (kRows > 1) __builtin_prefetch(to + row * length + at + lead);
       });
       for (const Term* last = first + *end++; term < last; ++term) {
         const Pattern pattern = patterns[term->pattern];
@@ -132,9 +132,15 @@ class Mix : public Kernel {
         length_(plan["width"].integer() * plan["inner"].integer()),
         rows_(taps_of(plan["rows"], plan["row_weights"])),
         shuffles_(taps_of(plan["columns"], plan["column_weights"]), plan["inner"].integer(),
-                  length_) {
+                  length_),
+        streams_(plan["streams"].flag()) {
     double blended = 0;
-    for (const Taps& taps : rows_) blended += needs_no_blend(taps) ? 0 : taps.size();
+    for (const Taps& taps : rows_) {
+      const bool picks = taps.size() == 1 && taps[0].weight == 1;
+      const bool is_ready = picks && src_type_ == DataType::f32 && length_ >= kLanes;
+      picked_.push_back(is_ready ? taps[0].place * length_ : -1);
+      blended += is_ready ? 0 : taps.size();
+    }
     const double vectors = blended / rows_.size() * divide_up(length_, kLanes);
     row_nanoseconds_ = (vectors + shuffles_.term_count() + 4) * kNanosecondsPerVector;
     row_bytes_ = double(height_) / rows_.size() * length_ * size_of(src_type_) +
@@ -142,43 +148,45 @@ class Mix : public Kernel {
   }
 
   void run(void* const* buffers) const override {
-    const int64_t height = rows_.size(), pitch = length_ + kLanes - length_ % kLanes;
-    parallel_relay(outer_ * height, row_nanoseconds_, row_bytes_, [&](int64_t row, int64_t end) {
-      const Scratch<float> blends(kAbreast * pitch);
-      int64_t image = row / height, y = row % height;
-      while (row < end) {
-        const int count = end - row >= kAbreast ? kAbreast : 1;
-        const float* lines[kAbreast];
-        for (int i = 0; i < count; ++i) {
-          lines[i] = line(buffers[0], image * height_ * length_, rows_[y], &blends[i * pitch]);
-          if (++y == height) y = 0, ++image;
-        }
-        with_float_type(dst_type_, [&]<class T>(T) {
-          T* to = static_cast<T*>(buffers[1]) + row * shuffles_.length();
-          count == 1 ? shuffles_.run<1>(lines, to) : shuffles_.run<kAbreast>(lines, to);
-        });
-        row += count;
-      }
+    const int64_t count = outer_ * rows_.size();
+    parallel_relay(count, row_nanoseconds_, row_bytes_, [&](int64_t begin, int64_t end) {
+      with_float_type(
+          dst_type_, [&]<class T>(T) { mix(buffers[0], static_cast<T*>(buffers[1]), begin, end); });
     });
   }
 
  private:
-  bool needs_no_blend(const Taps& taps) const {
-    const bool picks = taps.size() == 1 && taps[0].weight == 1;
-    return picks && src_type_ == DataType::f32 && length_ >= kLanes;
+  template <class T>
+  void mix(const void* src, T* dst, int64_t row, int64_t end) const {
+    const int64_t height = rows_.size(), length = shuffles_.length();
+    const int64_t pitch = length_ + kLanes - length_ % kLanes;
+    const Scratch<float> blends(kAbreast * pitch);
+    Outlet outlet(streams_ && kAbreast * length * int64_t{sizeof(T)} <= Outlet::kMostBytes);
+    int64_t image = row / height * height_ * length_, y = row % height;
+    const auto take = [&]<int kRows>(std::integral_constant<int, kRows>) {
+      const float* lines[kRows];
+      unrolled<kRows>([&](int i) {
+        const int64_t picked = picked_[y];
+        lines[i] = picked >= 0 ? static_cast<const float*>(src) + image + picked
+                               : blend(src, image, rows_[y], &blends[i * pitch]);
+        if (++y == height) y = 0, image += height_ * length_;
+      });
+      shuffles_.run<kRows>(lines, outlet.room_for(dst + row * length, kRows * length));
+      row += kRows;
+    };
+    while (end - row >= kAbreast) take(std::integral_constant<int, kAbreast>{});
+    while (row < end) take(std::integral_constant<int, 1>{});
   }
 
-  // The blend of the image at `offset`: one of its own rows, or else in `room`.
-  const float* line(const void* src, int64_t offset, const Taps& taps, float* room) const {
-    if (needs_no_blend(taps))
-      return static_cast<const float*>(src) + offset + taps[0].place * length_;
+  [[gnu::noinline]] float* blend(const void* src, int64_t image, const Taps& taps,
+                                 float* room) const {
     with_float_type(src_type_,
-                    [&]<class T>(T) { blend(static_cast<const T*>(src) + offset, taps, room); });
+                    [&]<class T>(T) { blend(static_cast<const T*>(src) + image, taps, room); });
     return room;
   }
 
   template <class T>
-  [[gnu::noinline]] void blend(const T* image, const Taps& taps, float* room) const {
+  void blend(const T* image, const Taps& taps, float* room) const {
     constexpr size_t kMostAtOnce = 8;  // The hardware prefetches only so many streams.
     const int64_t length = length_;
     for (size_t done = 0; done == 0 || done < taps.size(); done += kMostAtOnce) {
@@ -197,7 +205,9 @@ class Mix : public Kernel {
   DataType src_type_, dst_type_;
   int64_t outer_, height_, length_;  // Of the source, whose rows have `length_` values.
   std::vector<Taps> rows_;
+  std::vector<int64_t> picked_;  // Where a row that needs no blend lies in its image, or -1.
   Shuffles shuffles_;
+  bool streams_;
   double row_nanoseconds_, row_bytes_;
 };
 

@@ -1,5 +1,7 @@
 """What all functions share: the cache, the kinds of array, packing, and the edges of autograd."""
 
+import copy
+import dataclasses
 import gc
 import os
 import subprocess
@@ -102,6 +104,17 @@ def test_mixes_keep_each_value_in_its_place(tag, width, cpu_engine, torch):
     assert padded.read().tobytes() == np.pad(x, widths, "reflect").tobytes()
     means = torch.nn.functional.adaptive_avg_pool2d(torch.tensor(x), (1, 19))
     np.testing.assert_allclose(F.adaptive_avg_pool2d(memory, (1, 19)).read(), means, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.parametrize("width", [5, 37, 1100])
+def test_mixes_past_the_caches(width, dtype, cpu_engine):
+    small = copy.copy(cpu_engine)
+    small._target = dataclasses.replace(cpu_engine._target, l3_bytes=64)
+    x = normal(3, 7, 9, width).round()
+    memory = pl.Memory.from_array(x).to(pl.MemoryDesc(x.shape, dtype), small)
+    doubled = F.interpolate(memory, scale_factor=2)
+    assert np.array_equal(doubled.read(), x.repeat(2, 2).repeat(2, 3))
 
 
 def test_nan_fills():
