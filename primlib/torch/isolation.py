@@ -218,7 +218,7 @@ def _steps(code: CodeType) -> Iterator[dis.Instruction]:
 @functools.cache
 def _operations() -> dict[int, Any]:
     """PyTorch's functions of tensors, by address. Each call is recorded, even one that has none."""
-    homes = torch._C._VariableFunctions, torch.functional, nn.functional
+    homes = torch._C._VariableFunctions, torch.functional, torch.linalg, torch.fft, nn.functional
     found = (getattr(home, name) for home in homes for name in dir(home) if name[0] != "_")
     attends = nn.functional.multi_head_attention_forward
     return {id(it): it for it in found if inspect.isroutine(it) and it is not attends}
