@@ -71,6 +71,10 @@ def test_any_two_layouts_with_types_and_attributes(stores, cpu_engine):
         ((2, 35, 512), ("abc", "aBc16b")),
         ((2, 48, 80), ("abc", "acb")),
         ((1, 512, 21), ("abc", "acb")),
+        ((2, 8, 67), ("abc", "acb")),
+        ((1, 13, 17), ("abc", "acb")),
+        ((2, 25, 79), ("abc", "aBc8b")),
+        ((1, 24, 141), ("abc", "acb")),
     ],
 )
 def test_a_round_trip_keeps_every_bit(dims, tags, dtype, cpu_engine):

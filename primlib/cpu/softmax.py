@@ -102,7 +102,7 @@ def _program(
             writer,
             ahead=([loop for loop in panels.loops if loop.size > 1] or panels.loops)[-1].strides,
             direct=_direct(dtypes, staged, shape, formula),
-            fetches=machine.outgrows_caches(nbytes),
+            fetches=2 * nbytes > machine.l3_bytes,
             piece_nanoseconds=shape.piece_floats / machine.lanes * _NANOSECONDS_PER_VECTOR,
             piece_bytes=shape.piece_floats * sum(map(size_of, dtypes[: len(tensors)])),
         )

@@ -115,21 +115,27 @@ bool add_weave(Pieces& pieces, const Move& move) {
   return true;
 }
 
-// Squares pay where lines crowd into a few sets of L1, and wherever a vector is exactly a line.
-bool suits_squares(const Move& move) {
-  const auto crowds = [](int64_t stride) { return sets_at<float>(stride) <= 2; };
-  const bool is_by_lines = move.columns.from % kSquare == 0 && move.rows.to % kSquare == 0;
-  return std::min(move.rows.size, move.columns.size) >= kSquare &&
-         (crowds(move.columns.from) || crowds(move.rows.to) || (kLanes == kSquare && is_by_lines));
+// Takes the columns that suit bands out of a transpose of 4-byte elements.
+void add_bands(Pieces& pieces, Move& move) {
+  constexpr int64_t kHalf = kSquare / 2;
+  // In narrow rows, a last line that overlaps would be too much of the work.
+  const bool takes_all = move.columns.size == move.width && move.width >= 4 * kSquare;
+  if (move.rows.size < kHalf || move.columns.size < kSquare) return;
+  const Move part =
+      take(move, &Move::columns, takes_all ? move.width : move.columns.size & -kSquare);
+  const int64_t rows = part.rows.size, rest = rows % kSquare;
+  if (rows < kSquare) return add(pieces, transpose_bands<kHalf>, part);
+  const bool ends_in_half = rest > 0 && rest <= kHalf;
+  add(pieces, transpose_bands<kSquare>, slice(part, &Move::rows, 0, rows - ends_in_half * rest));
+  if (ends_in_half)
+    add(pieces, transpose_bands<kHalf>, slice(part, &Move::rows, rows - kHalf, kAll));
 }
 
 template <class T>
 void add_transpose(Pieces& pieces, Move move) {
   if (add_weave<T>(pieces, move)) return;
-  if (sizeof(T) == sizeof(float) && suits_squares(move)) {
-    add(pieces, transpose_squares, take(move, &Move::columns, move.columns.size & -kSquare));
-    if (move.width == 0) return;
-  }
+  if (sizeof(T) == sizeof(float)) add_bands(pieces, move);
+  if (move.width == 0) return;
   if (const int64_t surplus = kQuad<T> - move.rows.size; surplus > 0) {
     add_columns<T>(pieces, take_safe_to_overread(move, &Move::layers, surplus));
     add_columns<T>(pieces, take_safe_to_overread(move, &Move::columns, surplus));

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "simd/half_squares.h"
 #include "simd/transpose.h"
 #include "tiles/move.h"
 
@@ -159,32 +160,40 @@ void transpose_strips(const Move& given, const void* source, void* target) {
 // The side of a square of 4-byte elements whose rows and columns are cache lines.
 constexpr int kSquare = 16;
 
-// Reads each line at one go and writes each at one go, so it does not matter if they alias.
-PRIMLIB_INLINE void transpose_square(const float* from, int64_t stride, float* to, int64_t pitch) {
-  Vec square[kSquare][kSquare / kLanes];
+// kRows rows of a line each, which is written at one go: it does not matter if they alias.
+template <int kRows>
+PRIMLIB_INLINE void transpose_lines(const float* from, int64_t stride, float* to, int64_t pitch) {
+  Vec lines[kRows * kSquare / kLanes];
   if constexpr (kLanes == kSquare) {
-    Vec rows[kLanes];
-    unrolled<kLanes>([&](int i) { rows[i] = load(std::exchange(from, opaque(from + stride))); });
-    transpose(rows);
-    unrolled<kLanes>([&](int i) { square[i][0] = rows[i]; });
+    unrolled<kRows>([&](int i) {
+      lines[i] = kRows == kLanes ? load(from) : load_halves(from, from + kRows * stride);
+      from = opaque(from + stride);
+    });
+    if constexpr (kRows == kLanes) {
+      transpose(lines);
+    } else {
+      transpose_halves(lines);
+    }
   } else {
     for (int column = 0; column < kSquare; column += kLanes) {
-      for (int row = 0; row < kSquare; row += kQuad<float>) {
-        float* const corner = reinterpret_cast<float*>(square[row]) + column;
+      for (int row = 0; row < kRows; row += kQuad<float>) {
+        float* const corner = reinterpret_cast<float*>(lines) + row * kSquare + column;
         transpose_block<float, kLanes>(opaque(from + column * stride + row), stride, corner,
                                        kSquare, kQuad<float>, kLanes);
       }
     }
   }
-  unrolled<kSquare>([&](int row) {
-    unrolled<kSquare / kLanes>([&](int i) { store(to + i * kLanes, square[row][i]); });
+  unrolled<kRows>([&](int row) {
+    unrolled<kSquare / kLanes>(
+        [&](int i) { store(to + i * kLanes, lines[row * kSquare / kLanes + i]); });
     to = opaque(to + pitch);
   });
 }
 
-// The width is a multiple of a square. The last square of rows may overlap the one before.
-[[gnu::flatten]] inline void transpose_squares(const Move& given, const void* source,
-                                               void* target) {
+// Bands of kRows, each from left to right. The last band, and the end of each, may overlap the one
+// before. Down the rows, the core would fetch ahead into lines that another thread is writing.
+template <int kRows>
+[[gnu::flatten]] void transpose_bands(const Move& given, const void* source, void* target) {
   const Move move = given;
   // Writes in the order of their addresses are fastest, unless the rows lie close together anyway.
   const int64_t strip =
@@ -196,11 +205,12 @@ PRIMLIB_INLINE void transpose_square(const float* from, int64_t stride, float* t
         static_cast<const float*>(source) + move.from_offset + layer * move.layers.from;
     float* to = static_cast<float*>(target) + move.to_offset + layer * move.layers.to;
     for (int64_t first = 0; first < move.width; first += strip) {
-      for (int64_t next = 0; next < move.rows.size; next += kSquare) {
-        const int64_t row = std::min(next, move.rows.size - kSquare);
-        for (int64_t column = first; column < first + strip; column += kSquare) {
-          transpose_square(from + column * move.columns.from + row, move.columns.from,
-                           to + row * move.rows.to + column, move.rows.to);
+      for (int64_t top = 0; top < move.rows.size; top += kRows) {
+        const int64_t row = std::min(top, move.rows.size - kRows);
+        for (int64_t left = first; left < first + strip; left += kSquare) {
+          const int64_t column = std::min(left, move.width - kSquare);
+          transpose_lines<kRows>(from + column * move.columns.from + row, move.columns.from,
+                                 to + row * move.rows.to + column, move.rows.to);
         }
       }
     }
