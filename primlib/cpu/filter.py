@@ -42,6 +42,8 @@ class Filter(NamedTuple):
     channels: int = 0
     slides: bool = False
     """Whether it is meant for the tiles of slider.py."""
+    vectors: int = 1
+    """Among how many a panel of integers deals out the outputs of each group in a span."""
 
 
 class Image(NamedTuple):
@@ -113,8 +115,10 @@ def integer_filter(machine: Machine, sizes: Geometry, may_span: bool) -> Filter:
     steps, panel = divide_up(channels, step), _panel(machine, outputs)
     fits_vectors = step <= channels == outputs <= machine.lanes and channels.bit_count() == 1
     if may_span and groups > 1 and fits_vectors:
-        columns, panel = groups * outputs, panel_columns(machine)
-        return Filter("s8", channels, 1, steps, columns, panel, kernel, False, 0, step, columns)
+        columns = groups * outputs
+        panel = 1 << (_panel(machine, columns) - 1).bit_length()
+        spans = Filter("s8", channels, 1, steps, columns, panel, kernel)
+        return spans._replace(step=step, channels=columns, vectors=panel // machine.lanes)
     # With one group, the taps of a line follow one another and make one term.
     is_few = groups > 1 and steps < _FEW_INPUTS // 2
     return Filter("s8", 0, groups, steps, outputs, panel, kernel, is_few, 0, step, channels)
@@ -130,8 +134,10 @@ def filter_format(filter: Filter, sizes: Geometry) -> Format:
     outputs, inputs = (_INPUTS, _OUTPUTS) if is_backward else (_OUTPUTS, _INPUTS)
     span, panel = filter.span, filter.panel
     if span and filter.step:
-        lanes = Block(_GROUPS, panel // span), Block(outputs, span), Block(inputs, filter.step)
-        return Format((_GROUPS, outputs, *_TAPS, inputs), lanes)
+        vectors = filter.vectors
+        shares = [(outputs, vectors), (_GROUPS, panel // span), (outputs, span // vectors)]
+        lanes = [Block(*each) for each in (*shares, (inputs, filter.step)) if each[1] > 1]
+        return Format((_GROUPS, outputs, *_TAPS, inputs), tuple(lanes))
     if filter.width or filter.step:
         blocks = Block(outputs, panel), Block(inputs, filter.width or filter.step)
         return Format((_GROUPS, outputs, *_TAPS, inputs), blocks[panel == 1 :])

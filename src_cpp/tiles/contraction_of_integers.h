@@ -20,8 +20,8 @@ namespace primlib {
 
 // rows[i] * columns[j], such as a zero point times the sums of the other factor.
 struct Correction {
-  const int32_t* rows;  // Null for ones.
-  const int32_t* columns;
+  const int32_t* rows;     // Null for ones, in the first correction only.
+  const int32_t* columns;  // Null for ones.
 };
 
 // What becomes of the finished sums, in registers and in this order. Each operation rounds.
@@ -56,7 +56,8 @@ void contract_integers_by_rows(const Contraction& job, bool raises);
 
 // For many groups of `span` channels on both sides, a power of two from kStepDepth to kLanes.
 // Column j meets only the levels of its own group, which lie where its columns do. Each term has
-// all the steps of a group, and b lies in whole panels. Both tables of rows are given.
+// all the steps of a group. A row of b is a panel of 1, 2 or 4 vectors, and the v-th of those holds
+// the v-th share of the columns of each group in the panel.
 void contract_integers_in_groups(const Contraction& job, std::span<const Term> terms,
                                  const Requantisation& requantisation, int span);
 

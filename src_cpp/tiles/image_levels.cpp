@@ -120,6 +120,9 @@ struct Run {
   void copy(bool may_spill) const {
     constexpr int kWidest = kLanes * kStepDepth;
     if (channel_stride != 1 || to.column_stride != 1 || !may_spill) return copy_planes();
+    if (pixel_stride == channels && to.row_stride * kStepDepth == channels) {
+      return Run{from, 0, 1, 1, pixels * channels, to}.copy_pixels<kWidest>();
+    }
     if (channels <= 4) {
       const bool has_colours = kStepDepth == 4 && channels == 3 && pixel_stride == 3;
       const int64_t done = has_colours ? copy_colours() : 0;
@@ -127,7 +130,7 @@ struct Run {
                      to.from(DataType::f32, done, 0)};
       return rest.copy_pixels<4>();
     }
-    channels < kWidest ? copy_pixels<std::min(16, kWidest)>() : copy_pixels<kWidest>();
+    channels <= 16 ? copy_pixels<std::min(16, kWidest)>() : copy_pixels<kWidest>();
   }
 };
 

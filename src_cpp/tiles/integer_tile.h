@@ -1,0 +1,270 @@
+// The registers of the main tile on integers: how they gather sums, and what becomes of those.
+// contraction_of_integers.cpp alone instantiates it.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "base/thread_pool.h"
+#include "simd/lookup.h"
+#include "simd/requantise.h"
+#include "tiles/contraction_of_integers.h"
+
+namespace primlib {
+
+// A job, and all else that its tiles share. A shallow tile takes as long to find its way as to
+// multiply, so each of its questions has its answer here.
+struct IntegerPass {
+  Contraction job;
+  std::span<const Term> terms;
+  Requantisation how;
+  const int32_t* first_sums;  // For each column; or null, for zeros.
+  bool is_other;              // Whether the weights are of the kind `OtherBytes`.
+  bool rescales;              // Whether the factor or the zero point changes anything.
+  int span;                   // Of a group, or 0.
+  Prefetcher prefetcher;
+};
+
+// No instruction set has more than two kinds of weights.
+using OtherBytes = std::conditional_t<kMayRaiseBytes, RaisedBytes, LoadedBytes>;
+
+// As `unrolled`, but from the start: GCC unrolls nested loops too late to keep a tile in registers.
+template <int kCount, class Function>
+PRIMLIB_INLINE void spelled_out(Function function) {
+  if constexpr (kCount > 1) spelled_out<kCount - 1>(function);
+  function(kCount - 1);
+}
+
+// Sums in flight that keep two multipliers with a latency of four cycles busy. It is also as many
+// rows as there are registers to address.
+constexpr int kRowsAtOnce = 8;
+
+// Panels come from memory fastest with this much on its way (Zen 5).
+constexpr size_t kPanelBytesAhead = 8 << 10;
+
+// The shuffles of a tile in groups, where each vector has `run` outputs of every group.
+template <int kVectors>
+struct GroupLanes {
+  Ints first_steps;  // Of each lane's group.
+  Ints zips[2][2];   // For runs and then twice those: of two vectors in turn, each half.
+
+  explicit GroupLanes(int span) {
+    const int shift = std::countr_zero(unsigned(span / kVectors));
+    first_steps = (lane_indices() >> shift) * (span / kStepDepth);
+    for (int i = 0; i < 4; ++i) {
+      const int bits = shift + i / 2;
+      const Ints place = lane_indices() + i % 2 * kLanes, run = place >> bits;
+      zips[i / 2][i % 2] = (run & 1) * kLanes + (run >> 1 << bits) + (place & ((1 << bits) - 1));
+    }
+  }
+
+  // Brings the outputs of a row into their order.
+  PRIMLIB_INLINE void sort(Vec (&row)[kVectors]) const {
+    const auto zip = [&](Vec a, Vec b, int stage, int half) {
+      return look_up(a, b, zips[stage][half]);
+    };
+    if constexpr (kVectors > 1) {
+      Vec pairs[kVectors];
+      spelled_out<kVectors>([&](int v) { pairs[v] = zip(row[v & 2], row[v | 1], 0, v % 2); });
+      spelled_out<kVectors>([&](int v) {
+        row[v] =
+            kVectors == 2 ? pairs[v] : zip(pairs[v / 2], pairs[v / 2 + kVectors / 2], 1, v % 2);
+      });
+    }
+  }
+};
+
+// kRows x kVectors vectors of sums, for `columns` that end in the last vector; in groups, in any.
+// Where there are fewer rows, the last one stands in for the others.
+template <int kRows, int kVectors, bool kInGroups>
+struct IntegerTile {
+  Range rows;
+  int64_t column;
+  int columns;
+  const int64_t *a_rows, *c_rows;
+  Vec sums[kRows][kVectors] = {};
+
+  template <class Function>
+  PRIMLIB_INLINE void for_each_sum(Function function) {
+    spelled_out<kRows * kVectors>([&](int each) {
+      const int i = each / kVectors, v = each % kVectors;
+      function(sums[i][v], i, v);
+    });
+  }
+
+  // `levels_at(place, step)` gives what a row multiplies. Its place moves on by `a_step`.
+  template <class T, int kFirst = 0, class LevelsAt>
+  PRIMLIB_INLINE void add_terms(IntegerPass& pass, const float* first_a, int64_t a_step,
+                                int64_t b_offset, LevelsAt levels_at) {
+    constexpr bool kFetches = kVectors == kPanelVectors;
+    const Contraction& job = pass.job;
+    const T* first_b = static_cast<const T*>(job.b.view.data) + b_offset;
+    const int64_t b_step = job.b.view.row_stride;
+    constexpr int kCount = std::min(kRows, kRowsAtOnce);
+    int64_t offsets[kCount];
+    spelled_out<kCount>([&](int i) { offsets[i] = a_rows[kFirst + i]; });
+    Prefetcher::Piece upcoming = kFetches ? pass.prefetcher.next_piece() : Prefetcher::Piece{};
+    for (const Term& term : pass.terms) {
+      const float* a = first_a + term.a;
+      const T* b = first_b + term.b;
+      Ints step{};
+      int64_t left = job.depth;
+      do {
+        Vec weights[kVectors];
+        spelled_out<kVectors>([&](int v) { weights[v] = load(b + v * kLanes); });
+        spelled_out<kCount>([&](int i) {
+          asm("" : "+r"(offsets[i]));  // Or GCC prepares a pointer for each row and term.
+          const Vec levels = levels_at(a + offsets[i], step);
+          Vec* row = sums[kFirst + i];
+          spelled_out<kVectors>([&](int v) { row[v] = add_dots<T>(levels, weights[v], row[v]); });
+        });
+        if constexpr (kFetches) {
+          upcoming.fetch();
+          for (size_t j = 0; j < kPanel; j += kLineBytes / sizeof(T)) {
+            __builtin_prefetch(b + kPanelBytesAhead / sizeof(T) + j);
+          }
+        }
+        a += a_step;
+        b += b_step;
+        step += 1;
+      } while (--left);
+    }
+    if constexpr (kFirst + kCount < kRows) {
+      add_terms<T, kFirst + kCount>(pass, first_a, a_step, b_offset, levels_at);
+    }
+  }
+
+  PRIMLIB_INLINE void multiply(IntegerPass& pass, const float* a, int64_t b_offset) {
+    if (pass.first_sums) by_columns(pass.first_sums, [](Vec, int, Vec first) { return first; });
+    const auto to_all = [](const float* place, Ints) { return splat_bits(place); };
+    const int64_t a_step = pass.job.a.column_stride;
+    pass.is_other ? add_terms<OtherBytes>(pass, a, a_step, b_offset, to_all)
+                  : add_terms<Bytes>(pass, a, a_step, b_offset, to_all);
+  }
+
+  // One vector holds a row's levels for the whole tile, and each lane picks those of its group.
+  PRIMLIB_INLINE void multiply(IntegerPass& pass, const float* a, int64_t b_offset,
+                               const GroupLanes<kVectors>& group_lanes) {
+    const auto add = [&](auto load_levels) {
+      add_terms<Bytes>(pass, a + size_t(column) / kStepDepth, 0, b_offset,
+                       [&](const float* place, Ints step) {
+                         return look_up(load_levels(place), group_lanes.first_steps + step);
+                       });
+    };
+    if (kVectors == kPanelVectors && columns == kPanel) {
+      add([](const float* place) { return load(place); });
+    } else {
+      add([steps = columns / kStepDepth](const float* place) { return load_first(place, steps); });
+    }
+    spelled_out<kRows>([&](int i) { group_lanes.sort(sums[i]); });
+    if (!pass.first_sums) return;
+    by_columns(pass.first_sums,
+               [](Vec sum, int, Vec first) { return Vec(Bits(sum) + Bits(first)); });
+  }
+
+  PRIMLIB_INLINE int64_t row(int i) const {
+    const bool exists = (kVectors == kPanelVectors && !kInGroups) || rows.begin + i < rows.end;
+    return exists ? rows.begin + i : rows.end - 1;
+  }
+
+  static constexpr bool may_be_ragged(int v) { return kInGroups || v == kVectors - 1; }
+
+  PRIMLIB_INLINE int lanes(int v) const {
+    const int left = columns - v * kLanes;
+    return !kInGroups ? left : left < 0 ? 0 : left < kLanes ? left : kLanes;
+  }
+
+  // Vector v of the tile's columns, from 32-bit values that start at the first of them.
+  PRIMLIB_INLINE Vec read(const void* first, int v) const {
+    const float* from = static_cast<const float*>(first) + v * kLanes;
+    return may_be_ragged(v) ? load_up_to(from, lanes(v)) : load(from);
+  }
+
+  // sum = combine(sum, its row's number, the value of its column).
+  template <class T, class Combine>
+  PRIMLIB_INLINE void by_columns(const T* values, Combine combine) {
+    spelled_out<kVectors>([&](int v) {
+      const Vec value = read(values + column, v);
+      spelled_out<kRows>([&](int i) { sums[i][v] = combine(sums[i][v], i, value); });
+    });
+  }
+
+  template <class Add>
+  PRIMLIB_INLINE void add_old(const View& old, const float* c, Add add) {
+    const float* values = static_cast<const float*>(old.data);
+    spelled_out<kRows>([&](int i) {
+      const float* from = values ? values + row(i) * old.row_stride + column : c + c_rows[i];
+      spelled_out<kVectors>([&](int v) { sums[i][v] = add(sums[i][v], read(from, v)); });
+    });
+  }
+
+  PRIMLIB_INLINE void correct(const Correction& correction) {
+    if (!correction.columns) {
+      return for_each_sum(
+          [&](Vec& sum, int i, int) { sum = Vec(Bits(sum) + uint32_t(correction.rows[row(i)])); });
+    }
+    by_columns(correction.columns, [&](Vec sum, int i, Vec factor) {
+      return Vec(Bits(sum) + Bits(factor) * uint32_t(correction.rows[row(i)]));
+    });
+  }
+
+  PRIMLIB_INLINE void dequantise(const Contraction& job, const Requantisation& how,
+                                 const float* c) {
+    for_each_sum([](Vec& sum, int, int) { sum = to_floats(Ints(sum)); });
+    if (how.column_scales) {
+      by_columns(how.column_scales,
+                 [](Vec sum, int, Vec scales) { return rounded_product(sum, scales); });
+    }
+    if (how.row_scales) {
+      for_each_sum(
+          [&](Vec& sum, int i, int) { sum = rounded_product(sum, splat(how.row_scales[row(i)])); });
+    }
+    if (how.adds_c) add_old(how.old_c, c, [](Vec sum, Vec old) { return sum + old; });
+    if (job.bias) by_columns(job.bias, [](Vec sum, int, Vec bias) { return sum + bias; });
+    if (job.rectifies) for_each_sum([](Vec& sum, int, int) { sum = max(Vec{}, sum); });
+  }
+
+  PRIMLIB_INLINE void store_words(float* c) {
+    spelled_out<kRows>([&](int i) {
+      float* to = c + c_rows[i];
+      spelled_out<kVectors>([&](int v) {
+        may_be_ragged(v) ? store_up_to(to + v * kLanes, sums[i][v], lanes(v))
+                         : store(to + v * kLanes, sums[i][v]);
+      });
+    });
+  }
+
+  // Four vectors are narrowed together, from as many rows as that takes.
+  template <class T>
+  PRIMLIB_INLINE void store_bytes(T* c) {
+    constexpr int kWidth = kVectors > 2 ? 4 : kVectors, kTogether = 4 / kWidth;
+    spelled_out<divide_up(kRows, kTogether)>([&](int part) {
+      const int first = part * kTogether, height = std::min(kTogether, kRows - first);
+      const auto at = [&](int i) {
+        return sums[first + std::min(i / kWidth, height - 1)][std::min(i % kWidth, kVectors - 1)];
+      };
+      store_in_rows<kWidth>(saturated<T>({at(0), at(1), at(2), at(3)}), height, columns,
+                            [&](int i) { return c + c_rows[first + i]; });
+    });
+  }
+
+  // The first column lies `origin` elements from the job's c, beside what `c_rows` says.
+  PRIMLIB_INLINE void finish(const IntegerPass& pass, int64_t origin) {
+    const Requantisation& how = pass.how;
+    float* c = pass.job.c + origin;
+    if (pass.job.accumulate) {
+      add_old(how.old_c, c, [](Vec sum, Vec old) { return Vec(Bits(sum) + Bits(old)); });
+    }
+    for (const Correction& correction : how.corrections) correct(correction);
+    if (how.c_type != DataType::s32) dequantise(pass.job, how, c);
+    if (how.c_type != DataType::s8 && how.c_type != DataType::u8) return store_words(c);
+    if (pass.rescales) {
+      const Vec factor = splat(how.factor), zero_point = splat(how.zero_point);
+      for_each_sum([&](Vec& sum, int, int) { sum = rounded_product(sum, factor) + zero_point; });
+    }
+    how.c_type == DataType::s8 ? store_bytes(reinterpret_cast<int8_t*>(pass.job.c) + origin)
+                               : store_bytes(reinterpret_cast<uint8_t*>(pass.job.c) + origin);
+  }
+};
+
+}  // namespace primlib
