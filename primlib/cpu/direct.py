@@ -123,7 +123,7 @@ def _fusion(conv: Convolution, filter: Filter, slices: Slices, result: Image) ->
     if conv.integers:
         if filter.step and conv.integers.are_kept:
             return with_bias(conv.stages, "s32")
-        if slices.total > 1:
+        if slices.total > slices.in_float:
             return Fusion(conv.stages, "s32")
         return with_requantisation(conv.stages, conv.integers.scales, result)
     if slices.total > slices.in_float:

@@ -10,11 +10,14 @@ from primlib.cpu.filter import Filter, Image, padded_channels
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
 from primlib.cpu.slider import SliderPlan, is_crowded
+from primlib.cpu.small_maps import longest_slice
 from primlib.cpu.tiles import LONGEST_CHAIN, TILE_ROWS, panel_columns
 from primlib.cpu.window_classes import WindowAxis
 
 # The chains that a sum in f32 can take within the error bound, as tiles/contraction.h has it.
 FLOAT_CHAINS = 32
+# So many products of two bytes, of either sign, have their sum in s32.
+_PRODUCTS_IN_S32 = 2**15
 # With as many pixels, fetching the weights again for the next box costs under 2 %.
 _ENOUGH_PIXELS = 192
 # Fetching the weights for a box takes about as long as computing so many pixels.
@@ -162,12 +165,14 @@ def _slices(filter: Filter, axes: Sequence[WindowAxis], held_rows: int, copies: 
             return False
         return math.prod(taps) * least <= held_rows and met(taps) * least <= deepest
 
-    taps = largest_box(filter.kernel, fits)
+    taps = largest_box(longest_slice(filter, axes), fits)
     most = max(whole(min(held_rows // math.prod(taps), deepest // met(taps)), 16), least)
     parts = max(divide_up(filter.inputs, most), 1)
     inputs = max(filter.inputs, 1) if parts == 1 else divide_up(filter.inputs, parts * 16) * 16
     parts = max(divide_up(filter.inputs, inputs), 1)
     total = parts * math.prod(map(divide_up, filter.kernel, taps))
+    if filter.step and met(filter.kernel) * filter.inputs * filter.step <= _PRODUCTS_IN_S32:
+        return Slices(taps, inputs, total, total)
     chains = divide_up(met(taps) * inputs, LONGEST_CHAIN)
     if parts * met(filter.kernel) * chains <= FLOAT_CHAINS:  # Only its own slices add to a result.
         return Slices(taps, inputs, total, total)

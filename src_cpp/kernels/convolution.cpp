@@ -42,6 +42,7 @@ struct Step {
   Segments segments;
   PixelBox reach;  // Of the input.
   Image input, sums;
+  Image earlier;  // The sums of the other slices, where the last one writes bytes.
   void* weights;
   const float* bias;
   bool accumulate, is_last;
@@ -49,7 +50,7 @@ struct Step {
 
 struct Workspace {
   Scratch<Segment> segments;
-  Scratch<int64_t> input_rows, result_rows;
+  Scratch<int64_t> input_rows, result_rows, earlier_rows;
   Scratch<Term> terms;
   Scratch<float> input, sums;
   Scratch<double> totals;
@@ -111,6 +112,9 @@ class Convolution : public DirectPass {
     return channels(task.groups, filter_.outputs, task.columns);
   }
 
+  // Whether the result is too narrow to hold the sums from one slice to the next.
+  bool sums_apart() const { return slices_ > 1 && size_of(sum_type_) == 1; }
+
   Workspace workspace_for(const Task& largest, const QuantisedFilter* quantised) const {
     const int64_t pixels = volume(largest.box), taps = volume(slice_at(0).taps);
     const int64_t sums = pixels * padded_channels(result_channels(largest).size());
@@ -118,9 +122,10 @@ class Convolution : public DirectPass {
     Workspace workspace{Scratch<Segment>(2 * segments_),
                         Scratch<int64_t>(pixels),
                         Scratch<int64_t>(pixels),
+                        Scratch<int64_t>(sums_apart() ? pixels : 0),
                         Scratch<Term>(terms),
                         Scratch<float>(copied_values_),
-                        Scratch<float>(sums_in_result_ ? 0 : sums),
+                        Scratch<float>(sums_in_result_ && !sums_apart() ? 0 : sums),
                         Scratch<double>(slices_ > float_slices_ ? sums : 0),
                         {},
                         quantised};
@@ -151,15 +156,15 @@ class Convolution : public DirectPass {
     step.task = task;
     step.weights = buffers[1];
     step.bias = bias_offset_ < 0 ? nullptr : static_cast<const float*>(buffers[3]) + bias_offset_;
-    step.sums = sums_in_result_
-                    ? images_[1].in(buffers[2])
-                    : Image::scratch(workspace.sums.data(), task.box, result_channels(task));
+    step.earlier = Image::scratch(workspace.sums.data(), task.box, result_channels(task));
     const int64_t blocks = divide_up(task.columns.size(), block_columns_);
     Upcoming next_input;
     for (int64_t index = 0, block = 0; index < slices_; ++index) {
       step.slice = slice_at(index);
       step.accumulate = accumulates_ || index % float_slices_ > 0;
       step.is_last = index + 1 == slices_;
+      const bool in_result = sums_in_result_ && (step.is_last || !sums_apart());
+      step.sums = in_result ? images_[1].in(buffers[2]) : step.earlier;
       find_input(images_[0].in(buffers[0]), workspace, step);
       if (prefetches_input_ && index == 0) {
         next_input =
@@ -301,6 +306,12 @@ class Convolution : public DirectPass {
                      a_rows[rows] = a;
                      c_rows[rows++] = c;
                    });
+    const bool ends_apart = step.is_last && sums_apart();
+    if (int64_t* next = workspace.earlier_rows.data(); ends_apart) {
+      for_each_point(each.results, step.earlier.index(each.result, 0),
+                     times(step.earlier.strides, result_steps_), 0, {},
+                     [&](int64_t row, int64_t) { *next++ = row; });
+    }
 
     for (int64_t group = step.task.groups.begin; group < step.task.groups.end; ++group) {
       const int64_t output = group * filter_.outputs + columns.begin;
@@ -326,7 +337,12 @@ class Convolution : public DirectPass {
           .rectifies = rectifies_ && step.is_last,
       };
       if (workspace.corrections) {
-        Requantisation ending = workspace.quantised->ending(sum_type_, output);
+        Requantisation ending =
+            workspace.quantised->ending(step.is_last ? sum_type_ : DataType::s32, output);
+        if (ends_apart) {
+          ending.old_c.data = workspace.sums.data() + output;
+          ending.old_rows = workspace.earlier_rows.data();
+        }
         ending.corrections =
             workspace.corrections->of(job, terms, group, each.tap, taps, taps_apart_);
         workspace.quantised->contract(job, terms, ending);

@@ -36,6 +36,7 @@ struct Requantisation {
   float factor = 1, zero_point = 0;  // For 8 bits: value * factor + zero_point.
   // Where earlier calls left what `accumulate` or `adds_c` adds, if that is not in c.
   View old_c = {};
+  const int64_t* old_rows = nullptr;  // In place of its stride.
 };
 
 // With `raises`, which needs kMayRaiseBytes, the levels are s8, and each weight counts as 128 more.

@@ -190,10 +190,12 @@ struct IntegerTile {
   }
 
   template <class Add>
-  PRIMLIB_INLINE void add_old(const View& old, const float* c, Add add) {
-    const float* values = static_cast<const float*>(old.data);
+  PRIMLIB_INLINE void add_old(const Requantisation& how, const float* c, Add add) {
+    const float* values = static_cast<const float*>(how.old_c.data);
     spelled_out<kRows>([&](int i) {
-      const float* from = values ? values + row(i) * old.row_stride + column : c + c_rows[i];
+      const float* from = !values        ? c + c_rows[i]
+                          : how.old_rows ? values + how.old_rows[row(i)] + column
+                                         : values + row(i) * how.old_c.row_stride + column;
       spelled_out<kVectors>([&](int v) { sums[i][v] = add(sums[i][v], read(from, v)); });
     });
   }
@@ -219,7 +221,7 @@ struct IntegerTile {
       for_each_sum(
           [&](Vec& sum, int i, int) { sum = rounded_product(sum, splat(how.row_scales[row(i)])); });
     }
-    if (how.adds_c) add_old(how.old_c, c, [](Vec sum, Vec old) { return sum + old; });
+    if (how.adds_c) add_old(how, c, [](Vec sum, Vec old) { return sum + old; });
     if (job.bias) by_columns(job.bias, [](Vec sum, int, Vec bias) { return sum + bias; });
     if (job.rectifies) for_each_sum([](Vec& sum, int, int) { sum = max(Vec{}, sum); });
   }
@@ -253,7 +255,7 @@ struct IntegerTile {
     const Requantisation& how = pass.how;
     float* c = pass.job.c + origin;
     if (pass.job.accumulate) {
-      add_old(how.old_c, c, [](Vec sum, Vec old) { return Vec(Bits(sum) + Bits(old)); });
+      add_old(how, c, [](Vec sum, Vec old) { return Vec(Bits(sum) + Bits(old)); });
     }
     for (const Correction& correction : how.corrections) correct(correction);
     if (how.c_type != DataType::s32) dequantise(pass.job, how, c);

@@ -57,6 +57,17 @@ def edge_cases():
         yield Case(exact, Attr([RELU] * (groups == 3), zero_points={SRC: 2}))
 
 
+def tile_cases():
+    """Each height of the narrow tiles, and windows that are summed one line or tap at a time."""
+    types = itertools.cycle(("u8 s8 u8", "s8 s8 s8", "u8 s8 f32", "s8 s8 u8", "u8 s8 s32"))
+    for rows, outputs in itertools.product((1, 3, 5, 7, 9, 17, 35), (7, 16, 29, 43)):
+        yield requantised(layer(((1, 12, rows), (outputs, 12, 1), {}), next(types)))
+    for size, window in (((3, 4), (3, 3)), ((7, 6), (5, 5)), ((3, 4, 3), (3, 3, 3))):
+        kind = (1, 130, *size), (70, 130, *window), {"padding": window[0] // 2}
+        for op in (*OPS, ConvolutionForward):
+            yield requantised(layer(kind, next(types), ANY, op))
+
+
 def zero_point_cases():
     for parameters, op in itertools.product(WINDOWS, OPS):
         for weights in ((17, 6, 3, 3), (6, 1, 1, 3, 3)):
@@ -112,6 +123,10 @@ def pitfalls():
     op = layer(((1, 1, 3), (1, 1, 3), {"padding": 1}), "u8 s8 s32", bias=None)
     values = {SRC: [11, 12, 13], WEIGHTS: 1, Arg.zero_points(SRC): 10}
     yield Case(op, Attr(zero_points={SRC: 0}), values=values, expected={DST: [3, 6, 5]})
+    for dst, highest in (("s8", 127), ("u8", 255)):
+        op = layer(((1, 4, 1), (2, 4, 1), {}), f"u8 s8 {dst}", bias=None)
+        values = {SRC: 1, WEIGHTS: 1, Arg.scales(WEIGHTS): [[[np.nan]], [[1e30]]]}
+        yield Case(op, Attr(scales={WEIGHTS: 1}), values=values, expected={DST: [[0], [highest]]})
     op = layer(((1, 2, 3, 3), (2, 1, 1, 3, 3), {}), "u8 s8 s32", bias="s32")
     values = {SRC: 1, WEIGHTS: 1, Arg.BIAS: 2**30}
     yield Case(op, values=values, expected={DST: 2**30 + 9})
@@ -124,7 +139,7 @@ CASES = [
     *list(pitfalls())[:2],
     *on_hardware(list(pitfalls())[2:]),
     *on_hardware([*kind_cases(), *edge_cases(), *zero_point_cases(), *epilogue_cases()]),
-    *on_hardware(deep_cases()),
+    *on_hardware([*tile_cases(), *deep_cases()]),
     unimplemented("weights", layer(KINDS["3x3"], "u8 f32 f32")),
     unimplemented("the channels", PLAIN, Attr(zero_points={SRC: 4})),
     unimplemented("summed axis", PLAIN, Attr(zero_points={WEIGHTS: 2})),
