@@ -18,6 +18,8 @@ _GLOBAL_HOOKS = [getattr(all_modules, f"_global{name}") for name in HOOKS]
 
 def freeze(module: Any) -> None:
     """Gives a `FrozenForward` to each outermost module that has a graph."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return
     if "forward" not in vars(module) and any(True for _ in module.children()):
         module.forward = forward = FrozenForward(module)
         if forward.refresh().steps:

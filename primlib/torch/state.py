@@ -2,20 +2,22 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Collection, Iterable
 from itertools import chain
 from typing import Any
 
 from primlib.torch.accelerated import HOOKS
+
+_TABLES = "_modules", "_parameters", "_buffers", *HOOKS
 
 
 class State:
     """Notes where things were read. After `fix`, `holds` tells if each is the same object."""
 
     def __init__(self) -> None:
-        self._containers: dict[int, Sized] = {}
         self._readers: dict[object, Callable[[], Any]] = {}
-        self._views: list[Iterable[Any]] = []
+        self._views: list[Collection[Any]] = []
+        self._filled: list[Collection[Any]] = []
         self._lengths: list[int] = []
         self._objects: list[Any] = []
 
@@ -24,24 +26,25 @@ class State:
         return call()
 
     def watch(self, container: Any) -> None:
-        self._containers[id(container)] = container
+        self._views += (
+            [container, container.values()] if isinstance(container, dict) else [container]
+        )
 
     def watch_module(self, module: Any) -> None:
-        self.read(type, module)
-        self.watch(attributes := vars(module))
-        for name in ("_modules", "_parameters", "_buffers", *HOOKS):
-            self.watch(attributes[name])
+        if (type, id(module)) not in self._readers:
+            self.read(type, module)
+            tables = [vars(module), *map(vars(module).get, _TABLES)]
+            # A scripted module has tables of its own kind, and is never in a graph.
+            self._views += [it.values() for it in tables if isinstance(it, dict)]
 
     def fix(self) -> None:
-        filled: list[Any] = list(filter(len, self._containers.values()))
-        self._views = [*filled, *(it.values() for it in filled if isinstance(it, dict))]
-        self._lengths = list(map(len, self._containers.values()))
+        self._lengths, self._filled = list(map(len, self._views)), list(filter(len, self._views))
         self._objects = list(self._present())
 
     def holds(self) -> bool:
-        if self._lengths != list(map(len, self._containers.values())):
+        if self._lengths != list(map(len, self._views)):
             return False
         return all(map(operator.is_, self._present(), self._objects))
 
     def _present(self) -> Iterable[Any]:
-        return chain(map(operator.call, self._readers.values()), *self._views)
+        return chain(map(operator.call, self._readers.values()), *self._filled)

@@ -298,6 +298,16 @@ def test_a_graph_serves_any_shape_and_outlasts_many_changes():
         ours(x.double())
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_scripted_modules_are_left_alone():
+    scripted = torch.jit.script(nn.Sequential(nn.Linear(4, 4), nn.ReLU()))
+    (theirs, ours), x = (
+        pair(nn.Sequential(nn.Linear(4, 4), scripted), frozen=True),
+        torch.randn(3, 4),
+    )
+    assert_close([ours(x)], [theirs(x)])
+
+
 def test_threads_may_all_make_the_first_call():
     theirs, ours = pair(resnet18(width=4, classes=10)[:5], frozen=True)
     x = torch.randn(1, 3, 16, 16)
