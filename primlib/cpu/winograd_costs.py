@@ -21,7 +21,7 @@ _PRODUCT, _FEWEST_VECTORS, _FLUSH = 0.55, 1.4, 3
 _TRANSFORM, _RAGGED, _TILE = 100, 10, 150
 # To transpose a vector of a tile from or to planes, and to pick it from every other pixel of those.
 _TRANSPOSED, _PICKED = 130, 700
-# With no whole part, the guard looks at each window: for a vector, and for a part.
+# With no part of 2 x 2 taps, the guard looks at each window: for a vector, and for a part.
 _WINDOWS, _WINDOW_PART = 40, 300
 # To transform a vector of filters, and to start the 36 products of a piece or of a strip.
 _FILTER, _PIECE, _STRIP = 70, 1000, 2500
@@ -45,7 +45,7 @@ def winograd_cycles(machine: Machine, sizes: Geometry) -> float:
         tile, blocks = parts * (patch + result), gradient_blocks(sizes).blocks
         starts = divide_up(rows, STRIP) * _STRIP
     else:
-        if any(slide.kernel <= (TAPS - 1) * slide.stride for slide in plane):
+        if any(slide.kernel <= slide.stride for slide in plane):
             patch += row_vectors * _WINDOWS + _WINDOW_PART
         tile, blocks = (
             parts * patch + result,

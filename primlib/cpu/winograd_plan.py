@@ -27,8 +27,8 @@ _CYCLES = 3
 _PATCH_OVERHEAD, _GRADIENT_OVERHEAD, _FILTER_OVERHEAD = 7, 6, 5
 # Threads that write to the same pixels lose as much, for each tile, as this many rows by columns.
 _SHARED_PIXELS = 700
-# Fewer tiles are near in the caches, and the products need all their turns to fetch filters.
-_FETCHED_TILES = 100
+# With no more tiles than this, the products need all their turns to fetch filters.
+_FETCHED_TILES = 32
 
 
 class Frame(NamedTuple):

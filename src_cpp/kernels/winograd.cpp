@@ -44,7 +44,7 @@ struct Task {
   int64_t group;
   std::span<const Part> parts;
   Frame dst;
-  Range columns;
+  Range tiles, columns;
   const Room& room;
   bool has_filters = false;  // From an earlier block.
   Instalments next_dst = {}, next_src = {};
@@ -55,7 +55,7 @@ struct Task {
 struct Block : TileBlock {
   using TileBlock::TileBlock;
 
-  bool is_uneven[kMostTiles];
+  Results faint[kMostTiles];  // By slot.
 };
 
 // The columns that are summed together.
@@ -106,13 +106,14 @@ class Winograd : public Kernel {
           parts[i].src = parts_[i].src.bound(buffers[0], group);
           parts[i].filters = parts_[i].filters.bound(buffers[1], group);
         }
+        const Range tiles = tiles_.part(grid.row_parts, index % grid.row_parts);
         Task task{buffers,
                   group,
                   {parts.data(), parts_.size()},
                   dst_.bound(buffers[2], group),
+                  tiles,
                   columns_.part(grid.column_parts, part % grid.column_parts),
                   room};
-        const Range tiles = tiles_.part(grid.row_parts, index % grid.row_parts);
         const int64_t blocks = divide_up(tiles.size(), block_);
         for (int64_t i = 0; i < blocks; ++i) {
           const Range block = split_evenly(tiles.size(), blocks, i);
@@ -132,13 +133,13 @@ class Winograd : public Kernel {
 
   void fetch_images(Task& task, Range tiles) const {
     const int64_t turns = divide_up(task.columns.size(), band_) * chunks_;
-    const Place first = place_of(dst_, tiles.begin), end = place_of(dst_, tiles.end);
-    const Place next = place_of(dst_, std::min(tiles.end + tiles.size(), tiles_.length));
     // Lines that another thread writes are left to it.
     if (task.columns.size() == columns_.length) {
-      task.next_dst = {task.dst.memory_after(first, end, kTile, task.columns), turns};
+      task.next_dst = {task.dst.memory_for(dst_, tiles, task.tiles, 0, task.columns), turns};
     }
-    task.next_src = {task.parts.back().src.memory_after(end, next, kPoints, {0, depth_}), turns};
+    const Range next{tiles.end, tiles.end + tiles.size()};
+    const Frame& src = task.parts.back().src;
+    task.next_src = {src.memory_for(dst_, next, task.tiles, kTaps - 1, {0, depth_}), turns};
   }
 
   void compute(Task& task, Range tiles) const {
@@ -169,17 +170,17 @@ class Winograd : public Kernel {
       const Patches patches(part.src, run, kPoints, channels);
       for (size_t i = 0; i < run.size(); ++i) {
         const Spectra to = task.room.patches.from(run[i].slot, chunk * kChunk);
-        if (part.filters.taps().is_whole()) {
+        if (part.filters.taps().meet_samples()) {
           spread_patch(patches[i], channels.size(), to, peaks[i]);
         } else {
-          Peaks own{peaks[i].whole};  // Its central pixels are not in every window.
+          Peaks own{peaks[i].whole};  // Its samples are not in every window.
           spread_patch(patches[i], channels.size(), to, own);
           peaks[i].whole = own.whole;
         }
       }
     }
     for (size_t i = 0; i < run.size(); ++i) {
-      block.is_uneven[run[i].slot] = !is_even(task.parts, depth_, run[i], peaks[i]);
+      block.faint[run[i].slot] = faint_results(task.parts, depth_, run[i], peaks[i]);
     }
   }
 
@@ -255,15 +256,18 @@ class Winograd : public Kernel {
       const int64_t first = *bias_offset_ + task.group * columns_.length + columns.begin;
       finish.bias = static_cast<const float*>(task.buffers[3]) + first;
     }
-    unsigned repeating = 0, redone[TileBlock::kLongestRun], any_redone = 0;
+    Redone redone[TileBlock::kLongestRun];
+    unsigned repeating = 0, any_redone = 0;
     for_each_part(columns, kStrip, [&](Range strip) {
       repeating |= task.repeats(strip) << band.place_of(strip) / kStrip;
     });
     for (size_t i = 0; i < run.size(); ++i) {
       const Tile& tile = run[i];
       const Patch to{results.from(tile.x - run[0].x), bits_of(tile.rows), bits_of(tile.columns)};
-      redone[i] = interpolate_tile(band.sums.from(tile.slot, 0), columns.size(), finish, to);
-      any_redone |= redone[i] |= block.is_uneven[tile.slot] ? ~0u : repeating;
+      const unsigned not_finite =
+          interpolate_tile(band.sums.from(tile.slot, 0), columns.size(), finish, to);
+      redone[i] = {block.faint[tile.slot], repeating | not_finite};
+      any_redone |= redone[i].results | redone[i].strips;
     }
     if (any_redone) redo_tiles(task.parts, depth_, columns, run, redone, finish, results);
     if (copy) write(task, *copy, box, columns);

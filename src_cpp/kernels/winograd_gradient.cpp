@@ -127,11 +127,10 @@ class WinogradGradient : public Kernel {
     const Group& group = target.group;
     const TileBlock block(diff_dst_, tiles);
     transform_patches(group.src, block, rows, room);
-    const Place end = place_of(diff_dst_, tiles.end);
-    const Place next = place_of(diff_dst_, std::min(tiles.end + tiles.size(), tiles_));
+    const Range next{tiles.end, tiles.end + tiles.size()}, all{0, tiles_};
     const int64_t turns = divide_up(rows.size(), kStrip) * divide_up(columns.size(), band_);
-    Instalments next_src(group.src.memory_after(end, next, kPoints, rows), turns);
-    Instalments next_diff_dst(group.diff_dst.memory_after(end, next, kTile, columns), turns);
+    Instalments next_src(group.src.memory_for(diff_dst_, next, all, kTaps - 1, rows), turns);
+    Instalments next_diff_dst(group.diff_dst.memory_for(diff_dst_, next, all, 0, columns), turns);
     for (Range band = band_from(columns.begin, columns.end, band_); band.size() > 0;
          band = band_from(band.end, columns.end, band_)) {
       transform_gradients(group.diff_dst, block, band, room);

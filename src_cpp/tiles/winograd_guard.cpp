@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <bit>
-#include <functional>
-#include <numeric>
 
 #include "base/scratch.h"
 #include "tiles/contraction.h"
 
 namespace primlib::winograd {
 namespace {
+
+// A tile with a window this much fainter than its peak is summed directly as a whole.
+constexpr float kSpike = 32;
 
 // Pixels that are converted at a time.
 constexpr int64_t kStretch = 64;
@@ -41,61 +42,62 @@ void raise_to_windows(const Part& part, int64_t channels, const Tile& tile,
   });
 }
 
-bool is_even_by_windows(std::span<const Part> parts, int64_t channels, const Tile& tile,
-                        Vec least) {
+Results faint_by_windows(std::span<const Part> parts, int64_t channels, const Tile& tile,
+                         Vec peak) {
   Vec windows[kTile][kTile] = {};
   for (const Part& part : parts) raise_to_windows(part, channels, tile, windows);
+  Results faint = 0;
   for (int y = tile.rows.begin; y < tile.rows.end; ++y) {
     for (int x = tile.columns.begin; x < tile.columns.end; ++x) {
-      if (!any_lane(windows[y][x] >= least)) return false;
+      if (!any_lane(windows[y][x] >= peak / kSpike)) return kAllResults;
+      faint |= !any_lane(windows[y][x] >= peak / kContrast) << (y * kTile + x);
     }
   }
-  return true;
+  return faint;
 }
 
-// Calls `function(results, taps)` for each range of a tile's `results` on one axis whose
-// windows meet `pixels` with the same taps.
-template <class Function>
-void for_each_overlap(Range pixels, int64_t origin, Range results, Range taps, Function function) {
-  const auto taps_at = [&](int result) {
-    const Range met = within(pixels, origin + result + taps.begin, taps.size());
-    return Range{taps.begin + met.begin, taps.begin + met.end};
-  };
-  const auto meets_all = [&](int result) { return taps_at(result).size() == taps.size(); };
-  for (int first = results.begin, end = first + 1; first < results.end; first = end++) {
-    while (end < results.end && meets_all(first) && meets_all(end)) ++end;
-    function(Range{first, end}, taps_at(first));
+// The products of one window, for a vector of columns. Taps that meet padding are left out, since
+// zero times an infinite weight is NaN.
+Vec sum_window(const Patch& patch, int y, int x, int64_t depth, const FilterRows& filters,
+               int64_t column) {
+  constexpr int kChains = 4;
+  Vec sums[kChains] = {};
+  filters.taps.for_each([&](int down, int across) {
+    if (!patch.has(y + down, x + across)) return;
+    const float *a = patch.at(y + down, x + across), *b = filters.first.at(down, across) + column;
+    const auto add = [&](int chain) {
+      sums[chain] = fma(splat(*a++), load(b), sums[chain]);
+      b += filters.stride;
+    };
+    for (int64_t k = 0; k < depth / kChains; ++k) unrolled<kChains>(add);
+    for (int64_t k = 0; k < depth % kChains; ++k) add(0);
+  });
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+// One piece of the filters, in the sums of one strip.
+struct Piece {
+  FilterRows filters;
+  int64_t depth, columns;
+  bool accumulates;
+  Finish finish;
+};
+
+void add_piece(const Piece& piece, const Tile& tile, Results results, const Patch& patch,
+               const Square& to) {
+  const Vec lowest = splat(piece.finish.rectifies ? 0 : -kInfinity);
+  for (int y = tile.rows.begin; y < tile.rows.end; ++y) {
+    for (int x = tile.columns.begin; x < tile.columns.end; ++x) {
+      if (!(results >> (y * kTile + x) & 1)) continue;
+      for (int64_t c = 0; c < piece.columns; c += kLanes) {
+        const int lanes = std::min<int64_t>(kLanes, piece.columns - c);
+        Vec sum = sum_window(patch, y, x, piece.depth, piece.filters, c);
+        if (piece.accumulates) sum += load_first(to.at(y, x) + c, lanes);
+        if (piece.finish.bias) sum += load_first(piece.finish.bias + c, lanes);
+        store_first(to.at(y, x) + c, max(lowest, sum), lanes);
+      }
+    }
   }
-}
-
-// Taps that meet padding are left out, since zero times an infinite weight is NaN.
-void add_tile(const Frame& src, const Tile& tile, const Square& patch, const FilterRows& filters,
-              Contraction job, const Square& results) {
-  int64_t a_rows[kTile * kTile], c_rows[kTile * kTile];
-  job.a = {patch.data, 0, 1};
-  job.b = {{filters.first.data, filters.stride, 1}};
-  job.c = results.data;
-  job.a_rows = a_rows;
-  job.c_rows = c_rows;
-  for_each_overlap(
-      src.rows(tile), tile.y, tile.rows, filters.taps.rows, [&](Range ys, Range tap_rows) {
-        for_each_overlap(src.columns(), tile.x, tile.columns, filters.taps.columns,
-                         [&](Range xs, Range taps) {
-                           job.rows = 0;
-                           for (int64_t y = ys.begin; y < ys.end; ++y) {
-                             for (int64_t x = xs.begin; x < xs.end; ++x, ++job.rows) {
-                               a_rows[job.rows] = patch.offset(y, x);
-                               c_rows[job.rows] = results.offset(y, x);
-                             }
-                           }
-                           Term terms[kTaps * kTaps];
-                           size_t count = 0;
-                           Taps{tap_rows, taps}.for_each([&](int y, int x) {
-                             terms[count++] = {patch.offset(y, x), filters.first.offset(y, x)};
-                           });
-                           contract_batch(job, {terms, count});
-                         });
-      });
 }
 
 // The largest magnitude of each of at most kChunk channels.
@@ -153,15 +155,17 @@ struct Bands {
 
 }  // namespace
 
-bool is_even(std::span<const Part> parts, int64_t channels, const Tile& tile, const Peaks& peaks) {
-  const Vec least = across_lanes(peaks.whole, [](Vec a, Vec b) { return max(a, b); }) / kContrast;
+Results faint_results(std::span<const Part> parts, int64_t channels, const Tile& tile,
+                      const Peaks& peaks) {
+  const Vec peak = across_lanes(peaks.whole, [](Vec a, Vec b) { return max(a, b); });
+  const Vec least = peak / kContrast;
   bool is_settled = true;
-  for (int y = 0; y <= (tile.rows.end == kTile); ++y) {
-    for (int x = 0; x <= (tile.columns.end == kTile); ++x) {
-      is_settled &= any_lane(peaks.central[y][x] >= least);
+  for (int y = 0; y <= (tile.rows.end > kTile / 2); ++y) {
+    for (int x = 0; x <= (tile.columns.end > kTile / 2); ++x) {
+      is_settled &= any_lane(peaks.samples[y][x] >= least);
     }
   }
-  return is_settled || is_even_by_windows(parts, channels, tile, least);
+  return is_settled ? 0 : faint_by_windows(parts, channels, tile, peak);
 }
 
 bool repeats(const FilterRows& filters, int64_t channels, int64_t columns) {
@@ -186,28 +190,27 @@ bool repeats(const FilterRows& filters, int64_t channels, int64_t columns) {
 }
 
 void redo_tiles(std::span<const Part> parts, int64_t channels, Range columns,
-                std::span<const Tile> run, const unsigned* redone, Finish finish,
+                std::span<const Tile> run, const Redone* redone, Finish finish,
                 const Square& results) {
   alignas(64) float copy[kChunk * kFilterRow];
-  const unsigned strips = std::reduce(redone, redone + run.size(), 0u, std::bit_or());
   for (const Part& part : parts) {
     for_each_part({0, channels}, kChunk, [&](Range chunk) {
       const Patches patches(part.src, run, kPoints, chunk);
       for_each_part(columns, kStrip, [&](Range strip) {
         const int64_t column = strip.begin - columns.begin;
-        const unsigned bit = 1u << column / kStrip;
-        if (!(strips & bit)) return;
-        const FilterRows piece = part.filters.read(chunk, strip, copy);
-        Contraction job{0, strip.size(), chunk.size(), {}, {}, nullptr, 0};
-        job.accumulate = chunk.begin > 0 || &part != &parts.front();
+        Piece piece{part.filters.read(chunk, strip, copy),
+                    chunk.size(),
+                    strip.size(),
+                    chunk.begin > 0 || &part != &parts.front(),
+                    {}};
         if (chunk.end == channels && &part == &parts.back()) {
-          job.bias = finish.bias ? finish.bias + column : nullptr;
-          job.rectifies = finish.rectifies;
+          piece.finish = {finish.bias ? finish.bias + column : nullptr, finish.rectifies};
         }
         for (size_t i = 0; i < run.size(); ++i) {
-          Square tile = results.from(run[i].x - run[0].x);
-          tile.data += column;
-          if (redone[i] & bit) add_tile(part.src, run[i], patches[i], piece, job, tile);
+          Square to = results.from(run[i].x - run[0].x);
+          to.data += column;
+          const bool is_whole = redone[i].strips >> column / kStrip & 1;
+          add_piece(piece, run[i], is_whole ? kAllResults : redone[i].results, patches[i], to);
         }
       });
     });

@@ -18,18 +18,29 @@ struct Part {
   explicit Part(const Plan& plan) : src(plan["src"]), filters(plan["filters"]) {}
 };
 
-// Whether each of the tile's windows reaches 1 / kContrast of the largest magnitude in its patches,
-// over all `channels`. The `peaks` of the patches nearly always settle it, if a part is whole.
-bool is_even(std::span<const Part> parts, int64_t channels, const Tile& tile, const Peaks& peaks);
+// Of a tile: bit 4 * y + x stands for result (y, x).
+using Results = uint16_t;
+constexpr Results kAllResults = 0xffff;
+
+// Those whose windows do not reach 1 / kContrast of the largest magnitude in the tile's patches,
+// over all `channels`. The `peaks` of the patches nearly always settle it, if a part has 2 x 2
+// taps.
+Results faint_results(std::span<const Part> parts, int64_t channels, const Tile& tile,
+                      const Peaks& peaks);
 
 // Whether some column of a piece has the same filter, not zero, for channel after channel. If the
 // data repeats too, each term of a sum rounds the same way, and the transform back magnifies that.
 bool repeats(const FilterRows& filters, int64_t channels, int64_t columns);
 
-// Sums directly the results of a run. `redone` has, for each tile, a bit for each strip of
-// `columns` that is wanted.
+// What is wanted of a tile: some results in all columns, and all results in some strips.
+struct Redone {
+  Results results;
+  unsigned strips;  // A bit for each.
+};
+
+// Sums directly what is `redone` of each tile of a run.
 void redo_tiles(std::span<const Part> parts, int64_t channels, Range columns,
-                std::span<const Tile> run, const unsigned* redone, Finish finish,
+                std::span<const Tile> run, const Redone* redone, Finish finish,
                 const Square& results);
 
 // For the gradient of the weights, a tap's window is all that it meets of one channel of `src`.

@@ -113,7 +113,7 @@ PRIMLIB_INLINE void multiply(const Product& product, Prefetcher& prefetcher) {
   }
 }
 
-// Calls `product_at(position, slots)`, and multiplies what it gives: at most `rows` by `depth`.
+// Calls `product_at(position, slots)`, and multiplies what it gives: at least `rows` by `depth`.
 template <bool kIsTransposed, class Function>
 PRIMLIB_INLINE void multiply_all(const TileBlock& block, const Products& products, int64_t rows,
                                  int64_t depth, Function product_at) {
@@ -137,10 +137,14 @@ PRIMLIB_INLINE void multiply_all(const TileBlock& block, const Products& product
   }
 }
 
+int64_t fewest_slots(const TileBlock& block) {
+  return std::max<int64_t>(block.slots(kPoints - 1, kPoints - 1).size(), 1);
+}
+
 }  // namespace
 
 void multiply_patches(const TileBlock& block, const Products& products, bool accumulate) {
-  multiply_all<false>(block, products, block.size(), products.channels,
+  multiply_all<false>(block, products, fewest_slots(block), products.channels,
                       [&](int position, Range slots) {
                         return Product{products.patches.from(slots.begin, 0, position),
                                        products.right.from(0, 0, position),
@@ -153,7 +157,7 @@ void multiply_patches(const TileBlock& block, const Products& products, bool acc
 }
 
 void multiply_gradients(const TileBlock& block, const Products& products) {
-  multiply_all<true>(block, products, products.channels, block.size(),
+  multiply_all<true>(block, products, products.channels, fewest_slots(block),
                      [&](int position, Range slots) {
                        return Product{products.patches.from(slots.begin, 0, position),
                                       products.right.from(slots.begin, 0, position),

@@ -46,17 +46,22 @@ Square Frame::read(Place first, int64_t row_count, int64_t column_count, Range c
   return square_of(dense, pixel_at(first), channels.begin);
 }
 
-Upcoming Frame::memory_after(Place from, Place to, int size, Range channels) const {
+Upcoming Frame::memory_for(const Frame& results, Range tiles, Range task, int top_row,
+                           Range channels) const {
+  const int64_t lead = divide_up(results.width, kTile);
+  const int64_t first_tile = tiles.begin + (tiles.begin > task.begin ? lead : 0);
+  if (first_tile >= task.end) return {};
+  Place from = place_of(results, first_tile);
+  const Place to = place_of(results, std::min(tiles.end + lead, task.end - 1));
   const bool is_planar = image.channel_stride > image.strides[2];
-  if (is_planar && from.image != to.image) from = {to.image, top - size, 0};
-  // Each tile takes its share of the four rows below.
-  const auto end_of = [&](Place place) {
-    const int64_t y = std::clamp(place.y + size, top, top + height);
+  if (is_planar && from.image != to.image) from = {to.image, 0, 0};
+  const auto start_of = [&](Place place) {
+    const int64_t y = std::clamp(place.y + top_row, top, top + height);
     const int64_t share = place.x * std::min<int64_t>(kTile, top + height - y);
     return static_cast<const char*>(at({place.image, y, left + share}, channels.begin));
   };
-  const char* first = end_of(from);
-  const int64_t bytes = end_of(to) - first;
+  const char* first = start_of(from);
+  const int64_t bytes = start_of(to) - first;
   if (bytes <= 0) return {};
   return {first, is_planar ? channels.size() : 1, bytes,
           image.channel_stride * size_of(image.type)};

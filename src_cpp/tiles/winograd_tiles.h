@@ -79,9 +79,11 @@ struct Frame {
   Square read(Place first, int64_t row_count, int64_t column_count, Range channels,
               float* copy) const;
 
-  // Memory that comes into use a row of tiles after those between the two places. Their squares
-  // have `size` pixels a side.
-  Upcoming memory_after(Place from, Place to, int size, Range channels) const;
+  // What to fetch for the `tiles` of `results`, which are a block of a `task`. The rows from
+  // `top_row` on of their squares come into use together, so each tile fetches its share of those a
+  // row of tiles ahead.
+  Upcoming memory_for(const Frame& results, Range tiles, Range task, int top_row,
+                      Range channels) const;
 
   Image image;
   int64_t group_stride, planes, height, width, top, left;

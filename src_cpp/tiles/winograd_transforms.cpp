@@ -74,9 +74,9 @@ PRIMLIB_INLINE void spread_vector(const Patch& patch, const float* top, int64_t 
     const Line<kPoints> d = load_column<kPoints, kIsWhole>(patch, x, top, lanes);
     const Vec edges = max_magnitude(max_magnitude(d[0], d[1]), max_magnitude(d[4], d[5]));
     whole = max(whole, max_magnitude(edges, max_magnitude(d[2], d[3])));
-    if (x == 2 || x == 3) {
-      peaks.central[0][x - 2] = max_magnitude(peaks.central[0][x - 2], d[2]);
-      peaks.central[1][x - 2] = max_magnitude(peaks.central[1][x - 2], d[3]);
+    if (x == 1 || x == 3) {
+      peaks.samples[0][x / 2] = max_magnitude(peaks.samples[0][x / 2], d[1]);
+      peaks.samples[1][x / 2] = max_magnitude(peaks.samples[1][x / 2], d[3]);
     }
     columns[x] = spread(d);
   }

@@ -56,6 +56,8 @@ struct Taps {
 
   bool is_whole() const { return rows.size() == kTaps && columns.size() == kTaps; }
 
+  bool meet_samples() const { return rows.size() > 1 && columns.size() > 1; }
+
   // The first tap alone has to do with the point 0, and the last alone with that at infinity.
   bool need(int y, int x) const {
     const auto needs = [](Range taps, int point) {
@@ -106,11 +108,12 @@ PRIMLIB_INLINE Vec load_lanes(const float* from, int64_t lanes) {
   return load_first(from, std::min<int64_t>(lanes, kLanes));
 }
 
-// The largest magnitudes in each lane: of a whole patch, and of its four central pixels. Every
-// window of 3 x 3 holds one of those.
+// The largest magnitudes in each lane: of a whole patch, and of the pixels in its rows and columns
+// 1 and 3. The first of those is in the windows of results 0 and 1, and the second in the others,
+// as long as the filter has its first two taps.
 struct Peaks {
   Vec whole = {};
-  Vec central[2][2] = {};
+  Vec samples[2][2] = {};
 };
 
 // From a patch of 6 x 6 source pixels. Raises `peaks`.
