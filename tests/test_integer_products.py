@@ -30,6 +30,7 @@ def test_every_instruction_set_and_layout_gives_the_same_bits(types, attr):
     assert len({result.tobytes() for result in results}) == 1
 
 
+@pytest.mark.needs_every_isa
 def test_a_cpu_without_the_dot_product_takes_an_older_instruction_set(cpu, monkeypatch):
     monkeypatch.setattr(_native, "multiplies_bytes", lambda: False)
     case = Case(product(11, 211, 77, "u8 s8 s32"))  # Sizes that no cached descriptor has.

@@ -37,8 +37,9 @@ def run_ncnn(model, way, x, h, dtype, folder):
     (folder / "model").write_bytes(b"".join(parts))
     net.load_model(str(folder / "model"))
     extractor = net.create_extractor()
-    extractor.input("x", ncnn.Mat(x).clone())
-    extractor.input("h", ncnn.Mat(h).clone())
+    for name, values in (("x", x), ("h", h)):
+        roomy = np.pad(values.ravel(), (0, 3))  # ncnn's copy reads whole runs of 16 bytes.
+        extractor.input(name, ncnn.Mat(roomy[: values.size].reshape(values.shape)).clone())
     return [np.array(extractor.extract(name)[1]) for name in ("y", "hy")]
 
 

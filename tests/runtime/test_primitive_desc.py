@@ -169,6 +169,7 @@ def test_refusals(make, message, cpu):
         make(pd)
 
 
+@pytest.mark.needs_every_isa
 def test_the_environment_caps_the_instruction_set(monkeypatch):
     monkeypatch.setenv("PRIMLIB_MAX_ISA", "portable")
     assert (pl.Engine.isas(), pl.Engine("cpu").isa) == (["portable"], "portable")
