@@ -17,6 +17,8 @@ _MOST_TILES = 128
 _FEW_TILES = 4
 _SPECTRUM_BYTES = 37 * 4
 _PRODUCT_ROWS = 12
+# Up to so many tiles, a gradient is summed faster in registers.
+_FEW_GRADIENTS = 10
 
 # A thread's scratch stays under 8 MB: for patches and sums, and for any filters that it keeps.
 _SCRATCH_BYTES, _KEPT_BYTES = 7_000_000, 3_000_000
@@ -88,10 +90,12 @@ class GradientBlocks(NamedTuple):
     blocks: int
     slices: int
     task_rows: int
-    band: int = _BAND
+    band: int
+    has_few_tiles: bool
+    """Whether the sums stay in registers until they are transformed back."""
 
 
-def gradient_blocks(sizes: Geometry) -> GradientBlocks:
+def gradient_blocks(machine: Machine, sizes: Geometry) -> GradientBlocks:
     shape = products(sizes)
     # Each block visits all the sums, so they are long, unless threads have nothing else to share.
     is_narrow = max(shape.rows, shape.columns) <= _BAND
@@ -103,4 +107,5 @@ def gradient_blocks(sizes: Geometry) -> GradientBlocks:
     slices = max(slices, divide_up(blocks, _SLICE_BLOCKS))
     blocks = divide_up(blocks, slices) * slices
     task_chunks = _SCRATCH_BYTES // (_SPECTRUM_BYTES * CHUNK * divide_up(shape.tiles, blocks)) - 1
-    return GradientBlocks(blocks, slices, task_chunks * CHUNK)
+    is_few = machine.lanes == STRIP and shape.tiles <= _FEW_GRADIENTS
+    return GradientBlocks(blocks, slices, task_chunks * CHUNK, _BAND, is_few)

@@ -42,7 +42,7 @@ def winograd_cycles(machine: Machine, sizes: Geometry) -> float:
     patch = row_vectors * (_TRANSFORM + bool(rows % machine.lanes) * _RAGGED)
     result = vectors * (_TRANSFORM + bool(columns % machine.lanes) * _RAGGED) + _TILE
     if sizes.direction == "backward_weights":
-        tile, blocks = parts * (patch + result), gradient_blocks(sizes).blocks
+        tile, blocks = parts * (patch + result), gradient_blocks(machine, sizes).blocks
         starts = divide_up(rows, STRIP) * _STRIP
     else:
         if any(slide.kernel <= slide.stride for slide in plane):

@@ -102,6 +102,7 @@ class GradientPlan(NamedTuple):
     blocks: int
     slices: int
     band: int
+    has_few_tiles: bool
     nanoseconds: float
 
 
@@ -141,20 +142,21 @@ def gradient_steps(machine: Machine, conv: Convolution) -> list[Step]:
         met = depth.results_inside(tap)
         sizes = conv.geometry._replace(window=(Slide(result=len(met)), height, width))
         tiles, rows, columns, parts = blocks.products(sizes)
-        block_count, slices, task_rows, band = blocks.gradient_blocks(sizes)
+        cut = blocks.gradient_blocks(machine, sizes)
         for src, filters in _parts(conv, tap):
             plan = GradientPlan(
                 _on_planes(src, met),
                 _on_planes(_frame(conv.dst.desc), met),
                 filters,
-                GridAxis(rows, STRIP, task_rows, _GRADIENT_OVERHEAD),
+                GridAxis(rows, STRIP, cut.task_rows, _GRADIENT_OVERHEAD),
                 GridAxis(columns, STRIP, columns, _PATCH_OVERHEAD),
                 sizes.groups,
                 sizes.batch * len(met),
                 tiles,
-                block_count,
-                slices,
-                band,
+                cut.blocks,
+                cut.slices,
+                cut.band,
+                cut.has_few_tiles,
                 winograd_cycles(machine, sizes) / parts / _CYCLES,
             )
             steps.append(Step(machine.kernel("WinogradGradient", plan), buffers))

@@ -8,6 +8,7 @@
 #include "base/float_mode.h"
 #include "base/kernel.h"
 #include "tiles/grid.h"
+#include "tiles/winograd_few_tiles.h"
 #include "tiles/winograd_guard.h"
 #include "tiles/winograd_products.h"
 
@@ -28,6 +29,7 @@ class WinogradGradient : public Kernel {
         blocks_(plan["blocks"].integer()),
         slices_(plan["slices"].integer()),
         band_(plan["band"].integer()),
+        has_few_tiles_(plan["has_few_tiles"].flag()),
         nanoseconds_(plan["nanoseconds"].real()) {}
 
   void run(void* const* buffers) const override {
@@ -135,15 +137,27 @@ class WinogradGradient : public Kernel {
          band = band_from(band.end, columns.end, band_)) {
       transform_gradients(group.diff_dst, block, band, room);
       for_each_part(rows, kStrip, [&](Range strip) {
+        const Spectra patches = room.patches.from(0, strip.begin - rows.begin);
+        if (has_few_tiles_) return sum_in_registers(group, block, patches, strip, room, band);
         const Streams streams{memory_of(target, strip, band), next_src.next(),
                               next_diff_dst.next()};
-        multiply_gradients(block, {room.patches.from(0, strip.begin - rows.begin), room.gradients,
-                                   room.sums, strip.size(), band.size(), filters_.taps(), streams});
+        multiply_gradients(block, {patches, room.gradients, room.sums, strip.size(), band.size(),
+                                   filters_.taps(), streams});
         for_each_part(band, kStrip, [&](Range part) {
           interpolate(room.sums.at(0, part.begin - band.begin), target, strip, part);
         });
       });
     }
+  }
+
+  void sum_in_registers(const Group& group, const TileBlock& block, Spectra patches, Range rows,
+                        const Room& room, Range band) const {
+    for_each_part(band, kStrip, [&](Range columns) {
+      const float* gradients = room.gradients.at(0, columns.begin - band.begin);
+      finish(group, rows, columns, [&](const FilterRows& to) {
+        return sum_few_gradients(block, patches.data, rows.size(), gradients, columns.size(), to);
+      });
+    });
   }
 
   Upcoming memory_of(const Target& target, Range rows, Range columns) const {
@@ -236,6 +250,7 @@ class WinogradGradient : public Kernel {
   Filters filters_;
   GridAxis rows_, columns_;
   int64_t groups_, images_, tiles_, blocks_, slices_, band_;
+  bool has_few_tiles_;
   double nanoseconds_;
 };
 

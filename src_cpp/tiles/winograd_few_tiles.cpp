@@ -3,6 +3,8 @@
 namespace primlib::winograd {
 namespace {
 
+constexpr bool kIsPossible = kRegisters > kFewTiles * kPoints && kLanes == kStrip;
+
 // The six passes over a vector of filters fetch the nine lines of a later one.
 constexpr int kFetchesAStep = 2;
 
@@ -59,17 +61,56 @@ bool is_cut(const TileBlock& block) {
   return high.end <= 2 && wide.begin >= 1 && wide.end <= 3;
 }
 
+// Rows of filters whose gradients are summed together.
+constexpr int kRowsAbreast = 4;
+
+PRIMLIB_INLINE void sum_row_of_positions(const TileBlock& block, const float* patches,
+                                         const float* gradients, int y,
+                                         Line<kTaps> (&halfway)[kRowsAbreast][kPoints]) {
+  Line<kPoints> sums[kRowsAbreast] = {};
+  const Range slots = block.slots(y, 1);
+  for (int64_t slot = slots.begin; slot < slots.end; ++slot) {
+    const int64_t first = slot * kSpectrum + y * kPoints * kStrip;
+#pragma GCC unroll 6
+    for (int x = 0; x < kPoints; ++x) {
+      const Vec b = in_register(load(gradients + first + x * kStrip));
+      const float* a = patches + first + x * kStrip;
+      unrolled<kRowsAbreast>([&](int row) { sums[row][x] = fma(splat(a[row]), b, sums[row][x]); });
+    }
+  }
+#pragma GCC unroll 4
+  for (int row = 0; row < kRowsAbreast; ++row) halfway[row][y] = interpolate<kTaps>(sums[row]);
+}
+
 }  // namespace
 
 void multiply_few_tiles(const TileBlock& block, Spectra patches, const FilterRows& filters,
                         int64_t depth, float* sums, bool accumulate, const Upcoming& upcoming) {
-  // The sums at a row of positions leave registers to spare only where there are 32.
-  if (kRegisters > kFewTiles * kPoints && kLanes == kStrip) {
+  if constexpr (kIsPossible) {
     Prefetcher prefetcher(upcoming, kPoints * divide_up(depth, kStrip), kStrip * kFetchesAStep);
     for (const auto multiply : is_cut(block) ? kRows<true> : kRows<false>) {
       multiply(patches, filters.first, filters.stride, depth, sums, accumulate, prefetcher);
     }
   }
+}
+
+uint64_t sum_few_gradients(const TileBlock& block, const float* patches, int64_t rows,
+                           const float* gradients, int64_t columns, const FilterRows& filters) {
+  const auto [to, stride, _] = filters;
+  uint64_t not_finite = 0;
+  for (int64_t first = 0; kIsPossible && first < rows; first += kRowsAbreast) {
+    Line<kTaps> halfway[kRowsAbreast][kPoints];
+#pragma GCC unroll 1
+    for (int y = 0; y < kPoints; ++y) {
+      sum_row_of_positions(block, patches + first, gradients, y, halfway);
+    }
+    for (int64_t row = first; row < std::min(first + kRowsAbreast, rows); ++row) {
+      const Vec sum =
+          finish_filter(halfway[row - first], nullptr, columns, to.data + row * stride, to);
+      not_finite |= uint64_t{!is_finite(sum)} << row;
+    }
+  }
+  return not_finite;
 }
 
 }  // namespace primlib::winograd

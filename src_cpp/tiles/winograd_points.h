@@ -76,4 +76,12 @@ PRIMLIB_INLINE Line<kCount> interpolate(const Line<kPoints>& m) {
   return results;
 }
 
+template <size_t kRows, size_t kColumns>
+PRIMLIB_INLINE Line<kRows> column_of(const Line<kColumns> (&rows)[kRows], int column) {
+  Line<kRows> line;
+#pragma GCC unroll 6
+  for (size_t row = 0; row < kRows; ++row) line[row] = rows[row][column];
+  return line;
+}
+
 }  // namespace primlib::winograd

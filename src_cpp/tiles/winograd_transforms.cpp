@@ -14,14 +14,6 @@ PRIMLIB_INLINE void store_positions(float* spectrum, int y, const Line<kPoints>&
   unrolled<kPoints>([&](int x) { store(spectrum + (y * kPoints + x) * kStrip, line[x]); });
 }
 
-template <size_t kRows, size_t kColumns>
-PRIMLIB_INLINE Line<kRows> column_of(const Line<kColumns> (&rows)[kRows], int column) {
-  Line<kRows> line;
-#pragma GCC unroll 6
-  for (size_t row = 0; row < kRows; ++row) line[row] = rows[row][column];
-  return line;
-}
-
 // Column x of a patch, which starts at `top`; moves that on to the next. A whole patch has all its
 // pixels and lanes.
 template <size_t kCount, bool kIsWhole>
@@ -177,17 +169,8 @@ uint64_t interpolate_filters(const float* from, int64_t count, int64_t channels,
     for (int64_t c = 0; c < kStrip; c += kLanes) {
       Line<kTaps> halfway[kPoints];
       interpolate_rows(from + c, halfway);
-#pragma GCC unroll 3
-      for (int x = 0; x < kTaps; ++x) {
-        Line<kTaps> taps = interpolate<kTaps>(column_of(halfway, x));
-#pragma GCC unroll 3
-        for (int y = 0; y < kTaps; ++y) {
-          if (earlier) taps[y] += load(earlier + row * kFilterRow + (y * kTaps + x) * kStrip + c);
-          taps[y] = first_lanes(channels - c) ? taps[y] : Vec{};
-          store(to.at(y, x) + c, taps[y]);
-        }
-        sum += taps[0] + taps[1] + taps[2];
-      }
+      const float* addend = earlier ? earlier + row * kFilterRow + c : nullptr;
+      sum += finish_filter(halfway, addend, channels - c, to.data + c, to);
     }
     not_finite |= uint64_t{!is_finite(sum)} << row;
   }

@@ -140,6 +140,25 @@ unsigned interpolate_tile(Spectra from, int64_t channels, Finish finish, const P
 uint64_t interpolate_filters(const float* from, int64_t count, int64_t channels,
                              const float* earlier, const FilterRows& to);
 
+// The end of that for one vector of a row, whose rows of positions are `halfway`. The taps lie
+// from `to` on, with the strides of `layout`. Returns their sum.
+PRIMLIB_INLINE Vec finish_filter(const Line<kTaps> (&halfway)[kPoints], const float* earlier,
+                                 int lanes, float* to, const Square& layout) {
+  Vec sum = {};
+#pragma GCC unroll 3
+  for (int x = 0; x < kTaps; ++x) {
+    Line<kTaps> taps = interpolate<kTaps>(column_of(halfway, x));
+#pragma GCC unroll 3
+    for (int y = 0; y < kTaps; ++y) {
+      if (earlier) taps[y] += load(earlier + (y * kTaps + x) * kStrip);
+      taps[y] = first_lanes(lanes) ? taps[y] : Vec{};
+      store(to + layout.offset(y, x), taps[y]);
+    }
+    sum += taps[0] + taps[1] + taps[2];
+  }
+  return sum;
+}
+
 // Applied to a sum of results. One that overflows raises a false alarm, which costs only time.
 PRIMLIB_INLINE bool is_finite(Vec v, int lanes = kLanes) {
   return !any_lane(first_lanes(lanes) & (v - v != 0));
