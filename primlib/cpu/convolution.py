@@ -49,7 +49,7 @@ def direct(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
         if problem[arg].strides is None:
             dense = channels_last(problem[arg])
             is_spread = filter.span == 1 or (filter.slides and sizes.groups > 1)
-            layouts[arg] = spread_pixels(dense, machine.lanes) if is_spread else dense
+            layouts[arg] = spread_pixels(dense) if is_spread else dense
     problem, conv = lowered(problem.using(layouts), sizes)
     steps = (gradient_steps if is_gradient else direct_steps)(machine, conv, filter)
     return Program(f"{machine.isa}:direct", problem.descs, steps)

@@ -156,8 +156,8 @@ def image(desc: MemoryDesc) -> Image:
     return Image(desc.dtype, desc.offset, (batch, *space), channel_stride)
 
 
-def spread_pixels(data: MemoryDesc, lanes: int) -> MemoryDesc:
-    """Channels-last data whose pixels are whole vectors apart, if that adds at most a quarter.
+def spread_pixels(data: MemoryDesc) -> MemoryDesc:
+    """Channels-last data whose pixels are a multiple of 16 apart, if that adds at most a quarter.
 
     At a multiple of 512 bytes they would meet in a few sets of the cache, and take 1.3 to 1.8 times
     as long, so a spare line follows.
@@ -165,7 +165,7 @@ def spread_pixels(data: MemoryDesc, lanes: int) -> MemoryDesc:
     channels, size = data.dims[1], size_of(data.dtype)
     if not data.size or data.strides is None:
         return data
-    pitch = divide_up(channels, lanes) * lanes
+    pitch = divide_up(channels, 16) * 16
     if 4 * pitch > 5 * channels:
         return data
     if pitch * size % 512 == 0:

@@ -1,9 +1,10 @@
-"""A 1 x 1 convolution with plain weights, as a matrix product that needs no reorder of them."""
+"""A 1 x 1 convolution with plain weights or planar data, as a matrix product on them as they lie."""
 
 import math
 
 from primlib.core import layout
 from primlib.core.args import Arg
+from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Declined, Program, decline_types
 from primlib.core.stages import View, with_operands
@@ -14,6 +15,9 @@ from primlib.ops.convolution_family import ConvolutionFamily
 from primlib.ops.convolution_passes import geometry, has_integers, lowered
 from primlib.ops.product import Product, transposed
 
+# So many pixels fill the vectors of a product better than channels, and need no transposing.
+_WIDE_PLANE = 256
+
 
 def pointwise(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     if problem.op.algorithm == "winograd":
@@ -21,7 +25,8 @@ def pointwise(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     src, weights = [problem[arg] for arg in problem.op.parts[:2]]
     if weights.dims[2 - src.rank :] != (1,) * (src.rank - 2):
         raise Declined("the kernel is not 1x1")
-    if weights.strides is None:
+    is_planar = all(_has_wide_planes(problem[arg]) for arg in problem.op.parts[::2])
+    if weights.strides is None and not (weights.is_any and is_planar):
         raise Declined("the weights are not strided")
     decline_types(problem, "f64")
     if has_integers(problem):
@@ -52,6 +57,10 @@ def pointwise(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
         )
     steps = [*product_steps(machine, product), *bias_steps(machine, conv)]
     return Program(f"{machine.isa}:pointwise", problem.descs, steps)
+
+
+def _has_wide_planes(data: MemoryDesc) -> bool:
+    return bool(data.strides and data.strides[1] != 1) and math.prod(data.dims[2:]) >= _WIDE_PLANE
 
 
 def _pixels(view: View, items: int) -> View:

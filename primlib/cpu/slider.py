@@ -58,12 +58,12 @@ def plan_slider(
     nbytes = sizes.batch * pixels * pixel_bytes
 
     # From memory, prefetching is 2 to 3 times faster. From the last cache it gains a fifth with no
-    # stride, and loses as much with one.
-    prefetches, is_dense = "nothing", down.stride * down.spread == 1
+    # stride, and with one it loses as much until the data is large.
+    prefetches, near = "nothing", machine.l2_bytes * (1 if down.stride == down.spread else 8)
     if filter.span and source.is_f32_channels_last and result.is_f32_channels_last:
         if 2 * nbytes > machine.l3_bytes:
             prefetches = "channels"
-        elif nbytes > machine.l2_bytes and across.taps == 3 and is_dense and not is_crowded(source):
+        elif nbytes > near and across.taps == 3 and not is_crowded(source):
             prefetches = "line"
     is_tall = (filter.span or is_gradient) and prefetches != "channels"
     widest = max(2 * machine.l2_bytes // max(_BOX_LINES * pixel_bytes, 1), _CHAIN_PIXELS // 2)

@@ -150,7 +150,8 @@ void Slider::cover(const SliderJob& job, Band band, int64_t lines) const {
 
   const bool is_exact = are_bytes(job.operands.zero_points, job.outputs);
   const Tile ragged = is_exact ? tiles_.ragged : slide_exactly;
-  const int64_t whole = !is_exact || tiles_.whole == ragged ? 0 : job.outputs / kLanes * kLanes;
+  const int64_t width = layout_.form.vectors() * kLanes;
+  const int64_t whole = !is_exact || tiles_.whole == ragged ? 0 : job.outputs / width * width;
   const auto compute = [&](Range outputs, Offsets ahead) {
     band.ahead = {ahead.input, band.layout.streams ? 0 : ahead.result};
     const int64_t middle = std::clamp(whole, outputs.begin, outputs.end);

@@ -64,56 +64,75 @@ PRIMLIB_INLINE void hold_results(const Outputs<kForm.reading, kIsRagged>& output
 template <Form kForm, int kTerms, bool kIsRagged>
 struct HeldTaps {
   static constexpr int kOpen = (kForm.taps - 1) / kForm.stride + 1;
+  static constexpr int kVectors = kIsRagged ? 1 : kForm.vectors();
 
-  const Outputs<kForm.reading, kIsRagged>& outputs;
+  const Outputs<kForm.reading, kIsRagged>&outputs, &last_outputs;
   const Piece piece;
   const Offsets column_step, ahead;
   const char* inputs[kTerms] = {};
   int64_t column = 0;      // In bytes from those.
   char* result = nullptr;  // The oldest open one.
-  Vec open[kOpen] = {}, taps[kTerms][kForm.taps] = {};
+  Vec open[kOpen][kVectors] = {}, taps[kTerms][kForm.taps][kVectors] = {};
+
+  template <bool kAtEdge>
+  PRIMLIB_INLINE static bool holds(Range range, int64_t index) {
+    return !kAtEdge || __builtin_expect(index >= range.begin && index < range.end, true);
+  }
+
+  // `phase` is the column's place within a stride.
+  template <bool kAtEdge>
+  PRIMLIB_INLINE void take_column(int phase, int64_t oldest) {
+#pragma GCC unroll 8
+    for (int each = 0; each < kTerms * kVectors; ++each) {
+      const int t = each / kVectors, v = each % kVectors;
+      const char* pixel = inputs[t] + column + v * sizeof(Vec);
+      const bool is_new = kForm.reading == Reading::vectors && t >= kTerms - kForm.stride && v == 0;
+      if (is_new && ahead.input) __builtin_prefetch(pixel + ahead.input);
+      const Vec value = in_register(outputs.value_at(pixel));
+#pragma GCC unroll 8
+      for (int k = phase; k < kForm.taps; k += kForm.stride) {
+        const int i = kOpen - 1 - k / kForm.stride;
+        if (!kForm.is_gradient) {
+          open[i][v] = fma(value, taps[t][k][v], open[i][v]);
+        } else if (holds<kAtEdge>(piece.results, oldest + i)) {
+          taps[t][k][v] = fma(value, open[i][v], taps[t][k][v]);
+        }
+      }
+    }
+  }
 
   // Takes in the columns of one stride, and lets go of the results of one spread.
   template <bool kAtEdge>
   PRIMLIB_INLINE void advance(int64_t turn) {
-    const auto holds = [](Range range, int64_t index) {
-      return !kAtEdge || __builtin_expect(index >= range.begin && index < range.end, true);
-    };
     const int64_t oldest = turn * kForm.spread - (kOpen - 1);
-    if (kForm.is_gradient && holds(piece.results, turn)) {
-      const char* newest = result + (kOpen - 1) * column_step.result;
-      open[kOpen - 1] = outputs.read(reinterpret_cast<const float*>(newest));
+    if (kForm.is_gradient && holds<kAtEdge>(piece.results, turn)) {
+      const float* newest = reinterpret_cast<float*>(result + (kOpen - 1) * column_step.result);
+      for (int v = 0; v < kVectors; ++v) open[kOpen - 1][v] = outputs.read(newest + v * kLanes);
     }
 #pragma GCC unroll 2
     for (int phase = 0; phase < kForm.stride; ++phase, step(column, column_step.input)) {
-      if (!holds(piece.inputs, turn * kForm.stride + phase)) continue;
-#pragma GCC unroll 4
-      for (int t = 0; t < kTerms; ++t) {
-        const bool is_new = kForm.reading == Reading::vectors && t >= kTerms - kForm.stride;
-        if (is_new && ahead.input) __builtin_prefetch(inputs[t] + column + ahead.input);
-        const Vec value = in_register(outputs.value_at(inputs[t] + column));
-#pragma GCC unroll 8
-        for (int k = phase; k < kForm.taps; k += kForm.stride) {
-          const int i = kOpen - 1 - k / kForm.stride;
-          if (!kForm.is_gradient) {
-            open[i] = fma(value, taps[t][k], open[i]);
-          } else if (holds(piece.results, oldest + i)) {
-            taps[t][k] = fma(value, open[i], taps[t][k]);
-          }
-        }
+      if (holds<kAtEdge>(piece.inputs, turn * kForm.stride + phase)) {
+        take_column<kAtEdge>(phase, oldest);
       }
     }
 #pragma GCC unroll 2
     for (int i = 0; i < kForm.spread; ++i, step(result, column_step.result)) {
-      if (!holds(piece.results, oldest + i)) continue;
+      if (!holds<kAtEdge>(piece.results, oldest + i)) continue;
       if (kForm.reading == Reading::vectors && ahead.result) {
         __builtin_prefetch(result + ahead.result);
       }
-      if (!kForm.is_gradient) outputs.put(result, open[i]);
+      if (kForm.is_gradient) continue;
+      outputs.put(result, open[i][0]);
+      if (kVectors == 2) last_outputs.put(result + sizeof(Vec), open[i][kVectors - 1]);
     }
-#pragma GCC unroll 8
-    for (int i = 0; i < kOpen; ++i) {
-      open[i] = i + kForm.spread < kOpen ? open[i + kForm.spread] : Vec{};
+    drop_results(kForm.spread);
+  }
+
+  PRIMLIB_INLINE void drop_results(int count) {
+#pragma GCC unroll 16
+    for (int each = 0; each < kOpen * kVectors; ++each) {
+      const int i = each / kVectors, v = each % kVectors;
+      open[i][v] = i + count < kOpen ? open[i + count][v] : Vec{};
     }
   }
 
@@ -121,16 +140,17 @@ struct HeldTaps {
   PRIMLIB_INLINE void exchange_taps(std::span<const Term> terms) {
     const int64_t tap_stride = outputs.layout.tap_stride;
     const Ints is_output = first_lanes(outputs.lanes);
-#pragma GCC unroll 4
-    for (size_t t = 0; t < kTerms; ++t) {
-      if (t >= terms.size()) break;
-      float* weights = outputs.weights + terms[t].b;
+#pragma GCC unroll 8
+    for (size_t each = 0; each < kTerms * kVectors; ++each) {
+      const size_t t = each / kVectors, v = each % kVectors;
+      if (kForm.is_gradient && t >= terms.size()) break;
+      float* weights = outputs.weights + terms[t].b + v * kLanes;
 #pragma GCC unroll 8
       for (int k = 0; k < kForm.taps; ++k, step(weights, tap_stride)) {
         if (kForm.is_gradient) {
-          store(weights, is_output ? load(weights) + taps[t][k] : Vec{});
+          store(weights, is_output ? load(weights) + taps[t][k][v] : Vec{});
         } else {
-          taps[t][k] = load(weights);
+          taps[t][k][v] = load(weights);
         }
       }
     }
@@ -150,9 +170,8 @@ struct HeldTaps {
     for (int64_t line = 0; line < lines.count; ++line, start = start + outputs.layout.line_step) {
       column = start.input;
       result = outputs.result + start.result - (kOpen - 1) * column_step.result;
+      drop_results(kOpen);
       int64_t turn = 0;
-#pragma GCC unroll 8
-      for (int i = 0; i < kOpen; ++i) open[i] = Vec{};
 #pragma GCC unroll 8
       for (; turn < kOpen - 1; ++turn) advance<true>(turn);
       for (; turn < inner; ++turn) advance<false>(turn);
@@ -164,43 +183,51 @@ struct HeldTaps {
 };
 
 template <Form kForm, int kTerms, bool kIsRagged>
-PRIMLIB_INLINE void hold_taps(const Outputs<kForm.reading, kIsRagged>& outputs, const Band& band,
-                              const Lines& lines) {
+PRIMLIB_INLINE void hold_taps(const Outputs<kForm.reading, kIsRagged>& outputs,
+                              const Outputs<kForm.reading, kIsRagged>& last_outputs,
+                              const Band& band, const Lines& lines) {
   if constexpr (kTerms == 0) {
     const Range results = band.piece.results;
     for (int64_t line = 0; line < lines.count; ++line) {
       const Offsets start = lines.start + band.piece.start + band.layout.line_step * line;
       for (int64_t i = results.begin; i < results.end; ++i) {
-        outputs.put(outputs.result + (start + band.layout.column_step * i).result, Vec{});
+        const int64_t place = (start + band.layout.column_step * i).result;
+        outputs.put(outputs.result + place, Vec{});
+        last_outputs.put(last_outputs.result + place, Vec{});
       }
     }
   } else {
     if constexpr (!kForm.is_gradient) {
-      if (lines.terms.size() < kTerms) return hold_taps<kForm, kTerms - 1>(outputs, band, lines);
+      if (lines.terms.size() < kTerms) {
+        return hold_taps<kForm, kTerms - 1>(outputs, last_outputs, band, lines);
+      }
     }
-    HeldTaps<kForm, kTerms, kIsRagged>{outputs, band.piece, band.layout.column_step, band.ahead}
-        .run(lines);
+    using Tile = HeldTaps<kForm, kTerms, kIsRagged>;
+    Tile{outputs, last_outputs, band.piece, band.layout.column_step, band.ahead}.run(lines);
   }
 }
 
 template <Form kForm, bool kIsRagged>
 __attribute__((flatten)) void slide(const Band& band, Range range) {
+  constexpr int kWidth = (kIsRagged ? 1 : kForm.vectors()) * kLanes;
   const Offsets line_step = band.layout.line_step;
   const int64_t chain = kForm.is_gradient ? kChainPixels / int(band.piece.results.end) : 1;
-  for (int64_t first = range.begin; first < range.end; first += kLanes) {
-    const Outputs<kForm.reading, kIsRagged> outputs(band, first, range.end);
+  for (int64_t first = range.begin; first < range.end; first += kWidth) {
+    const Outputs<kForm.reading, kIsRagged> outputs(band, first, range.end),
+        last_outputs(band, first + kWidth - kLanes, range.end);
     for (const Lines& lines : band.lines) {
       if constexpr (kForm.is_gradient) {
-        constexpr int kTerms = std::max(10 / kForm.taps, 1);  // Enough sums to wait for none.
+        // Enough sums to wait for none, as far as the registers go.
+        constexpr int kTerms = std::max(10 / (kForm.taps * kWidth / kLanes), 1);
         for (int64_t line = 0; line < lines.count; line += chain) {
+          Lines some{lines.start + line_step * line, std::min(chain, lines.count - line), {}};
           for (size_t t = 0; t < lines.terms.size(); t += kTerms) {
-            hold_taps<kForm, kTerms>(outputs, band,
-                                     {lines.start + line_step * line,
-                                      std::min(chain, lines.count - line), lines.terms.subspan(t)});
+            some.terms = lines.terms.subspan(t);
+            hold_taps<kForm, kTerms>(outputs, last_outputs, band, some);
           }
         }
       } else if constexpr (kForm.holds_taps()) {
-        hold_taps<kForm, 3>(outputs, band, lines);
+        hold_taps<kForm, 3>(outputs, last_outputs, band, lines);
       } else {
         for (int64_t line = 0; line < lines.count; ++line) {
           hold_results<kForm>(outputs, band, lines.terms,

@@ -30,6 +30,12 @@ struct Form {
   constexpr bool holds_taps() const {
     return is_gradient || (taps == 3 && reading == Reading::vectors);
   }
+  // Those of a whole tile. Two passes over each line of the cache would cost more than the lack of
+  // registers does, except in a gradient with no stride.
+  constexpr int vectors() const {
+    const bool pays = taps == 3 && reading == Reading::vectors && (!is_gradient || stride > 1);
+    return sizeof(Vec) < kLineBytes && pays ? 2 : 1;
+  }
   constexpr int longest_piece() const {
     const int free = kRegisters - taps - (reading == Reading::bytes ? 3 : 1);
     return holds_taps() ? kChainPixels : std::min(free / spread * spread, 24);
@@ -93,7 +99,7 @@ struct Band {
 using Tile = void (*)(const Band& band, Range outputs);
 
 struct Tiles {
-  Tile whole, ragged;  // For whole vectors of outputs, and for any. They may be the same.
+  Tile whole, ragged;  // For whole `vectors` of outputs, and for any. They may be the same.
 };
 
 Tiles tiles_for(Form form);
