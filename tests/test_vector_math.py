@@ -115,3 +115,13 @@ def test_every_16_bit_value_widens_exactly(cpu_engine, dtype):
     x = np.arange(2**16, dtype=np.uint16).view(numpy_type(dtype))
     y = np.empty(x.shape, np.float32)
     np.testing.assert_array_equal(execute(cpu_engine, pl.Reorder(x, y), x, y), x.astype(np.float32))
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f16"])
+@pytest.mark.parametrize(
+    ("name", "alpha"), [("relu", 0), ("abs", 0), ("linear", 1.5), ("log", 0), ("tanh", 0)]
+)
+def test_every_16_bit_value_gives_the_rounded_result_of_f32(stage, name, alpha, dtype):
+    x = np.arange(2**16 + 21).astype(np.uint16).view(numpy_type(dtype))
+    wide = convert(stage(name, x.astype(np.float32), alpha), dtype)
+    np.testing.assert_array_equal(stage(name, x, alpha).astype(np.float32), wide.astype(np.float32))

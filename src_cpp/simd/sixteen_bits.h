@@ -64,10 +64,27 @@ PRIMLIB_INLINE std::array<Vec, 2> to_bfloats(const std::array<Vec, 4>& values) {
 PRIMLIB_INLINE Vec even_bfloats(Bits pairs) { return Vec(pairs << 16); }
 PRIMLIB_INLINE Vec odd_bfloats(Bits pairs) { return Vec(pairs & 0xffff0000u); }
 
-// Rounds as `store` does. A NaN must have no low bits, like those that bf16 values give.
-PRIMLIB_INLINE Vec to_bfloat_pairs(Vec even, Vec odd) {
-  const auto rounded = [](Vec v) { return Bits(v) + 0x7fffu + ((Bits(v) >> 16) & 1u); };
-  return Vec((rounded(even) >> 16) | (rounded(odd) & 0xffff0000u));
+// For values that bf16 holds exactly; all others are rounded towards zero.
+PRIMLIB_INLINE Vec truncated_pairs(Vec even, Vec odd) {
+  return Vec((Bits(even) >> 16) | (Bits(odd) & 0xffff0000u));
+}
+
+// Rounds as `store` does. A NaN must have no low bits, as those of bf16 values and of the CPU's own
+// making, or else all bits.
+PRIMLIB_INLINE Vec rounded_pairs(Vec even, Vec odd) {
+  typedef uint16_t Words __attribute__((vector_size(sizeof(Vec))));
+  const Words high = Words(truncated_pairs(even, odd));
+  // Past the middle, or on it where the high part is odd, this exceeds 0x8000.
+  const Words low = Words((Bits(odd) << 16) | (Bits(even) & 0xffffu)) | (high & 1);
+#if defined(PRIMLIB_AVX512)
+  const __mmask32 rises = _mm512_cmpgt_epu16_mask(__m512i(low), __m512i(Words{} + 0x8000));
+  return Vec(_mm512_mask_adds_epu16(__m512i(high), rises, __m512i(high), __m512i(Words{} + 1)));
+#elif defined(PRIMLIB_AVX2)
+  const Words carry = Words(_mm256_avg_epu16(__m256i(low), __m256i(Words{} + 0x7ffe))) >> 15;
+  return Vec(_mm256_adds_epu16(__m256i(high), __m256i(carry)));
+#else
+  return Vec(high - Words((low > 0x8000) & (high != 0xffff)));
+#endif
 }
 
 PRIMLIB_INLINE void stream(float* to, HalfVec v) {

@@ -9,7 +9,7 @@ using P = Parameters;
 
 // Without a slope -inf gives 0, where the product would be NaN.
 void relu(const StageBlock& block) {
-  if (block.alpha == 0) return short_stage<[](P, Vec x) { return max(Vec{}, x); }>(block);
+  if (block.alpha == 0) return choosing_stage<[](P, Vec x) { return max(Vec{}, x); }>(block);
   stage<[](P p, Vec x) { return (x > 0.0f) ? x : x * p.alpha; }>(block);
 }
 
@@ -37,7 +37,7 @@ struct ScaledPower {
 };
 
 constexpr NamedStage kStages[] = {
-    {"abs", stage<[](P, Vec x) { return abs(x); }>},
+    {"abs", choosing_stage<[](P, Vec x) { return abs(x); }>},
     {"clip", stage<[](P p, Vec x) { return clamp(x, p.alpha, p.beta); }>},
     {"divide", stage<[](P p, Vec x) { return x / p.alpha; }>},
     {"elu", stage<elu>},

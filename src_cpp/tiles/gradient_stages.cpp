@@ -8,7 +8,7 @@ namespace {
 
 using P = Parameters;
 
-Vec abs_gradient(P, Vec x, Vec dy) { return dy * (to_floats(x < 0.0f) - to_floats(x > 0.0f)); }
+Vec abs_gradient(P, Vec x, Vec dy) { return dy * (abs(x) > 0.0f ? with_sign(splat(1), x) : Vec{}); }
 Vec clip(P p, Vec x, Vec dy) { return ((x > p.alpha) & (x <= p.beta)) ? dy : Vec{}; }
 Vec clip_v2(P p, Vec x, Vec dy) { return ((x > p.alpha) & (x < p.beta)) ? dy : Vec{}; }
 Vec shrink(P p, Vec x, Vec dy) { return abs(x) <= p.alpha ? Vec{} : dy; }
@@ -19,7 +19,7 @@ Vec elu_from_dst(P p, Vec y, Vec dy) { return y > 0.0f ? dy : dy * (y + p.alpha)
 Vec threshold(P p, Vec x, Vec dy) { return x <= p.alpha ? Vec{} : dy; }
 
 void relu(const StageBlock& block) {
-  if (block.alpha == 0) return short_stage<threshold>(block);
+  if (block.alpha == 0) return choosing_stage<threshold>(block);
   stage<[](P p, Vec x, Vec dy) { return (x > 0.0f) ? dy : dy * p.alpha; }>(block);
 }
 

@@ -5,6 +5,7 @@
 // each formula is compiled once for all mixes of types.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -21,114 +22,110 @@ struct Parameters {
 
 using Four = std::array<Vec, 4>;
 
-// With `kPairs`, steps of bf16 are taken apart as even and odd values, which is faster. All the
-// tensors of a stage must then be.
-template <bool kPairs>
-class StageReader {
- public:
-  StageReader(const View& view, DataType type, bool repeats)
-      : row_(static_cast<const char*>(view.data)),
-        stride_(view.row_stride * size_of(type)),
-        type_(type),
-        repeats_(repeats) {}
+// How the values of a step lie in their tensors. Where all those are bf16, it is faster to take
+// them apart as even and odd values; and faster still if the results need no rounding.
+enum class Packing { f32, bf16, f16, pairs, exact_pairs };
+
+// The current row of a tensor.
+struct StageRow {
+  StageRow(const View& view, Packing its_packing)
+      : data(static_cast<char*>(view.data)),
+        stride(view.row_stride * (its_packing == Packing::f32 ? 4 : 2)),
+        packing(its_packing) {}
+
+  void end_row() { data += stride; }
+
+  template <class T>
+  T* as(int64_t at) const {
+    return reinterpret_cast<T*>(data) + at;
+  }
+
+  char* data;
+  int64_t stride;
+  Packing packing;
+};
+
+struct StageReader : StageRow {
+  bool repeats;
+  Vec repeated{};
 
   void start_row() {
-    if (repeats_) value_ = splat(type_ == DataType::f32 ? *as<float>() : stored(0, 1)[0]);
+    if (repeats) repeated = splat(packing == Packing::f32 ? *as<float>(0) : stored(0, 1)[0]);
   }
-  void end_row() { row_ += stride_; }
 
   Four four(int64_t at) const {
-    if (repeats_) return {value_, value_, value_, value_};
-    if (type_ == DataType::f32) return four_of(as<float>() + at);
-    return type_ == DataType::bf16 ? four_of(as<BFloat16>() + at) : four_of(as<Half>() + at);
-  }
-
-  Vec one(int64_t at, int lanes) const { return repeats_ ? value_ : stored(at, lanes); }
-
- private:
-  template <class T>
-  const T* as() const {
-    return reinterpret_cast<const T*>(row_);
-  }
-
-  template <class T>
-  static Four four_of(const T* from) {
-    // A long formula fills the core's window, so its own loads no longer run ahead of the memory.
-    // Vectors of a whole line do, and prefetches then gain nothing (measured on Zen 3 and Zen 5).
-    constexpr size_t kLead = 2048 / sizeof(T);
-    for (size_t i = 0; sizeof(Vec) < kLineBytes && i < 4 * kLanes; i += kLineBytes / sizeof(T))
-      __builtin_prefetch(from + kLead + i);
-    if (!kPairs)
-      return {load(from), load(from + kLanes), load(from + 2 * kLanes), load(from + 3 * kLanes)};
+    if (repeats) return {repeated, repeated, repeated, repeated};
+    if (packing == Packing::f32) return four_of(fetched(as<float>(at)));
+    if (packing == Packing::f16) return four_of(fetched(as<Half>(at)));
+    const BFloat16* const from = fetched(as<BFloat16>(at));
+    if (packing == Packing::bf16) return four_of(from);
     const Bits a = load_as<Bits>(from), b = load_as<Bits>(from + 2 * kLanes);
     return {even_bfloats(a), odd_bfloats(a), even_bfloats(b), odd_bfloats(b)};
   }
 
-  Vec stored(int64_t at, int lanes) const {
-    if (type_ == DataType::f32) return load_first(as<float>() + at, lanes);
-    const HalfVec bits = load_words(as<Half>() + at, lanes);
-    return type_ == DataType::bf16 ? widened<BFloat16>(bits) : widened<Half>(bits);
+  Vec one(int64_t at, int lanes) const { return repeats ? repeated : stored(at, lanes); }
+
+ private:
+  // A long formula fills the core's window, so its own loads no longer run ahead of the memory.
+  // Vectors of a whole line do, and prefetches then gain nothing (measured on Zen 3 and Zen 5).
+  template <class T>
+  static const T* fetched(const T* from) {
+    constexpr size_t kLead = 2048 / sizeof(T);
+    for (size_t i = 0; sizeof(Vec) < kLineBytes && i < 4 * kLanes; i += kLineBytes / sizeof(T))
+      __builtin_prefetch(from + kLead + i);
+    return from;
   }
 
-  const char* row_;
-  int64_t stride_;
-  DataType type_;
-  bool repeats_;
-  Vec value_{};
+  template <class T>
+  static Four four_of(const T* from) {
+    return {load(from), load(from + kLanes), load(from + 2 * kLanes), load(from + 3 * kLanes)};
+  }
+
+  Vec stored(int64_t at, int lanes) const {
+    if (packing == Packing::f32) return load_first(as<float>(at), lanes);
+    const HalfVec bits = load_words(as<Half>(at), lanes);
+    return packing == Packing::f16 ? widened<Half>(bits) : widened<BFloat16>(bits);
+  }
 };
 
-template <bool kPairs>
-class StageWriter {
- public:
-  StageWriter(const View& view, DataType type, bool streams)
-      : row_(static_cast<char*>(view.data)),
-        stride_(view.row_stride * size_of(type)),
-        type_(type),
-        streams_(streams) {}
-
-  void end_row() { row_ += stride_; }
+struct StageWriter : StageRow {
+  bool streams;
 
   void four(int64_t at, const Four& v) const {
-    if (type_ == DataType::f32) return write(as<float>() + at, v);
-    Half* const to = as<Half>() + at;
-    if (kPairs)
-      return write(to, std::array{to_bfloat_pairs(v[0], v[1]), to_bfloat_pairs(v[2], v[3])});
-    if (type_ == DataType::bf16) return write(to, to_bfloats(v));
-    std::array<HalfVec, 4> halves;
-    unrolled<4>([&](int i) { halves[i] = narrowed<Half>(v[i]); });
-    write(to, halves);
+    if (packing == Packing::f32) return write(as<float>(at), v);
+    Half* const to = as<Half>(at);
+    if (packing == Packing::f16) {
+      std::array<HalfVec, 4> halves;
+      unrolled<4>([&](int i) { halves[i] = narrowed<Half>(v[i]); });
+      return write(to, halves);
+    }
+    if (packing == Packing::exact_pairs)
+      return write(to, std::array{truncated_pairs(v[0], v[1]), truncated_pairs(v[2], v[3])});
+    write(to, packing == Packing::bf16
+                  ? to_bfloats(v)
+                  : std::array{rounded_pairs(v[0], v[1]), rounded_pairs(v[2], v[3])});
   }
 
-  void one(int64_t at, Vec value, int lanes) const {
-    if (type_ == DataType::f32) return store_first(as<float>() + at, value, lanes);
-    store_words(as<Half>() + at,
-                type_ == DataType::bf16 ? narrowed<BFloat16>(value) : narrowed<Half>(value), lanes);
+  void one(int64_t at, Vec v, int lanes) const {
+    if (packing == Packing::f32) return store_first(as<float>(at), v, lanes);
+    const HalfVec bits = packing == Packing::f16 ? narrowed<Half>(v) : narrowed<BFloat16>(v);
+    store_words(as<Half>(at), bits, lanes);
   }
 
  private:
-  template <class T>
-  T* as() const {
-    return reinterpret_cast<T*>(row_);
-  }
-
   template <class Part, size_t kCount>
   void write(void* place, const std::array<Part, kCount>& parts) const {
     const auto to = [=](int i) { return static_cast<float*>(place) + i * sizeof(Part) / 4; };
-    if (streams_) [[unlikely]] {
+    if (streams) [[unlikely]] {
       unrolled<kCount>([&](int i) { stream(to(i), parts[i]); });
     } else {
       unrolled<kCount>([&](int i) { store_as(to(i), parts[i]); });
     }
   }
-
-  char* row_;
-  int64_t stride_;
-  DataType type_;
-  bool streams_;
 };
 
-template <auto kFormula, class Writer, class... Readers>
-PRIMLIB_INLINE void map_block(const StageBlock& block, Writer out, Readers... in) {
+template <auto kFormula, class... Readers>
+PRIMLIB_INLINE void map_block(const StageBlock& block, StageWriter out, Readers... in) {
   const Parameters parameters{block.alpha, block.beta};
   const auto on_four = [&](const auto&... values) {
     Four results;
@@ -152,43 +149,58 @@ constexpr int input_count(Vec (*)(Parameters, Inputs...)) {
   return sizeof...(Inputs);
 }
 
+// Whether the output and the first `count` inputs all have that type.
+inline bool all_are(DataType type, const StageBlock& block, int count) {
+  return block.out.type == type &&
+         std::all_of(block.inputs, block.inputs + count, [=](auto& in) { return in.type == type; });
+}
+
 // The StageFunction of a formula, which is a function or a lambda without captures.
 template <auto kFormula>
 [[gnu::flatten, gnu::noinline]] void stage(const StageBlock& block) {
-  const auto reader = [&](int index) {
-    const StageTensor& input = block.inputs[index];
-    return StageReader<false>(input, input.type, index > 0 && input.column_stride == 0);
+  constexpr int kInputs = input_count(+kFormula);
+  const bool has_pairs = all_are(DataType::bf16, block, kInputs);
+  const auto row = [=](const StageTensor& tensor) {
+    return StageRow(tensor, has_pairs                      ? Packing::pairs
+                            : tensor.type == DataType::f32 ? Packing::f32
+                            : tensor.type == DataType::f16 ? Packing::f16
+                                                           : Packing::bf16);
   };
   [&]<int... kInput>(std::integer_sequence<int, kInput...>) {
-    map_block<kFormula>(block, StageWriter<false>(block.out, block.out.type, block.streams),
-                        reader(kInput)...);
-  }(std::make_integer_sequence<int, input_count(+kFormula)>{});
+    map_block<kFormula>(block, {row(block.out), block.streams},
+                        StageReader{row(block.inputs[kInput]),
+                                    kInput > 0 && block.inputs[kInput].column_stride == 0}...);
+  }(std::make_integer_sequence<int, kInputs>{});
 }
 
-template <auto kFormula, DataType kType, bool... kRepeats>
+template <auto kFormula, Packing kPacking, bool... kRepeats>
 [[gnu::flatten, gnu::noinline]] void stage_of_one_type(const StageBlock& block) {
-  constexpr bool kPairs = kType == DataType::bf16;
-  map_block<kFormula>(block, StageWriter<kPairs>(block.out, kType, block.streams),
-                      StageReader<kPairs>(block.inputs[0], kType, false),
-                      StageReader<kPairs>(block.inputs[1], kType, kRepeats)...);
+  map_block<kFormula>(block, {{block.out, kPacking}, block.streams},
+                      StageReader{{block.inputs[0], kPacking}, false},
+                      StageReader{{block.inputs[1], kPacking}, kRepeats}...);
 }
 
 // For a common formula of one or two inputs, so short that the tests of types would show: tensors
-// that all have one type get a loop of their own. Its NaNs must come from its inputs or the CPU.
-template <auto kFormula, DataType kType = DataType::f32>
+// that all have one type get a loop of their own.
+template <auto kFormula, Packing kOfBfloats = Packing::pairs>
 void short_stage(const StageBlock& block) {
-  constexpr int kLast = input_count(+kFormula) - 1;
-  const StageTensor& last = block.inputs[kLast];
-  if constexpr (kType > DataType::f16) {
-    stage<kFormula>(block);
-  } else if (block.out.type != kType || block.inputs[0].type != kType || last.type != kType) {
-    short_stage<kFormula, static_cast<DataType>(static_cast<int>(kType) + 1)>(block);
-  } else if constexpr (kLast == 0) {
-    stage_of_one_type<kFormula, kType>(block);
-  } else {
-    last.column_stride == 0 ? stage_of_one_type<kFormula, kType, true>(block)
-                            : stage_of_one_type<kFormula, kType, false>(block);
-  }
+  constexpr int kInputs = input_count(+kFormula);
+  const auto run = [&]<Packing kPacking>() {
+    if constexpr (kInputs == 1) {
+      stage_of_one_type<kFormula, kPacking>(block);
+    } else {
+      block.inputs[1].column_stride == 0 ? stage_of_one_type<kFormula, kPacking, true>(block)
+                                         : stage_of_one_type<kFormula, kPacking, false>(block);
+    }
+  };
+  if (all_are(DataType::f32, block, kInputs)) return run.template operator()<Packing::f32>();
+  if (all_are(DataType::f16, block, kInputs)) return run.template operator()<Packing::f16>();
+  if (all_are(DataType::bf16, block, kInputs)) return run.template operator()<kOfBfloats>();
+  stage<kFormula>(block);
 }
+
+// For a short formula that only chooses among its inputs and zero, or changes their signs.
+template <auto kFormula>
+constexpr StageFunction choosing_stage = short_stage<kFormula, Packing::exact_pairs>;
 
 }  // namespace primlib
