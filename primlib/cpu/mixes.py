@@ -25,15 +25,18 @@ class MixPlan(NamedTuple):
     columns: Places
     column_weights: Weights
     streams: bool
+    streams_alone: bool
+    """One thread writes to memory as fast as to the last cache, so it gains from half the size."""
 
 
 def by_rows(problem: Problem[Mix], machine: Machine) -> Program:
     descs = {arg: MemoryDesc(desc.dims, desc.dtype) for arg, desc in problem.descs.items()}
     op, src, dst = problem.op, descs[Arg.SRC], descs[Arg.DST]
     outer, height, width, inner = src.dims
-    streams = machine.outgrows_caches(src.nbytes + dst.nbytes)
+    nbytes = src.nbytes + dst.nbytes
+    streams = machine.outgrows_caches(nbytes), machine.outgrows_caches(2 * nbytes)
     tables = op.rows, op.row_weights, op.columns, op.column_weights
-    plan = MixPlan(src.dtype, dst.dtype, outer, height, width, inner, *tables, streams)
+    plan = MixPlan(src.dtype, dst.dtype, outer, height, width, inner, *tables, *streams)
     step = Step(machine.kernel("Mix", plan), (Arg.SRC, Arg.DST))
     return Program(f"{machine.isa}:mix", descs, [step])
 

@@ -17,7 +17,7 @@ namespace {
 
 // Rows that share the loads of the shuffles, and hide the latency of each other's sums.
 constexpr int kAbreast = 4;
-// How many values ahead the source is fetched: the hardware does not follow rows that take turns.
+// How many values ahead the rows are fetched: the hardware does not follow rows that take turns.
 constexpr int64_t kLeastLead = 1024;
 constexpr double kNanosecondsPerVector = 0.5;
 
@@ -93,7 +93,9 @@ class Shuffles {
       Vec sums[kRows];
       unrolled<kRows>([&](int row) {
         sums[row] = empty_sum();
-        if (kRows > 1) __builtin_prefetch(rows[row] + at + lead);
+        if (kRows == 1) return;
+        __builtin_prefetch(rows[row] + at + lead);
+        __builtin_prefetch(to + row * length + at + lead);
       });
       for (const Term* last = first + *end++; term < last; ++term) {
         const Pattern pattern = patterns[term->pattern];
@@ -133,7 +135,8 @@ class Mix : public Kernel {
         rows_(taps_of(plan["rows"], plan["row_weights"])),
         shuffles_(taps_of(plan["columns"], plan["column_weights"]), plan["inner"].integer(),
                   length_),
-        streams_(plan["streams"].flag()) {
+        streams_(plan["streams"].flag()),
+        streams_alone_(plan["streams_alone"].flag()) {
     double blended = 0;
     for (const Taps& taps : rows_) {
       const bool picks = taps.size() == 1 && taps[0].weight == 1;
@@ -161,7 +164,8 @@ class Mix : public Kernel {
     const int64_t height = rows_.size(), length = shuffles_.length();
     const int64_t pitch = length_ + kLanes - length_ % kLanes;
     const Scratch<float> blends(kAbreast * pitch);
-    Outlet outlet(streams_ && kAbreast * length * int64_t{sizeof(T)} <= Outlet::kMostBytes);
+    const bool streams = num_threads() == 1 ? streams_alone_ : streams_;
+    Outlet outlet(streams && kAbreast * length * int64_t{sizeof(T)} <= Outlet::kMostBytes);
     int64_t image = row / height * height_ * length_, y = row % height;
     const auto take = [&]<int kRows>(std::integral_constant<int, kRows>) {
       const float* lines[kRows];
@@ -207,7 +211,7 @@ class Mix : public Kernel {
   std::vector<Taps> rows_;
   std::vector<int64_t> picked_;  // Where a row that needs no blend lies in its image, or -1.
   Shuffles shuffles_;
-  bool streams_;
+  bool streams_, streams_alone_;
   double row_nanoseconds_, row_bytes_;
 };
 
