@@ -62,6 +62,7 @@ class ElementwisePlan(NamedTuple):
     streams: bool
     nanoseconds: float
     nbytes: int
+    is_far: bool = False
 
 
 class _Route(enum.Enum):
@@ -123,6 +124,7 @@ def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], ds
         streams or route in (_Route.STREAM, _Route.COMPUTE_AND_STREAM),
         math.prod(dst.desc.padded_dims) * nanoseconds,
         nbytes,
+        is_far=nbytes > 4 * machine.l2_bytes,
     )
     return Step(machine.kernel("Elementwise", plan), tuple([view.buffer for view in views]))
 

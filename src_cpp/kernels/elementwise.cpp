@@ -22,6 +22,8 @@ namespace {
 constexpr int kSource = 1;
 // Shorter rows that are not whole vectors are seldom aligned, so they are not streamed.
 constexpr int64_t kLongRow = 256;
+// The hardware does not fetch ahead along short rows with gaps, so they go in bands that do.
+constexpr int64_t kBandBytes = 4096, kShortPitch = 1024;
 constexpr int kStagings = 2;
 constexpr int kMaxTensors = 2 + Epilogue::kMaxOperands + kStagings;
 
@@ -33,7 +35,7 @@ std::vector<int64_t> select(const std::vector<int64_t>& values,
 }
 
 struct Arithmetic {
-  explicit Arithmetic(const Plan& plan) : quantiser(plan), epilogue(plan) {}
+  Arithmetic(const Plan& plan, bool is_far) : quantiser(plan), epilogue(plan), is_far(is_far) {}
 
   // `views` has dst, the source and the operands.
   void apply(const View* views, int64_t rows, int64_t columns, bool streams) const {
@@ -48,6 +50,7 @@ struct Arithmetic {
 
   Quantiser quantiser;
   Epilogue epilogue;
+  bool is_far;  // Whether the tensors outgrow the core's own caches.
 };
 
 // Writes the first of its tensors and reads the others.
@@ -60,6 +63,7 @@ class Pass {
         row_strides_(plan["rows"]["strides"].integers()),
         column_strides_(plan["columns"]["strides"].integers()),
         item_bytes_(item_bytes[tensors_[0]]),
+        sizes_(select(item_bytes, tensors_)),
         tile_(move_of(plan)),
         mover_(tile_, item_bytes_) {}
 
@@ -83,10 +87,22 @@ class Pass {
   enum class Kind { move, compute, stream, compute_and_stream };
 
   void compute(const Arithmetic& arithmetic, char* const* at) const {
-    View views[kMaxTensors];
-    for (size_t i = 0; i < tensors_.size(); ++i)
-      views[i] = {at[i], row_strides_[i], column_strides_[i]};
-    arithmetic.apply(views, tile_.rows.size, tile_.columns.size, kind_ == Kind::compute_and_stream);
+    const int64_t rows = tile_.rows.size, columns = tile_.columns.size;
+    const int64_t pitch = row_strides_[kSource] * sizes_[kSource];
+    const bool has_gaps = column_strides_[kSource] == 1 && row_strides_[kSource] > columns;
+    const bool fetches = arithmetic.is_far && has_gaps && pitch <= kShortPitch;
+    const int64_t band = fetches ? kBandBytes / pitch : rows;
+    for (int64_t row = 0; row < rows; row += band) {
+      View views[kMaxTensors];
+      for (size_t i = 0; i < tensors_.size(); ++i) {
+        views[i] = {at[i] + row * row_strides_[i] * sizes_[i], row_strides_[i], column_strides_[i]};
+      }
+      for (int64_t ahead = 0; fetches && ahead < band * pitch; ahead += kLineBytes) {
+        __builtin_prefetch(at[kSource] + (row + band) * pitch + ahead);
+      }
+      arithmetic.apply(views, std::min(band, rows - row), columns,
+                       kind_ == Kind::compute_and_stream);
+    }
   }
 
   void stream(Streamer& streamer, char* const* at) const {
@@ -101,6 +117,7 @@ class Pass {
   Nest tiles_;
   std::vector<int64_t> row_strides_, column_strides_;
   int64_t item_bytes_;
+  std::vector<int64_t> sizes_;
   Move tile_;
   Mover mover_;
 };
@@ -128,7 +145,7 @@ class Elementwise : public Kernel {
         nanoseconds_(plan["nanoseconds"].real()),
         bytes_(plan["nbytes"].real()),
         streams_(plan["streams"].flag()) {
-    if (!plan["epilogue"].is_none()) arithmetic_.emplace(plan["epilogue"]);
+    if (!plan["epilogue"].is_none()) arithmetic_.emplace(plan["epilogue"], plan["is_far"].flag());
     for (const Plan& region : plan["regions"].items()) {
       regions_.emplace_back(region, plan["item_bytes"].integers());
       turns_ = std::max(turns_, regions_.back().blocks.steps());

@@ -107,14 +107,16 @@ def test_mixes_keep_each_value_in_its_place(tag, width, cpu_engine, torch):
 
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
-@pytest.mark.parametrize("width", [5, 37, 1100])
-def test_mixes_past_the_caches(width, dtype, cpu_engine):
+@pytest.mark.parametrize("width", [6, 38, 100, 1100])
+def test_mixes_and_rows_with_gaps_past_the_caches(width, dtype, cpu_engine):
     small = copy.copy(cpu_engine)
-    small._target = dataclasses.replace(cpu_engine._target, l3_bytes=64)
+    small._target = dataclasses.replace(cpu_engine._target, l2_bytes=64, l3_bytes=64)
     x = normal(3, 7, 9, width).round()
     memory = pl.Memory.from_array(x).to(pl.MemoryDesc(x.shape, dtype), small)
     doubled = F.interpolate(memory, scale_factor=2)
     assert np.array_equal(doubled.read(), x.repeat(2, 2).repeat(2, 3))
+    values, gates = np.split(x, 2, axis=-1)
+    assert np.allclose(F.glu(memory).read().astype(float), values / (1 + np.exp(-gates)), 1e-2)
 
 
 def test_nan_fills():
