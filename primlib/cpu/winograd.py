@@ -31,8 +31,6 @@ from primlib.ops.convolution_phases import forward_geometries, forward_passes
 # The sums take one addition a chunk, and the transforms amplify their drift.
 _MOST_CHUNKS = 32
 _MOST_PHASES = 8
-# Threads that share out the tiles each transform all the filters, which weighs more with parts.
-_PARTS_MARGIN = 1.1
 
 
 def winograd(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
@@ -112,8 +110,6 @@ def _is_faster(
         if (strides := problem[arg].strides) and strides[1] != 1:
             is_source = (arg is src) != (sizes.direction == "backward_data")
             cycles += sum([planar_cycles(machine, each, stride, is_source) for each in passes])
-    if not _is_three_by_three(sizes):
-        cycles *= _PARTS_MARGIN
     return cycles < direct_cycles(machine, sizes, filter, reorders_weights)
 
 

@@ -1,7 +1,7 @@
 """What a pass costs by Winograd's algorithm and directly, in cycles of one core.
 
-The figures were fitted on Zen 5, to 1,800 random 3 x 3 shapes on AVX-512 and AVX2. They do not
-depend on the number of threads, and so neither does the choice that `auto` makes.
+The figures were fitted on Zen 5, to 1,200 random shapes of all windows on AVX-512 and AVX2, timed
+on one thread and on two. The choice that `auto` makes does not depend on the number of threads.
 """
 
 import math
@@ -10,26 +10,27 @@ from primlib.core.layout import divide_up
 from primlib.cpu.filter import Filter
 from primlib.cpu.machine import Machine
 from primlib.cpu.window_classes import forward_axis
-from primlib.cpu.winograd_blocks import CHUNK, STRIP, forward_blocks, gradient_blocks, products
+from primlib.cpu.winograd_blocks import CHUNK, forward_blocks, gradient_blocks, products
 from primlib.cpu.winograd_parts import TAPS, points
 from primlib.ops.convolution_passes import Geometry
 
-# To multiply and add one vector. A product one vector wide waits for its own sums, and storing them
-# takes as long as a few more rows.
-_PRODUCT, _FEWEST_VECTORS, _FLUSH = 0.55, 1.4, 3
-# To transform a vector of a tile, to copy one whose channels are ragged, and to guard the tile.
-_TRANSFORM, _RAGGED, _TILE = 100, 10, 150
+# To multiply and add one vector. Storing the sums of a chunk takes as long as a few more rows.
+_PRODUCT, _FLUSH = 0.535, 1.6
+# To transform a vector of a patch or of results, and to start and guard a tile.
+_PATCH, _RESULTS, _TILE = 155, 120, 150
 # To transpose a vector of a tile from or to planes, and to pick it from every other pixel of those.
-_TRANSPOSED, _PICKED = 130, 700
+_TRANSPOSED, _PICKED = 90, 330
 # With no part of 2 x 2 taps, the guard looks at each window: for a vector, and for a part.
 _WINDOWS, _WINDOW_PART = 40, 300
-# To transform a vector of filters, and to start the 36 products of a piece or of a strip.
-_FILTER, _PIECE, _STRIP = 70, 1000, 2500
+# To transform a vector of filters through the cache or in registers, and one of their gradients.
+_FILTER, _FILTER_IN_REGISTERS, _GRADIENT = 90, 50, 140
+# To start a part of a group.
+_PART = 2500
 # Directly: to write a vector of results, to fetch, update or reorder one of filters, to start a
 # group, and to start at all.
-_RESULT, _FETCH, _UPDATE, _REORDER, _GROUP, _START = 5, 9, 28, 51, 500, 3000
-# Its products are longer than Winograd's, and so this much cheaper (170 shapes of all windows).
-_DIRECT_PRODUCT = 0.85 * _PRODUCT
+_RESULT, _FETCH, _UPDATE, _REORDER, _GROUP, _START = 1.6, 46, 34, 51, 650, 10_000
+# To multiply and add one vector. A product one vector wide waits for its own sums.
+_DIRECT_PRODUCT, _FEWEST_VECTORS = 0.54, 1.5
 
 
 def winograd_cycles(machine: Machine, sizes: Geometry) -> float:
@@ -38,22 +39,21 @@ def winograd_cycles(machine: Machine, sizes: Geometry) -> float:
     tiles, rows, columns, parts = shape
     row_vectors, vectors = divide_up(rows, machine.lanes), divide_up(columns, machine.lanes)
     count = sizes.batch * depth.result * depth.kernel * math.prod(map(points, plane))
-    multiplying = count * (rows + _FLUSH) * max(vectors, _FEWEST_VECTORS) * _PRODUCT
-    patch = row_vectors * (_TRANSFORM + bool(rows % machine.lanes) * _RAGGED)
-    result = vectors * (_TRANSFORM + bool(columns % machine.lanes) * _RAGGED) + _TILE
+    multiplying = count * (rows + _FLUSH * divide_up(rows, CHUNK)) * vectors * _PRODUCT
+    patch, results = row_vectors * _PATCH + _TILE, vectors * _RESULTS
     if sizes.direction == "backward_weights":
-        tile, blocks = parts * (patch + result), gradient_blocks(machine, sizes).blocks
-        starts = divide_up(rows, STRIP) * _STRIP
+        passes, *_, is_few = gradient_blocks(machine, sizes)
+        tile, each = parts * (patch + results), _GRADIENT
     else:
         if any(slide.kernel <= slide.stride for slide in plane):
             patch += row_vectors * _WINDOWS + _WINDOW_PART
-        tile, blocks = (
-            parts * patch + result,
-            divide_up(tiles, forward_blocks(machine, sizes).task_tiles),
-        )
-        starts = divide_up(rows, CHUNK) * _PIECE
-    block = parts * (rows * vectors * _FILTER + starts * divide_up(columns, CHUNK))
-    return sizes.groups * (multiplying + tiles * tile + blocks * block)
+        task_tiles, *_, place = forward_blocks(machine, sizes)
+        passes, is_few = divide_up(tiles, task_tiles), place == "in registers"
+        tile, each = parts * patch + results, _FILTER
+        if is_few:  # They take as long as all that the registers hold.
+            multiplying *= task_tiles / tiles
+    filters = passes * rows * vectors * (_FILTER_IN_REGISTERS if is_few else each)
+    return sizes.groups * (multiplying + tiles * tile + parts * (filters + _PART))
 
 
 def planar_cycles(machine: Machine, sizes: Geometry, stride: int, is_source: bool) -> float:
