@@ -11,7 +11,7 @@ constexpr int kDotColumns = 4;
 // Up to so many rows take twice the columns. As many more streams bring b from memory a quarter
 // faster, and half a kilobyte is enough to fetch ahead in each (Zen 5).
 constexpr int kWideRows = kRegisters == 16 ? 1 : 3;
-constexpr int64_t kBytesAhead = 512;
+constexpr int64_t kBytesAhead = 512, kStripsAhead = 8;
 
 typedef float Quad __attribute__((vector_size(kDotColumns * sizeof(float))));
 
@@ -70,6 +70,10 @@ PRIMLIB_INLINE void sweep(const Contraction& job, const Strip<T, kColumns>& stri
         for (const T* column : strip.b) __builtin_prefetch(column + k + lead + turn);
       }
       add_products(sums, a, a_row_stride, strip.b, k, [](auto* from) { return load(from); });
+    }
+    // The hardware does not fetch ahead of partial loads, and here there are no others.
+    if (whole == 0 && row == 0) {
+      for (const T* column : strip.b) __builtin_prefetch(column + kStripsAhead * next_strip);
     }
     if (lanes > 0) {
       add_products(sums, a, a_row_stride, strip.b, whole,
