@@ -135,6 +135,7 @@ class LayerNormalization : public Kernel {
   [[gnu::flatten, gnu::noinline]] void write_and_sum(const NormalizationTensors<T>& t,
                                                      const RowBlock& block, RowSums& sums) const {
     const int64_t length = n_.length, count = block.count;
+    const bool fetches = n_.fetches;
     n_.for_each_stretch([&](int64_t column, int64_t columns) {
       const float *scale = stretch_of<1>(t.scale, column), *shift = stretch_of<0>(t.shift, column);
       const T* src = t.src + block.first * length + column;
@@ -144,6 +145,7 @@ class LayerNormalization : public Kernel {
         const Vec mean = splat(block.means[i]), factor = splat(block.factors[i]);
         Moments moments;
         fill_run(dst, columns, [&](int64_t at, int lanes) {
+          if (fetches) __builtin_prefetch(next + count * length + at, 0, 2);
           moments.add(load_lanes(next + at, lanes));
           const Vec x = load_lanes(src + at, lanes);
           return fma((kShifts ? x - mean : x) * factor, load_lanes(scale + at, lanes),

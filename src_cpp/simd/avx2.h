@@ -37,6 +37,38 @@ PRIMLIB_INLINE void store_first(float* to, Vec v, int count) {
   if (count & 1) store_as(to + count - 1, rest[0]);
 }
 
+// The first `count` of kLanes values of any type, between memory and an array of zeros. That of a
+// 16-bit type stays in registers, where a copy would hold up the load that follows it.
+template <class T>
+PRIMLIB_INLINE void read_first(T (&values)[kLanes], const T* from, int count) {
+  if constexpr (sizeof(T) == 2) {
+    const __m128i pairs = _mm256_castsi256_si128(__m256i(first_lanes(count / 2)));
+    __m128i words = _mm_maskload_epi32(reinterpret_cast<const int*>(from), pairs);
+    if (count & 1) {
+      const __m128i is_last =
+          _mm_cmpeq_epi16(_mm_setr_epi16(1, 2, 3, 4, 5, 6, 7, 8), _mm_set1_epi16(count));
+      words |= is_last & _mm_set1_epi16(load_as<int16_t>(from + count - 1));
+    }
+    store_as(values, words);
+  } else {
+    std::memcpy(values, from, count * sizeof(T));
+  }
+}
+
+template <class T>
+PRIMLIB_INLINE void write_first(T* to, const T (&values)[kLanes], int count) {
+  if constexpr (sizeof(T) == 2) {
+    const __m128i words = load_as<__m128i>(values);
+    if (count == kLanes) return store_as(to, words);
+    if (count & 4) store_as(to, words[0]);
+    const uint64_t rest = count & 4 ? words[1] : words[0];
+    if (count & 2) store_as(to + (count & 4), uint32_t(rest));
+    if (count & 1) store_as(to + count - 1, uint16_t(count & 2 ? rest >> 32 : rest));
+  } else {
+    std::memcpy(to, values, count * sizeof(T));
+  }
+}
+
 PRIMLIB_INLINE void stream(float* to, Vec v) { _mm256_stream_ps(to, v); }
 PRIMLIB_INLINE void stream_fence() { _mm_sfence(); }
 

@@ -135,7 +135,7 @@ PRIMLIB_INLINE void store_four(T* to, const std::array<Vec, 4>& values) {
 template <class T>
 PRIMLIB_INLINE Vec load_first(const T* from, int count) {
   T values[kLanes] = {};
-#if defined(PRIMLIB_AVX512)
+#if defined(PRIMLIB_AVX2) || defined(PRIMLIB_AVX512)
   read_first(values, from, count);
 #else
   std::memcpy(values, from, count * sizeof(T));
@@ -147,7 +147,7 @@ template <class T>
 PRIMLIB_INLINE void store_first(T* to, Vec v, int count) {
   T values[kLanes];
   store(values, v);
-#if defined(PRIMLIB_AVX512)
+#if defined(PRIMLIB_AVX2) || defined(PRIMLIB_AVX512)
   write_first(to, values, count);
 #else
   std::memcpy(to, values, count * sizeof(T));
