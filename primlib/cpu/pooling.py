@@ -1,21 +1,21 @@
-"""Pooling on the CPU: cuts the written tensor into tiles, and takes the cheapest route."""
+"""Pooling on the CPU: all axes in one pass or one axis a pass, whichever costs less."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from primlib.core.args import Arg
 from primlib.core.dtypes import INTEGER_TYPES, size_of
-from primlib.core.layout import divide_up
+from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import Descs
-from primlib.core.program import Implementations, Program, Step, decline_types
-from primlib.core.stages import view
+from primlib.core.program import Buffer, Implementations, Program, Step, Temporary, decline_types
+from primlib.core.stages import Eltwise, View, view
+from primlib.core.tags import Block, Format
+from primlib.cpu.composite import fold_steps
 from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
 from primlib.cpu.exact import exact_pooling
 from primlib.cpu.machine import Machine
-from primlib.cpu.pooling_passes import MOST_LISTED_TAPS, Pass
-from primlib.cpu.pooling_routes import AXES, DEPTH, HEIGHT, INNER, PLANES, WIDTH, Route, Tiles
+from primlib.cpu.pooling_pass import MOST_LISTED, AxisPlan, Operator, PassPlan, most_taps, planned
+from primlib.ops.composite import Fold
 from primlib.ops.pooling import (
     Lowered,
     PoolingBackward,
@@ -25,36 +25,10 @@ from primlib.ops.pooling import (
     lowered,
     parts,
 )
+from primlib.ops.window import Slide
 
-_CYCLES_A_NANOSECOND = 3
-# Memory gives its full speed from runs of this many values.
-_LONG_RUN = 256
-# Tiles that need no scratch only have to be worth their calls.
-_DIRECT_VALUES = 32 << 10
-
-
-class TiledAxis(NamedTuple):
-    tiles: int
-    kind_starts: Sequence[int]
-    step_bytes: Sequence[int]
-
-
-class Shares(NamedTuple):
-    """How many tiles ahead to fetch, and a tile's share of the bytes of both tensors."""
-
-    lead: int
-    read: float
-    written: float
-
-
-class PoolingPlan(NamedTuple):
-    """See src_cpp/kernels/pooling.cpp."""
-
-    axes: Sequence[TiledAxis]
-    kinds: Sequence[Sequence[Pass]]
-    shares: Shares
-    scratch_bytes: int
-    nanoseconds: float
+# No second pass pays for itself on a window of this many.
+_FEW_TAPS = 9
 
 
 def pooling(problem: PoolingProblem, machine: Machine) -> Program:
@@ -62,14 +36,14 @@ def pooling(problem: PoolingProblem, machine: Machine) -> Program:
     if Arg.SRC in problem and problem[Arg.SRC].dtype == "s32":
         return exact_pooling(problem, machine)
     pool = lowered(problem.using(_in_native_types(problem)))
-    problem, plans = pool.problem, list[PoolingPlan]()
-    # A global window is also one long axis.
-    for window in dict.fromkeys([joined(pool.window), pool.window]):
-        shaped = pool._replace(window=window)
-        plans += (_plan(shaped, route, machine) for route in _routes(shaped, machine))
-    plan = min(plans, key=lambda plan: plan.nanoseconds)
-    steps = [Step(machine.kernel("Pooling", plan), pool.buffers)]
-    for arg in problem.outputs:
+    problem = pool.problem
+    is_global, zeroes_padding = all(slide.is_whole for slide in pool.window), False
+    if is_global and pool.is_forward and Arg.WORKSPACE not in problem:
+        steps = _folded(pool, machine)
+    else:
+        passes = min(_routes(pool, machine), key=_cost)
+        steps, zeroes_padding = _chained(pool, passes, machine), passes[-1].padded_channels > 0
+    for arg in () if zeroes_padding else problem.outputs:
         steps += zero_padding_steps(machine, arg, problem[arg])
     if pool.stages:
         dst = view(problem, Arg.DST)
@@ -78,131 +52,133 @@ def pooling(problem: PoolingProblem, machine: Machine) -> Program:
 
 
 def _in_native_types(problem: PoolingProblem) -> Descs:
-    """Integers go through f32, and so does one of two different 16-bit types."""
+    """Integers go through f32. A maximum keeps its type, and a sum has at most one of 16 bits."""
     first, second = parts(problem)
-    refused = [arg for arg in (first, second) if problem[arg].dtype in INTEGER_TYPES]
-    if {problem[first].dtype, problem[second].dtype} == {"bf16", "f16"}:
-        refused.append(second)
-    if problem.attr.post_ops and second in refused:  # They convert, and a sum reads dst's own type.
-        refused.remove(second)
-    return {arg: problem[arg].with_dtype("f32") for arg in refused}
+    types = {arg: problem[arg].dtype for arg in (first, second)}
+    types |= {arg: "f32" for arg, dtype in types.items() if dtype in INTEGER_TYPES}
+    is_maximum = second is Arg.DST and problem.op.algorithm == "max"
+    if problem.attr.post_ops:  # They convert from f32, and a sum reads dst's own type.
+        types = {first: "f32" if is_maximum else types[first]}
+    elif is_maximum:
+        types[second] = types[first]
+    elif set(types.values()) == {"bf16", "f16"}:
+        types[second] = "f32"
+    return {arg: problem[arg].with_dtype(dtype) for arg, dtype in types.items()}
 
 
-def _routes(pool: Lowered, machine: Machine) -> Iterator[Route]:
-    slides = dict(zip((DEPTH, HEIGHT, WIDTH), pool.window, strict=True))
-    moving = [a for a, slide in slides.items() if not slide.is_trivial]
-    if math.prod(slide.kernel for slide in pool.window) <= MOST_LISTED_TAPS:
-        yield Route([AXES])
-        if not pool.is_forward and pool.inner == 1 and pool.written.desc.dtype != "f32":
-            yield Route([AXES, []])
-    if Arg.WORKSPACE in pool.problem.inputs:
-        yield Route([])
+def _folded(pool: Lowered, machine: Machine) -> list[Step]:
+    """One window of a whole plane is a reduction."""
+    taps, is_max = math.prod(it.source for it in pool.window), pool.problem.op.algorithm == "max"
+    source = MemoryDesc((pool.planes, taps, pool.inner), pool.read.desc.dtype)
+    desc = MemoryDesc((pool.planes, pool.inner), "f32")
+    totals = View(Temporary(desc.nbytes), desc)
+    fold = Fold(View(pool.read.buffer, source), (), totals, "max" if is_max else "sum")
+    stages = [] if is_max else [Eltwise("divide", float(taps), 0.0)]
+    result = View(pool.written.buffer, desc.with_dtype(pool.written.desc.dtype))
+    return [*fold_steps(machine, fold), elementwise_step(machine, totals, stages, result)]
+
+
+def _routes(pool: Lowered, machine: Machine) -> Iterator[list[PassPlan]]:
+    """Taps are numbered from the width outwards, and their gradients routed the other way."""
+    axes = _axes(pool, pool.window)
+    moving = [index for index, axis in enumerate(axes) if axis.slide.kernel > 1]
+    taps = math.prod(most_taps(slide, pool.is_forward) for slide in pool.window)
+    if len(moving) < 2 or taps <= MOST_LISTED:
+        yield [_pass(pool, axes, machine)]
+    if len(moving) > 1 and all(slide.is_whole for slide in pool.window):
+        yield [_pass(pool, _axes(pool, joined(pool.window)), machine)]
+    if len(moving) < 2 or taps <= _FEW_TAPS:
         return
-    # The pass along the width, which may need transposing, meets the fewer rows.
-    stages = [[axis] for axis in (moving if pool.is_forward else reversed(moving))]
-    if stages:
-        yield Route(stages)
-    if WIDTH in moving and pool.inner < machine.lanes:
-        yield Route(stages, transposes=True)
+    outwards, is_numbered = moving[::-1], Arg.WORKSPACE in pool.problem
+    for order in [outwards if pool.is_forward else moving] if is_numbered else [outwards, moving]:
+        passes = []
+        for turn, own in enumerate(order):
+            waiting = order[turn + 1 :]
+            # The axes with one tap go with the first pass.
+            active = {own} if turn else set(range(3)) - set(waiting)
+            shaped = [
+                axis if index in active else _unchanged(axis, (index in waiting) == pool.is_forward)
+                for index, axis in enumerate(axes)
+            ]
+            passes.append(_pass(pool, shaped, machine, turn == 0, not waiting, axes[own]))
+        yield passes
 
 
-def _plan(pool: Lowered, route: Route, machine: Machine) -> PoolingPlan:
-    tiles = Tiles(pool, machine.lanes)
-    extents = _extents(pool, tiles, route, machine)
-    all_kinds = [_kinds(tiles, axis, extents[axis]) for axis in AXES]
-    kinds, cycles = [], 0.0
-    for ranges in itertools.product(*all_kinds):
-        places = [
-            range(same.start * extent, min((same.start + 1) * extent, axis.size))
-            for same, extent, axis in zip(ranges, extents, tiles.axes, strict=True)
-        ]
-        kinds.append(list(tiles.passes(route, places)))
-        cycles += math.prod(map(len, ranges)) * sum(
-            each.cycles(machine.lanes) for each in kinds[-1]
+def _cost(passes: Sequence[PassPlan]) -> float:
+    """Temporaries cost more than their bytes, as they push the tensors out of the caches."""
+    return sum(each.nanoseconds for each in passes) * (1 + (len(passes) > 1) / 3)
+
+
+def _axes(pool: Lowered, window: Sequence[Slide]) -> list[AxisPlan]:
+    op, is_numbered = pool.problem.op, Arg.WORKSPACE in pool.problem
+    return [
+        AxisPlan(
+            slide,
+            math.prod(inner.kernel for inner in window[index + 1 :]) * is_numbered,
+            None if op.algorithm == "max" else op.counted_padding(slide),
         )
-    axes = []
-    for index, (axis, extent, alike) in enumerate(zip(tiles.axes, extents, all_kinds, strict=True)):
-        written = extent * tiles.written.axes[index][0].stride
-        read = extent // axis.period * axis.advance * tiles.read.axes[index][0].stride
-        steps = (
-            written * size_of(tiles.written.dtype),
-            read * size_of(tiles.read.dtype),
-            (written if pool.is_forward else read) * size_of(pool.number_type),
-        )
-        axes.append(TiledAxis(alike[-1].stop, [same.start for same in alike], steps))
-    # The odd line keeps the buffers from sharing cache sets.
-    scratch_bytes = tiles.largest_scratch and divide_up(tiles.largest_scratch, 32) * 128 + 64
-    reads_planes = pool.is_forward and pool.inner == 1 and len(route.stages) > 1
-    shares = _shares(tiles, [axis.tiles for axis in axes], reads_planes, machine)
-    return PoolingPlan(axes, kinds, shares, scratch_bytes, cycles / _CYCLES_A_NANOSECOND)
+        for index, slide in enumerate(window)
+    ]
 
 
-def _shares(tiles: Tiles, counts: Sequence[int], reads_planes: bool, machine: Machine) -> Shares:
-    """The lead is one whole slab of tiles, since those that cut rows take their bytes unevenly."""
-    read, written = (desc.nbytes / math.prod(counts) for desc in (tiles.read, tiles.written))
-    lead = counts[WIDTH] * counts[INNER]
-    # Fetching doubles the speed from memory, and costs a fifth from the last cache (on Zen 5).
-    # Planes read in stages lose more without it, as the CPU fails to fetch them by itself.
-    room = machine.l3_bytes // (8 if reads_planes else 4)
-    is_cached = tiles.read.nbytes + tiles.written.nbytes <= room
-    fits = lead * (read + written) <= machine.l2_bytes // 2
-    return Shares(lead if fits and not is_cached else 0, read, written)
+def _unchanged(axis: AxisPlan, is_source: bool) -> AxisPlan:
+    size = axis.slide.source if is_source else axis.slide.result
+    return AxisPlan(Slide(source=size, result=size))
 
 
-def _kinds(tiles: Tiles, axis: int, extent: int) -> list[range]:
-    """The tiles along an axis: those with only regular places are one kind, the rest one each."""
-    count, regular = divide_up(tiles.axes[axis].size, extent), tiles.regular(axis)
-    first = min(divide_up(regular.start, extent), count)
-    stop = max(regular.stop // extent, first)
-    starts = [*range(min(first + 1, stop)), *range(stop, count), count]
-    return list(itertools.starmap(range, itertools.pairwise(starts)))
+def _pass(
+    pool: Lowered,
+    axes: Sequence[AxisPlan],
+    machine: Machine,
+    is_first: bool = True,
+    is_last: bool = True,
+    own: AxisPlan | None = None,
+) -> PassPlan:
+    """`own` is the one axis of a pass that is among several."""
+    is_max = pool.problem.op.algorithm == "max"
+    if Arg.WORKSPACE not in pool.problem:
+        operator = Operator.MAX if is_max else Operator.SUM
+    elif pool.is_forward:
+        operator = Operator.NUMBERED_MAX if is_first else Operator.MERGED_MAX
+    else:
+        operator = Operator.ROUTED if is_last else Operator.PARTLY_ROUTED
+    between = pool.read.desc.dtype if is_max and pool.is_forward else "f32"
+    plan = PassPlan(
+        operator,
+        pool.is_forward,
+        pool.planes,
+        axes,
+        pool.inner,
+        pool.written.desc.dtype if is_last else between,
+        pool.read.desc.dtype if is_first else between,
+        pool.number_type,
+        own.number_unit if own and not is_last else axes[2].slide.kernel,
+        _padded_channels(pool) if is_last else 0,
+    )
+    return planned(plan, machine)
 
 
-def _extents(pool: Lowered, tiles: Tiles, route: Route, machine: Machine) -> list[int]:
-    """Doubles a tile along each axis in turn, from the innermost, while it fits its cache."""
-    sizes = [axis.size for axis in tiles.axes]
-    extents = [min(axis.period, axis.size) for axis in tiles.axes]
-    extents[INNER] = min(sizes[INNER], _LONG_RUN)
-    is_direct = len(route.stages) == 1 and not route.transposes
-    room = _DIRECT_VALUES if is_direct else machine.l1_bytes // 8
+def _padded_channels(pool: Lowered) -> int:
+    """Their count, if the only padding is in the last block of them, as in nChw16c."""
+    desc = pool.written.desc
+    is_usual = desc.format == Format(tuple(range(desc.rank)), (Block(1, pool.inner),))
+    return (
+        desc.dims[1] if is_usual and pool.inner in (4, 8, 16) and desc.dims[1] % pool.inner else 0
+    )
 
-    def read(axis: int) -> int:
-        slide, extent = tiles.slides[axis], extents[axis]
-        if pool.is_forward:
-            return min((extent - 1) * slide.stride + slide.extent, slide.source)
-        return min((extent + slide.extent - 2) // slide.stride + 1, slide.result)
 
-    def values() -> int:
-        """Of the largest tensor that a tile keeps."""
-        streamed = route.stages[0] if pool.is_forward and not is_direct else ()
-        return math.prod(
-            extents[a] if a in streamed and a != WIDTH else max(read(a), extents[a]) for a in AXES
-        )
-
-    def grow(axis: int) -> None:
-        extents[axis] = min(2 * extents[axis], sizes[axis])
-        if 3 * extents[axis] > 2 * sizes[axis]:
-            extents[axis] = sizes[axis]
-
-    if not is_direct:  # What two neighbours both read is worked on twice, so it must be little.
-        for axis in (DEPTH, HEIGHT, WIDTH):
-            slide = tiles.slides[axis]
-            shared = (slide.extent - slide.stride) / (slide.stride if pool.is_forward else 1)
-            is_first = bool(route.stages) and axis in route.stages[0]
-            while not is_first and extents[axis] < min(6 * shared, sizes[axis]):
-                grow(axis)
-    if route.transposes:
-        rows = extents.__getitem__ if pool.is_forward else read
-        for axis in (HEIGHT, DEPTH, PLANES):
-            while (
-                math.prod(map(rows, (PLANES, DEPTH, HEIGHT))) < machine.lanes
-                and extents[axis] < sizes[axis]
-            ):
-                grow(axis)
-    for axis in reversed(AXES):
-        while extents[axis] < sizes[axis] and 3 * values() <= 2 * room:
-            grow(axis)
-    return extents
+def _chained(pool: Lowered, passes: Sequence[PassPlan], machine: Machine) -> list[Step]:
+    written, read, workspace = pool.buffers
+    steps, read_numbers = [], workspace
+    for plan in passes:
+        results: Sequence[Buffer] = written, workspace
+        if plan is not passes[-1]:
+            dtypes = plan.to_dtype, plan.number_dtype
+            results = [Temporary(plan.written_size * size_of(dtype)) for dtype in dtypes]
+        buffers = results[0], read, results[1], read_numbers
+        steps.append(Step(machine.kernel("Pooling", plan), buffers))
+        read, read_numbers = results
+    return steps
 
 
 IMPLEMENTATIONS: Implementations = {PoolingForward: (pooling,), PoolingBackward: (pooling,)}

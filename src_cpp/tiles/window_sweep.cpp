@@ -1,227 +1,293 @@
 #include "tiles/window_sweep.h"
 
-#include <span>
+#include "simd/lookup.h"
+#include "tiles/window_access.h"
 
-#include "tiles/long_sum.h"
-
-namespace primlib {
+namespace primlib::window {
 namespace {
 
-using Sweep = WindowSweep;
+// Where one vector of each row is read and written.
+struct Place {
+  int64_t read, written;
+  int64_t room;  // What may be written. A later step overwrites anything past this one's end.
 
-// Vectors of results in flight: enough to hide the latency of a maximum.
-constexpr int kSlots = 4;
-
-struct Reduction {
-  static constexpr bool kReadsNumbers = false, kWritesNumbers = false, kIsLong = false;
+  PRIMLIB_INLINE int lanes() const { return std::min<int64_t>(room, kLanes); }
+  PRIMLIB_INLINE void advance() { read += kLanes, written += kLanes, room -= kLanes; }
 };
 
-struct Sum : Reduction {
-  Vec total{};
-
-  explicit Sum(const Sweep&) {}
-  PRIMLIB_INLINE void take(Vec value, Vec, float) { total += value; }
-  PRIMLIB_INLINE Vec result(float scale) const { return total * scale; }
-};
-
-struct LongSum : Sum {
-  static constexpr bool kIsLong = true;
-  Lanes<double>::type earlier{};
-
-  using Sum::Sum;
-  PRIMLIB_INLINE void set_aside() {
-    earlier += __builtin_convertvector(std::exchange(total, Vec{}), Lanes<double>::type);
+// Reduces a window, for the vector at each `at + offset_of(i)`. Maxima add up what they read,
+// on the adders that they leave idle, and give up with false if that shows a NaN.
+template <class Op, class Read, bool kMayBeLong, int kCount, class OffsetOf>
+PRIMLIB_INLINE bool gather(const Tensors& tensors, const Window& window, int64_t at,
+                           OffsetOf offset_of, Cell (&cells)[kCount]) {
+  constexpr int kChains = kRegisters / 8;
+  const Bits span = Bits{} + tensors.number_span;
+  const ListedTap *tap = window.listed.data(), *const end = tap + window.listed.size();
+  if (tap == end) [[unlikely]] {
+    const Cell empty = Op::kSelects ? Cell{splat(-kInfinity), Ints{}} : Cell{Vec{}, Ints(span)};
+    unrolled<kCount>([&](int i) { cells[i] = empty; });
+    return true;
   }
-  PRIMLIB_INLINE Vec result(float scale) const {
-    return (__builtin_convertvector(earlier, Vec) + total) * scale;
-  }
-};
-
-// The gradients of the windows whose maximum was this tap.
-struct Routed : Sum {
-  static constexpr bool kReadsNumbers = true;
-
-  using Sum::Sum;
-  PRIMLIB_INLINE void take(Vec value, Vec chosen, float tap) {
-    total = chosen == tap ? total + value : total;
-  }
-};
-
-struct Max : Reduction {
-  Vec best = splat(-kInfinity);
-
-  explicit Max(const Sweep&) {}
-  PRIMLIB_INLINE void take(Vec value, Vec, float) { best = max_or_nan(best, value); }
-  PRIMLIB_INLINE Vec result(float) const { return best; }
-};
-
-// Of equal maxima the first wins, and of NaNs the last.
-struct NumberedMax : Max {
-  static constexpr bool kWritesNumbers = true;
-  Vec number;
-
-  explicit NumberedMax(const Sweep& sweep)
-      : Max(sweep), number(splat(sweep.taps.empty() ? 0 : sweep.taps[0].number)) {}
-  PRIMLIB_INLINE void take(Vec value, Vec, float tap) {
-    const Ints wins = (value > best) | (value != value);
-    best = wins ? value : best;
-    number = wins ? splat(tap) : number;
-  }
-};
-
-// The same, where each value is a numbered maximum along other axes, so that they come in no order.
-struct MergedMax : Max {
-  static constexpr bool kReadsNumbers = true, kWritesNumbers = true;
-  Vec number = splat(kInfinity);
-
-  using Max::Max;
-  PRIMLIB_INLINE void take(Vec value, Vec own, float tap) {
-    const Vec other = own + tap;
-    const Ints stays = (value < best) | ((value == best) & (number < other)) |
-                       ((best != best) & ((value == value) | (other < number)));
-    best = stays ? best : value;
-    number = stays ? number : other;
-  }
-};
-
-// Hands out the vectors of each row in turn. A row's last overlaps the one before, and the very
-// last is handed out again and again.
-struct Cursor {
-  int64_t rows_left, last_column, from_row = 0, to_row = 0, column = 0;
-
-  PRIMLIB_INLINE void advance(int64_t from_stride, int64_t to_stride) {
-    if (column < last_column) {
-      column = std::min(column + kLanes, last_column);
-    } else if (--rows_left > 0) {
-      column = 0;
-      from_row += from_stride;
-      to_row += to_stride;
-    }
-  }
-};
-
-template <class Reduction, class T, bool kIsPlain>
-__attribute__((flatten)) void reduce(const Sweep& plan, char* const* tensors) {
-  const int count = kIsPlain ? kLanes : std::min<int64_t>(plan.columns, kLanes);
-  const WindowLanes lanes{count == kLanes, count, kIsPlain ? 1 : int(plan.from_step),
-                          kIsPlain ? 1 : int(plan.to_step)};
-  const T* const source = reinterpret_cast<const T*>(tensors[Sweep::kFrom]);
-  char *const results = tensors[Sweep::kTo], *const numbers = tensors[Sweep::kToNumbers];
-  const char* const chosen = tensors[Sweep::kFromNumbers];
-  const std::span<const Sweep::Tap> taps = plan.taps;
-  const int64_t from_stride = plan.from_stride, to_stride = plan.to_stride;
-  const bool has_byte_numbers = plan.number_type == DataType::u8;
-
-  for (Cursor cursor{plan.rows, plan.columns - count}; cursor.rows_left > 0;) {
-    Reduction slots[kSlots] = {Reduction(plan), Reduction(plan), Reduction(plan), Reduction(plan)};
-    const T* from[kSlots];
-    int64_t to[kSlots];
-    unrolled<kSlots>([&](int i) {
-      from[i] = source + cursor.from_row + cursor.column * lanes.from_step;
-      to[i] = cursor.to_row + cursor.column * lanes.to_step;
-      cursor.advance(from_stride, to_stride);
+  Op totals[kCount];
+  Vec seen[kChains];
+  Read::template each<Op, kCount>(tensors, at, offset_of, [&](int i, Cell cell) {
+    totals[i].start(cell, {splat(tap->weight), Ints{} + tap->number, span, Read::kIsCareful});
+    seen[i % kChains] = i < kChains ? cell.value : seen[i % kChains] + cell.value;
+  });
+  const auto take = [&](ListedTap next) __attribute__((always_inline)) {
+    Read::template each<Op, kCount>(tensors, at + next.offset, offset_of, [&](int i, Cell cell) {
+      if (Op::kSelects) cell.value = in_register(cell.value);
+      totals[i].take(cell, {splat(next.weight), Ints{} + next.number, span, Read::kIsCareful});
+      seen[i % kChains] += cell.value;
     });
-    const auto take = [&](Sweep::Tap tap) {
-      unrolled<kSlots>([&](int i) {
-        Vec own{};
-        if constexpr (Reduction::kReadsNumbers) {
-          const int64_t at = from[i] - source + tap.offset;
-          own = has_byte_numbers ? lanes.read(reinterpret_cast<const uint8_t*>(chosen) + at)
-                                 : lanes.read(reinterpret_cast<const int32_t*>(chosen) + at);
+  };
+#pragma GCC unroll 1
+  for (++tap; tap != end; ++tap) take(*tap);
+  if (const Taps& more = window.unlisted; kMayBeLong && more.count) [[unlikely]] {
+#pragma GCC unroll 1
+    for (int64_t i = 1; i < more.count; ++i) {
+      take({i * more.step, more.weights[i * more.weight_step],
+            int32_t(more.number + i * more.number_step)});
+    }
+  }
+  unrolled<kCount>([&](int i) { cells[i] = totals[i].result(); });
+  unrolled<kChains - 1>([&](int i) { seen[0] += seen[i + 1]; });
+  return !Op::kSelects || Read::kIsCareful || !has_nan(seen[0]);
+}
+
+// The two ways to reduce the height. Each gives the cells of the band's rows for kVectors vectors
+// from `at` on, or gives up as `gather` does.
+struct EachRow {
+  static constexpr bool kSlides = false;
+
+  template <class Op, class Read, bool kMayBeLong, int kRows, int kVectors>
+  static PRIMLIB_INLINE bool reduce(const Tensors& tensors, const Band& band, const Window& window,
+                                    int64_t at, Cell (&cells)[kVectors * kRows]) {
+    const auto offset_of = [&](int i) { return band.read[i % kRows] + i / kRows * kLanes; };
+    return gather<Op, Read, kMayBeLong>(tensors, window, at, offset_of, cells);
+  }
+};
+
+template <int kKernel, int kStride>
+struct Sliding {
+  static constexpr bool kSlides = true;
+
+  template <class Op, class Read, bool, int kRows, int kVectors>
+  static PRIMLIB_INLINE bool reduce(const Tensors& tensors, const Band& band, const Window& window,
+                                    int64_t at, Cell (&cells)[kVectors * kRows]) {
+    return slide<Op, Read>(tensors, band, window, at, cells) &&
+           (kVectors == 1 || slide<Op, Read>(tensors, band, window, at + kLanes, cells + kRows));
+  }
+
+  template <class Op, class Read>
+  static PRIMLIB_INLINE bool slide(const Tensors& tensors, const Band& band, const Window& window,
+                                   int64_t at, Cell* cells) {
+    constexpr int kRead = (kSlidingRows - 1) * kStride + kKernel;
+    Cell rows[kRead];
+    const auto offset_of = [&](int i) { return band.read[i]; };
+    if (!gather<Op, Read, false>(tensors, window, at, offset_of, rows)) return false;
+    if (!Op::kSelects && band.has_row_weights) {
+      unrolled<kRead>([&](int i) {
+        const Vec weight = splat(band.row_weights[i]);
+        rows[i].value = weight != 0 ? rows[i].value * weight : Vec{};
+      });
+    }
+    unrolled<kRead>([&](int i) { rows[i].number += band.row_numbers[i]; });
+    const Tap plain{splat(1), Ints{}, Bits{}, Read::kIsCareful};
+    unrolled<kSlidingRows>([&](int row) {
+      Op total;
+      total.start(rows[row * kStride], plain);
+      unrolled<kKernel - 1>([&](int i) {
+        const Cell next = rows[row * kStride + 1 + i];
+        Op::kSelects ? total.take(next, plain) : void(total.value += next.value);
+      });
+      cells[row] = total.result();
+      if (!Op::kSelects) cells[row].value *= band.shares[row];
+      cells[row].number -= int32_t(row * kStride * tensors.number_span);
+    });
+    return true;
+  }
+};
+
+// The two ways to reduce the width. Here the window has its taps, and `take` does one vector.
+template <class Op, class Height, int kRows = 4>
+struct Loaded {
+  static constexpr Method kMethod{0, Height::kSlides, kRows};
+
+  template <class Read>
+  static PRIMLIB_INLINE bool take(const Tensors& tensors, const Band& band, const Step&,
+                                  const Window& window, Place place) {
+    Cell cells[kRows];
+    if (!Height::template reduce<Op, Read, true, kRows, 1>(tensors, band, window, place.read,
+                                                           cells)) {
+      return false;
+    }
+    write<Op, Read>(tensors, band, place.written, place.lanes(), cells);
+    return true;
+  }
+};
+
+// Here the step has them, and `take` does all of it.
+template <class Op, class Height, int kVectors>
+struct Shuffled {
+  static constexpr int kRows = kVectors == 1 ? 8 : 4;
+  static constexpr Method kMethod{kVectors, Height::kSlides, kRows};
+  using Down = std::conditional_t<std::is_same_v<Op, Routed>, PartlyRouted, Op>;
+  using Columns = Cell[kVectors * kRows];
+
+  template <class Read>
+  static PRIMLIB_INLINE bool take(const Tensors& tensors, const Band& band, const Step& step,
+                                  const Window& window, Place place) {
+    Columns columns;
+    if (!Height::template reduce<Down, Read, false, kRows, kVectors>(tensors, band, window,
+                                                                     place.read, columns)) {
+      return false;
+    }
+    const LaneTap *taps = step.lane_taps.data(), *const end = taps + step.lane_taps.size();
+    do {
+      Cell cells[kRows];
+      across<Read::kIsCareful>(columns, {taps, size_t(step.taps.count)}, cells);
+      write<Op, Read>(tensors, band, place.written, place.lanes(), cells);
+      place.advance();
+    } while ((taps += step.taps.count) != end);
+    return true;
+  }
+
+  static PRIMLIB_INLINE Cell pick(const Columns& columns, int row, const LaneTap& tap) {
+    const Cell &low = columns[row], &high = columns[(kVectors - 1) * kRows + row];
+    const auto lanes = [&](Vec a, Vec b) {
+      return kVectors == 1 ? look_up(a, tap.places) : look_up(a, b, tap.places);
+    };
+    const Vec value = lanes(low.value, high.value);
+    return {Op::kSelects      ? value
+            : tap.weight != 0 ? value
+                              : Vec{},
+            Ints(lanes(Vec(low.number), Vec(high.number)))};
+  }
+
+  template <bool kMindsNan>
+  static PRIMLIB_INLINE void across(const Columns& columns, std::span<const LaneTap> taps,
+                                    Cell (&cells)[kRows]) {
+    std::conditional_t<Op::kSelects, Max, Op> totals[kRows];
+    unrolled<kRows>([&](int row) {
+      totals[row].start(pick(columns, row, taps[0]),
+                        {taps[0].weight, taps[0].number, Bits{}, kMindsNan});
+    });
+#pragma GCC unroll 1
+    for (const LaneTap& tap : taps.subspan(1)) {
+      unrolled<kRows>([&](int row) {
+        totals[row].take(pick(columns, row, tap), {tap.weight, tap.number, Bits{}, kMindsNan});
+      });
+    }
+    unrolled<kRows>([&](int row) { cells[row] = totals[row].result(); });
+    if constexpr (Op::kWritesNumbers) number_maxima<kMindsNan>(columns, taps, cells);
+  }
+
+  // The columns' numbers come in no order, so the least of those that hold the maximum is sought.
+  template <bool kMindsNan>
+  static PRIMLIB_INLINE void number_maxima(const Columns& columns, std::span<const LaneTap> taps,
+                                           Cell (&cells)[kRows]) {
+    const auto choose = [&](auto update) __attribute__((always_inline)) {
+#pragma GCC unroll 1
+      for (const LaneTap& tap : taps) {
+        unrolled<kRows>([&](int row) {
+          const Cell own = pick(columns, row, tap);
+          cells[row].number = update(cells[row], own.value, own.number + tap.number);
+        });
+      }
+    };
+    unrolled<kRows>([&](int row) { cells[row].number = Ints{} - 1; });
+    choose([](Cell best, Vec value, Ints number) {
+      const Bits least = Bits(number) < Bits(best.number) ? Bits(number) : Bits(best.number);
+      return value == best.value ? Ints(least) : best.number;
+    });
+    if (!kMindsNan) return;
+    choose([](Cell best, Vec value, Ints number) {
+      return ((value != value) & (number > best.number)) ? number : best.number;
+    });
+  }
+};
+
+template <class Loop>
+[[gnu::noinline, gnu::flatten]] void take_carefully(const Tensors& tensors, const Band& band,
+                                                    const Step& step, const Window& window,
+                                                    Place place) {
+  Loop::template take<CarefulReader>(tensors, band, step, window, place);
+}
+
+template <class Loop, class T>
+[[gnu::flatten]] void sweep(const Tensors& shared, std::span<const Band> bands) {
+  constexpr bool kShuffles = Loop::kMethod.shuffled > 0;
+  constexpr int kLoaded = std::max(Loop::kMethod.shuffled, 1) * kLanes;
+  const Tensors tensors = shared;
+  for (const Band& band : bands) {
+    const int64_t last_whole = tensors.readable - band.furthest - kLoaded;
+    const Window* windows = band.windows;
+    for (const Stretch& stretch : *band.columns) {
+      const int64_t end = stretch.end();
+      for (int64_t left = stretch.repeats, read = 0, written = 0; left > 0;
+           --left, read += stretch.read_advance, written += stretch.written_advance) {
+        const Window* window = windows;
+        for (const Step& step : stretch.steps) {
+          const int64_t first = written + step.written, stop = first + step.length;
+          Place place{read + step.read, first, (kHasMasks ? stop : end) - first};
+          do {
+            const bool is_done =
+                place.read + window->reach <= last_whole &&
+                Loop::template take<Reader<T>>(tensors, band, step, *window, place);
+            if (!is_done) [[unlikely]] {
+              take_carefully<Loop>(shared, band, step, *window, place);
+            }
+            place.advance();
+          } while (!kShuffles && place.written < stop);
+          window += !kShuffles;
         }
-        slots[i].take(lanes.read(from[i] + tap.offset), own, tap.number);
-      });
-    };
-    for (const Sweep::Tap tap : taps) take(tap);
-    for (int64_t more = 1; more < plan.repeats; ++more) {
-      take({more * plan.step.offset, taps[0].number + more * plan.step.number});
-      if constexpr (Reduction::kIsLong) {
-        if (more % (kLongestRun / 2) == 0) unrolled<kSlots>([&](int i) { slots[i].set_aside(); });
       }
-    }
-    Vec values[kSlots];
-    unrolled<kSlots>([&](int i) { values[i] = slots[i].result(plan.scale); });
-    const auto write_all = [&]<class To>(To* first) {
-      unrolled<kSlots>([&](int i) { lanes.write(first + to[i], values[i]); });
-    };
-    with_float_type(plan.to_type, [&]<class To>(To) { write_all(reinterpret_cast<To*>(results)); });
-    if constexpr (Reduction::kWritesNumbers) {
-      unrolled<kSlots>([&](int i) { values[i] = slots[i].number; });
-      has_byte_numbers ? write_all(reinterpret_cast<uint8_t*>(numbers))
-                       : write_all(reinterpret_cast<int32_t*>(numbers));
+      if (!kShuffles) windows += stretch.steps.size();
     }
   }
 }
 
-// Adds each gradient to the tap that its number names, in f32. Here it is `to` that has the
-// windows, at any step. A number past the last tap counts as the last.
-template <class T, class Number>
-void scatter(const Sweep& plan, char* const* tensors) {
-  const Sweep::Tap* const taps = plan.taps.data();
-  const uint32_t last_tap = plan.taps.size() - 1;
-  const int64_t step = plan.to_step;
-  for (int64_t row = 0; row < plan.rows; ++row) {
-    const int64_t first = row * plan.from_stride;
-    const T* from = reinterpret_cast<const T*>(tensors[Sweep::kFrom]) + first;
-    const Number* numbers = reinterpret_cast<const Number*>(tensors[Sweep::kFromNumbers]) + first;
-    float* to = reinterpret_cast<float*>(tensors[Sweep::kTo]) + row * plan.to_stride;
-    const auto add = [&](const float* values, int64_t count) {
-#pragma GCC unroll 2
-      for (int64_t i = 0; i < count; ++i, to += step) {
-        to[taps[std::min<uint32_t>(*numbers++, last_tap)].offset] += values[i];
-      }
-    };
-    if constexpr (std::is_same_v<T, float>) {
-      add(from, plan.columns);
-    } else {
-      for_each_vector(plan.columns, [&](int64_t at, int lanes) {
-        float values[kLanes];
-        store(values, load_lanes(from + at, lanes));
-        add(values, lanes);
-      });
-    }
+template <class Op, class T>
+Sweep any_method(const Tables& tables) {
+  const auto [shuffled, slides, rows] = tables.method;
+  if constexpr (!Op::kSelects) {
+    if (shuffled == 0 && rows == 8) return sweep<Loaded<Op, EachRow, 8>, T>;
   }
+  if (!slides && shuffled == 0) return sweep<Loaded<Op, EachRow>, T>;
+  if (!slides && shuffled == 1) return sweep<Shuffled<Op, EachRow, 1>, T>;
+  if (!slides) return sweep<Shuffled<Op, EachRow, 2>, T>;
+  if constexpr (!Op::kReadsNumbers) {
+    const std::array<int64_t, 3> shape{shuffled, tables.height.kernel, tables.height.stride};
+    const auto is = [&](std::array<int64_t, 3> compiled) { return shape == compiled; };
+    if (is({0, 3, 1})) return sweep<Loaded<Op, Sliding<3, 1>>, T>;
+    if (is({0, 3, 2})) return sweep<Loaded<Op, Sliding<3, 2>>, T>;
+    if (is({0, 5, 1})) return sweep<Loaded<Op, Sliding<5, 1>>, T>;
+    if (is({2, 3, 1})) return sweep<Shuffled<Op, Sliding<3, 1>, 2>, T>;
+    if (is({2, 5, 1})) return sweep<Shuffled<Op, Sliding<5, 1>, 2>, T>;
+  }
+  throw std::logic_error("no pooling loop slides this window");
 }
 
-template <class Reduction, class T>
-auto loop_for(const Sweep& plan) {
-  const bool is_plain = plan.columns >= kLanes && plan.from_step == 1 && plan.to_step == 1;
-  return is_plain ? reduce<Reduction, T, true> : reduce<Reduction, T, false>;
+template <class T>
+Sweep any_operator(Operator name, const Tables& tables) {
+  if (name == Operator::sum) return any_method<Sum, T>(tables);
+  if (name == Operator::max) return any_method<Max, T>(tables);
+  if (name == Operator::numbered_max) return any_method<NumberedMax<false>, T>(tables);
+  if (name == Operator::routed) return any_method<Routed, T>(tables);
+  if (tables.method.shuffled || tables.method.slides)
+    throw std::logic_error("no such pooling loop");
+  if (name == Operator::long_sum) return sweep<Loaded<LongSum, EachRow>, T>;
+  if (name == Operator::merged_max) return sweep<Loaded<NumberedMax<true>, EachRow>, T>;
+  return sweep<Loaded<PartlyRouted, EachRow>, T>;
 }
 
 }  // namespace
 
-WindowSweep::WindowSweep(const Plan& plan)
-    : reduction(static_cast<Reduction>(plan["reduction"].integer())),
-      rows(plan["rows"]["size"].integer()),
-      columns(plan["columns"]["size"].integer()),
-      to_stride(plan["rows"]["strides"].integers()[kTo]),
-      from_stride(plan["rows"]["strides"].integers()[kFrom]),
-      to_step(plan["columns"]["strides"].integers()[kTo]),
-      from_step(plan["columns"]["strides"].integers()[kFrom]),
-      repeats(plan["repeats"].integer()),
-      scale(plan["scale"].real()),
-      to_type(data_type(plan["to_dtype"])),
-      from_type(data_type(plan["from_dtype"])),
-      number_type(data_type(plan["number_dtype"])) {
-  const auto tap_of = [](const Plan& tap) {
-    return Tap{tap.items()[0].integer(), static_cast<float>(tap.items()[1].integer())};
-  };
-  for (const Plan& tap : plan["taps"].items()) taps.push_back(tap_of(tap));
-  step = tap_of(plan["step"]);
-
-  quick_loop = quick_loop_for(*this);
-  with_float_type(from_type, [&]<class T>(T) {
-    if (reduction == Reduction::sum) loop = loop_for<Sum, T>(*this);
-    if (reduction == Reduction::max) loop = loop_for<Max, T>(*this);
-    if (reduction == Reduction::numbered_max) loop = loop_for<NumberedMax, T>(*this);
-    if (reduction == Reduction::merged_max) loop = loop_for<MergedMax, float>(*this);
-    if (reduction == Reduction::routed) loop = loop_for<Routed, T>(*this);
-    if (reduction == Reduction::scatter) {
-      loop = number_type == DataType::u8 ? scatter<T, uint8_t> : scatter<T, int32_t>;
-    }
-    if (reduction == Reduction::sum && repeats > kLongestRun) loop = loop_for<LongSum, T>(*this);
-  });
+Sweep sweep_for(Operator name, DataType from_type, const Tables& tables) {
+  Sweep sweep = nullptr;
+  with_float_type(from_type, [&]<class T>(T) { sweep = any_operator<T>(name, tables); });
+  return sweep;
 }
 
-}  // namespace primlib
+}  // namespace primlib::window

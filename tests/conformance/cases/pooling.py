@@ -109,6 +109,28 @@ def shape_cases():
         yield from directions(md((1, 16, 17, 18), "bf16", "axb"), algorithm, kernel=(17, 18))
 
 
+def path_cases():
+    """Each way of the CPU, with rows and bands that end unevenly."""
+    fives = {"kernel": 5, "strides": 1, "padding": 2}
+    rows = [
+        ((2, 5, 10, 70), "f32", "abx", fives),
+        ((1, 37, 10, 9), "f16", "axb", fives),
+        ((3, 7, 9, 7), "bf16", "abx", WINDOWS[2]),
+        ((2, 21, 18, 13), "bf16", "aBx16b", WINDOWS[1]),
+        ((1, 1, 3001), "f32", "abx", WINDOWS[2]),
+        ((1, 20, 411), "f32", "axb", WINDOWS[1]),
+        ((1, 17, 7, 8, 7), "f32", "axb", fives),
+        ((1, 2, 6, 7, 35), "f32", "abx", WINDOWS[2]),
+        ((1, 3, 700), "f32", "abx", {"kernel": 301, "strides": 2, "padding": 150}),
+        ((2, 3, 45, 90), "f32", "abx", {"kernel": (20, 40), "strides": (5, 9), "padding": 3}),
+    ]
+    for dims, dtype, tag, window in rows:
+        for algorithm in ("max", "avg_exclude_padding"):
+            yield from on_hardware(directions(md(dims, dtype, tag), algorithm, **window))
+    long = PoolingForward(md((1, 2, 20_011)), algorithm="avg_include_padding", kernel=20_000)
+    yield Case(long, name="no drift in a window", values={Arg.SRC: 0.1})
+
+
 def typed_cases():
     for types in ("s8", "s8"), ("u8", "f32"), ("f16", "u8"), ("s32", "s32"), ("f16", "bf16"):
         for tag, algorithm in ("abx", "max"), ("axb", "avg_exclude_padding"):
@@ -140,7 +162,7 @@ def refusals():
     yield unimplemented("is s8", PoolingBackward(*integers, algorithm="max", kernel=2))
 
 
-CASES = [*known_cases(), *shape_cases(), *typed_cases(), *refusals()]
+CASES = [*known_cases(), *shape_cases(), *path_cases(), *typed_cases(), *refusals()]
 
 _SRC, _DST = md((3, 5, 7, 9)), md((3, 5, 4, 5))
 CONTRACT = [
