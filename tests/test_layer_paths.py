@@ -7,7 +7,7 @@ import pytest
 
 import primlib as pl
 from primlib import Arg
-from primlib.cpu import pooling
+from primlib.cpu import pooling, pooling_pass
 from primlib.testing import Trial, verify
 from tests.conformance.cases import batch_normalization
 from tests.conformance.cases.pooling import TRAINING, random_case
@@ -15,18 +15,17 @@ from tests.conformance.layouts import md
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_every_route_of_pooling_on_small_tiles(seed, cpu_engine, monkeypatch):
-    rng, routes = np.random.default_rng(seed), pooling._routes
-    monkeypatch.setattr(pooling, "_DIRECT_VALUES", 64)
-    monkeypatch.setattr(pooling, "_LONG_RUN", 8)
-    machine = dataclasses.replace(cpu_engine._target, l1_bytes=512, l3_bytes=512)
+def test_every_route_and_method_of_pooling(seed, cpu_engine, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(pooling, "_FEW_TAPS", 0)
+    monkeypatch.setattr(pooling, "_cost", lambda *_: rng.random())
+    monkeypatch.setattr(pooling_pass, "_cycles", lambda *_: rng.random())
+    monkeypatch.setattr(pooling_pass, "_SHORTEST_SEGMENT", 8)
+    machine = dataclasses.replace(cpu_engine._target, l3_bytes=512)
     monkeypatch.setattr(cpu_engine, "_target", machine)
     for _ in range(12):
         op = random_case(rng).op
-        for index in range(3):
-            monkeypatch.setattr(
-                pooling, "_routes", lambda *a, i=index: list(routes(*a))[i:][:1] or routes(*a)
-            )
+        for _ in range(3):
             verify(pl.PrimitiveDesc.candidates(op, cpu_engine)[0])
 
 

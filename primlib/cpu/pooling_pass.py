@@ -115,7 +115,7 @@ def planned(plan: PassPlan, machine: Machine) -> PassPlan:
     nbytes = read_size * size_of(plan.from_dtype) + plan.written_size * size_of(plan.to_dtype)
     lead = 0.0
     # Fetching doubles the speed from memory, and costs a fifth from the last cache (on Zen 5).
-    if machine.outgrows_caches(nbytes) and nbytes <= rows * _FETCHED_ROW_BYTES:
+    if nbytes > machine.l3_bytes * 3 // 4 and nbytes <= rows * _FETCHED_ROW_BYTES:
         mixed_planes = group if group > 1 and not method.slides else 0
         lead = max(mixed_planes, _LEAD_BYTES * plan.planes / nbytes, 2 * method.rows / plane_rows)
     nanoseconds = cycles / _CYCLES_A_NANOSECOND + nbytes / _BYTES_A_NANOSECOND

@@ -73,9 +73,10 @@ class Pooling : public Kernel {
 
   // The CPU cannot follow short rows that are read side by side. Bands go through the tensors at
   // about an even pace, so each fetches an even share of them, `lead_` planes ahead.
-  void fetch(const Tensors& tensors, int64_t band) const {
+  PRIMLIB_INLINE void fetch(const Tensors& tensors, int64_t band) const {
     const double share = double(group_) / bands_.size(), start = band * share + lead_;
-    const auto of = [&](const char* tensor, DataType type, int64_t plane) {
+    const auto of = [&](const char* tensor, DataType type,
+                        int64_t plane) __attribute__((always_inline)) {
       const double bytes = plane * size_of(type);
       for (int64_t at = start * bytes, end = (start + share) * bytes; at < end; at += kLineBytes) {
         __builtin_prefetch(tensor + at, 0, 2);

@@ -4,7 +4,7 @@
 
 #include <stdexcept>
 
-#include "simd/alternate.h"
+#include "simd/partial.h"
 #include "tiles/slider_outputs.h"
 
 namespace primlib::sliding {
