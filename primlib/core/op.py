@@ -110,6 +110,10 @@ class Op:
         values = vars(self)
         return {arg: values[name] for name, arg in self._tensor_fields.items() if values[name]}
 
+    def parameters_of(self, base: type["Op"]) -> dict[str, Any]:
+        """The values of those that `base` declares, as keywords for another op."""
+        return {name: vars(self)[name] for name in base.parameters}
+
     def with_tensors(self, descs: Descs) -> Self:
         """The same op with other descriptors for some of its tensors."""
         fields = {name: descs[arg] for name, arg in self._tensor_fields.items() if arg in descs}

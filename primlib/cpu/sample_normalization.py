@@ -7,7 +7,8 @@ from primlib.core.dtypes import DataType, size_of
 from primlib.core.program import Program, Step
 from primlib.cpu.elementwise import elementwise_step
 from primlib.cpu.machine import Machine
-from primlib.ops.sample_normalization import Conversion, Lowered, Sets
+from primlib.ops.composite import Map
+from primlib.ops.sample_normalization import Lowered, Sets
 
 
 class NormalizationPlan(NamedTuple):
@@ -41,7 +42,7 @@ def normalization_program(
         own=own,
     )
 
-    def converting(conversions: list[Conversion]) -> list[Step]:
+    def converting(conversions: list[Map]) -> list[Step]:
         return [elementwise_step(machine, *each) for each in conversions]
 
     step = Step(machine.kernel(kernel, plan), tuple(buffer or Arg.SRC for buffer in norm.buffers))

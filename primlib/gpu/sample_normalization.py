@@ -11,8 +11,9 @@ from primlib.gpu.device import Device
 from primlib.gpu.elementwise import elementwise_steps, map_steps
 from primlib.gpu.formula import ZERO, Formula
 from primlib.gpu.rows import RowKernel, row_steps, sum_steps
+from primlib.ops.composite import Map
 from primlib.ops.normalization import PARAMETERS, STATISTICS
-from primlib.ops.sample_normalization import Conversion, Lowered
+from primlib.ops.sample_normalization import Lowered
 
 _SAMPLES, _GROUPS, _CHANNELS, _POSITIONS = range(4)
 _Arrangement = Sequence[Sequence[int]]
@@ -66,7 +67,7 @@ def _strides(norm: Lowered, arg: Arg) -> tuple[int, ...]:
 
 
 def normalization_steps(device: Device, norm: Lowered) -> list[Step]:
-    def converting(conversions: list[Conversion]) -> list[Step]:
+    def converting(conversions: list[Map]) -> list[Step]:
         return [
             step
             for source, stages, dst in conversions

@@ -47,7 +47,7 @@ class ConvolutionFamily(Op):
     ) -> tuple[Op, ...]:
         src, weights, dst = descs[Arg.SRC], descs[Arg.WEIGHTS], descs[Arg.DST]
         diff_bias = gradient_of(descs[Arg.BIAS]) if Arg.BIAS in descs else None
-        parameters = {name: getattr(self, name) for name in ConvolutionFamily.parameters}
+        parameters = self.parameters_of(ConvolutionFamily)
         return (
             of_data(dst, weights, gradient_of(src), **parameters),
             of_weights(src, dst, gradient_of(weights), diff_bias, **parameters),

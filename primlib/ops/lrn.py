@@ -58,7 +58,7 @@ class LrnForward(_Lrn):
         shapes.output(Arg.DST, self.name_axes(shapes), like=Arg.SRC)
 
     def backward(self, descs: Descs) -> tuple[Op, ...]:
-        parameters = {name: getattr(self, name) for name in _Lrn.parameters}
+        parameters = self.parameters_of(_Lrn)
         src = descs[Arg.SRC]
         return (LrnBackward(src, descs[Arg.DST], gradient_of(src), **parameters),)
 

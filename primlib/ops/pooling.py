@@ -110,7 +110,7 @@ class PoolingForward(_Pooling):
         return AttrSupport(get_args(PostOp))
 
     def backward(self, descs: Descs) -> tuple[Op, ...]:
-        parameters = {name: getattr(self, name) for name in _Pooling.parameters}
+        parameters = self.parameters_of(_Pooling)
         tensors = descs[Arg.DST], gradient_of(descs[Arg.SRC]), descs.get(Arg.WORKSPACE)
         return (PoolingBackward(*tensors, **parameters),)
 

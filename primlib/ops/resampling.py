@@ -109,7 +109,7 @@ class ResamplingForward(_Resampling):
 
     def backward(self, descs: Descs) -> tuple[Op, ...]:
         tensors = descs[Arg.DST], gradient_of(descs[Arg.SRC])
-        parameters = {name: getattr(self, name) for name in _Resampling.parameters}
+        parameters = self.parameters_of(_Resampling)
         return (ResamplingBackward(*tensors, **parameters),)
 
 

@@ -108,7 +108,7 @@ class RnnStackForward(RnnStack):
             shapes.implied(Arg.DROPOUT_SEED, [1], "s32", Format.row_major(1))
 
     def backward(self, descs: Descs) -> tuple[Op, ...]:
-        shared: dict[str, Any] = {name: vars(self)[name] for name in RnnStack.parameters}
+        shared = self.parameters_of(RnnStack)
         shared["seq_lengths"] = descs.get(Arg.SEQ_LENGTHS)
         gradients: dict[str, Any] = {
             gradient_arg(arg).name.lower(): gradient_of(descs[arg])

@@ -12,8 +12,9 @@ from primlib.core.post import PostOp
 from primlib.core.problem import Problem
 from primlib.core.program import Buffer, Temporary
 from primlib.core.shapes import Names, Shapes
-from primlib.core.stages import Stage, Sum, View, result_stages, source_stages, view
+from primlib.core.stages import Sum, View, result_stages, source_stages, view
 from primlib.core.tags import Format
+from primlib.ops.composite import Map
 from primlib.ops.normalization import PARAMETERS, STATISTICS, Normalization
 
 _DATA = (Arg.SRC, Arg.DST, Arg.DIFF_DST, Arg.DIFF_SRC)
@@ -57,14 +58,6 @@ class Sets(NamedTuple):
         return self.channels * self.positions
 
 
-class Conversion(NamedTuple):
-    """An elementwise step beside the kernel."""
-
-    source: View
-    stages: list[Stage]
-    dst: View
-
-
 class Lowered(NamedTuple):
     """What a kernel needs. Its tensors have one layout and type; the other ones are dense reals."""
 
@@ -76,8 +69,8 @@ class Lowered(NamedTuple):
     """src, or its real values."""
     result: View
     """What the kernel writes for dst or diff_src."""
-    before: list[Conversion]
-    after: list[Conversion]
+    before: list[Map]
+    after: list[Map]
 
     @property
     def is_forward(self) -> bool:
@@ -113,10 +106,10 @@ def lowered(
     source, before, after = view(problem, Arg.SRC), [], []
     result = view(problem, Arg.DST if Arg.DST in problem else Arg.DIFF_SRC)
     if stages := source_stages(problem):
-        before = [Conversion(source, stages, View(Temporary(common.nbytes), common))]
+        before = [Map(source, stages, View(Temporary(common.nbytes), common))]
         source = before[0].dst
     if stages := result_stages(problem):
         holds_reals = result.desc == common and not any(isinstance(each, Sum) for each in stages)
         reals = result if holds_reals else View(Temporary(common.nbytes), common)
-        after, result = [Conversion(reals, stages, result)], reals
+        after, result = [Map(reals, stages, result)], reals
     return Lowered(problem, sets, centres, source, result, before, after)

@@ -1,7 +1,8 @@
 """`PRIMLIB_VERBOSE`: a line on standard output for each execution.
 
 The line ends in the arguments that replay it in benchdnn-py. They spell the op and its attributes
-as calls of the public API, drawn from their fields, so that no op needs code here.
+as calls of the public API, drawn from their fields, so that no op needs code here. A step
+of `primlib.functional` that is no public op has only its name there.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ from primlib.core.args import Arg
 from primlib.core.attr import NO_ATTR, Attr
 from primlib.core.memory_desc import RUNTIME_DIM, MemoryDesc
 from primlib.core.post import PostOp
+from primlib.ops import op_named
 from primlib.runtime.engine import Stream
 from primlib.runtime.executable import in_place_input
 from primlib.runtime.memory import Memory
@@ -39,8 +41,9 @@ def reported(
     stream.wait()
     milliseconds = (time.perf_counter() - start) * 1e3
     impl = sized.impl_name.replace(",", "+")
-    replay = _replay(made, sized, dict(zip(sized.args, memories, strict=True)))
-    line = f"primlib_verbose,exec,{made.engine.kind},{impl},{milliseconds:.4f},{replay}\n"
+    name, args = type(made.op).__name__, dict(zip(sized.args, memories, strict=True))
+    end = _replay(made, sized, args) if op_named(name) else name
+    line = f"primlib_verbose,exec,{made.engine.kind},{impl},{milliseconds:.4f},{end}\n"
     print(line, end="", flush=True)  # One write, so that threads do not mix their lines.
 
 

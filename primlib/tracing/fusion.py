@@ -88,7 +88,7 @@ def _folded(maker: Node, node: Node) -> Node | None:
         return None
     args = {**node.args, Arg.SRC: source, **dict(zip(OPERANDS, operands, strict=False))}
     fields: dict[str, Any] = {arg.name.lower(): it.desc for arg, it in args.items()}
-    fields |= {name: getattr(node.op, name) for name in Reduction.parameters}
+    fields |= node.op.parameters_of(Reduction)
     return Node(MappedReduction(**fields, steps=tuple(steps)), NO_ATTR, args)
 
 

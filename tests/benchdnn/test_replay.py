@@ -97,6 +97,17 @@ def test_a_raw_log_is_a_batch_file(cpu, logged, benchdnn):
     assert ["--inplace=true" in repro for repro in run.repros] == [True, False]
 
 
+def test_a_log_replays_past_the_private_steps_of_functional(monkeypatch, capsys, benchdnn):
+    monkeypatch.setenv("PRIMLIB_VERBOSE", "1")
+    x = np.ones((1, 3, 41), np.float32)  # Sizes that no cached plan has.
+    pl.functional.tanh(pl.functional.pad(x, (3, 5), "reflect"))
+    log = capsys.readouterr().out
+    monkeypatch.delenv("PRIMLIB_VERBOSE")
+    assert log.splitlines()[0].endswith(",Mix")
+    Path("log").write_text(log)
+    assert benchdnn("--batch=log").statuses == ["PASSED"]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
