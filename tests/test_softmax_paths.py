@@ -67,3 +67,15 @@ def test_an_axis_too_long_to_keep_its_terms(cpu, dtype, length):
     op = pl.SoftmaxForward(pl.MemoryDesc((length, 3), dtype), axis=0)
     rising = np.linspace(-30, 30, length)[:, None]
     verify(pl.PrimitiveDesc(op, cpu), values={Arg.SRC: rising}, in_place=True)
+
+
+@pytest.mark.parametrize("length", [67, 859, 4099])
+def test_the_gradient_has_the_same_bits_at_any_alignment(cpu_engine, length):
+    """The same row, over and over, starts at every place of a cache line."""
+    y, dy = np.tile(np.random.default_rng(0).random((2, 1, length), np.float32), (1, 17, 1))
+    pd = pl.PrimitiveDesc(pl.SoftmaxBackward(y, dy, axis=1), cpu_engine)
+    verify(pd)
+    dx = np.empty_like(dy)
+    args = {Arg.DST: y, Arg.DIFF_DST: dy, Arg.DIFF_SRC: dx}
+    pl.Primitive(pd).execute(pl.Stream(cpu_engine), args)
+    assert (dx == dx[0]).all()

@@ -53,7 +53,7 @@ def plan_rows(
     is_light = formula.endswith("_backward") and not formula.startswith("log")
     is_whole = length <= LONGEST_ROW or count >= _MANY_ROWS
     # Shorter rows would wait for their sums, unless they wait for memory anyway.
-    shortest = (2 if streams else BUNDLE if dtype == "f32" else 8 * BUNDLE) * machine.lanes
+    shortest = (2 if streams else BUNDLE if dtype == "f32" else 4 * BUNDLE) * machine.lanes
     row_by_row = is_light and ways == 1 and length >= shortest and is_whole
     piece = LONGEST_ROW if length <= LONGEST_ROW or is_light else _PIECE
     return RowsPlan(

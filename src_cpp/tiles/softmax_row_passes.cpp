@@ -174,30 +174,7 @@ void advance(const RowBatch* ahead, const RowBatch* now, const RowBatch* behind)
                      : run_passes<T, Formula, kAhead | kSums>(next, *now, *now);
 }
 
-template <class T>
-[[gnu::flatten, gnu::noinline]] void gradient_by_rows(const SoftmaxRows rows, Outlet& outlet) {
-  const int64_t lead = std::max<int64_t>(rows.length, Outlet::kBurstBytes / sizeof(T));
-  for (int64_t row = 0; row < rows.count; ++row) {
-    const T *x = rows.x.row<T>(row), *y = rows.y.row<T>(row);
-    const auto term = [=](int64_t at, int lanes) {
-      return load_lanes(x + at, lanes) * load_lanes(y + at, lanes);
-    };
-    const Vec sum = splat(long_sum(rows.length, term));
-    outlet.fill(
-        rows.out.row<T>(row), rows.length,
-        [=](int64_t at, int lanes) {
-          return GradientFormula::result(
-              {load_lanes(x + at, lanes), load_lanes(y + at, lanes), Vec{}, sum});
-        },
-        x + lead, y + lead);
-  }
-}
-
 }  // namespace
-
-void softmax_gradient_of_rows(const SoftmaxRows& rows, Outlet& outlet) {
-  with_float_type(rows.type, [&]<class T>(T) { gradient_by_rows<T>(rows, outlet); });
-}
 
 void advance_softmax(SoftmaxPass pass, const RowBatch* ahead, const RowBatch* now,
                      const RowBatch* behind) {

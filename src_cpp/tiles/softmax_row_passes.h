@@ -60,10 +60,6 @@ void advance_softmax(SoftmaxPass pass, const RowBatch* ahead, const RowBatch* no
 // All the passes on any number of rows.
 void softmax_of_rows(SoftmaxPass pass, const SoftmaxRows& rows, Outlet& outlet);
 
-// The gradient of a softmax with one way, a row at a time. With so little arithmetic, on rows of a
-// few vectors or more, a pipeline only crowds the cache.
-void softmax_gradient_of_rows(const SoftmaxRows& rows, Outlet& outlet);
-
 // Every lane gets the reduction of the lanes of its way.
 template <class Reduction, int kDistance = kLanes / 2>
 PRIMLIB_INLINE Vec reduce_in_ways(Vec v, int ways) {

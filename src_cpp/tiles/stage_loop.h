@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "simd/sixteen_bits.h"
+#include "tiles/long_sum.h"
 #include "tiles/prefetch.h"
 #include "tiles/stage.h"
 
@@ -21,6 +22,9 @@ struct Parameters {
 };
 
 using Four = std::array<Vec, 4>;
+
+// From this length on, rows gain more by whole cache lines than their heads cost (Zen 5).
+constexpr int64_t kAlignedRow = 512;
 
 // How the values of a step lie in their tensors. Where all those are bf16, it is faster to take
 // them apart as even and odd values; and faster still if the results need no rounding.
@@ -46,7 +50,7 @@ struct StageRow {
 };
 
 struct StageReader : StageRow {
-  bool repeats;
+  bool repeats, is_in_memory = false;
   Vec repeated{};
 
   void start_row() {
@@ -66,13 +70,17 @@ struct StageReader : StageRow {
   Vec one(int64_t at, int lanes) const { return repeats ? repeated : stored(at, lanes); }
 
  private:
-  // A long formula fills the core's window, so its own loads no longer run ahead of the memory.
-  // Vectors of a whole line do, and prefetches then gain nothing (measured on Zen 3 and Zen 5).
+  // A long formula fills the core's window, so its own loads no longer run ahead. Vectors of a
+  // whole line still outrun the last cache, but not the memory (measured on Zen 3 and Zen 5).
   template <class T>
-  static const T* fetched(const T* from) {
-    constexpr size_t kLead = 2048 / sizeof(T);
-    for (size_t i = 0; sizeof(Vec) < kLineBytes && i < 4 * kLanes; i += kLineBytes / sizeof(T))
-      __builtin_prefetch(from + kLead + i);
+  const T* fetched(const T* from) const {
+    for (size_t i = 0; i < 4 * kLanes; i += kLineBytes / sizeof(T)) {
+      if (sizeof(Vec) < kLineBytes) {
+        __builtin_prefetch(from + i + 2048 / sizeof(T));
+      } else if (is_in_memory) {
+        __builtin_prefetch(from + i + 8192 / sizeof(T), 0, 2);
+      }
+    }
     return from;
   }
 
@@ -82,7 +90,7 @@ struct StageReader : StageRow {
   }
 
   Vec stored(int64_t at, int lanes) const {
-    if (packing == Packing::f32) return load_first(as<float>(at), lanes);
+    if (packing == Packing::f32) return load_lanes(as<float>(at), lanes);
     const HalfVec bits = load_words(as<Half>(at), lanes);
     return packing == Packing::f16 ? widened<Half>(bits) : widened<BFloat16>(bits);
   }
@@ -90,6 +98,10 @@ struct StageReader : StageRow {
 
 struct StageWriter : StageRow {
   bool streams;
+
+  int64_t head() const {
+    return -reinterpret_cast<uintptr_t>(data) % kLineBytes >> (packing == Packing::f32 ? 2 : 1);
+  }
 
   void four(int64_t at, const Four& v) const {
     if (packing == Packing::f32) return write(as<float>(at), v);
@@ -107,7 +119,7 @@ struct StageWriter : StageRow {
   }
 
   void one(int64_t at, Vec v, int lanes) const {
-    if (packing == Packing::f32) return store_first(as<float>(at), v, lanes);
+    if (packing == Packing::f32) return store_lanes(as<float>(at), v, lanes);
     const HalfVec bits = packing == Packing::f16 ? narrowed<Half>(v) : narrowed<BFloat16>(v);
     store_words(as<Half>(at), bits, lanes);
   }
@@ -132,14 +144,19 @@ PRIMLIB_INLINE void map_block(const StageBlock& block, StageWriter out, Readers.
     unrolled<4>([&](int i) { results[i] = kFormula(parameters, values[i]...); });
     return results;
   };
-  const int64_t columns = block.columns, fours = columns & -(4 * kLanes);
+  const int64_t columns = block.columns;
   for (int64_t rows = block.rows; rows > 0; --rows, (in.end_row(), ...), out.end_row()) {
     (in.start_row(), ...);
-    for (int64_t at = 0; at < fours; at += 4 * kLanes) out.four(at, on_four(in.four(at)...));
+    // Single vectors up to a cache line, whole steps, and single vectors again.
+    for (int64_t at = 0, end = columns < kAlignedRow ? 0 : out.head();; end = columns) {
 #pragma GCC unroll 1
-    for (int64_t at = fours; at < columns; at += kLanes) {
-      const int lanes = std::min<int64_t>(columns - at, kLanes);
-      out.one(at, kFormula(parameters, in.one(at, lanes)...), lanes);
+      for (; at < end; at += kLanes) {
+        const int lanes = at + kLanes <= end ? kLanes : (end - at) & (kLanes - 1);
+        out.one(at, kFormula(parameters, in.one(at, lanes)...), lanes);
+      }
+      if (end == columns) break;
+      for (at = end; at + 4 * kLanes <= columns; at += 4 * kLanes)
+        out.four(at, on_four(in.four(at)...));
     }
   }
 }
@@ -167,9 +184,10 @@ template <auto kFormula>
                                                            : Packing::bf16);
   };
   [&]<int... kInput>(std::integer_sequence<int, kInput...>) {
-    map_block<kFormula>(block, {row(block.out), block.streams},
-                        StageReader{row(block.inputs[kInput]),
-                                    kInput > 0 && block.inputs[kInput].column_stride == 0}...);
+    map_block<kFormula>(
+        block, {row(block.out), block.streams},
+        StageReader{row(block.inputs[kInput]),
+                    kInput > 0 && block.inputs[kInput].column_stride == 0, block.streams}...);
   }(std::make_integer_sequence<int, kInputs>{});
 }
 
