@@ -19,10 +19,9 @@ from primlib.cpu.window_classes import forward_axis
 from primlib.ops.convolution_passes import Convolution
 from primlib.ops.window import Slide
 
-_BOX_PIXELS = 2 * LONGEST_CHAIN
-# Pixels this many values apart crowd a few sets of the caches, so that a copy pays (on Zen 5); a
-# copy of dst only if it serves many rows.
-_PAGE, _MANY_ROWS = 1024, 192
+_BOX_PIXELS = 4 * LONGEST_CHAIN
+# Pixels this many values apart crowd a few sets of the caches, so that a copy pays (on Zen 5).
+_PAGE = 1024
 # Parts of the depth make up this many tasks, where each has enough pixels to pay for its results.
 _TASKS = 64
 _PART_PIXELS = 1024
@@ -100,16 +99,13 @@ def _step(
     is_padded = any(slide.before > 0 or slide.overhang > 0 for slide in slides)
     serves = _serves(src, filter, slides[-1].stride)
     # A product for each tap needs enough rows.
-    is_large = not filter.width and filter.inputs >= 24 and _has_long_sums(slides)
+    is_large = filter.inputs >= 24 and _has_long_sums(slides)
     skips_padding = is_padded and serves and is_large
     needs_zeros = is_padded and not (slider or skips_padding)
     copies_src = filter.inputs > 0 and (needs_zeros or not serves)
 
     task = _task_sizes(machine, filter, slides)
-    has_many_rows = (
-        not (filter.span or filter.slides) and math.prod(task.taps) * task.inputs >= _MANY_ROWS
-    )
-    copies_dst = not dst.is_f32_channels_last or (has_many_rows and dst.strides[-1] % _PAGE == 0)
+    copies_dst = not dst.is_f32_channels_last
     if slider and filter.span:
         widest = filter.panel if copies_src or copies_dst else _DEPTHWISE_CHANNELS
         task = _Task(list(filter.kernel), 1, 1, min(filter.outputs, widest))

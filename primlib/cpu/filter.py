@@ -74,16 +74,16 @@ def choose_filter(machine: Machine, sizes: Geometry, dtype: DataType = "f32") ->
         padded = divide_up(inputs, lanes) * lanes
         narrow = Filter("f32", 0, groups, padded, outputs, outputs, kernel, width=lanes)
         return narrow._replace(channels=inputs) if padded > inputs else narrow
-    is_narrow = inputs < _FEW_INPUTS or outputs <= (2 if is_gradient else 1) * lanes
+    is_narrow = inputs < _FEW_INPUTS or outputs <= lanes
     is_short = is_gradient and window[-1].result < _RESULTS_A_TAP * window[-1].kernel
     if is_narrow and 2 * outputs > lanes and _can_slide(sizes, inputs) and not is_short:
         panel = _panel(machine, outputs)
         return Filter("f32", 0, groups, inputs, outputs, panel, kernel, True, slides=True)
-    if lanes > _QUAD and outputs <= lanes and inputs > _QUAD and inputs % _QUAD == 0:
+    has_quads = inputs > _QUAD and inputs % _QUAD == 0
+    if lanes > _QUAD and outputs <= lanes and has_quads and not is_gradient:
         padded = lanes if 2 * outputs > lanes else lanes // 2
-        if padded == outputs or not is_gradient:
-            return Filter("f32", 0, groups, inputs, outputs, padded, kernel, width=_QUAD)
-    panel, is_few = _panel(machine, outputs), inputs < _FEW_INPUTS
+        return Filter("f32", 0, groups, inputs, outputs, padded, kernel, width=_QUAD)
+    panel, is_few = _panel(machine, outputs), inputs < _FEW_INPUTS // (1 + is_gradient)
     return Filter("f32" if is_few else dtype, 0, groups, inputs, outputs, panel, kernel, is_few)
 
 

@@ -1,4 +1,4 @@
-"""A 1 x 1 convolution with plain weights or planar data, as a matrix product on them as they lie."""
+"""A 1 x 1 convolution with plain weights or planar data, as a matrix product with no copies."""
 
 import math
 

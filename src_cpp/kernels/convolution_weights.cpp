@@ -8,6 +8,7 @@
 #include "base/float_mode.h"
 #include "base/scratch.h"
 #include "tiles/contraction_in_groups.h"
+#include "tiles/correlation.h"
 #include "tiles/direct_pass.h"
 #include "tiles/sliding_taps.h"
 
@@ -36,9 +37,18 @@ struct Panel {
   Range columns;
 };
 
+// What the calls of the tile fetch for it, each its share.
+struct NextBox {
+  Upcoming src, dst;
+
+  NextBox part(int64_t parts, int64_t index) const {
+    return {share(src, parts, index), share(dst, parts, index)};
+  }
+};
+
 struct Workspace {
   Scratch<int64_t> src_rows, result_rows;
-  Scratch<Term> terms;
+  Scratch<Term> runs, terms;
   Scratch<float> src, dst;
   Scratch<double> totals;
 };
@@ -123,6 +133,7 @@ class ConvolutionWeights : public DirectPass {
     const int64_t columns = largest.groups.size() * (largest.columns.size() + filter_.panel);
     return {Scratch<int64_t>(rows),
             Scratch<int64_t>(rows),
+            Scratch<Term>(volume(largest.taps)),
             Scratch<Term>(pixels),
             Scratch<float>(copied_values_),
             Scratch<float>(copies_dst_ ? pixels * padded_channels(slider_ ? columns : kPanel) : 0),
@@ -190,20 +201,12 @@ class ConvolutionWeights : public DirectPass {
     return input_channels(task.groups, task.columns, task.inputs);
   }
 
-  // The calls of the tile take turns to fetch src and dst. A single one fetches the larger.
-  Upcoming upcoming(void* const* buffers, const Step& step, int64_t calls, int64_t call) const {
+  NextBox next_box(void* const* buffers, const Step& step) const {
     const Task& task = step.task;
-    const auto src = [&] {
-      return memory_of(src_.in(buffers[0]), window_.reach_inside(step.next_box, task.taps),
-                       window_.reach_inside(step.box, task.taps), src_channels(task));
-    };
-    const Upcoming dst = memory_of(dst_.in(buffers[1]), step.next_box, step.box,
-                                   channels(task.groups, filter_.outputs, task.columns));
-    if (calls == 1) {
-      return std::ranges::max(src(), dst, {},
-                              [](const Upcoming& runs) { return runs.count * runs.bytes; });
-    }
-    return call % 2 ? share(src(), calls / 2, call / 2) : share(dst, (calls + 1) / 2, call / 2);
+    return {memory_of(src_.in(buffers[0]), window_.reach_inside(step.next_box, task.taps),
+                      window_.reach_inside(step.box, task.taps), src_channels(task)),
+            memory_of(dst_.in(buffers[1]), step.next_box, step.box,
+                      channels(task.groups, filter_.outputs, task.columns))};
   }
 
   Image src_for(void* const* buffers, const Step& step, const Workspace& workspace) const {
@@ -251,74 +254,100 @@ class ConvolutionWeights : public DirectPass {
     const Task& task = step.task;
     const Image src = src_for(buffers, step, workspace);
     const int64_t calls = task.groups.size() * divide_up(task.columns.size(), kPanel);
+    const NextBox whole = next_box(buffers, step);
     int64_t call = 0;
     for_each_panel(task, [&](int64_t group, Range columns) {
       const Range outputs = channels({group, group + 1}, filter_.outputs, columns);
       const Panel panel{src, dst_for(buffers, step, outputs, workspace), group, columns};
-      const Upcoming next = upcoming(buffers, step, calls, call++);
-      const int64_t products = skips_padding_ ? volume(task.taps) : 1;
+      const NextBox next = whole.part(calls, call++);
+      const int64_t products = skips_padding_ ? volume(task.taps) : filter_.inputs > 0;
       for (int64_t index = 0; index < products; ++index) {
         const PixelBox taps = skips_padding_ ? point_of(task.taps, index) : task.taps;
         const PixelBox box =
             skips_padding_ ? window_.results_inside(step.box, corner(taps)) : step.box;
-        multiply(step, panel, taps, box, share(next, products, index), workspace);
+        multiply(step, panel, taps, box, next.part(products, index), workspace);
       }
       add_to_bias(step, panel.dst, outputs, workspace);
     });
   }
 
   void multiply(const Step& step, const Panel& panel, const PixelBox& taps, const PixelBox& box,
-                const Upcoming& upcoming, const Workspace& workspace) const {
-    const auto& [src, dst, group, columns] = panel;
+                const NextBox& next, const Workspace& workspace) const {
+    const Image &src = panel.src, &dst = panel.dst;
+    const int64_t group = panel.group;
+    const Range columns = panel.columns;
     const Range inputs = step.task.inputs;
     const int64_t output = group * filter_.outputs + columns.begin;
     const int64_t input = filter_.span ? output : group * filter_.inputs + inputs.begin;
     const int64_t origin = src.index(corner(window_.reach(box, taps)), input);
 
-    int64_t *a_rows = workspace.src_rows.data(), *c_rows = workspace.result_rows.data();
-    int64_t rows = 0;
-    const int64_t width = std::max(filter_.width, 1),
-                  each = filter_.span ? 1 : inputs.size() / width;
-    const Term next_row{width * src.channel_stride, width * filter_.panel};
-    for_each_point(sizes(taps), origin, times(src.strides, window_.dilations), 0,
-                   filter_.tap_strides, [&](int64_t a, int64_t c) {
-                     for (int64_t i = 0; i < each; ++i) {
-                       a_rows[rows + i] = a + i * next_row.a;
-                       c_rows[rows + i] = c + i * next_row.b;
-                     }
-                     rows += each;
-                   });
+    float* weights =
+        step.task.weights + filter_.index(group, columns.begin, corner(taps), inputs.begin);
 
     // A term is a run of evenly spaced pixels, or a single one where the tile takes no more.
     const Pixel src_steps = times(src.strides, window_.strides);
-    Pixel runs = sizes(box);
+    Pixel lines = sizes(box);
     int64_t depth = 1;
-    for (int axis = kPixelAxes - 1; axis >= 0 && !filter_.span && !filter_.width; --axis) {
+    for (int axis = kPixelAxes - 1; axis >= 0 && !filter_.span; --axis) {
       const bool continues =
           src_steps[axis] == depth * src_steps[3] && dst.strides[axis] == depth * dst.strides[3];
-      if (runs[axis] == 0 || (runs[axis] > 1 && !continues)) break;
-      depth *= std::exchange(runs[axis], 1);
+      if (lines[axis] == 0 || (lines[axis] > 1 && !continues)) break;
+      depth *= std::exchange(lines[axis], 1);
     }
     Term* end = workspace.terms.data();
-    for_each_point(runs, 0, src_steps, dst.index(corner(box), output), dst.strides,
+    for_each_point(lines, 0, src_steps, dst.index(corner(box), output), dst.strides,
                    [&](int64_t a, int64_t b) { *end++ = {a, b}; });
     const std::span<const Term> terms(workspace.terms.data(), end);
 
+    // The taps of a line are one run of inputs where they follow one another in both tensors.
+    const Pixel tap_steps = times(src.strides, window_.dilations);
+    const bool correlates = !filter_.span && !filter_.has_few_inputs;
+    Pixel counts = sizes(taps);
+    int64_t run = filter_.span ? 1 : inputs.size();
+    if (correlates && run == filter_.inputs && tap_steps[3] == run)
+      run *= std::exchange(counts[3], 1);
+    if (correlates) {
+      Term* last = workspace.runs.data();
+      for_each_point(counts, origin, tap_steps, 0, filter_.tap_strides,
+                     [&](int64_t a, int64_t c) { *last++ = {a, c}; });
+      return correlate({static_cast<const float*>(src.data),
+                        static_cast<const float*>(dst.data),
+                        weights,
+                        src_steps[3],
+                        dst.strides[3],
+                        filter_.panel,
+                        {workspace.runs.data(), last},
+                        terms,
+                        run,
+                        depth,
+                        columns.size(),
+                        step.accumulate,
+                        next.src,
+                        next.dst});
+    }
+
+    int64_t *a_rows = workspace.src_rows.data(), *c_rows = workspace.result_rows.data();
+    int64_t rows = 0;
+    for_each_point(counts, origin, tap_steps, 0, filter_.tap_strides, [&](int64_t a, int64_t c) {
+      for (int64_t i = 0; i < run; ++i, ++rows) {
+        a_rows[rows] = a + i * src.channel_stride;
+        c_rows[rows] = c + i * filter_.panel;
+      }
+    });
     const Contraction job{
         .rows = rows,
         .columns = columns.size(),
         .depth = depth,
         .a = {src.data, 0, src_steps[3]},
         .b = {{dst.data, dst.strides[3], 1}},
-        .c = step.task.weights + filter_.index(group, columns.begin, corner(taps), inputs.begin),
+        .c = weights,
         .c_row_stride = 0,
         .accumulate = step.accumulate,
-        .upcoming = upcoming,
+        .upcoming = next.src,
         .a_rows = a_rows,
         .c_rows = c_rows,
     };
-    if (filter_.span) return correlate_in_groups(job, terms, filter_.span);
-    filter_.width ? correlate_narrow(job, terms) : contract_batch(job, terms);
+    filter_.span ? correlate_in_groups(job, terms, filter_.span) : contract_batch(job, terms);
   }
 
   // A row of ones times dst.

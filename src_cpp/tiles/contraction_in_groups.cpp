@@ -45,27 +45,11 @@ PRIMLIB_INLINE Vec gathered(Vec* sums) {
   }
 }
 
-// The reverse: each lane of one factor gets the value of its column. Four factors of quads take the
-// columns as groups of four do, since shuffles within 128 bits are the cheapest; see `in_order`.
+// The reverse for many groups: each lane of one factor gets the value of its column.
 template <Form kForm, int kFactor>
 PRIMLIB_INLINE Vec spread(Vec columns) {
-  return shuffle(columns, columns, [](int lane) {
-    if (kForm.width && kForm.factors < 4) return kFactor * kQuads + lane / 4;
-    return lane / kForm.factors * kForm.factors + kFactor;
-  });
-}
-
-// Quad q of `sums[k]` belongs to column 4q + k. Puts them in the order of their columns.
-template <int kVector = 0>
-PRIMLIB_INLINE void in_order(const Vec* sums, Vec* ordered) {
-  constexpr auto column = [](int lane) { return kVector * kQuads + lane / 4; };
-  using Column = decltype(column);
-  constexpr auto of_pair = [](int lane) {
-    return Column{}(lane) % 2 * kLanes + Column{}(lane) / 4 * 4 + lane % 4;
-  };
-  ordered[kVector] = shuffle(shuffle(sums[0], sums[1], of_pair), shuffle(sums[2], sums[3], of_pair),
-                             [](int lane) { return Column{}(lane) % 4 / 2 * kLanes + lane; });
-  if constexpr (kVector < 3) in_order<kVector + 1>(sums, ordered);
+  return shuffle(columns, columns,
+                 [](int lane) { return lane / kForm.factors * kForm.factors + kFactor; });
 }
 
 // kRows x kVectors x factors sums in registers. A ragged tile is one vector of fewer `columns`.
@@ -129,11 +113,6 @@ struct Tile {
       float* to = job.c + c_rows[i / kVectors] + first;
       Vec* parts = sums[i / kVectors][i % kVectors];
       if constexpr (kForm.is_gradient) {
-        Vec ordered[4];
-        if constexpr (kForm.width && kForm.factors == 4) {
-          in_order(parts, ordered);
-          parts = ordered;
-        }
 #pragma GCC unroll 8
         for (int k = 0; k < kForm.factors; ++k, to += kFactorStride) {
           store(to, job.accumulate ? parts[k] + load(to) : parts[k]);
@@ -243,10 +222,6 @@ void correlate_in_groups(const Contraction& job, std::span<const Term> terms, in
 void contract_narrow(const Contraction& job, std::span<const Term> terms, int width) {
   if (width == kLanes) return with_factors<Form{kLanes, 4, false}>(job, terms, job.columns);
   with_factors<Form{4, 4, false}>(job, terms, divide_up(job.columns, kQuads));
-}
-
-void correlate_narrow(const Contraction& job, std::span<const Term> terms) {
-  with_factors<Form{4, 4, true}>(job, terms, job.columns / kQuads);
 }
 
 }  // namespace primlib

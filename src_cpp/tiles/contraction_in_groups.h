@@ -2,8 +2,9 @@
 // each group of lanes holds several values along the depth, and is summed at the end.
 //
 // Both factors are f32, both tables of rows are given, and the job's depth and strides are not
-// used. Sums go through c after each kLongestChain terms. Each `correlate` is the gradient of the
-// weights that its `contract` takes as b; it writes at most one panel, in the same layout.
+// used. Sums go through c after each kLongestChain terms. `correlate_in_groups` is the gradient of
+// the weights that `contract_in_groups` takes as b; it writes at most one panel, in the same
+// layout.
 #pragma once
 
 #include <span>
@@ -21,11 +22,9 @@ void contract_in_groups(const Contraction& job, std::span<const Term> terms, int
 void correlate_in_groups(const Contraction& job, std::span<const Term> terms, int span);
 
 // For a `width` of kLanes and up to 4 columns, or of 4 and up to kLanes columns. With a width of 4,
-// b is padded to kLanes columns or to half as many, and the gradient needs exactly that many.
+// b is padded to kLanes columns or to half as many.
 //
-//   c(i, j)       (+)= sum over the terms, and over k < width, of a(i, k) * b[j * width + k]
-//   c(i, j * 4 + k) (+)= sum over the terms of a(i, k) * b(j)
+//   c(i, j) (+)= sum over the terms, and over k < width, of a(i, k) * b[j * width + k]
 void contract_narrow(const Contraction& job, std::span<const Term> terms, int width);
-void correlate_narrow(const Contraction& job, std::span<const Term> terms);
 
 }  // namespace primlib
