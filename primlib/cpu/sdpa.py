@@ -98,6 +98,8 @@ def _program(
         )
         for arg, (_, desc) in views(problem).items()
     ]
+    if machine.multiplies_pairs and kernel != "Decoding":
+        tensors += _in_pairs(problem, buffers)
     lengths = buffers.index(Arg.KV_LENGTHS) if Arg.KV_LENGTHS in problem else None
     sizes = attention_of(problem)
     fitting = machine.l2_bytes // (4 * (sizes.features + sizes.value_features + 2 * machine.lanes))
@@ -105,6 +107,22 @@ def _program(
     plan = Plan(sizes, tensors, lengths, key_block, kept_keys, parts)
     step = Step(machine.kernel(f"Attention{kernel}", plan), buffers)
     return Program(f"{machine.isa}:attention_{kernel.lower()}", problem.descs, [step])
+
+
+def _in_pairs(problem: Problem[Sdpa], buffers: tuple[Arg, ...]) -> list[HeadTensor]:
+    """The factors of the products over features, if all are bf16 and cut evenly into pairs."""
+    others = (Arg.VALUE, Arg.DIFF_DST) if Arg.DIFF_DST in problem else ()
+    descs, pairs = views(problem), []
+    for arg in (Arg.QUERY, Arg.KEY, *others):
+        desc = descs[arg].desc
+        axes = zip(desc.dims, desc.strides or (), strict=True)
+        *strides, step = (stride if size > 1 else 0 for size, stride in axes)
+        is_even = not any(each % 2 for each in (desc.offset, desc.dims[-1], *strides))
+        if desc.dtype != "bf16" or step != 1 or not is_even:
+            return []
+        name, halved = f"{arg.name.lower()}_pairs", (*(each // 2 for each in strides), 1)
+        pairs.append(HeadTensor(name, buffers.index(arg), "f32", desc.offset // 2, halved))
+    return pairs
 
 
 IMPLEMENTATIONS: Implementations = {SdpaForward: (decoding, panels), SdpaBackward: (backward,)}

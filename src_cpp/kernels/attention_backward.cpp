@@ -24,6 +24,7 @@ class AttentionBackward : public Kernel {
   explicit AttentionBackward(const Plan& plan)
       : a_(plan),
         diff_dst_(plan, "diff_dst"),
+        diff_dst_pairs_(plan, "diff_dst_pairs"),
         diff_query_(plan, "diff_query"),
         diff_key_(plan, "diff_key"),
         diff_value_(plan, "diff_value"),
@@ -92,13 +93,15 @@ class AttentionBackward : public Kernel {
       });
     }
     unrolled<kStripVectors>([&](int v) { store(means + v * kLanes, sums[v]); });
+    if (diff_dst_pairs_)
+      panel.read_lines(diff_dst_pairs_, {0, features.end / 2}, 1, diff_dst_lines);
     head.read(diff_dst_, rows, features, diff_dst.from(lanes.begin));
     head.read(a_.query, rows, {0, a_.features}, queries.from(lanes.begin));
 
     for (int64_t key = 0; key == 0 || key < panel.reach(); key += a_.key_block) {
       const KeyBlock block = blocks.load(head, key, panel.reach());
       panel.score(block, scores);
-      panel.to_lines(block, block.values, features.end, diff_dst_lines, gradients);
+      panel.to_lines(block, block.value_factors, features.end, diff_dst_lines, 1, gradients);
       weigh_backward(panel, block, scores, gradients, statistics, means);
       panel.to_keys(block, scores, diff_dst, diff_values(part).from(key));
       panel.to_keys(block, gradients, queries, diff_keys(part).from(key));
@@ -128,7 +131,7 @@ class AttentionBackward : public Kernel {
   }
 
   Attention a_;
-  HeadTensor diff_dst_, diff_query_, diff_key_, diff_value_;
+  HeadTensor diff_dst_, diff_dst_pairs_, diff_query_, diff_key_, diff_value_;
   int64_t part_floats_, own_floats_;
 };
 

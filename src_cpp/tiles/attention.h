@@ -43,6 +43,9 @@ struct Attention {
   float scale;
   bool is_causal, aligns_last;
   HeadTensor query, key, value, mask, dst, workspace;
+  // Views of bf16 tensors as f32, each of which is a `Pair` of features, if their products with
+  // one another are to be made that way. Only backward has those of the values.
+  HeadTensor query_pairs, key_pairs, value_pairs;
   int64_t lengths_buffer, key_block, kept_keys, parts;
 };
 

@@ -32,8 +32,16 @@ KeyBlock KeyBlocks::load(const Head& head, int64_t first, int64_t end) {
     if (first >= kept_) to_f32(tensor.type, view, count, columns, copy.data, copy.stride);
     return copy;
   };
-  const KeyBlock block{first, std::min(a.key_block, end - first), rows_of(a.key, a.features, 0),
-                       rows_of(a.value, a.value_features, a.key_block * a.pitch)};
+  const auto pairs_of = [&](const HeadTensor& tensor) {
+    return Matrix<const float>{static_cast<float*>(head.keys_of(tensor, first).data),
+                               tensor.row_stride};
+  };
+  KeyBlock block{first, std::min(a.key_block, end - first), {}, {}, {}, {}};
+  // With pairs, forward has no other use for the keys, and backward none for the values.
+  if (!a.key_pairs || a.value_pairs) block.keys = rows_of(a.key, a.features, 0);
+  if (!a.value_pairs) block.values = rows_of(a.value, a.value_features, a.key_block * a.pitch);
+  block.key_factors = a.key_pairs ? pairs_of(a.key_pairs) : block.keys;
+  block.value_factors = a.value_pairs ? pairs_of(a.value_pairs) : block.values;
   kept_ = std::clamp(first + a.key_block, kept_, a.kept_keys);
   return block;
 }
@@ -60,7 +68,8 @@ Panel::Panel(const Attention& a, const Head& head, Range vectors, float* room)
       if (++member == a.group) member = 0, ++query;
     }
   }
-  read_lines(a.query, {0, a.features}, a.scale, queries_);
+  a.query_pairs ? read_lines(a.query_pairs, {0, a.features / 2}, 1, queries_)
+                : read_lines(a.query, {0, a.features}, a.scale, queries_);
 }
 
 void Panel::read_lines(const HeadTensor& tensor, Range columns, float factor, float* lines) const {
@@ -82,7 +91,8 @@ void Panel::read_lines(const HeadTensor& tensor, Range columns, float factor, fl
       width == kLanes ? read(kLanes) : read(width & (kLanes - 1));
       transpose(square);
       float* const to = lines + column * kPanelRows + lane;
-      unrolled<kLanes>([&](int i) { store(to + i * kPanelRows, square[i] * factor); });
+      if (factor != 1) unrolled<kLanes>([&](int i) { square[i] *= factor; });
+      unrolled<kLanes>([&](int i) { store(to + i * kPanelRows, square[i]); });
     }
   }
 }
@@ -103,7 +113,7 @@ void Panel::write_rows(const HeadTensor& tensor, int64_t columns, Matrix<float> 
 }
 
 void Panel::score(const KeyBlock& block, float* scores) const {
-  to_lines(block, block.keys, attention_.features, queries_, scores);
+  to_lines(block, block.key_factors, attention_.features, queries_, attention_.scale, scores);
   if (attention_.mask) add_mask(block, scores);
   for (int lane = 0; lane < end_lane_; lane += kLanes) {
     const int first = seen(lane, block), end = scored(lane, block);
@@ -136,17 +146,19 @@ void Panel::add_mask(const KeyBlock& block, float* scores) const {
   add([=](int64_t key, int lane) { return load(addends + key * kPanelRows + lane); });
 }
 
-void Panel::to_lines(const KeyBlock& block, Matrix<const float> keys, int64_t depth,
-                     const float* lines, float* products) const {
+void Panel::to_lines(const KeyBlock& block, Matrix<const float> keys, int64_t features,
+                     const float* lines, float factor, float* products) const {
+  const bool in_pairs = bool(attention_.key_pairs);
+  const int64_t depth = features >> in_pairs, chain = kLongestRun >> in_pairs;
   for (int64_t key = 0, lane = 0; lane < end_lane_; lane += kLanes) {
     for (const int64_t end = scored(lane, block); key < end; key += kStripRows) {
       const int rows = std::min<int64_t>(kStripRows, end - key);
       const Matrix<float> own{products + key * kPanelRows + lane, kPanelRows};
-      for (int64_t k = 0; k == 0 || k < depth; k += kLongestRun) {
-        const Matrix<const float> factor{lines + k * kPanelRows + lane, kPanelRows};
-        multiply_rows(
-            {rows, (end_lane_ - lane) / kLanes, std::min(kLongestRun, depth - k), factor, own},
-            keys.from(key, k), k > 0);
+      for (int64_t k = 0; k == 0 || k < depth; k += chain) {
+        const Matrix<const float> b{lines + k * kPanelRows + lane, kPanelRows};
+        const Strip strip{rows, (end_lane_ - lane) / kLanes, std::min(chain, depth - k), b, own};
+        in_pairs ? multiply_pairs(strip, keys.from(key, k), k > 0, factor)
+                 : multiply_rows(strip, keys.from(key, k), k > 0);
       }
     }
   }

@@ -16,6 +16,7 @@ namespace primlib {
 struct KeyBlock {
   int64_t first, count;
   Matrix<const float> keys, values;
+  Matrix<const float> key_factors, value_factors;  // For `to_lines`: the same, or their pairs.
 };
 
 // Gives the blocks of a head, to each panel in order from the first. Those that are dense are read
@@ -67,9 +68,9 @@ class Panel {
   // The three products, each as far as the rows see the keys. Matrices of queries have a row for
   // each lane, and those of keys one for each key of the block.
 
-  // products = keys * lines.
-  void to_lines(const KeyBlock& block, Matrix<const float> keys, int64_t depth, const float* lines,
-                float* products) const;
+  // products = keys * lines, over `features`. A product of pairs is then multiplied by `factor`.
+  void to_lines(const KeyBlock& block, Matrix<const float> keys, int64_t features,
+                const float* lines, float factor, float* products) const;
   // queries (+)= transposed weights * keys, with `decays` as for `multiply_lanes`.
   void to_queries(const KeyBlock& block, const float* weights, Matrix<const float> keys,
                   Matrix<float> queries, const float* decays) const;

@@ -34,6 +34,9 @@ struct Strip {
 
 void multiply_rows(const Strip& strip, Matrix<const float> a, bool accumulate);
 
+// The same where each float of a and b stands for a `Pair`, and the product is times `factor`.
+void multiply_pairs(const Strip& strip, Matrix<const float> a, bool accumulate, float factor);
+
 // The rows of a are lanes of `lines`. Unless `decays` is null, row i of c is first multiplied by
 // decays[i], and then added to.
 void multiply_lanes(const Strip& strip, const float* lines, const float* decays);

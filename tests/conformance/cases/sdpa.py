@@ -82,6 +82,8 @@ def shape_cases():
         yield from directions(forward(queries, 4500, heads=(1, 1), causal="bottom_right"))
     for queries in (15, 20, 28, 49, 64):  # Each height of a first strip, and width of a panel.
         yield from directions(forward(queries, 133, (48, 80), (3, 1), causal="bottom_right"))
+    for features in (2, 33, (260, 34)):
+        yield from directions(forward(37, 45, features, (4, 2), dtype="bf16", scale=0.1))
     yield from directions(forward(50, 4500, 40, (1, 1), dtype="bf16"))
     yield from directions(forward(600, 600, heads=(1, 1), causal=True))
 
