@@ -108,7 +108,7 @@ def test_blocks_too_large_to_stage(cpu_engine):
 @pytest.mark.parametrize(
     "types", [("f32",) * 3, ("bf16",) * 3, ("f16",) * 3, ("f16", "u8", "bf16")]
 )
-@pytest.mark.parametrize("columns", [3, 16, 31, 67, 200, 2101])
+@pytest.mark.parametrize("columns", [3, 8, 31, 67, 200, 2101])
 def test_broadcasts_along_and_across_rows(columns, types, stores, cpu_engine):
     """Short rows are joined, and dst starts within a cache line. All the results are exact."""
     rng, rows = np.random.default_rng(columns), 20_000 // columns
@@ -129,3 +129,11 @@ def test_broadcasts_along_and_across_rows(columns, types, stores, cpu_engine):
         np.testing.assert_array_equal(
             whole.astype(int), np.pad(expected.ravel(), 3, "constant", constant_values=-1)
         )
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.parametrize("tag", ["aBcd8b", "acdb"])
+@pytest.mark.parametrize("kept", [(1, 19, 1, 1), (9, 19, 1, 1), (1, 1, 1, 7), (9, 1, 21, 7)])
+def test_broadcasts_that_leave_small_tiles(kept, tag, dtype, stores, cpu_engine):
+    op = pl.Binary(md((9, 19, 21, 7), dtype, tag), md(kept), algorithm="add")
+    verify(pl.PrimitiveDesc(op, cpu_engine))

@@ -2,6 +2,7 @@
 
 Each cache-sized block goes through up to three passes: a move into the order of dst, the epilogue,
 and, for tensors beyond the last cache, a stream to memory. Staging buffers lie between them.
+Where no move is needed, its buffer may hold a broadcast operand, spread out to the shape of dst.
 """
 
 import enum
@@ -34,6 +35,8 @@ _FLAT_BLOCKS = 16
 _MOST_STAGED_ELEMENTS = 1 << 17
 # Shorter rows are worth joining before the epilogue sees them.
 _LONG_ROW = 32
+# A tile with a broadcast operand costs some 50 ns to start, which fewer elements do not repay.
+_LARGE_TILE = 2048
 # Staged streams do not overlap with arithmetic, so they only pay where there is little of it.
 _CHEAP_NANOSECONDS = 0.25
 # Read or written in cache. It only decides how many threads are worth starting.
@@ -51,6 +54,8 @@ class Region(NamedTuple):
     block_bytes: int
     source_lines: Sequence[int] = ()
     """The byte offsets to fetch of the next block's source, while this one is streamed."""
+    spreading: Sequence[Pass] = ()
+    """Writes out a broadcast operand first, unless the block before had the same part of it."""
 
 
 class ElementwisePlan(NamedTuple):
@@ -107,18 +112,19 @@ def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], ds
         and stage_nanoseconds <= _CHEAP_NANOSECONDS
         and source.desc.nbytes < 1.5 * dst.desc.nbytes
     )
-    stagings = streams + is_staged
+    spread = _operand_to_spread(descs) if is_flat and may_stage else None
+    stagings = streams + is_staged + (spread is not None)
     limits = _STAGED_BYTES if is_staged else _STREAMED_BYTES if streams else _DIRECT_BYTES
     nanoseconds = sum(sizes[:2]) * (1 + stagings) / _BYTES_PER_NANOSECOND + stage_nanoseconds
-    if is_flat and not streams:
+    if is_flat and not stagings:
         share = min(dst.desc.size // _FLAT_BLOCKS, int(_BLOCK_NANOSECONDS / nanoseconds))
         limits = (max(share * max(sizes[:2]), limits[0]),) * 2
     all_blocks = list(cut(descs, choose_extents(descs, *limits)))
     largest_block = max(math.prod(part.padded_dims) for part in all_blocks[0].first[:2])
-    staging_bytes = largest_block * max(sizes[:2]) if stagings else 0
+    staging_bytes = largest_block * max(sizes) if stagings else 0
     plan = ElementwisePlan(
-        [*sizes, sizes[1 if route is _Route.MOVE_THEN_COMPUTE else 0], sizes[0]],
-        [_region(blocks, route, streams) for blocks in all_blocks],
+        [*sizes, sizes[1 if route is _Route.MOVE_THEN_COMPUTE else spread or 0], sizes[0]],
+        [_region(blocks, route, streams, spread) for blocks in all_blocks],
         epilogue,
         staging_bytes + -staging_bytes % _LINE_BYTES,
         streams or route in (_Route.STREAM, _Route.COMPUTE_AND_STREAM),
@@ -169,13 +175,31 @@ def _row_length(descs: Sequence[MemoryDesc]) -> int:
     return min(size, _LONG_ROW) if strides[0] == 1 and set(strides) <= {0, 1} else 0
 
 
-def _region(blocks: Blocks, route: _Route, streams: bool) -> Region:
+def _operand_to_spread(descs: Sequence[MemoryDesc]) -> int | None:
+    """The one operand whose broadcasts cut tensors of one dense layout into small tiles."""
+    if len(descs) == 2 or not descs[0].is_dense:
+        return None
+    loops = boxes(descs)[0].loops
+    if len(loops) < 3 or loops[-1].size * loops[-2].size >= _LARGE_TILE:
+        return None
+    cutting = [
+        place for place, desc in enumerate(descs) if len(boxes([descs[0], desc])[0].loops) > 2
+    ]
+    return cutting[0] if len(cutting) == 1 else None
+
+
+def _region(blocks: Blocks, route: _Route, streams: bool, spread: int | None) -> Region:
     dst, source, *others = itertools.starmap(Part, enumerate(blocks.first))
     count = len(blocks.first)
 
     def staging(tensor: int, layout: Part, values: Part) -> Part:
         return Part(tensor, layout.desc.with_format(layout.desc.format, values.desc.dtype))
 
+    spreading = []
+    if spread is not None:
+        operand = others[spread - 2]
+        others[spread - 2] = staging(count, dst, operand)
+        spreading = passes.move(others[spread - 2], operand)
     result = staging(count + 1, dst, dst) if streams else dst
     match route:
         case _Route.MOVE:
@@ -202,6 +226,7 @@ def _region(blocks: Blocks, route: _Route, streams: bool) -> Region:
         steps,
         math.prod(dst.desc.padded_dims) * size_of(dst.desc.dtype),
         _lines(source.desc) if streams else (),
+        spreading,
     )
 
 

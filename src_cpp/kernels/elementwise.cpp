@@ -67,6 +67,8 @@ class Pass {
         tile_(move_of(plan)),
         mover_(tile_, item_bytes_) {}
 
+  int64_t source() const { return tensors_.back(); }
+
   void run(char* const* block, const std::optional<Arithmetic>& arithmetic,
            Streamer& streamer) const {
     char* at[kMaxTensors];
@@ -128,13 +130,20 @@ struct Region {
       : blocks(plan["blocks"], item_bytes),
         source_lines(plan["source_lines"].integers()),
         block_bytes(plan["block_bytes"].integer()) {
+    for (const Plan& pass : plan["spreading"].items()) spreading.emplace_back(pass, item_bytes);
     for (const Plan& pass : plan["passes"].items()) passes.emplace_back(pass, item_bytes);
   }
 
   Nest blocks;
   std::vector<int64_t> source_lines;
   int64_t block_bytes;
-  std::vector<Pass> passes;
+  std::vector<Pass> spreading, passes;
+};
+
+// What a thread keeps from one block to the next.
+struct Staging {
+  Scratch<char> buffers;
+  std::pair<const Region*, const char*> spread{};  // Where the operand in them came from.
 };
 
 class Elementwise : public Kernel {
@@ -156,12 +165,12 @@ class Elementwise : public Kernel {
   // neighbours.
   void run(void* const* buffers) const override {
     parallel_relay(turns_, nanoseconds_ / turns_, bytes_ / turns_, [&](int64_t begin, int64_t end) {
-      const Scratch<char> staging(kStagings * staging_bytes_);
+      Staging staging{Scratch<char>(kStagings * staging_bytes_)};
       for (int64_t turn = begin; turn < end; ++turn) {
         for (const Region& region : regions_) {
           const auto [index, progress] = std::div(turn * region.blocks.steps(), turns_);
           if (progress + region.blocks.steps() >= turns_)
-            run_block(region, index, buffers, staging.data());
+            run_block(region, index, buffers, staging);
         }
       }
       if (streams_) stream_fence();
@@ -169,7 +178,8 @@ class Elementwise : public Kernel {
   }
 
  private:
-  void run_block(const Region& region, int64_t index, void* const* buffers, char* staging) const {
+  void run_block(const Region& region, int64_t index, void* const* buffers,
+                 Staging& staging) const {
     char* block[kMaxTensors];
     const auto locate = [&](int64_t step) {
       for (size_t i = 0; i < buffer_count_; ++i) block[i] = static_cast<char*>(buffers[i]);
@@ -179,7 +189,14 @@ class Elementwise : public Kernel {
     Streamer streamer(region.source_lines.empty() ? nullptr : locate(index + 1),
                       region.source_lines, region.block_bytes);
     locate(index);
-    for (int i = 0; i < kStagings; ++i) block[buffer_count_ + i] = staging + i * staging_bytes_;
+    for (int i = 0; i < kStagings; ++i)
+      block[buffer_count_ + i] = staging.buffers.data() + i * staging_bytes_;
+    if (!region.spreading.empty()) {
+      const decltype(staging.spread) wanted{&region, block[region.spreading[0].source()]};
+      if (std::exchange(staging.spread, wanted) != wanted) {
+        for (const Pass& pass : region.spreading) pass.run(block, arithmetic_, streamer);
+      }
+    }
     for (const Pass& pass : region.passes) pass.run(block, arithmetic_, streamer);
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "simd/lookup.h"
 #include "tiles/prefetch.h"
 
 namespace primlib {
@@ -11,7 +12,7 @@ namespace {
 constexpr int kMostViews = 6;
 // The values of a joined row, at most and where any number would do.
 constexpr int64_t kLongest = 2048, kLongEnough = 512;
-// Shorter rows gain from being joined; all others cost more to write out than that saves (Zen 5).
+// From these lengths on, a row costs more to write out than joining it saves (Zen 5).
 constexpr int64_t kShortRepeatedRow = 8 * kLanes, kShortConstantRow = 2 * kLanes;
 // Stores run on for less than this past the end of a row.
 constexpr int64_t kSpill = sizeof(Vec);
@@ -22,12 +23,16 @@ void spread(const View& from, int64_t rows, int64_t columns, char* to) {
   using Run = Lanes<uint32_t>::type;
   constexpr uint32_t kOnes = ~0u / T(~0u);
   const int64_t bytes = columns * sizeof(T), stride = from.row_stride;
-  for (const T* value = static_cast<const T*>(from.data); rows > 0; --rows, value += stride) {
-    const Run run = Run{} + load_as<T>(value) * kOnes;
+  const auto fill = [&](auto store_row) {
+    for (auto* value = static_cast<const T*>(from.data); rows > 0;
+         --rows, value += stride, to += bytes)
+      store_row(Run{} + load_as<T>(value) * kOnes);
+  };
+  if (2 * bytes <= kSpill) return fill([&](Run run) { std::memcpy(to, &run, sizeof(Run) / 2); });
+  fill([&](Run run) {
     store_as(to, run);
     for (int64_t at = sizeof(Run); at < bytes; at += sizeof(Run)) store_as(to + at, run);
-    to += bytes;
-  }
+  });
 }
 
 // Writes `rows` rows of a broadcast operand end to end.
@@ -36,9 +41,16 @@ void write_out(const View& from, int64_t size, int64_t rows, int64_t columns, ch
     const auto loop = size == 4 ? spread<uint32_t> : size == 2 ? spread<uint16_t> : spread<uint8_t>;
     return loop(from, rows, columns, to);
   }
-  const int64_t bytes = rows * columns * size;
-  std::memcpy(to, from.data, columns * size);
-  for (int64_t done = columns * size; done < bytes; done *= 2) {
+  const int64_t row_bytes = columns * size, bytes = rows * row_bytes;
+  if (row_bytes % 4 == 0 && kSpill % row_bytes == 0) {  // As the blocks of channels do.
+    const int words = row_bytes / 4;
+    const Vec row = load_first(static_cast<const float*>(from.data), words);
+    const Vec copies = look_up(row, lane_indices() & (words - 1));
+    for (int64_t at = 0; at < bytes; at += sizeof(Vec)) store_as(to + at, copies);
+    return;
+  }
+  std::memcpy(to, from.data, row_bytes);
+  for (int64_t done = row_bytes; done < bytes; done *= 2) {
     std::memcpy(to + done, to, std::min(done, bytes - done));
   }
 }

@@ -158,7 +158,7 @@ void add_move(Pieces& pieces, const Move& move) {
     if (move.columns.size == 0) return add_rows<T, Fill::zeros>(pieces, move);
     if (move.columns.from == 1) return add_copy<T>(pieces, move);
     if (move.columns.from == 0 && move.columns.size == move.width) {
-      return add(pieces, repeat_along_rows<T>, move);
+      return add_rows<T, Fill::repeated>(pieces, move);
     }
     if (move.rows.from == 1 && move.width > 1) return add_transpose<T>(pieces, move);
   }

@@ -59,14 +59,6 @@ void copy_long_rows(const Move& move, const void* source, void* target) {
                   [=](const T* from, T* to) { std::memmove(to, from, bytes); });
 }
 
-// Each row repeats one value of a broadcast source.
-template <class T>
-void repeat_along_rows(const Move& move, const void* source, void* target) {
-  const int64_t width = move.width;
-  for_each_row<T>(move, source, target,
-                  [=](const T* from, T* to) { std::fill_n(to, width, load_as<T>(from)); });
-}
-
 // Bytes of all ones, then as many of zero.
 inline constexpr auto kByteMasks = [] {
   std::array<char, 2 * kWidestMove> masks{};
@@ -75,7 +67,8 @@ inline constexpr auto kByteMasks = [] {
 }();
 
 // `padded` reads each row at its full width, and masks off what lies past the columns.
-enum class Fill { zeros, copied, padded };
+// `repeated` fills it with one value of a broadcast source.
+enum class Fill { zeros, copied, padded, repeated };
 
 // Writes contiguous rows in chunks of kCount elements, of which the last may overlap the one
 // before.
@@ -85,7 +78,9 @@ void fill_rows(const Move& move, const void* source, void* target) {
   const int64_t last = move.width - kCount, columns = move.columns.size;
   const auto fill = [=](const T* from, T* to, int64_t column) {
     Chunk chunk{};
-    if constexpr (kFill != Fill::zeros) chunk = load_as<Chunk>(from + column);
+    if constexpr (kFill == Fill::repeated) chunk += load_as<T>(from);
+    if constexpr (kFill == Fill::copied || kFill == Fill::padded)
+      chunk = load_as<Chunk>(from + column);
     if constexpr (kFill == Fill::padded) {
       const int64_t kept = std::clamp<int64_t>(columns - column, 0, kCount);
       chunk &= load_as<Chunk>(&kByteMasks[kWidestMove - kept * sizeof(T)]);

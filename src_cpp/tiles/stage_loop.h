@@ -25,6 +25,7 @@ using Four = std::array<Vec, 4>;
 
 // From this length on, rows gain more by whole cache lines than their heads cost (Zen 5).
 constexpr int64_t kAlignedRow = 512;
+constexpr bool kVectorIsLine = sizeof(Vec) == kLineBytes;
 
 // How the values of a step lie in their tensors. Where all those are bf16, it is faster to take
 // them apart as even and odd values; and faster still if the results need no rounding.
@@ -50,7 +51,7 @@ struct StageRow {
 };
 
 struct StageReader : StageRow {
-  bool repeats, is_in_memory = false;
+  bool repeats, fetches = false;
   Vec repeated{};
 
   void start_row() {
@@ -70,17 +71,12 @@ struct StageReader : StageRow {
   Vec one(int64_t at, int lanes) const { return repeats ? repeated : stored(at, lanes); }
 
  private:
-  // A long formula fills the core's window, so its own loads no longer run ahead. Vectors of a
-  // whole line still outrun the last cache, but not the memory (measured on Zen 3 and Zen 5).
+  // Into L1 from close by, or where a vector is a whole line, into L2 from further on.
   template <class T>
   const T* fetched(const T* from) const {
-    for (size_t i = 0; i < 4 * kLanes; i += kLineBytes / sizeof(T)) {
-      if (sizeof(Vec) < kLineBytes) {
-        __builtin_prefetch(from + i + 2048 / sizeof(T));
-      } else if (is_in_memory) {
-        __builtin_prefetch(from + i + 8192 / sizeof(T), 0, 2);
-      }
-    }
+    constexpr size_t kLead = (kVectorIsLine ? 8192 : 2048) / sizeof(T);
+    for (size_t i = 0; fetches && i < 4 * kLanes; i += kLineBytes / sizeof(T))
+      __builtin_prefetch(from + kLead + i, 0, kVectorIsLine ? 2 : 3);
     return from;
   }
 
@@ -177,6 +173,9 @@ template <auto kFormula>
 [[gnu::flatten, gnu::noinline]] void stage(const StageBlock& block) {
   constexpr int kInputs = input_count(+kFormula);
   const bool has_pairs = all_are(DataType::bf16, block, kInputs);
+  // A long formula fills the core's window, so its own loads no longer run ahead. Vectors of a
+  // whole line still outrun the last cache, but not the memory (measured on Zen 3 and Zen 5).
+  const bool fetches = !kVectorIsLine || block.streams;
   const auto row = [=](const StageTensor& tensor) {
     return StageRow(tensor, has_pairs                      ? Packing::pairs
                             : tensor.type == DataType::f32 ? Packing::f32
@@ -187,7 +186,7 @@ template <auto kFormula>
     map_block<kFormula>(
         block, {row(block.out), block.streams},
         StageReader{row(block.inputs[kInput]),
-                    kInput > 0 && block.inputs[kInput].column_stride == 0, block.streams}...);
+                    kInput > 0 && block.inputs[kInput].column_stride == 0, fetches}...);
   }(std::make_integer_sequence<int, kInputs>{});
 }
 
