@@ -16,6 +16,8 @@ _LONG_PIECE = 1 << 17
 _FEWEST_SEGMENTS, _MOST_SEGMENTS, _ENOUGH_BLOCKS = 32, 128, 16
 # A part has this many values of each channel at least, so that merging the parts costs little.
 _PART, _MOST_PARTS = 256, 64
+# A group of so many elements has two parts in any case.
+_SHARED_GROUP = 1 << 18
 # With enough runs for its size, it pays to give each element of a plane its own numbers.
 _SHORT_PLANE, _MANY_RUNS, _VALUES_A_RUN = 256, 6, 12
 _BYTES_PER_NANOSECOND = 60
@@ -77,7 +79,8 @@ def channel_layout(
         block_length = span * max(_BLOCK // span, segments, _FEWEST_SEGMENTS)
     block_runs = max((_BLOCK if band else block_length) // max(piece, 1), 1)
     blocks = divide_up(runs, block_runs) * divide_up(piece, block_length)
-    parts = max(min(blocks, values // _PART if sums else blocks, _MOST_PARTS), 1)
+    worthwhile = max(values // _PART, 1 + (runs * piece >= _SHARED_GROUP)) if sums else blocks
+    parts = max(min(blocks, worthwhile, _MOST_PARTS), 1)
     group_bytes = runs * piece * item_bytes
     return ChannelLayout(
         *(count, group, runs, run_length, piece, span, band, repeat),

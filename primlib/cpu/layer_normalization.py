@@ -48,7 +48,7 @@ def by_rows(problem: Problem[LayerNormalization], machine: Machine) -> Program:
     parts = min(1 << max(rows // _ROWS_A_PART, 1).bit_length() - 1, _MOST_PARTS)
     parts = max(parts, 1 + (2 * rows >= _ROWS_A_PART))
     # Fetching ahead costs a tenth within the caches, and gains up to a half from memory (Zen 5).
-    fetches = rows * length * bytes_an_element(norm) > machine.l3_bytes * 3 // 4
+    fetches = rows * length * bytes_an_element(norm) > machine.l3_bytes
     plan = RowsPlan(block_rows, stretch, parts, fetches)
     kernel = "LayerNormalization" if norm.is_forward else "LayerNormalizationGradient"
     return normalization_program(machine, norm, "layer", kernel, plan, may_stream=True)

@@ -1,6 +1,5 @@
 // Batch normalisation, forward and backward. A group of channels is summed and then written while
 // it is still in cache. Buffers come in the orders of primlib/ops/batch_normalization.py.
-#include "base/arithmetic.h"
 #include "base/float_mode.h"
 #include "base/kernel.h"
 #include "tiles/channel_groups.h"
@@ -82,19 +81,22 @@ class BatchNormalization : public Kernel {
     group.map(pass, {means.data(), factors.data(), shifts.data()});
   }
 
-  float measure(const ChannelGroup& group, ChannelPass pass, SetStatistics statistics) const {
-    Columns<float> samples[kPivotSamples];
-    for (int i = 0; i < kPivotSamples; ++i) {
-      if (samples_.empty()) std::fill_n(samples[i].data(), group.channels, 0.0f);
-      if (samples_.empty()) continue;
-      const void* first = advance(pass.src, type_, group.first_element + samples_[i]);
-      to_f32(type_, {const_cast<void*>(first), plane_, 1}, divide_up(group.channels, width_),
-             std::min(group.channels, width_), samples[i].data(), width_);
-    }
-    for_each_vector(group.channels, [&](int64_t c, int) {
-      const auto sample = [&](int i) { return load(&samples[i][c]); };
-      store(statistics.means + c, pivot_of(sample(0), sample(1), sample(2), sample(3)));
+  // Each store of a whole vector spills over into what is written next.
+  void choose_pivots(const ChannelGroup& group, const void* src, float* pivots) const {
+    if (samples_.empty()) return std::fill(pivots, pivots + group.channels, 0.0f);
+    with_float_type(type_, [&]<class T>(T) {
+      const T* plane = static_cast<const T*>(src) + group.first_element;
+      for (int64_t c = 0; c < group.channels; c += width_, plane += plane_) {
+        for_each_vector(std::min(width_, group.channels - c), [&](int64_t at, int lanes) {
+          const auto sample = [&](int i) { return load_lanes(plane + samples_[i] + at, lanes); };
+          store(pivots + c + at, pivot_of(sample(0), sample(1), sample(2), sample(3)));
+        });
+      }
     });
+  }
+
+  float measure(const ChannelGroup& group, ChannelPass pass, SetStatistics statistics) const {
+    choose_pivots(group, pass.src, statistics.means);
     Columns<double> sums[2];
     const auto sum = [&](float shrink, const float* pivots) {
       pass.shrink = shrink;
