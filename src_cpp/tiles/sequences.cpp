@@ -19,9 +19,9 @@ constexpr double kCellNanoseconds = 10.0 / kLanes, kStepNanoseconds = 50;
 // What slices pay at each step, and for each hidden unit of each row, on cores that share no cache.
 constexpr double kMeetingNanoseconds = 400, kExchangeNanoseconds = 0.15;
 
-// Fetching weights and multiplying them overlap, but for a small part of the shorter.
+// Fetching weights and multiplying them overlap, but for a part of the shorter.
 double overlapped(double one, double other) {
-  return std::max(one, other) + 0.15 * std::min(one, other);
+  return std::max(one, other) + 0.3 * std::min(one, other);
 }
 
 // The time for one thread to take one of `groups` through one of `slices` of a pass.
