@@ -57,8 +57,9 @@ def test_any_sizes_strides_and_types(cpu_engine, seed):
     for _ in range(25):
         batch, m, k, n = random_sizes(rng)
         b_batch = tuple(rng.choice([1, size]) for size in batch)
-        a = scattered(rng, (*batch, m, k), rng.choice(FLOATS))
-        b = scattered(rng, (*b_batch, k, n), rng.choice(FLOATS))
+        types = FLOATS if seed > 1 else [ml_dtypes.bfloat16]
+        a = scattered(rng, (*batch, m, k), rng.choice(types))
+        b = scattered(rng, (*b_batch, k, n), rng.choice(types))
         dst = scattered(rng, (*batch, m, n), rng.choice(FLOATS))
         expected = a.astype(np.float32) @ b.astype(np.float32)
         bias, post_ops, operands = None, [], []
@@ -124,12 +125,12 @@ def test_bf16_by_bf16(cpu_engine, layout, m, k, n):
     assert np.array_equal(matmul(cpu_engine, a, b.T, packed=layout == "packed"), expected)
 
 
-@pytest.mark.parametrize("packed", [False, True])
-@pytest.mark.parametrize(("m", "k", "n"), [(2, 100_000, 64), (14, 4096, 64)])
-def test_long_sums_of_bf16_do_not_drift(cpu_engine, packed, m, k, n):
+@pytest.mark.parametrize(("order", "packed"), [("F", False), ("C", False), ("F", True)])
+@pytest.mark.parametrize(("m", "k", "n"), [(2, 100_000, 64), (14, 4096, 64), (30, 9001, 64)])
+def test_long_sums_of_bf16_do_not_drift(cpu_engine, order, packed, m, k, n):
     a = np.full((m, k), 0.99, ml_dtypes.bfloat16)
     a[:, 0] = 2**24  # Each of the others alone is lost beside it.
-    b = np.ones((k, n), ml_dtypes.bfloat16, order="F")
+    b = np.ones((k, n), ml_dtypes.bfloat16, order=order)
     exact = a[0].astype(np.float64).sum()
     assert np.abs(matmul(cpu_engine, a, b, packed=packed) - exact).max() <= 1e-5 * exact
 

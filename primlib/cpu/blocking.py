@@ -49,8 +49,7 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
         # in blocks that fit the first-level cache.
         wide, deep = panel, _DEEPEST // 2
         if not b.panel_stride:
-            is_row_major = b.column_stride == 1
-            deep = LONGEST_CHAIN if is_row_major else machine.l1_bytes * 2 // 3 // panel
+            deep = LONGEST_CHAIN if b.column_stride == 1 else machine.l1_bytes * 2 // 3 // panel
             wide = _whole(machine.l1_bytes * 2 // 3 // deep, panel)
         deepest = _whole(min(deep, LONGEST_CHAIN * method.chain), method.chain)
         deep = _even_block(depth, deepest, method.chain)
@@ -68,11 +67,11 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
     if method.tile == "spans":
         # The rows of a are read from end to end, once, if all of b fits. Groups are whole squares.
         deep = _even_block(depth, min(max(area // columns, _STRIP_DEPTH), _DEEPEST))
-        group = min(rows, _FEW_ROWS)
+        group = min(rows, _whole(tiles.sums_in_l1(machine) // (columns + depth // 2), _FEW_ROWS))
         return blocks(deep, area // deep, machine.lanes, depth_outermost=True)
-    if abs(b.row_stride) > max(abs(b.column_stride), panel):
+    if method.packs_b and abs(b.row_stride) > max(abs(b.column_stride), panel):
         # Row-major weights are fetched fastest in long pieces of few rows.
-        held, chains = (area, 4 if method.packs_b else 2) if rows > _FEW_ROWS else (area // 2, 1)
+        held, chains = (area, 4) if rows > _FEW_ROWS else (area // 2, 1)
         deepest = min(max(held // columns, chains * LONGEST_CHAIN), _STRIP_DEPTH)
         deep = _even_block(depth, _whole(deepest, LONGEST_CHAIN))
         return blocks(deep, held // deep, panel, depth_outermost=True)

@@ -27,11 +27,11 @@ _FOLDING_CYCLES, _ZIPPING_CYCLES = 1.0, 3.0
 # Cycles for one value: to copy it, to transpose it into dst, and to gather it.
 _COPY_CYCLES, _SCATTER_CYCLES, _GATHER_CYCLES = 0.32, 0.6, 1.5
 # And to wait for it in a strided row: from the last cache, and from memory.
-_WAIT_CYCLES, _MISS_CYCLES = 0.04, 0.16
+_WAIT_CYCLES, _MISS_CYCLES = 0.02, 0.16
 # Factors on the main tile for reading in place: 16 bits, strides, or few sets of a cache.
 _WIDENING_DELAY, _STRIDED_A_DELAY, _STRIDED_B_DELAY, _CROWDED_DELAY = 1.1, 1.15, 1.015, 1.6
 # And for going through b in bands, which waits for nothing while a band of a stays in cache.
-_BANDS_DELAY, _MOST_ROWS_IN_BANDS = 1.08, 96
+_BANDS_DELAY, _CROWDED_BANDS_DELAY, _MOST_ROWS_IN_BANDS = 1.08, 1.2, 96
 
 
 class Tensor(NamedTuple):
@@ -65,6 +65,8 @@ class Method(NamedTuple):
     packs_b: bool
     in_pairs: bool = False
     """Whether each f32 of a and b stands for two bf16 values, as in cpu/pairs.py."""
+    packs_pairs: bool = False
+    """Whether packing makes such pairs of plain bf16 values."""
     chain: int = LONGEST_CHAIN
     """The products that the tile on codes sums before it scales them."""
 
@@ -89,7 +91,8 @@ def choose_method(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor, dst: Ten
     a_delay = _a_delay(machine, depth, a)
     packs_a = a.dtype != "f32" or a_delay > (1 if is_wide else _STRIDED_A_DELAY)
     # A tile of one vector waits for its own sums and for its loads.
-    cycles = rows * max(vectors, 1.4) * (depth + 2) * _MAIN_CYCLES * (1 if packs_a else a_delay)
+    products = rows * max(vectors, 1.4) * (depth + 2) * _MAIN_CYCLES
+    cycles = products * (1 if packs_a else a_delay)
     options: list[tuple[float, Tile, bool, bool]]
     options = [(cycles + packs_a * packing_a + packing_b, "main", packs_a, True)]
     if b.column_stride == 1:
@@ -97,7 +100,9 @@ def choose_method(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor, dst: Ten
         in_place = _in_place_cycles(machine, sizes, b, cycles)
         options.append((in_place + packs_a * packing_a, "main", packs_a, False))
         if not b.panel_stride and rows <= _MOST_ROWS_IN_BANDS:
-            options.append((cycles * _BANDS_DELAY + packs_a * packing_a, "rows", packs_a, False))
+            is_crowded = rows > TILE_ROWS and b.row_stride * size_of(b.dtype) % 4096 == 0
+            cycles *= _CROWDED_BANDS_DELAY if is_crowded else _BANDS_DELAY
+            options.append((cycles + packs_a * packing_a, "rows", packs_a, False))
 
     if not b.panel_stride:
         delay = _FAR_DOTS_DELAY if rows > TILE_ROWS and 6 * rows * depth > machine.l1_bytes else 1
@@ -115,8 +120,11 @@ def choose_method(machine: Machine, sizes: Sizes, a: Tensor, b: Tensor, dst: Ten
             cycles = _span_cycles(machine, sizes) + packs_a * packing_a
             options.append((cycles, "spans", packs_a, True))
 
-    cycles, tile, packs_a, packs_b = min(options)
-    return Method(cycles + _scattering_cycles(machine, sizes, dst), tile, packs_a, packs_b)
+    best = Method(*min(options))
+    if machine.multiplies_pairs and all(map(_has_runs_of_bf16, (a, b))):
+        cycles = (products + packing_a + packing_b) / 2
+        best = min(best, Method(cycles, "main", True, True, packs_pairs=True))
+    return best._replace(cycles=best.cycles + _scattering_cycles(machine, sizes, dst))
 
 
 def least_transposed_cycles(machine: Machine, sizes: Sizes, dst: Tensor) -> float:
@@ -129,6 +137,10 @@ def least_transposed_cycles(machine: Machine, sizes: Sizes, dst: Tensor) -> floa
 def sums_in_l1(machine: Machine) -> int:
     """The f32 values in half of the first-level cache."""
     return machine.l1_bytes // 8
+
+
+def _has_runs_of_bf16(tensor: Tensor) -> bool:
+    return tensor.dtype == "bf16" and 1 in (tensor.row_stride, tensor.column_stride)
 
 
 def _span_cycles(machine: Machine, sizes: Sizes) -> float:
@@ -167,7 +179,7 @@ def _in_place_cycles(machine: Machine, sizes: Sizes, b: Tensor, cycles: float) -
     waiting = 0.0
     if values * size > machine.l2_bytes:
         # The last cache is shared, and holds other tensors too.
-        waiting = values * (_WAIT_CYCLES if 4 * values * size < machine.l3_bytes else _MISS_CYCLES)
+        waiting = values * (_WAIT_CYCLES if 3 * values * size < machine.l3_bytes else _MISS_CYCLES)
     return cycles * (_CROWDED_DELAY if is_crowded else _STRIDED_B_DELAY) + waiting
 
 

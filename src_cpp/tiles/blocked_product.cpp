@@ -5,6 +5,7 @@
 
 #include "tiles/contraction_by_spans.h"
 #include "tiles/pack.h"
+#include "tiles/pack_pairs.h"
 
 namespace primlib {
 namespace {
@@ -33,7 +34,8 @@ BlockedProduct::BlockedProduct(const Plan& plan)
       tile_(tile_named(plan["method"]["tile"].text())),
       packs_a_(plan["method"]["packs_a"].flag()),
       packs_b_(plan["method"]["packs_b"].flag()),
-      in_pairs_(plan["method"]["in_pairs"].flag()),
+      packs_pairs_(plan["method"]["packs_pairs"].flag()),
+      in_pairs_(packs_pairs_ || plan["method"]["in_pairs"].flag()),
       adds_bias_(plan["adds_bias"].flag()),
       rectifies_(plan["rectifies"].flag()),
       prefetches_(plan["blocks"]["prefetches"].flag()),
@@ -69,11 +71,8 @@ void BlockedProduct::compute(const Part& part, const Part* next, const Workspace
   for (int64_t k = 0; k == 0 || k < part.depth; k += block_depth_) {
     const int64_t depth = std::min(block_depth_, part.depth - k);
     const bool accumulate = k < float_depth_ ? k > 0 : k % float_depth_ > 0;
-    View a = part.a().from(a_type_, part.rows.begin, k);
-    if (packs_a_) {
-      to_f32(a_type_, a, part.rows.size(), depth, workspace.a.data(), padded_stride(depth));
-      a = {workspace.a.data(), padded_stride(depth), 1};
-    }
+    const int64_t steps = packs_pairs_ ? divide_up(depth, 2) : depth;
+    const View a = left(part, k, depth, workspace.a.data());
     for (int64_t column = part.columns.begin; column < part.columns.end; column += block_columns_) {
       const Block block = block_at(part, k, column);
       Weights b =
@@ -91,12 +90,12 @@ void BlockedProduct::compute(const Part& part, const Part* next, const Workspace
           const int64_t next_rows = std::min(group_rows_, part.rows.end - rows.end);
           upcoming = next_rows > 0
                          ? memory_of(DataType::f32, group.from(DataType::f32, group_rows_, 0),
-                                     next_rows, depth)
+                                     next_rows, steps)
                          : after(part, block, next);
         }
         tile_({.rows = rows.size(),
                .columns = block.columns.size(),
-               .depth = depth,
+               .depth = steps,
                .a = group,
                .b = b,
                .c = static_cast<float*>(sums.data),
@@ -115,6 +114,18 @@ void BlockedProduct::compute(const Part& part, const Part* next, const Workspace
 BlockedProduct::Block BlockedProduct::block_at(const Part& part, int64_t k, int64_t column) const {
   return {{k, std::min(part.depth, k + block_depth_)},
           {column, std::min(part.columns.end, column + block_columns_)}};
+}
+
+PRIMLIB_INLINE View BlockedProduct::left(const Part& part, int64_t k, int64_t depth,
+                                         float* room) const {
+  const View a = part.a().from(a_type_, part.rows.begin, k);
+  if (!packs_a_) return a;
+  const bool has_pairs = a.column_stride == 1 && a.row_stride % 2 == 0 && depth % 2 == 0;
+  if (packs_pairs_ && has_pairs) return {a.data, a.row_stride / 2, 1};
+  const int64_t stride = padded_stride(packs_pairs_ ? divide_up(depth, 2) : depth);
+  packs_pairs_ ? pack_left_pairs(a, part.rows.size(), depth, room, stride)
+               : to_f32(a_type_, a, part.rows.size(), depth, room, stride);
+  return {room, stride, 1};
 }
 
 PRIMLIB_INLINE Weights BlockedProduct::right(const Part& part, const Block& block) const {
@@ -148,6 +159,10 @@ Weights BlockedProduct::packed(const Weights& b, const Block& block, float* to) 
     const View transposed{b.view.data, b.view.column_stride, b.view.row_stride};
     to_f32(b.type, transposed, columns, depth, to, padded_stride(depth));
     return {{to, 1, padded_stride(depth)}, DataType::f32, 0};
+  }
+  if (packs_pairs_) {
+    pack_right_pairs(b, depth, columns, to);
+    return {{to, kPanel, 1}, DataType::f32, divide_up(depth, 2) * kPanel};
   }
   if (tile_ == contract_by_spans) {
     pack_spans(b.type, b.view, depth, columns, to);

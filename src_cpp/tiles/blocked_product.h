@@ -54,6 +54,7 @@ class BlockedProduct {
   };
 
   Block block_at(const Part& part, int64_t k, int64_t column) const;
+  View left(const Part& part, int64_t k, int64_t depth, float* room) const;
   Weights right(const Part& part, const Block& block) const;
   Weights in_panels(const Part& part, const Block& block, Scaling& scaling, uint8_t* room) const;
   Weights packed(const Weights& b, const Block& block, float* to) const;
@@ -67,7 +68,7 @@ class BlockedProduct {
   int64_t depth_, b_panel_stride_;
   bool sums_in_dst_;
   void (*tile_)(const Contraction&);
-  bool packs_a_, packs_b_, in_pairs_, adds_bias_, rectifies_, prefetches_;
+  bool packs_a_, packs_b_, packs_pairs_, in_pairs_, adds_bias_, rectifies_, prefetches_;
   int64_t block_depth_, block_columns_, group_rows_, float_depth_;
   std::optional<Scaling> scaling_;
   int scales_view_ = 0, zero_points_view_ = 0;

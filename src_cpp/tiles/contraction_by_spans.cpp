@@ -3,7 +3,6 @@
 #include "tiles/contraction_by_spans.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "tiles/with_constant.h"
 
@@ -96,100 +95,102 @@ PRIMLIB_INLINE Vec folded(const Vec* sums) {
   });
 }
 
-// A strip of a over one chain of the depth. The last row stands in for missing ones.
-struct Strip {
-  const float* a;
-  int64_t a_rows[kTileRows];
-  int64_t rows, first_step, steps;
-  int64_t ahead;  // From a to the strip that follows.
-  float share;    // How much of that to fetch for each column.
-  float* c;
-  bool accumulate;
+// Strips of a of one height, over one chain of the depth.
+struct Strips {
+  int64_t first_row, count, height;
+  int64_t first_step, steps;
+  int64_t ahead;  // From these in a to those that follow.
 };
 
-// The strip times the panel at `column`, which takes kVectors vectors.
-template <class T, int kRows, int kVectors>
-__attribute__((noinline)) void tile(const Contraction& job, const Strip& strip, int64_t column,
-                                    int width) {
-  int64_t a_rows[kRows];
-  unrolled<kRows>([&](int row) { a_rows[row] = row ? strip.a_rows[row] : 0; });
-  const float* a = strip.a;
-  const float* b = static_cast<const float*>(job.b.view.data) + column * whole_spans(job.depth) +
-                   strip.first_step * kVectors * kVectorColumns;
-  Vec sums[kRows][kSpan] = {};
-  const auto add_span = [&](auto read) __attribute__((always_inline)) {
-    asm("" : "+r"(a), "+r"(b));  // Or GCC keeps a pointer for each row and each step.
-    Vec held[kVectors];
-    unrolled<kVectors>([&](int v) { held[v] = in_register(load(b + v * kLanes)); });
+// Adds a span of each row times kVectors vectors of b, and moves on in both.
+template <class T, int kVectors, int kRows, class Read>
+PRIMLIB_INLINE void add_span(Vec (&sums)[kRows][kSpan], const float*& a,
+                             const int64_t (&a_rows)[kRows], const float*& b, Read read) {
+  asm("" : "+r"(a), "+r"(b));  // Or GCC keeps a pointer for each row and each step.
+  Vec held[kVectors];
+  unrolled<kVectors>([&](int v) { held[v] = in_register(load(b + v * kLanes)); });
 #pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row) {
-      const Vec span = read(a + a_rows[row]);
+  for (int row = 0; row < kRows; ++row) {
+    const Vec span = read(a + a_rows[row]);
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) {
-        sums[row][v] = multiply_add<T>(held[v], span, sums[row][v]);
-      }
-    }
-    a += kSpan;
-    b += kVectors * kLanes;
-  };
-  // Each panel fetches its share of the next strip.
-  const int64_t pace = std::ceil(strip.share * width * kLineFloats);
-  const float* next = a + strip.ahead + int64_t(strip.share * column * strip.steps);
-  int64_t left = strip.steps;
-  for (; left >= kLineFloats; left -= kLineFloats) {
-#pragma GCC unroll 8
-    for (int row = 0; pace && row < kRows; ++row) __builtin_prefetch(next + a_rows[row], 0, 2);
-    next += pace;
-#pragma GCC unroll 8
-    for (int k = 0; k < kLineFloats; k += kSpan) add_span(load_span_to_all);
+    for (int v = 0; v < kVectors; ++v) sums[row][v] = multiply_add<T>(held[v], span, sums[row][v]);
   }
-#pragma GCC unroll 1
-  for (; left >= kSpan; left -= kSpan) add_span(load_span_to_all);
-  if (left > 0) {
-    add_span([left](const float* from) {
-      const Vec first = load_first(from, left);
-      return shuffle(first, first, [](int lane) { return lane % kSpan; });
-    });
-  }
-  const int64_t rows = strip.rows, c_row_stride = job.c_row_stride;
-  const bool accumulate = strip.accumulate;
-  float* c = strip.c + column;
-#pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row, c += c_row_stride) {
-    if (row == rows) break;
-    const Vec totals = folded(sums[row]);
-    store_first(c, accumulate ? totals + load_first(c, width) : totals, width);
-  }
+  a += kSpan;
+  b += kVectors * kLanes;
 }
 
-template <class T, int kRows>
-PRIMLIB_INLINE void sweep(const Contraction& job, const Strip& strip) {
-  for (int64_t column = 0, width; column < job.columns; column += width) {
-    width = panel_width(job.columns - column);
-    with_constant<kSpan>(divide_up(width, kVectorColumns), [&]<int kVectors> {
-      tile<T, kRows, kVectors>(job, strip, column, width);
-    });
+// The strips times the panel at `column`, which takes kVectors vectors. The last row of a strip
+// stands in for missing ones.
+template <class T, int kRows, int kVectors>
+__attribute__((noinline)) void sweep(const Contraction& job, const Strips& strips, int64_t column,
+                                     int width) {
+  const int64_t a_stride = job.a.row_stride, c_stride = job.c_row_stride;
+  const bool accumulate = job.accumulate || strips.first_step > 0;
+  const int64_t height = strips.height;
+  int64_t a_rows[kRows];
+  unrolled<kRows>([&](int64_t i) { a_rows[i] = i ? std::min(i, height - 1) * a_stride : 0; });
+  const float* first_a =
+      static_cast<const float*>(job.a.data) + strips.first_row * a_stride + strips.first_step;
+  const float* first_b = static_cast<const float*>(job.b.view.data) +
+                         column * whole_spans(job.depth) +
+                         strips.first_step * kVectors * kVectorColumns;
+  float* c = job.c + strips.first_row * c_stride + column;
+  // Each panel fetches its share of the strips that follow.
+  const int64_t pace = job.prefetches ? divide_up(width * kLineFloats, job.columns) : 0;
+  const int64_t ahead = pace ? strips.ahead + strips.steps * column / job.columns : 0;
+  for (int64_t strip = 0; strip < strips.count; ++strip, first_a += kRows * a_stride) {
+    const float *a = first_a, *b = first_b, *next = a + ahead;
+    Vec sums[kRows][kSpan] = {};
+    int64_t left = strips.steps;
+    for (; left >= kLineFloats; left -= kLineFloats, next += pace) {
+#pragma GCC unroll 8
+      for (int row = 0; pace && row < kRows; ++row) __builtin_prefetch(next + a_rows[row], 0, 2);
+#pragma GCC unroll 8
+      for (int k = 0; k < kLineFloats; k += kSpan) {
+        add_span<T, kVectors>(sums, a, a_rows, b, load_span_to_all);
+      }
+    }
+#pragma GCC unroll 1
+    for (; left >= kSpan; left -= kSpan)
+      add_span<T, kVectors>(sums, a, a_rows, b, load_span_to_all);
+    if (left > 0) {
+      add_span<T, kVectors>(sums, a, a_rows, b, [left](const float* from) {
+        const Vec first = load_first(from, left);
+        return shuffle(first, first, [](int lane) { return lane % kSpan; });
+      });
+    }
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row, c += c_stride) {
+      if (row == height) break;
+      const Vec totals = folded(sums[row]);
+      store_first(c, accumulate ? totals + load_first(c, width) : totals, width);
+    }
   }
 }
 
 template <class T>
+PRIMLIB_INLINE void sweep_panels(const Contraction& job, const Strips& strips) {
+  for (int64_t column = 0, width; column < job.columns; column += width) {
+    width = panel_width(job.columns - column);
+    with_constant<kSpan>(divide_up(width, kVectorColumns), [&]<int kVectors> {
+      strips.height > kTileRows / 2 ? sweep<T, kTileRows, kVectors>(job, strips, column, width)
+                                    : sweep<T, kTileRows / 2, kVectors>(job, strips, column, width);
+    });
+  }
+}
+
+// As much of a as one strip has in a whole chain stays in the first-level cache for all panels.
+template <class T>
 void contract_as(const Contraction& job) {
   constexpr int64_t kChain = kChainSteps<T> * kSpan;
-  const int64_t stride = job.a.row_stride;
-  for (int64_t row = 0; row < job.rows; row += kTileRows) {
-    Strip strip;
-    strip.share = job.prefetches ? 1.0f / job.columns : 0;
-    strip.rows = std::min<int64_t>(kTileRows, job.rows - row);
-    strip.c = job.c + row * job.c_row_stride;
-    unrolled<kTileRows>([&](int64_t i) { strip.a_rows[i] = std::min(i, strip.rows - 1) * stride; });
+  const int64_t at_once = kChain / std::clamp<int64_t>(job.depth, 1, kChain);
+  for (int64_t row = 0, rows; row < job.rows; row += rows) {
+    const int64_t height = std::min<int64_t>(kTileRows, job.rows - row);
+    const int64_t count = std::clamp<int64_t>((job.rows - row) / kTileRows, 1, at_once);
+    rows = count * height;
     for (int64_t k = 0; k == 0 || k < job.depth; k += kChain) {
-      strip.a = static_cast<const float*>(job.a.data) + row * stride + k;
-      strip.first_step = k;
-      strip.steps = std::min(kChain, job.depth - k);
-      strip.ahead = k + kChain < job.depth ? kChain : strip.rows * stride - k;
-      strip.accumulate = job.accumulate || k > 0;
-      strip.rows > kTileRows / 2 ? sweep<T, kTileRows>(job, strip)
-                                 : sweep<T, kTileRows / 2>(job, strip);
+      const int64_t ahead = k + kChain < job.depth ? kChain : rows * job.a.row_stride - k;
+      sweep_panels<T>(job, {row, count, height, k, std::min(kChain, job.depth - k), ahead});
     }
   }
 }

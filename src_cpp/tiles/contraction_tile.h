@@ -15,8 +15,8 @@ namespace {
 
 // Sums in flight that keep two multipliers with a latency of four cycles busy.
 constexpr int kSumsInFlight = 8;
-// Up to this depth, prefetching and counting chains cost a tile more than a tenth of its time.
-constexpr int kShallow = 16;
+// Up to this depth, prefetching and counting chains cost a tile more than they save (Zen 5).
+constexpr int kShallow = 48;
 
 // How far ahead b is fetched. Panels come from memory fastest with this much on its way (Zen 5).
 constexpr int64_t kBytesAhead = 8 << 10;
@@ -183,7 +183,14 @@ struct Tile {
   // These three leave their last chain in the registers, and return whether c holds the others.
 
   PRIMLIB_INLINE bool sum_shallow(const Contraction& job, const float* a, const T* b) {
-    for (int64_t k = job.depth; k > 0; --k, a += job.a.column_stride, b += job.b.view.row_stride) {
+    const int64_t stride = job.b.view.row_stride;
+    int64_t depth = job.depth;
+    if constexpr (kRows > kTileRows && kVectors == 1) {
+      for (; depth >= 4 && job.a.column_stride == 1; depth -= 4, a += 4, b += 4 * stride) {
+        add_four_products(a, b, stride);
+      }
+    }
+    for (; depth > 0; --depth, a += job.a.column_stride, b += stride) {
       add_product(a, b, job.b.panel_stride);
     }
     return false;
@@ -231,7 +238,8 @@ struct Tile {
   PRIMLIB_INLINE bool sum(const Contraction& job, const Strips& strips, const float* a, const T* b,
                           int64_t c_bytes) {
     constexpr bool kMayBeShort = std::is_same_v<T, float> || kIsInteger<T>;
-    if (kMayBeShort && strips.is_shallow) return sum_shallow(job, a, b);
+    if ((kMayBeShort || std::is_same_v<T, Pair>) && strips.is_shallow)
+      return sum_shallow(job, a, b);
     for (int row = 0; row < kRows; ++row) {
       if (c_bytes == 1) {
         __builtin_prefetch(reinterpret_cast<char*>(c) + c_rows[row], 1);

@@ -86,6 +86,15 @@ def typed_cases():
                 yield Case(matmul(*sizes, ("ab", tag, "ab"), types, md((sizes[2],), types[1])))
 
 
+def pair_cases():
+    """bf16 by bf16 in layouts whose pairs must be made, at the edges of squares and of blocks."""
+    tags = itertools.product(("ab", "ba"), ("ab", "ba", "any"), ("ab",))
+    shapes = (33, 65, 49), (47, 31, 129), (100, 1025, 80), (64, 1100, 65)
+    for (src, weights, dst), sizes in itertools.product(tags, shapes):
+        op = matmul(*sizes, (src, weights, dst), ("bf16", "bf16", "f32"))
+        yield Case(op, values=small_integers)
+
+
 def attribute_cases():
     full, row, column = md((13, 35), "bf16", "ba"), md((35,)), md((13, 1), "s8")
     chains = [
@@ -150,6 +159,7 @@ CASES = [
     *span_cases(),
     *batch_cases(),
     *typed_cases(),
+    *pair_cases(),
     *attribute_cases(),
     *pitfalls(),
     invalid("weights has dims", Matmul(md((2, 3)), md((4, 5)))),
