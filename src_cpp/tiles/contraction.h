@@ -50,7 +50,7 @@ struct Contraction {
   int64_t c_row_stride;
   bool accumulate = false;  // Otherwise c is overwritten, with zeros if there is nothing to sum.
   Upcoming upcoming = {};   // What the main tile fetches meanwhile.
-  bool prefetches = false;  // Whether the tile of dots fetches ahead in b.
+  bool prefetches = false;  // Whether the tiles of dots and of spans fetch far ahead.
 
   // The rest is for the main tile alone. A table says where each row starts, in place of a stride.
   const int64_t* a_rows = nullptr;
