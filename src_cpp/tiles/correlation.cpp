@@ -55,8 +55,9 @@ struct Tile {
     if (!kCopies) return load(copy + v * kLanes);
     Vec value;
     if constexpr (kWidth == 1) {
-      value = v + 1 < kVectors ? load(b + v * kLanes)
-                               : load_first(b + v * kLanes, columns - v * kLanes);
+      value = v + 1 < kVectors || columns == kVectors * kLanes
+                  ? load(b + v * kLanes)
+                  : load_first(b + v * kLanes, columns - v * kLanes);
     } else {
       const Vec all = load_first(b, columns);
       value = v == 0 ? shuffle(all, all, [](int lane) { return lane / 4; })

@@ -12,12 +12,6 @@ constexpr int kMostTerms = 256, kMostLines = 16;
 
 constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
 
-bool are_bytes(const int32_t* values, int64_t count) {
-  uint32_t highest = 0;
-  for (int64_t i = 0; values && i < count; ++i) highest = std::max(highest, values[i] + 128u);
-  return highest < 384;
-}
-
 }  // namespace
 
 Slider::Course Slider::Course::from(const Plan& plan) {
@@ -148,15 +142,13 @@ void Slider::cover(const SliderJob& job, Band band, int64_t lines) const {
   const int64_t pieces = divide_up(results, layout_.form.longest_piece());
   const int64_t longest = divide_up(results, pieces * across_.spread) * across_.spread;
 
-  const bool is_exact = are_bytes(job.operands.zero_points, job.outputs);
-  const Tile ragged = is_exact ? tiles_.ragged : slide_exactly;
   const int64_t width = layout_.form.vectors() * kLanes;
-  const int64_t whole = !is_exact || tiles_.whole == ragged ? 0 : job.outputs / width * width;
+  const int64_t whole = tiles_.whole == tiles_.ragged ? 0 : job.outputs / width * width;
   const auto compute = [&](Range outputs, Offsets ahead) {
     band.ahead = {ahead.input, band.layout.streams ? 0 : ahead.result};
     const int64_t middle = std::clamp(whole, outputs.begin, outputs.end);
     if (outputs.begin < middle) tiles_.whole(band, {outputs.begin, middle});
-    if (middle < outputs.end) ragged(band, {middle, outputs.end});
+    if (middle < outputs.end) tiles_.ragged(band, {middle, outputs.end});
   };
 
   const Offsets line_step = band.layout.line_step, cache_line{kLineBytes, kLineBytes};

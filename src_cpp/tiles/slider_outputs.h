@@ -1,8 +1,6 @@
-// One vector of outputs in the tiles of slider.h: on its way in from an input, and out to a result.
+// What the tiles of slider.h have in common.
 #pragma once
 
-#include "simd/integers.h"
-#include "tiles/pack_integers.h"
 #include "tiles/slider_tiles.h"
 
 namespace primlib::sliding {
@@ -15,10 +13,10 @@ PRIMLIB_INLINE void step(T& place, int64_t stride) {
   place = next;
 }
 
+// One vector of outputs: on its way in from an input, and out to a result.
 template <Reading kReading, bool kIsRagged>
 struct Outputs {
-  static constexpr bool kReadsBytes = kReading == Reading::bytes;
-  using Weight = std::conditional_t<kReadsBytes, int8_t, float>;
+  using Weight = std::conditional_t<kReading == Reading::bytes, int8_t, float>;
 
   const Layout& layout;
   const Operands& operands;
@@ -30,21 +28,12 @@ struct Outputs {
   char* result = layout.result + first * size_of(layout.result_type);
   bool streams = sizeof(Vec) == kLineBytes && layout.streams && lanes == kLanes;
   Vec bias = own(operands.bias, 0), lowest = splat(operands.rectifies ? 0 : -kInfinity);
-  Vec zeros = {};
-  Ints pattern = {};
 
   PRIMLIB_INLINE Outputs(const Band& band, int64_t first, int64_t end)
       : layout(band.layout),
         operands(band.operands),
         first(first),
-        lanes(kIsRagged ? std::min<int64_t>(end - first, kLanes) : kLanes) {
-    if constexpr (kReadsBytes) {
-      // An unsigned byte in the last bits of 2^23 adds its value to that.
-      const int shift = shift_into<uint8_t>(layout.input_type);
-      pattern = Ints(splat(0x1p23f)) | shift;
-      zeros = own(operands.zero_points, 0) + (0x1p23f + shift);
-    }
-  }
+        lanes(kIsRagged ? std::min<int64_t>(end - first, kLanes) : kLanes) {}
 
   template <class T>
   PRIMLIB_INLINE Vec read(const T* from) const {
@@ -58,9 +47,7 @@ struct Outputs {
 
   PRIMLIB_INLINE Vec value_at(const char* pixel) const {
     if (kReading == Reading::scalars) return splat(load_as<float>(pixel));
-    if (kReading == Reading::vectors) return read(reinterpret_cast<const float*>(pixel));
-    const uint8_t* from = reinterpret_cast<const uint8_t*>(pixel);
-    return Vec((kIsRagged ? widen_first(from, lanes) : widen(from)) ^ pattern) - zeros;
+    return read(reinterpret_cast<const float*>(pixel));
   }
 
   PRIMLIB_INLINE void put(char* pixel, Vec sum) const {
@@ -69,38 +56,32 @@ struct Outputs {
     if (__builtin_expect(streams, false)) return stream(to, value);
     kIsRagged ? store_first(to, value, lanes) : store(to, value);
   }
+};
 
-  // The results of a piece.
-  template <int kCount>
-  PRIMLIB_INLINE void put(char* pixel, Range results, const Vec (&sums)[kCount]) const {
-    const Vec scales = kReadsBytes ? own(operands.ending.column_scales, 1) : Vec{};
-    const int64_t stride = layout.column_step.result;
-    if (!kReadsBytes || layout.result_type == DataType::f32) {
-#pragma GCC unroll 32
-      for (int i = 0; i < kCount; ++i, step(pixel, stride)) {
-        if (i >= results.end) break;
-        if (i == 0 && results.begin > 0) continue;
-        put(pixel, kReadsBytes ? rounded_product(sums[i], scales) : sums[i]);
-      }
-      return;
-    }
-    const float factor = operands.ending.factor, zero_point = operands.ending.zero_point;
-    const bool is_rescaled = factor != 1 || zero_point != 0;
-    const bool is_signed = layout.result_type == DataType::s8;
+// The sums of a piece stay in registers, and each column of one term adds to those that it meets.
+template <Form kForm, class Input, int kResults>
+PRIMLIB_INLINE void add_columns(const Input& input, int64_t offset, int64_t stride, Range columns,
+                                const void* first_tap, int64_t tap_bytes, Vec (&sums)[kResults]) {
+  constexpr int kColumns = kForm.reach(kResults);
+  Vec taps[kForm.taps];
+  const char* tap = static_cast<const char*>(first_tap);
 #pragma GCC unroll 8
-    for (int i = 0; i < kCount; i += 4, step(pixel, 4 * stride)) {
-      if (i >= results.end) break;
-      std::array<Vec, 4> four;
-      unrolled<4>([&](int k) {
-        four[k] = max(lowest, rounded_product(sums[std::min(i + k, kCount - 1)], scales) + bias);
-      });
-      if (is_rescaled) {
-        unrolled<4>([&](int k) { four[k] = rounded_product(four[k], splat(factor)) + zero_point; });
-      }
-      store_byte_rows<1>(four, is_signed, std::min<int>(results.end - i, 4), lanes,
-                         [&](int k) { return pixel + k * stride; });
+  for (int k = 0; k < kForm.taps; ++k, step(tap, tap_bytes))
+    taps[k] = in_register(load_as<Vec>(tap));
+  int begin = columns.begin, end = columns.end;
+  asm volatile("" : "+r"(begin), "+r"(end));  // Or GCC copies the loop for each of their values.
+#pragma GCC unroll 64
+  for (int column = 0; column < kColumns; ++column, step(offset, stride)) {
+    if (__builtin_expect(column >= end, false)) break;
+    if (column < kForm.taps - 1 && __builtin_expect(column < begin, false)) continue;
+    const Vec value = in_register(input.at(offset));
+#pragma GCC unroll 8
+    for (int k = kForm.taps - 1; k >= 0; --k) {
+      const int place = column * kForm.spread - k, i = place / kForm.stride;
+      if (place < 0 || place % kForm.stride || i >= kResults) continue;
+      sums[i] = Input::add(value, taps[k], sums[i]);
     }
   }
-};
+}
 
 }  // namespace primlib::sliding

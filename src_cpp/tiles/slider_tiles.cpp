@@ -17,11 +17,19 @@ PRIMLIB_INLINE void fetch(const char* line, Range columns, int64_t stride) {
   }
 }
 
-// The sums of a piece stay in registers, and each column of the input adds to those that it meets.
+template <class Outputs>
+struct Floats {
+  const Outputs& outputs;
+  const char* input;
+
+  PRIMLIB_INLINE Vec at(int64_t offset) const { return outputs.value_at(input + offset); }
+  PRIMLIB_INLINE static Vec add(Vec value, Vec tap, Vec sum) { return fma(value, tap, sum); }
+};
+
 template <Form kForm, bool kIsRagged>
 PRIMLIB_INLINE void hold_results(const Outputs<kForm.reading, kIsRagged>& outputs, const Band& band,
                                  std::span<const Term> terms, Offsets start) {
-  constexpr int kResults = kForm.longest_piece(), kInputs = kForm.reach(kResults);
+  constexpr int kResults = kForm.longest_piece();
   const Piece& piece = band.piece;
   const int64_t stride = band.layout.column_step.input, tap_stride = band.layout.tap_stride;
   const char* input = outputs.input + start.input;
@@ -36,27 +44,16 @@ PRIMLIB_INLINE void hold_results(const Outputs<kForm.reading, kIsRagged>& output
   }
   Vec sums[kResults] = {};
   for (const Term& term : terms) {
-    Vec taps[kForm.taps];
-    const auto* tap = outputs.weights + term.b;
-#pragma GCC unroll 8
-    for (int k = 0; k < kForm.taps; ++k, step(tap, tap_stride)) taps[k] = in_register(load(tap));
-    const char* pixel = input + term.a;
-    int begin = piece.inputs.begin, end = piece.inputs.end;
-    asm volatile("" : "+r"(begin), "+r"(end));  // Or GCC copies the loop for each of their values.
-#pragma GCC unroll 64
-    for (int column = 0; column < kInputs; ++column, step(pixel, stride)) {
-      if (__builtin_expect(column >= end, false)) break;
-      if (column < kForm.taps - 1 && __builtin_expect(column < begin, false)) continue;
-      const Vec value = in_register(outputs.value_at(pixel));
-#pragma GCC unroll 8
-      for (int k = kForm.taps - 1; k >= 0; --k) {
-        const int place = column * kForm.spread - k, i = place / kForm.stride;
-        if (place < 0 || place % kForm.stride || i >= kResults) continue;
-        sums[i] = fma(value, taps[k], sums[i]);
-      }
-    }
+    add_columns<kForm>(Floats<Outputs<kForm.reading, kIsRagged>>{outputs, input}, term.a, stride,
+                       piece.inputs, outputs.weights + term.b, tap_stride * sizeof(float), sums);
   }
-  outputs.put(result, piece.results, sums);
+  const Range results = piece.results;
+  const int64_t result_stride = band.layout.column_step.result;
+#pragma GCC unroll 32
+  for (int i = 0; i < kResults; ++i, step(result, result_stride)) {
+    if (i >= results.end) break;
+    if (i > 0 || kForm.spread == 1 || results.begin == 0) outputs.put(result, sums[i]);
+  }
 }
 
 // The taps of a few terms stay in registers, or their gradients do. So do the results that a column
@@ -248,13 +245,8 @@ Tiles find(Form form) {
 // primlib/cpu/filter.py mirrors these.
 template <int kTaps, Reading kReading>
 Tiles find_stride(Form form) {
-  if constexpr (kReading != Reading::bytes) {
-    if (form.is_gradient || form.spread > 1) {
-      return find<Form{kTaps, 1, 2, kReading}, Form{kTaps, 1, 1, kReading, true},
-                  Form{kTaps, 2, 1, kReading, true}>(form);
-    }
-  }
-  return find<Form{kTaps, 1, 1, kReading}, Form{kTaps, 2, 1, kReading}>(form);
+  return find<Form{kTaps, 1, 1, kReading}, Form{kTaps, 2, 1, kReading}, Form{kTaps, 1, 2, kReading},
+              Form{kTaps, 1, 1, kReading, true}, Form{kTaps, 2, 1, kReading, true}>(form);
 }
 
 template <Reading kReading>
@@ -268,41 +260,10 @@ Tiles find_taps(Form form) {
 
 Tiles tiles_for(Form form) {
   const Tiles tiles = form.reading == Reading::vectors ? find_taps<Reading::vectors>(form)
-                      : form.reading == Reading::bytes ? find_taps<Reading::bytes>(form)
+                      : form.reading == Reading::bytes ? byte_tiles_for(form)
                                                        : find_taps<Reading::scalars>(form);
   if (!tiles.whole) throw std::logic_error("no sliding tile has this window");
   return tiles;
-}
-
-void slide_exactly(const Band& band, Range range) {
-  const Layout& layout = band.layout;
-  const Piece& piece = band.piece;
-  const auto whole = [](Vec values) { return Bits(__builtin_convertvector(values, Ints)); };
-  for (int64_t first = range.begin; first < range.end; first += kLanes) {
-    Outputs<Reading::bytes, true> outputs(band, first, range.end);
-    outputs.zeros = Vec(outputs.pattern);
-    Bits zeros{};
-    std::memcpy(&zeros, band.operands.zero_points + first, outputs.lanes * sizeof(int32_t));
-    const auto result_at = [&](std::span<const Term> terms, Offsets start, int64_t i) {
-      Bits sum{};
-      for (const Term& term : terms) {
-        for (int64_t k = 0, column = i * layout.form.stride; k < layout.form.taps; ++k, ++column) {
-          if (column < piece.inputs.begin || column >= piece.inputs.end) continue;
-          const char* pixel = outputs.input + (start + layout.column_step * column).input + term.a;
-          const Vec tap = load(outputs.weights + term.b + k * layout.tap_stride);
-          sum += (whole(outputs.value_at(pixel)) - zeros) * whole(tap);
-        }
-      }
-      const Vec sums[] = {to_floats(Ints(sum))};
-      outputs.put(outputs.result + (start + layout.column_step * i).result, {0, 1}, sums);
-    };
-    for (const Lines& lines : band.lines) {
-      for (int64_t line = 0; line < lines.count; ++line) {
-        const Offsets start = lines.start + piece.start + layout.line_step * line;
-        for (int64_t i = 0; i < piece.results.end; ++i) result_at(lines.terms, start, i);
-      }
-    }
-  }
 }
 
 }  // namespace primlib::sliding

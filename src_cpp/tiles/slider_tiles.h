@@ -37,8 +37,9 @@ struct Form {
     return sizeof(Vec) < kLineBytes && pays ? 2 : 1;
   }
   constexpr int longest_piece() const {
-    const int free = kRegisters - taps - (reading == Reading::bytes ? 3 : 1);
-    return holds_taps() ? kChainPixels : std::min(free / spread * spread, 24);
+    const int free = kRegisters - taps - (reading == Reading::bytes ? 4 : 1);
+    const int most = reading == Reading::bytes ? 20 : 24;
+    return holds_taps() ? kChainPixels : std::min(free / spread * spread, most);
   }
   bool operator==(const Form&) const = default;
 };
@@ -103,8 +104,6 @@ struct Tiles {
 };
 
 Tiles tiles_for(Form form);
-
-// The other tiles take bytes only if each zero point is a value of 8 bits. This slow one takes any.
-void slide_exactly(const Band& band, Range outputs);
+Tiles byte_tiles_for(Form form);
 
 }  // namespace primlib::sliding
