@@ -114,6 +114,38 @@ def test_any_geometry_layout_and_type(cpu_engine, cramped, direction, seed):
         verify(pd, small_integers(pd, rng))
 
 
+@pytest.mark.parametrize("direction", PASSES)
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2)])
+def test_depthwise_planes_at_any_padding(cpu_engine, direction, kernel, stride):
+    rng = np.random.default_rng(0)
+    for width, (before, after) in zip(
+        (63, 64, 97, 130), ((1, 1), (0, 3), (-1, 0), (6, 6)), strict=True
+    ):
+        source = 70 + before, width
+        result = [(size + before + after - kernel) // stride + 1 for size in source]
+        src, dst = (pl.MemoryDesc((2, 3, *sizes), "f32") for sizes in (source, result))
+        weights = pl.MemoryDesc((3, 1, 1, kernel, kernel), "f32", "any")
+        post_ops = [pl.post.eltwise("relu"), pl.post.binary("mul", dst)][: width % 3]
+        window = {"strides": stride, "padding": before, "padding_r": after}
+        pd = describe(cpu_engine, direction, src, weights, dst, post_ops, **window)
+        assert pd.impl_name.endswith("planes")
+        verify(pd, small_integers(pd, rng))
+
+
+@pytest.mark.parametrize("direction", PASSES)
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(("tag", "groups"), [("abx", 19), ("axb", 19), ("axb", 1)])
+def test_an_infinity_reaches_only_its_windows(cpu_engine, direction, stride, tag, groups):
+    src = pl.MemoryDesc((1, 19 if groups > 1 else 3, 20, 61), "f32", tag)
+    dst = pl.MemoryDesc((1, 19, 19 // stride + 1, 60 // stride + 1), "f32", tag)
+    weights = pl.MemoryDesc((groups, 19 // groups, src.dims[1] // groups, 3, 3), "f32", "any")
+    pd = describe(cpu_engine, direction, src, weights, dst, strides=stride, padding=1)
+    given = pl.Arg.DIFF_DST if direction == "data" else pl.Arg.SRC
+    values = {arg: np.ones(pd.args[arg].dims) for arg in pd.problem.inputs}
+    values[given][0, 0, 0, -1] = values[given][0, 1, -1, 0] = values[given][0, 2, 5, 16] = np.inf
+    verify(pd, values)
+
+
 def plain(engine, direction, groups, inputs, outputs, source, kernel, tag="axb", **parameters):
     """A pass with no padding."""
     dilation = parameters.get("dilation", 1)
@@ -140,6 +172,8 @@ def plain(engine, direction, groups, inputs, outputs, source, kernel, tag="axb",
         ("weights", 1, 8, 8, (300, 300), (1, 2)),
         ("weights", 2, 2, 2, (300, 300), (1, 2)),
         ("weights", 2, 1, 1, (401, 403), (3, 3)),
+        ("weights", 2, 1, 1, (401, 403), (3, 3), "abx"),
+        ("weights", 1, 3, 16, (201, 203), (3, 3)),
     ],
     ids=str,
 )
@@ -155,7 +189,9 @@ def test_a_dilated_window_wider_than_any_copy(cpu_engine, direction):
 
 
 @pytest.mark.parametrize("direction", PASSES)
-@pytest.mark.parametrize("channels", [(1, 40, 130), (1, 3, 32), (70, 1, 1), (20, 4, 4), (3, 16, 8)])
+@pytest.mark.parametrize(
+    "channels", [(1, 40, 130), (1, 35, 21), (1, 3, 32), (70, 1, 1), (20, 4, 4), (3, 16, 8)]
+)
 def test_same_bits_however_threads_cut_it(cpu_engine, set_threads, direction, channels):
     pd = plain(cpu_engine, direction, *channels, (51, 47), (3, 3))
     args, results = random_arguments(pd), set()

@@ -4,6 +4,7 @@ from primlib.core.args import Arg
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Declined, Implementations, Program, decline_types
+from primlib.cpu.depthwise_planes import depthwise_planes
 from primlib.cpu.direct import direct_steps
 from primlib.cpu.direct_integers import settle_integers
 from primlib.cpu.direct_weights import gradient_steps
@@ -55,7 +56,7 @@ def direct(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     return Program(f"{machine.isa}:direct", problem.descs, steps)
 
 
-PASSES = (winograd, pointwise, direct)
+PASSES = (winograd, pointwise, depthwise_planes, direct)
 
 IMPLEMENTATIONS: Implementations = dict.fromkeys(
     (ConvolutionForward, ConvolutionBackwardData, ConvolutionBackwardWeights), PASSES
