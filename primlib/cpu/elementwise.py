@@ -36,7 +36,7 @@ _MOST_STAGED_ELEMENTS = 1 << 17
 # Shorter rows are worth joining before the epilogue sees them.
 _LONG_ROW = 32
 # A tile with a broadcast operand costs some 50 ns to start, which fewer elements do not repay.
-_LARGE_TILE = 2048
+_LARGE_TILE = 1024
 # Staged streams do not overlap with arithmetic, so they only pay where there is little of it.
 _CHEAP_NANOSECONDS = 0.25
 # Read or written in cache. It only decides how many threads are worth starting.
