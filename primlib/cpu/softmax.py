@@ -23,9 +23,6 @@ from primlib.ops.softmax import SoftmaxBackward, SoftmaxForward
 
 _NANOSECONDS_PER_VECTOR = 2.5
 
-_PLAIN = ("softmax", "softmax_inf_as_zero")
-_GRADIENTS = tuple(f"{name}_backward" for name in _PLAIN)
-
 
 class SoftmaxPlan(NamedTuple):
     """See SoftmaxLayout in src_cpp/tiles/softmax_piece.h."""
@@ -40,6 +37,7 @@ class SoftmaxPlan(NamedTuple):
     writer: EpiloguePlan
     ahead: tuple[int, ...]
     direct: list[bool]
+    terms_in_output: bool
     fetches: bool
     piece_nanoseconds: float
     piece_bytes: int
@@ -91,6 +89,7 @@ def _program(
             steps.append(Step(machine.kernel("RowSoftmax", rows), buffers))
             continue
         panels, shape = cut_panels(box, lines, block, size_of(dtypes[1]), machine)
+        direct = _direct(dtypes, staged, shape)
         plan = SoftmaxPlan(
             formula,
             dtypes,
@@ -101,7 +100,8 @@ def _program(
             reader,
             writer,
             ahead=([loop for loop in panels.loops if loop.size > 1] or panels.loops)[-1].strides,
-            direct=_direct(dtypes, staged, shape, formula),
+            direct=direct,
+            terms_in_output=direct[0] and dtypes[0] == "f32" and not shape.output_shares_cache_sets,
             fetches=2 * nbytes > machine.l3_bytes,
             piece_nanoseconds=shape.piece_floats / machine.lanes * _NANOSECONDS_PER_VECTOR,
             piece_bytes=shape.piece_floats * sum(map(size_of, dtypes[: len(tensors)])),
@@ -125,22 +125,13 @@ def _with_padded_lanes(descs: Sequence[MemoryDesc], machine: Machine) -> list[ra
     return ranges
 
 
-def _direct(
-    dtypes: list[DataType], staged: list[bool], shape: PanelShape, formula: str
-) -> list[bool]:
-    """Which of the output and the inputs skip the dense buffer, of those that have no stages."""
+def _direct(dtypes: list[DataType], staged: list[bool], shape: PanelShape) -> list[bool]:
+    """Which of the output and the inputs skip the dense buffer. 16 bits do if they all can."""
     lanes = shape.axis if shape.along_axis else shape.columns
-    takes_16_bits = formula in _GRADIENTS and not shape.along_axis
-    if takes_16_bits and len(set(dtypes)) == 1 and set(lanes.strides) == {1}:
-        return [True] * len(staged)
-    direct = [
-        dtypes[index] == "f32" and not has_stages and lanes.strides[index] == 1
-        for index, has_stages in enumerate(staged)
-    ]
-    # A softmax reads its terms back, so they must not evict each other.
-    if formula in _PLAIN and shape.output_shares_cache_sets:
-        direct[0] = False
-    return direct
+    is_plain = [not stages and lanes.strides[index] == 1 for index, stages in enumerate(staged)]
+    if all(is_plain) and not shape.along_axis and set(dtypes) in ({"bf16"}, {"f16"}):
+        return is_plain
+    return [plain and dtypes[index] == "f32" for index, plain in enumerate(is_plain)]
 
 
 def _native_block(axes: Sequence[Axis], machine: Machine) -> int:

@@ -98,10 +98,10 @@ class Softmax : public Kernel {
     const int64_t pieces = layout_.axis.parts, floats = layout_.piece_floats();
     const int64_t count = (panel.columns + kLanes - 1) & -kLanes;
     const int64_t parts = std::min(pieces, Partials::kMost / count);
-    const bool has_terms = leaves_terms(layout_.pass), is_direct = layout_.direct[0];
+    const bool has_terms = leaves_terms(layout_.pass), in_output = layout_.terms_in_output;
     const bool keeps_terms =
-        has_terms && pieces == parts && (is_direct || pieces * floats <= kMostStagedTerms);
-    const Scratch<float> staged_terms(keeps_terms && !is_direct ? pieces * floats : 0);
+        has_terms && pieces == parts && (in_output || pieces * floats <= kMostStagedTerms);
+    const Scratch<float> staged_terms(keeps_terms && !in_output ? pieces * floats : 0);
     const Partials partials(layout_.pass, parts + 1, count);
     const auto for_each_piece = [&](auto function) {
       parallel_for(parts, piece_nanoseconds * pieces / parts / 2, [&](int64_t begin, int64_t end) {
@@ -110,7 +110,7 @@ class Softmax : public Kernel {
           const Range range = split_evenly(pieces, parts, part);
           for (int64_t index = range.begin; index < range.end; ++index) {
             SoftmaxPiece piece(layout_, panel, index, dense.data());
-            if (staged_terms.data()) piece.hold_results_in(&staged_terms[index * floats]);
+            if (staged_terms.data()) piece.hold_terms_in(&staged_terms[index * floats]);
             function(piece, part, index == range.begin);
           }
         }
@@ -118,7 +118,7 @@ class Softmax : public Kernel {
     };
 
     for_each_piece([&](SoftmaxPiece& piece, int64_t part, bool is_first) {
-      if (!keeps_terms) piece.hold_results_in(nullptr);
+      if (!keeps_terms) piece.hold_terms_in(nullptr);
       piece.read();
       piece.measure();
       if (is_first) partials.clear(part);

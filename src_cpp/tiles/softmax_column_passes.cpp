@@ -6,8 +6,8 @@
 namespace primlib {
 namespace {
 
-// What a sweep does beside its reduction.
-enum Action { kStore = 1, kFetch = 2 };
+// Lines of a gradient from this width on are written in vectors that straddle no cache lines.
+constexpr int64_t kWide = 8 * kLanes;
 
 struct NoReduction {
   static constexpr float kIdentity = 0;
@@ -40,26 +40,26 @@ template <class Reduction, int kGroup = 2>
 }
 
 // Evaluates a formula at every place, and stores its values, reduces them to `totals`, or both.
-template <class T, class Reduction, int kActions, class Formula>
+// It reads x and y as `In`, and stores `Out` in `target`, unless that type is void.
+template <class In, class Out, class Reduction, int kMostLines, bool kFetches, class Formula>
 struct Sweep {
   static constexpr bool kReduces = !std::is_same_v<Reduction, NoReduction>;
 
   const SoftmaxSheets sheets;
   const SoftmaxOperands of;
+  const SheetOperand target;
   float* const totals;
 
   // Takes kLines of a sheet, from `line` on. Only a lone line can be padded.
   template <int kLines, bool kIsPadded = false>
   PRIMLIB_INLINE void take(int64_t sheet, int64_t line) const {
-    const T *const x = of.x.line<T>(sheet, line), *const y = of.y.line<T>(sheet, line);
-    T* const out = of.out.line<T>(sheet, line);
+    const In *const x = of.x.line<In>(sheet, line), *const y = of.y.line<In>(sheet, line);
+    const In* const out = of.out.line<In>(sheet, line);
     const int64_t first = sheet * sheets.pitch();
-    for_each_vector(sheets.width, [&](int64_t at, int lanes) __attribute__((always_inline)) {
-      if ((kActions & kFetch) && sheets.fetches) {
-        for (int i = 0; i < kLines; ++i) {
-          __builtin_prefetch(x + i * of.x.line_stride + at + of.x.ahead, 0, 2);
-          __builtin_prefetch(out + i * of.out.line_stride + at + of.out.ahead, 0, 2);
-        }
+    const auto take_vector = [&](int64_t at, int lanes) __attribute__((always_inline)) {
+      for (int i = 0; kFetches && sheets.fetches && i < kLines; ++i) {
+        __builtin_prefetch(x + i * of.x.line_stride + at + of.x.ahead, 0, 2);
+        __builtin_prefetch(out + i * of.out.line_stride + at + of.out.ahead, 0, 2);
       }
       Vec values[kLines];
       unrolled<kLines>([&](int i) {
@@ -71,9 +71,9 @@ struct Sweep {
         const Ints place = (lane_indices() + static_cast<int>(at)) & (sheets.group - 1);
         values[0] = place < sheets.group - sheets.padding ? values[0] : splat(Reduction::kIdentity);
       }
-      if (kActions & kStore) {
+      if constexpr (!std::is_void_v<Out>) {
         unrolled<kLines>([&](int i) {
-          T* const to = out + i * of.out.line_stride + at;
+          Out* const to = target.line<Out>(sheet, line) + i * target.line_stride + at;
           lanes == kLanes ? store_normal(to, values[i]) : store_first(to, values[i], lanes);
         });
       }
@@ -82,30 +82,41 @@ struct Sweep {
       unrolled<kLines - 1>(
           [&](int i) { values[0] = Reduction::combine(values[0], values[i + 1]); });
       store(totals + first + at, Reduction::combine(load(totals + first + at), values[0]));
+    };
+    int head = 0;
+    if constexpr (kMostLines == 1 && std::is_same_v<Out, float>) {
+      const auto start = reinterpret_cast<uintptr_t>(target.line<Out>(sheet, line));
+      if (sheets.width >= kWide) head = -start / sizeof(float) % kLanes;
+      if (head) take_vector(0, head);
+    }
+    for_each_vector(sheets.width - head, [&](int64_t at, int lanes) __attribute__((always_inline)) {
+      take_vector(head + at, lanes);
     });
   }
 
   // Results go from the bottom up, since the last lines are the likeliest to be in cache.
-  template <int kLines>
   PRIMLIB_INLINE void take_sheet(int64_t sheet) const {
-    const int64_t plain = sheets.lines - (sheets.padding > 0), together = plain & -kLines;
+    const int64_t plain = sheets.lines - (sheets.padding > 0);
+    const int64_t together = kMostLines > 1 ? plain & -kMostLines : 0;
     if (sheets.padding > 0) take<1, true>(sheet, plain);
-    for (int64_t line = together; line < plain; ++line) take<1>(sheet, line);
-    for (int64_t line = 0; line < together; line += kLines)
-      take<kLines>(sheet, kReduces ? line : together - kLines - line);
+    for (int64_t line = plain - 1; line >= together; --line) take<1>(sheet, line);
+    for (int64_t line = 0; line < together; line += kMostLines)
+      take<kMostLines>(sheet, kReduces ? line : together - kMostLines - line);
   }
 };
 
-// With little arithmetic, one line at a time is faster.
-template <class T, class Reduction, int kActions, int kLines = kBundle, class Formula>
+template <class In, class Out, class Reduction, int kMostLines = kBundle, bool kFetches = false,
+          class Formula>
 [[gnu::flatten, gnu::noinline]] void sweep(const SoftmaxSheets& sheets,
                                            const SoftmaxOperands& operands, float* totals,
                                            Formula) {
-  const Sweep<T, Reduction, kActions, Formula> each{sheets, operands, totals};
-  const int64_t count = each.kReduces ? sheets.statistics() : 0;
+  constexpr bool kReduces = !std::is_same_v<Reduction, NoReduction>;
+  const Sweep<In, Out, Reduction, kMostLines, kFetches, Formula> each{
+      sheets, operands, kReduces ? operands.terms : operands.out, totals};
+  const int64_t count = kReduces ? sheets.statistics() : 0;
   for (int64_t at = 0; at < count; at += kLanes) store(totals + at, splat(Reduction::kIdentity));
-  for (int64_t sheet = 0; sheet < sheets.count; ++sheet) each.template take_sheet<kLines>(sheet);
-  if constexpr (!std::is_same_v<Reduction, NoReduction>) {
+  for (int64_t sheet = 0; sheet < sheets.count; ++sheet) each.take_sheet(sheet);
+  if constexpr (kReduces) {
     if (sheets.group > 1) join_groups<Reduction>(totals, count, sheets.group);
   }
 }
@@ -143,12 +154,8 @@ template <int kLines = 1>
 // Calls `function(Formula{}, T{})`.
 template <class Function>
 void with_formula_and_type(SoftmaxPass pass, DataType type, Function function) {
-  with_formula(pass, [&]<class Formula>(Formula formula) {
-    if constexpr (std::is_same_v<Formula, GradientFormula>) {
-      with_float_type(type, [&](auto value) { function(formula, value); });
-    } else {
-      function(formula, float{});
-    }
+  with_formula(pass, [&](auto formula) {
+    with_float_type(type, [&](auto value) { function(formula, value); });
   });
 }
 
@@ -166,23 +173,25 @@ void measure_softmax(SoftmaxPass pass, const SoftmaxSheets& sheets,
                      const SoftmaxOperands& operands) {
   with_formula_and_type(pass, sheets.type, [&]<class Formula, class T>(Formula, T) {
     if constexpr (Formula::kShifts) {
-      sweep<T, MaxReduction, 0>(sheets, operands, operands.shift,
-                                [](const SoftmaxValues& v) { return v.x; });
+      sweep<T, void, MaxReduction>(sheets, operands, operands.shift,
+                                   [](const SoftmaxValues& v) { return v.x; });
     }
-    constexpr int kActions = (Formula::kLeavesTerms ? kStore : 0) | (Formula::kShifts ? kFetch : 0);
-    sweep<T, SumReduction, kActions>(sheets, operands, operands.sum,
-                                     [](const SoftmaxValues& v) { return Formula::term(v); });
+    using Terms = std::conditional_t<Formula::kLeavesTerms, float, void>;
+    sweep<T, Terms, SumReduction, kBundle, Formula::kShifts>(
+        sheets, operands, operands.sum, [](const SoftmaxValues& v) { return Formula::term(v); });
   });
 }
 
 void finish_softmax(SoftmaxPass pass, const SoftmaxSheets& sheets,
                     const SoftmaxOperands& operands) {
   SoftmaxOperands to_out = operands;
-  if (leaves_terms(pass)) to_out.x = to_out.out;
+  if (leaves_terms(pass)) to_out.x = to_out.terms;
   with_formula_and_type(pass, sheets.type, [&]<class Formula, class T>(Formula, T) {
+    using In = std::conditional_t<Formula::kLeavesTerms, float, T>;
+    // With so little arithmetic, one stream of each operand is fastest.
     constexpr int kLines = std::is_same_v<Formula, GradientFormula> ? 1 : kBundle;
-    sweep<T, NoReduction, kStore, kLines>(
-        sheets, to_out, operands.sum, [](const SoftmaxValues& v) { return Formula::result(v); });
+    sweep<In, T, NoReduction, kLines>(sheets, to_out, operands.sum,
+                                      [](const SoftmaxValues& v) { return Formula::result(v); });
   });
 }
 

@@ -16,7 +16,7 @@ struct SoftmaxSheets {
   int64_t count, lines, width;
   int group;      // A power of two.
   int padding;    // The columns at the end of each group that are zeros on the last line.
-  DataType type;  // Of all the operands. Only the gradient of a plain softmax takes 16 bits.
+  DataType type;  // Of x, y and out.
   bool
       fetches;  // Whether the operands come from memory. In cache, prefetches cost a third (Zen 5).
 
@@ -38,14 +38,15 @@ struct SheetOperand {
 
 struct SoftmaxOperands {
   SheetOperand x, y, out;  // `out` may be exactly x or y.
-  float *shift, *sum;
+  SheetOperand terms;      // Of a plain softmax, in f32. They may be exactly `out`.
+  float *shift, *sum;      // With a spare vector at the end.
 };
 
 // Does all of it on sheets that have the whole axis; or nothing, and returns false.
 bool try_softmax_in_one_pass(SoftmaxPass pass, const SoftmaxSheets& sheets,
                              const SoftmaxOperands& operands);
 
-// Finds the shift and the sum of terms. A plain softmax leaves its terms in `out`.
+// Finds the shift and the sum of terms. A plain softmax keeps its terms.
 void measure_softmax(SoftmaxPass pass, const SoftmaxSheets& sheets,
                      const SoftmaxOperands& operands);
 

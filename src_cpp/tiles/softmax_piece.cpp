@@ -32,6 +32,7 @@ SoftmaxLayout::SoftmaxLayout(const Plan& plan)
       padding(plan["padding"].integer()),
       along_axis(plan["shape"]["along_axis"].flag()),
       fetches(plan["fetches"].flag()),
+      terms_in_output(plan["terms_in_output"].flag()),
       direct(plan["direct"].integers()),
       reader(plan["reader"]),
       writer(plan["writer"]) {}
@@ -59,7 +60,9 @@ SoftmaxPiece::SoftmaxPiece(const SoftmaxLayout& layout, const SoftmaxPanel& pane
               index == layout.axis.parts - 1 ? layout.padding : 0,
               layout.direct[0] ? layout.types[0] : DataType::f32,
               layout.fetches},
-      operands_{locate(1), locate(layout.direct.size() - 1), locate(0), shift, sum} {}
+      operands_{locate(1), locate(layout.direct.size() - 1),
+                locate(0), layout.terms_in_output ? locate(0) : staged(dense(0)),
+                shift,     sum} {}
 
 RowBatch SoftmaxPiece::as_rows() {
   const auto rows = [](const SheetOperand& of) {
@@ -67,7 +70,7 @@ RowBatch SoftmaxPiece::as_rows() {
   };
   const RowOperand out = rows(operands_.out);
   return {{panel_.rows, length_, 1, DataType::f32, rows(operands_.x), rows(operands_.y), out},
-          out,
+          rows(operands_.terms),
           shift,
           sum};
 }
@@ -105,8 +108,8 @@ void SoftmaxPiece::for_each_sheet(float* buffer, Function function) const {
   }
 }
 
-void SoftmaxPiece::hold_results_in(float* buffer) {
-  operands_.out = staged(buffer ? buffer : dense(0));
+void SoftmaxPiece::hold_terms_in(float* buffer) {
+  operands_.terms = staged(buffer ? buffer : dense(0));
 }
 
 void SoftmaxPiece::read() {

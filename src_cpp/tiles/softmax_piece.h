@@ -50,6 +50,7 @@ struct SoftmaxLayout {
   int block, padding;          // The size of a block, and the unused part of the last.
   bool along_axis;             // Whether the lanes of a vector run along the axis.
   bool fetches;
+  bool terms_in_output;         // Or else in a dense buffer.
   std::vector<int64_t> direct;  // Whether the output and each input is used where it lies.
   Epilogue reader, writer;      // From x to f32, and from f32 to the output.
 };
@@ -59,8 +60,8 @@ class SoftmaxPiece {
   SoftmaxPiece(const SoftmaxLayout& layout, const SoftmaxPanel& panel, int64_t index,
                float* dense_buffers);
 
-  // Results wait in `buffer`, or in the dense buffer for null, until `finish`.
-  void hold_results_in(float* buffer);
+  // Terms wait in `buffer`, or in the dense buffer for null, until `finish`.
+  void hold_terms_in(float* buffer);
 
   // For a piece that is the whole axis.
   void run();
@@ -70,7 +71,7 @@ class SoftmaxPiece {
   void finish(const float* own_shift);
 
   int64_t statistics() const { return layout_.along_axis ? kLanes : sheets_.statistics(); }
-  alignas(64) float shift[kPieceStatistics], sum[kPieceStatistics];
+  alignas(64) float shift[kPieceStatistics + kLanes], sum[kPieceStatistics + kLanes];
 
  private:
   template <class Function>

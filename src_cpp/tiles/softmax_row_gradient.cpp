@@ -81,6 +81,8 @@ template <class T>
         Dot next(next_x, next_y, length);
         const int64_t common = std::min(next.length, length - done) & -(2 * kLanes);
         fill_run(out + done, common, [&](int64_t at, int lanes) {
+          // With their conversions, loads of 16 bits no longer run ahead of the memory.
+          if (sizeof(T) == 2) fetch_ahead(next.x + at), fetch_ahead(next.y + at);
           next.add(at, lanes);
           return result(done + at, lanes);
         });
