@@ -87,6 +87,7 @@ class LayerNormalizationGradient : public Kernel {
                                            RowSums& sums) const {
     const int64_t length = n_.length, count = block.count, pitch = pitch_;
     const float* const scale = stretch_of<1>(t.scale, columns.begin);
+    const bool fetches = n_.fetches && !n_.streams;  // An outlet that streams does so itself.
     for (; row + kRows <= count; row += kRows) {
       const int64_t first = (block.first + row) * length + columns.begin;
       const T *src = t.src + first, *diff_dst = t.diff_dst + first;
@@ -98,6 +99,10 @@ class LayerNormalizationGradient : public Kernel {
         const Vec own_scale = in_register(load_lanes(scale + at, lanes));
         SumPair column;
         unrolled<kRows>([&](int i) {
+          if (fetches) {
+            __builtin_prefetch(src + (count + i) * length + at, 0, 2);
+            __builtin_prefetch(diff_dst + (count + i) * length + at, 0, 2);
+          }
           const Vec gradient = in_register(load_lanes(diff_dst + i * length + at, lanes));
           const Vec standard = (load_lanes(src + i * length + at, lanes) - means[i]) * factors[i];
           column.add({gradient, standard});
