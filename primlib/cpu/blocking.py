@@ -79,9 +79,13 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
         # b is read once, and panels side by side are as many streams from memory.
         deep = _even_block(depth, _DEEPEST // 2 if method.in_pairs else _DEEPEST)
         return blocks(deep, area // deep, 4 * panel)
+    deep = _even_block(depth, _STRIP_DEPTH, LONGEST_CHAIN)
+    if b.panel_stride and _FEW_ROWS < rows <= 2 * _FEW_ROWS and 4 * depth * columns > area:
+        # In a model b comes from memory, and a last group of rows is too short to fetch a block.
+        group, prefetches = rows, True
+        return blocks(deep, min(area // 2 // deep, 2 * panel), panel)
     # With few rows, a small block leaves room for the next one and is fetched sooner.
     held = min(area, area * rows // _FEW_ROWS) if prefetches else area
-    deep = _even_block(depth, _STRIP_DEPTH, LONGEST_CHAIN)
     return blocks(deep, held // deep, panel)
 
 

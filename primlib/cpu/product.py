@@ -134,9 +134,12 @@ def _splits_depth(machine: Machine, matrices: Matrices, method: Method) -> bool:
     rows, columns, depth = matrices.sizes
     if matrices.batch:
         return False
-    is_few_panels = matrices.tensors[1].panel_stride and columns <= 7 * tiles.panel_columns(machine)
-    if is_few_panels and rows <= 2 * tiles.TILE_ROWS:
-        return depth >= 1024 and depth * max(columns, 16) * 4 > machine.l2_bytes // 2
+    is_in_place = method.tile in ("main", "rows") and not method.packs_b
+    is_few_panels = is_in_place and columns <= 7 * tiles.panel_columns(machine)
+    is_large = depth * columns * 4 > machine.l2_bytes // 2
+    most_rows = (2 if matrices.tensors[1].panel_stride else 4) * tiles.TILE_ROWS
+    if is_few_panels and is_large and rows <= most_rows and depth >= 128 * max(rows, 8):
+        return True
     if method.tile == "rows" and rows <= 4 and rows * columns <= 4096:
         return depth >= 512 and depth * columns * 4 > machine.l2_bytes
     return rows * columns <= 256 and depth >= 16384

@@ -37,6 +37,8 @@ def band_cases():
     for rows, columns in zip((1, 2, 3, 4, 5, 7, 11, 13), range(1100, 1200, 13), strict=True):
         for dtype in ("f32", "f16"):
             yield Case(matmul(rows, 1001, columns, types=("f32", dtype, "f32")))
+    yield Case(matmul(13, 2001, 100), name="depth-in-parts")
+    yield Case(matmul(101, 1030, 200, ("ab", "any", "ab")), name="all-rows-in-one-group")
     for depth, columns in ((1001, 1024), (1003, 1000)):
         yield Case(Matmul(md((1, depth)), md((depth, 1024)).submemory((depth, columns), (0, 0))))
 
