@@ -176,13 +176,20 @@ def test_help_lists_each_driver_and_its_options(benchdnn, driver):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_seed_draws_its_own_valid_problems(benchdnn, family):
+def test_a_seed_draws_its_own_problems(benchdnn, family):
     first, same, other = (
         benchdnn(f"--mode=L --seed={seed} --draw={family}:3").repros for seed in (1, 1, 2)
     )
     assert first == same
     assert len({*first, *other}) == 6
-    assert benchdnn(f"--mode=I --longest-ms=1 --draw={family}:5").statuses == ["INITIALIZED"] * 5
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_drawn_problems_are_right(benchdnn, family, cpu_engine, monkeypatch):
+    """They are larger than those of the random tests, and each instruction set has its own."""
+    monkeypatch.setenv("PRIMLIB_MAX_ISA", cpu_engine.isa)
+    run = benchdnn(f"--seed={len(cpu_engine.isa)} --longest-ms=1 --draw={family}:6")
+    assert (run.code, run.counts["tests"], run.counts["skipped"]) == (0, 6, 0), run.out
 
 
 def test_drawing_leaves_the_options_as_they_were(benchdnn):
