@@ -8,6 +8,7 @@ from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step, Temporary, decline_types
 from primlib.core.stages import Eltwise, View, operands
+from primlib.cpu.channel_blocks import ChannelBlocks
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.exact import exact_step
 from primlib.cpu.machine import Machine
@@ -19,7 +20,6 @@ LONGEST_RUN = 64
 _CHAINS, _PIECE = 4, 4096
 # The vectors of totals that hide the latency of updating one in memory.
 _LINE_VECTORS = 8
-_SUMMED = "f32", "bf16", "f16"
 
 
 class FoldPlan(NamedTuple):
@@ -32,8 +32,11 @@ class FoldPlan(NamedTuple):
     item_bytes: int
     epilogue: EpiloguePlan | None
     dtype: DataType
-    """Of what is folded: only sums read 16 bits where they lie, or square them."""
+    """Of what is folded: only sums and maxima read 16 bits where they lie."""
     squares: bool
+    block: int = 1
+    last_channels: int = 0
+    """Those of the last block that are not padding."""
 
 
 def composed(problem: Problem[Composite], machine: Machine) -> Program:
@@ -47,27 +50,35 @@ def composed(problem: Problem[Composite], machine: Machine) -> Program:
     return Program(f"{machine.isa}:composed", settled.descs, steps)
 
 
-def fold_steps(machine: Machine, fold: Fold) -> list[Step]:
-    """A long axis is folded in parts, and then the parts are."""
+def fold_steps(machine: Machine, fold: Fold, blocks: ChannelBlocks | None = None) -> list[Step]:
+    """A long axis is folded in parts, and then the parts are.
+
+    With `blocks` the axis is that of the blocks, and each is folded too.
+    """
     source, stages, dst, operator = fold
     outer, length, inner = source.desc.dims
-    abreast = _rows_abreast(machine, length, inner)
+    abreast = 1 if blocks else _rows_abreast(machine, length, inner)
     longest = LONGEST_RUN * (_CHAINS * machine.lanes if inner == 1 else abreast)
     part = max(min(length, longest), 1)
     dtype = source.desc.dtype
     squares = operator == "sum" and list(stages) == [Eltwise("square", 0.0, 0.0)]
-    is_direct = (squares or not stages) and dtype in (_SUMMED if operator == "sum" else ("f32",))
+    direct_types = ("f32", "bf16", "f16") if operator in ("sum", "max") else ("f32",)
+    is_direct = (squares or not stages) and dtype in direct_types
     plan = FoldPlan(
         operator, outer, length, inner, part, abreast, size_of(dtype), None, dtype, squares
     )
     if not is_direct:
         epilogue = plan_epilogue(stages, dtype, "f32")
         plan = plan._replace(epilogue=epilogue, dtype="f32", squares=False)
+    if blocks:
+        plan = plan._replace(
+            block=blocks.block, last_channels=(blocks.channels - 1) % blocks.block + 1
+        )
     kernel = machine.kernel("Fold", plan)
     others = [view.buffer for view in operands(stages)]
     if length <= part:
         return [Step(kernel, (source.buffer, dst.buffer, *others))]
-    desc = MemoryDesc((outer, math.ceil(length / part), inner), "f32")
+    desc = MemoryDesc((outer, math.ceil(length / part), inner // plan.block), "f32")
     parts = View(Temporary(desc.nbytes), desc)
     rest = fold_steps(machine, Fold(parts, (), dst, operator))
     return [Step(kernel, (source.buffer, parts.buffer, *others)), *rest]

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 from primlib.core.args import Arg
 from primlib.core.dtypes import DataType
 from primlib.core.problem import Problem
-from primlib.core.program import Implementations, Program, Step, decline_types
+from primlib.core.program import Declined, Implementations, Program, Step, decline_types
+from primlib.cpu.channel_blocks import ChannelBlocks, channel_blocks
 from primlib.cpu.elementwise import zero_padding_steps
 from primlib.cpu.machine import Machine
 from primlib.ops.lrn import LrnBackward, LrnForward, Windows, windows
@@ -23,6 +24,28 @@ class LrnPlan(NamedTuple):
     streams: bool
 
 
+class BlocksPlan(NamedTuple):
+    """See src_cpp/kernels/lrn_blocks.cpp."""
+
+    blocks: ChannelBlocks
+    dtype: DataType
+    scale: float
+    k: float
+
+
+def in_blocks(problem: Problem[LrnForward], machine: Machine) -> Program:
+    decline_types(problem, "f64")
+    problem, op = problem.settled(), problem.op
+    src = problem[Arg.SRC]
+    blocks = channel_blocks(src)
+    if not blocks or problem[Arg.DST] != src:
+        raise Declined("src and dst do not have blocked channels, in one layout and type")
+    if (op.algorithm, op.local_size, op.beta) != ("across_channels", 5, 0.75):
+        raise Declined("the window is not five channels, or beta is not 0.75")
+    kernel = machine.kernel("LrnBlocks", BlocksPlan(blocks, src.dtype, op.scale(src.rank), op.k))
+    return Program(f"{machine.isa}:blocks", problem.descs, [Step(kernel, (Arg.SRC, Arg.DST))])
+
+
 def tiled(problem: Problem[Any], machine: Machine) -> Program:
     decline_types(problem, "f64")
     op, src = problem.op, problem[Arg.SRC]
@@ -38,4 +61,4 @@ def tiled(problem: Problem[Any], machine: Machine) -> Program:
     return Program(f"{machine.isa}:tiled", descs, steps)
 
 
-IMPLEMENTATIONS: Implementations = dict.fromkeys((LrnForward, LrnBackward), (tiled,))
+IMPLEMENTATIONS: Implementations = {LrnForward: (in_blocks, tiled), LrnBackward: (tiled,)}

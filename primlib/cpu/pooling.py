@@ -9,7 +9,7 @@ from primlib.core.memory_desc import MemoryDesc
 from primlib.core.op import Descs
 from primlib.core.program import Buffer, Implementations, Program, Step, Temporary, decline_types
 from primlib.core.stages import Eltwise, View, view
-from primlib.core.tags import Block, Format
+from primlib.cpu.channel_blocks import channel_blocks
 from primlib.cpu.composite import fold_steps
 from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
 from primlib.cpu.exact import exact_pooling
@@ -160,11 +160,8 @@ def _pass(
 
 def _padded_channels(pool: Lowered) -> int:
     """Their count, if the only padding is in the last block of them, as in nChw16c."""
-    desc = pool.written.desc
-    is_usual = desc.format == Format(tuple(range(desc.rank)), (Block(1, pool.inner),))
-    return (
-        desc.dims[1] if is_usual and pool.inner in (4, 8, 16) and desc.dims[1] % pool.inner else 0
-    )
+    blocks = channel_blocks(pool.written.desc)
+    return blocks.channels if blocks and blocks.channels % blocks.block else 0
 
 
 def _chained(pool: Lowered, passes: Sequence[PassPlan], machine: Machine) -> list[Step]:

@@ -177,11 +177,11 @@ def _cycles(plan: PassPlan, method: Method, machine: Machine) -> float:
     if method.shuffled:
         count = min(_shuffled_places(plan, method.shuffled * lanes), places)
         steps = divide_up(places, count)
-        vectors = max(divide_up(count * plan.inner, lanes) * places / count, steps)
+        results = max(divide_up(count * plan.inner, lanes) * places / count, steps)
         # Without AVX-512 a shuffle of two vectors takes three instructions.
         shuffle = (1.5 if method.shuffled == 2 and lanes < 16 else 0.4) * (1 + (held >= 1))
         row = steps * (method.shuffled * (deep * high * load + column) + _STEP_CYCLES / 6)
-        row += vectors * (math.ceil(wide) * (held + shuffle) + 1.5)
+        row += results * (math.ceil(wide) * (held + shuffle) + 1.5)
     else:
         apart = places if width.stride > 1 else min(_edges(width, plan.is_forward), places)
         vectors = apart * divide_up(plan.inner, lanes)

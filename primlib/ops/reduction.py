@@ -39,6 +39,10 @@ class Reduction(Composite):
     def is_norm(self) -> bool:
         return self.algorithm.startswith("norm")
 
+    @property
+    def operator(self) -> Operator:
+        return _OPERATORS.get(self.algorithm, "sum")
+
     def infer(self, shapes: Shapes, attr: Attr) -> None:
         if self.is_norm and not 1 <= self.p < math.inf:
             raise InvalidArgumentsError(f"p is {self.p}; expected a finite number, at least 1")
@@ -65,12 +69,13 @@ class Reduction(Composite):
     def compose(self, problem: Problem["Reduction"]) -> Composition:
         kept = problem[Arg.DST].dims
         src = foldable(problem[Arg.SRC], kept)
-        operator = _OPERATORS.get(self.algorithm, "sum")
         problem = problem.using({Arg.SRC: src})
         real = "f64" if self.needs_f64(problem) else problem.real_type
-        parts, totals = folds(view(problem, Arg.SRC), self.terms(problem), kept, operator, real)
+        parts, totals = folds(
+            view(problem, Arg.SRC), self.terms(problem), kept, self.operator, real
+        )
         problem = problem.settled_as(totals.desc)
-        stages = self._finish(src.size // math.prod(kept)) + result_stages(problem)
+        stages = self.finish(src.size // math.prod(kept)) + result_stages(problem)
         return Composition(problem, [*parts, Map(totals, stages, view(problem, Arg.DST))])
 
     def terms(self, problem: Problem["Reduction"]) -> list[Stage]:
@@ -81,7 +86,8 @@ class Reduction(Composite):
             return [Eltwise("square", 0.0, 0.0)]
         return [Eltwise("abs", 0.0, 0.0), *[Eltwise("pow", 1.0, self.p)] * (self.p != 1)]
 
-    def _finish(self, count: int) -> list[Stage]:
+    def finish(self, count: int) -> list[Stage]:
+        """What turns the total of that many terms into a result."""
         if self.algorithm == "mean":
             return [Eltwise("divide", float(count), 0.0)]
         stages: list[Stage] = []

@@ -1,5 +1,8 @@
 // Folds the middle axis of a dense outer x length x inner tensor, a part of that axis at a time.
 // Its buffers are the source, an f32 dst of outer x parts x inner, and the operands of the stages.
+//
+// Where the axis is one of blocked channels, `inner` is pixels x block, and each block is folded
+// too.
 #include <optional>
 
 #include "base/arithmetic.h"
@@ -17,26 +20,26 @@ constexpr int64_t kPiece = 4096;
 constexpr double kNanosecondsPerVector = 0.5;
 
 // An operator folds the `term` of each Element that it reads.
-struct OnFloats {
-  using Element = float;
-  static Vec term(Vec x) { return x; }
+template <class T, bool kSquares = false>
+struct Terms {
+  using Element = T;
+  static Vec term(Vec x) { return kSquares ? x * x : x; }
 };
 template <class T, bool kSquares>
-struct Add {
-  using Element = T;
+struct Add : Terms<T, kSquares> {
   static constexpr float kIdentity = 0;
-  static Vec term(Vec x) { return kSquares ? x * x : x; }
   static Vec apply(Vec total, Vec x) { return total + x; }
 };
-struct Multiply : OnFloats {
+struct Multiply : Terms<float> {
   static constexpr float kIdentity = 1;
   static Vec apply(Vec total, Vec x) { return total * x; }
 };
-struct Least : OnFloats {
+struct Least : Terms<float> {
   static constexpr float kIdentity = kInfinity;
   static Vec apply(Vec total, Vec x) { return x != x ? x : min(x, total); }
 };
-struct Greatest : OnFloats {
+template <class T>
+struct Greatest : Terms<T> {
   static constexpr float kIdentity = -kInfinity;
   static Vec apply(Vec total, Vec x) { return max_or_nan(x, total); }
 };
@@ -115,6 +118,32 @@ void fold_lines(Elements<Operator> terms, int64_t count, int64_t width, int64_t 
   while (count > 0) fold(std::integral_constant<int, 1>{});
 }
 
+// Leaves a total for each kCount neighbours among the vectors `vector(at)`.
+template <class Operator, int kCount, class Vector>
+PRIMLIB_INLINE void fold_neighbours(int64_t count, float* totals, Vector vector) {
+  for (int64_t at = 0; at < count; at += kCount * kLanes) {
+    Vec vectors[kCount];
+    unrolled<kCount>([&](int i) { vectors[i] = vector(at + i * kLanes); });
+    const auto apply = [](Vec a, Vec b) { return Operator::apply(a, b); };
+    store(totals + at / kCount, combine_lanes_of_each<kCount>(vectors, apply));
+  }
+}
+
+// Folds the last line of blocks, in which only `channels` count, and then each block.
+template <class Operator>
+void fold_blocks(Elements<Operator> terms, int64_t width, int block, int channels, float* totals) {
+  fold_neighbours<Operator, 4>(width, totals, [&](int64_t at) {
+    const Ints is_real = ((lane_indices() + int32_t(at)) & (block - 1)) < channels;
+    const Vec total = load(totals + at);
+    const Vec more = load_terms<Operator>(terms + at, std::clamp<int64_t>(width - at, 0, kLanes));
+    return is_real ? Operator::apply(total, more) : total;
+  });
+  for (int size = 4; size < block; size *= 2) {
+    fold_neighbours<Operator, 2>(width / size, totals,
+                                 [&](int64_t at) { return load(totals + at); });
+  }
+}
+
 class Fold : public Kernel {
  public:
   explicit Fold(const Plan& plan)
@@ -124,17 +153,17 @@ class Fold : public Kernel {
         part_(plan["part"].integer()),
         parts_(std::max<int64_t>(divide_up(length_, part_), 1)),
         abreast_(plan["abreast"].integer()),
+        block_(plan["block"].integer()),
+        last_channels_(plan["last_channels"].integer()),
         item_bytes_(plan["item_bytes"].integer()) {
     if (!plan["epilogue"].is_none()) epilogue_.emplace(plan["epilogue"]);
     const std::string& name = plan["operator"].text();
-    if (name != "sum") {
-      fold_ = name == "mul"   ? &Fold::fold<Multiply>
-              : name == "min" ? &Fold::fold<Least>
-                              : &Fold::fold<Greatest>;
-      return;
-    }
     with_float_type(data_type(plan["dtype"]), [&]<class T>(T) {
-      fold_ = plan["squares"].flag() ? &Fold::fold<Add<T, true>> : &Fold::fold<Add<T, false>>;
+      fold_ = name == "mul"            ? &Fold::fold<Multiply>
+              : name == "min"          ? &Fold::fold<Least>
+              : name == "max"          ? &Fold::fold<Greatest<T>>
+              : plan["squares"].flag() ? &Fold::fold<Add<T, true>>
+                                       : &Fold::fold<Add<T, false>>;
     });
   }
 
@@ -192,41 +221,53 @@ class Fold : public Kernel {
         });
   }
 
-  // Narrow rows are taken `abreast_` at a time, as one line.
   template <class Operator>
   void fold_down(void* const* buffers) const {
-    const int64_t pieces = divide_up(inner_, kPiece), piece = divide_up(inner_, pieces);
-    parallel_relay(
-        outer_ * parts_ * pieces, nanoseconds(part_ * piece), part_ * piece * item_bytes_,
-        [&](int64_t task, int64_t end) {
-          alignas(64) float room[kPiece], totals[kPiece + kLanes];
-          for (; task < end; ++task) {
-            const int64_t column = task % pieces * piece,
-                          columns = std::min(piece, inner_ - column);
-            const int64_t result = task / pieces, first = result % parts_ * part_;
-            const int64_t last = std::min(length_, first + part_), width = abreast_ * columns;
-            std::fill_n(totals, width + kLanes, Operator::kIdentity);
-            // Only whole rows follow on from each other, to be converted together.
-            const int64_t at_once = !epilogue_ ? part_ : pieces > 1 ? 1 : kPiece / width * abreast_;
-            for (int64_t row = first; row < last; row += at_once) {
-              const int64_t count = std::min(at_once, last - row) * columns;
-              const int64_t offset = (result / parts_ * length_ + row) * inner_ + column;
-              auto* lines = terms<Operator>(buffers, offset, count, room);
-              fold_lines<Operator>(lines, count, width, abreast_ * inner_, totals);
-            }
-            float* dst = static_cast<float*>(buffers[1]) + result * inner_ + column;
-            for_each_vector(columns, [&](int64_t at, int lanes) {
-              Vec total = load(totals + at);
-              for (int64_t i = columns; i < width; i += columns) {
-                total = Operator::apply(total, load(totals + i + at));
-              }
-              store_lanes(dst + at, total, lanes);
-            });
-          }
-        });
+    const int64_t pieces = divide_up(inner_, kPiece);
+    const int64_t piece = divide_up(inner_, pieces * block_) * block_;
+    parallel_relay(outer_ * parts_ * pieces, nanoseconds(part_ * piece),
+                   part_ * piece * item_bytes_, [&](int64_t task, int64_t end) {
+                     for (; task < end; ++task) {
+                       const int64_t column = task % pieces * piece;
+                       fold_columns<Operator>(buffers, task / pieces, column,
+                                              std::min(piece, inner_ - column));
+                     }
+                   });
   }
 
-  int64_t outer_, length_, inner_, part_, parts_, abreast_, item_bytes_;
+  // Narrow rows are taken `abreast_` at a time, as one line.
+  template <class Operator>
+  void fold_columns(void* const* buffers, int64_t result, int64_t column, int64_t columns) const {
+    if (columns <= 0) return;
+    alignas(64) float room[kPiece], totals[kPiece + 4 * kLanes];
+    const int64_t first = result % parts_ * part_, width = abreast_ * columns;
+    const int64_t last = std::min(length_, first + part_) - (block_ > 1);
+    const auto lines = [&](int64_t row, int64_t count) {
+      const int64_t offset = (result / parts_ * length_ + row) * inner_ + column;
+      return terms<Operator>(buffers, offset, count, room);
+    };
+    std::fill_n(totals, width + 4 * kLanes, Operator::kIdentity);
+    // Only whole rows follow on from each other, to be converted together.
+    const int64_t at_once = !epilogue_ ? part_ : columns < inner_ ? 1 : kPiece / width * abreast_;
+    for (int64_t row = first; row < last; row += at_once) {
+      const int64_t count = std::min(at_once, last - row) * columns;
+      fold_lines<Operator>(lines(row, count), count, width, abreast_ * inner_, totals);
+    }
+    if (block_ > 1) {
+      const int channels = last + 1 == length_ ? last_channels_ : block_;
+      fold_blocks<Operator>(lines(last, columns), columns, block_, channels, totals);
+    }
+    float* dst = static_cast<float*>(buffers[1]) + (result * inner_ + column) / block_;
+    for_each_vector(columns / block_, [&](int64_t at, int lanes) {
+      Vec total = load(totals + at);
+      for (int64_t i = columns; i < width; i += columns) {
+        total = Operator::apply(total, load(totals + i + at));
+      }
+      store_lanes(dst + at, total, lanes);
+    });
+  }
+
+  int64_t outer_, length_, inner_, part_, parts_, abreast_, block_, last_channels_, item_bytes_;
   std::optional<Epilogue> epilogue_;
   void (Fold::*fold_)(void* const*) const;
 };

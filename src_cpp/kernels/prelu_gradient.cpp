@@ -1,6 +1,6 @@
 // Both gradients of PReLU in one pass over dense tensors of outer x channels x inner, of one type.
 // Its buffers are src, diff_dst, diff_src, and in f32 a slope for each channel and parts x channels
-// partial sums of their gradients.
+// partial sums of their gradients. Where the channels are in blocks, `inner` is pixels x block.
 #include "base/arithmetic.h"
 #include "base/kernel.h"
 #include "base/relay.h"
@@ -23,10 +23,10 @@ struct Tensors {
   }
 
   // Writes one vector of diff_src, and returns its terms of the slopes' gradient.
-  PRIMLIB_INLINE Vec step(int64_t at, int lanes, Vec slopes) const {
+  PRIMLIB_INLINE Vec step(int64_t at, int lanes, Vec slopes, Ints is_real = Ints{} - 1) const {
     const Vec x = load_lanes(src + at, lanes), gradient = load_lanes(diff_dst + at, lanes);
-    store_lanes(diff_src + at, x > 0.0f ? gradient : gradient * slopes, lanes);
-    return min(Vec{}, x) * gradient;
+    store_lanes(diff_src + at, is_real ? x > 0.0f ? gradient : gradient * slopes : Vec{}, lanes);
+    return is_real ? min(Vec{}, x) * gradient : Vec{};
   }
 };
 
@@ -37,6 +37,7 @@ class PreluGradient : public Kernel {
         outer_(plan["outer"].integer()),
         channels_(plan["channels"].integer()),
         inner_(plan["inner"].integer()),
+        block_(plan["block"].integer()),
         part_(plan["part"].integer()),
         streams_(plan["streams"].flag()) {}
 
@@ -46,6 +47,7 @@ class PreluGradient : public Kernel {
                                static_cast<T*>(buffers[2])};
       const float* slopes = static_cast<const float*>(buffers[3]);
       float* sums = static_cast<float*>(buffers[4]);
+      if (block_ > 1) return in_blocks(tensors, slopes, sums);
       inner_ == 1 ? down(tensors, slopes, sums) : along(tensors, slopes, sums);
     });
   }
@@ -98,8 +100,45 @@ class PreluGradient : public Kernel {
     });
   }
 
+  // A part is that many values of one block. Slopes and sums have the padding too.
+  template <class T>
+  void in_blocks(Tensors<T> tensors, const float* slopes, float* sums) const {
+    constexpr int kPeriod = 32, kVectors = kPeriod / kLanes;
+    const int64_t pieces = divide_up(inner_, part_), blocks = divide_up(channels_, block_);
+    const auto take = [&](int64_t row, int64_t piece, Outlet& outlet) {
+      const int64_t first = row % blocks * block_, count = std::min(part_, inner_ - piece * part_);
+      const Tensors<T> run = tensors.run(row * inner_ + piece * part_, count, outlet);
+      float pattern[kPeriod];
+      for (int i = 0; i < kPeriod; ++i) pattern[i] = slopes[first + (i & (block_ - 1))];
+      const int32_t last = block_ - 1, real = std::min(channels_ - first, block_);
+      Vec totals[kVectors] = {};
+      const auto step = [&](int64_t at, int i, int lanes) {
+        const Ints is_real = ((lane_indices() + i * kLanes) & last) < real;
+        totals[i] += run.step(at + i * kLanes, lanes, load(pattern + i * kLanes), is_real);
+      };
+      int64_t at = 0;
+      for (; at + kPeriod <= count; at += kPeriod) {
+        unrolled<kVectors>([&](int i) { step(at, i, kLanes); });
+      }
+      unrolled<kVectors>([&](int i) {
+        const int64_t left = count - at - i * kLanes;
+        if (left > 0) step(at, i, std::min<int64_t>(left, kLanes));
+      });
+      unrolled<kVectors>([&](int i) { store(pattern + i * kLanes, totals[i]); });
+      float* const own = sums + (row / blocks * pieces + piece) * blocks * block_ + first;
+      std::fill_n(own, block_, 0.0f);
+      for (int i = 0; i < kPeriod; ++i) own[i & last] += pattern[i];
+    };
+    const double values = double(inner_) / pieces;
+    parallel_relay(outer_ * blocks * pieces, values / kLanes * kNanosecondsPerVector,
+                   3 * sizeof(T) * values, [&](int64_t task, int64_t end) __attribute__((flatten)) {
+                     Outlet outlet(streams_);
+                     for (; task < end; ++task) take(task / pieces, task % pieces, outlet);
+                   });
+  }
+
   DataType type_;
-  int64_t outer_, channels_, inner_, part_;
+  int64_t outer_, channels_, inner_, block_, part_;
   bool streams_;
 };
 

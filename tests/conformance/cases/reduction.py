@@ -45,6 +45,9 @@ def shape_cases():
     for tag in ("nchw", "nhwc", "nChw8c", "nChw16c"):
         for axes in ([], [0], [1], [2, 3], [0, 2, 3], [0, 2], [1, 3], [0, 1, 2, 3]):
             yield Case(reduction((3, 24, 5, 7), axes, "mean", tag=tag))
+    for algorithm, dtype in ("max", "bf16"), ("min", "f16"), ("norm_lp_sum", "f32"):
+        for dims, tag in ((2, 3, 601), "aBx8b"), ((2, 1043, 5), "aBx16b"), ((1, 8, 3), "aBx4b"):
+            yield Case(reduction(dims, [1], algorithm, dtype, tag))
     for algorithm in ALGORITHMS:
         for dtype in ("f32", "f16", "s8"):
             yield Case(reduction((5, 19, 9), [0, 2], algorithm, dtype, p=3, eps=0.5))

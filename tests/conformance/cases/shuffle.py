@@ -17,6 +17,12 @@ CASES = [
         for tag in ("nchw", "nhwc", "nChw16c")
         for axis, size in ((1, 1), (1, 2), (1, 18), (-2, 3))
     ),
+    *on_hardware(
+        Case(op(md((2, channels, 3, width), dtype, tag), group_size=size))
+        for op in OPS
+        for dtype, tag in (("f32", "aBx8b"), ("f16", "aBx16b"), ("s8", "aBx4b"))
+        for channels, size, width in ((6, 2, 1), (70, 2, 7), (117, 13, 91))
+    ),
     invalid("group_size is 5", ShuffleForward(md((2, 12)), group_size=5)),
     invalid("group_size is 0", ShuffleForward(md((2, 12)), group_size=0)),
     invalid("axis is 1", ShuffleBackward(md((12,)), group_size=2)),
