@@ -42,7 +42,12 @@ class Products(NamedTuple):
 
     @property
     def chunks(self) -> int:
-        return self.parts * divide_up(self.rows, CHUNK)
+        return self.parts // self.stacked * divide_up(self.rows, CHUNK)
+
+    @property
+    def stacked(self) -> int:
+        """The parts that a forward pass takes as one: all, if their few channels fit in a chunk."""
+        return self.parts if self.rows <= STRIP // 2 and self.parts * self.rows <= CHUNK else 1
 
     @property
     def padded_columns(self) -> int:
@@ -68,13 +73,14 @@ class ForwardBlocks(NamedTuple):
 def forward_blocks(machine: Machine, sizes: Geometry) -> ForwardBlocks:
     shape = products(sizes)
     is_whole = all(slide[:2] == (TAPS, 1) for slide in sizes.window[1:])
-    if is_whole and machine.lanes == STRIP and shape.tiles <= _FEW_TILES:
-        return ForwardBlocks(_FEW_TILES, _FEW_TILES, CHUNK, "in registers")
+    if is_whole and shape.stacked == 1 and machine.lanes == STRIP and shape.tiles <= _FEW_TILES:
+        return ForwardBlocks(_FEW_TILES, _FEW_TILES, _BAND, "in registers")
     tile_bytes = _SPECTRUM_BYTES * CHUNK * (shape.chunks + 1)
-    filter_bytes = _SPECTRUM_BYTES * shape.chunks * min(shape.rows, CHUNK) * shape.padded_columns
+    depth = min(shape.rows, CHUNK) * shape.stacked
+    filter_bytes = _SPECTRUM_BYTES * shape.chunks * depth * shape.padded_columns
     # Short blocks leave room in the second-level cache for the filters, if those fit at all.
     filters_fit = filter_bytes <= machine.l2_bytes * 2 // 3
-    strips = max(2 if filters_fit else 4, 2 * CHUNK // max(shape.rows, shape.padded_columns))
+    strips = max(2 if filters_fit else 4, 2 * CHUNK // max(depth, shape.padded_columns))
     tiles = min(strips * _PRODUCT_ROWS, (_SCRATCH_BYTES - _KEPT_BYTES) // tile_bytes)
     if (
         tiles

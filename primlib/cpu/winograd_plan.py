@@ -25,8 +25,9 @@ _CYCLES = 3
 # Transforming a patch costs as much as multiplying it by this many columns, a gradient as much as
 # this many rows, and a filter as much as this many tiles.
 _PATCH_OVERHEAD, _GRADIENT_OVERHEAD, _FILTER_OVERHEAD = 7, 6, 5
-# Threads that write to the same pixels lose as much, for each tile, as this many rows by columns.
-_SHARED_PIXELS = 700
+# Threads that share a tile's columns lose as many more in reading what the other wrote in the last
+# layer, and as much as this many rows by columns in writing to the same pixels.
+_SHARED_SOURCE, _SHARED_PIXELS = 5, 700
 # With no more tiles than this, the products need all their turns to fetch filters.
 _FETCHED_TILES = 32
 
@@ -66,7 +67,7 @@ class Filters(NamedTuple):
 
 
 class Part(NamedTuple):
-    """As in tiles/winograd_guard.h."""
+    """As in tiles/winograd_parts.h."""
 
     src: Frame
     filters: Filters
@@ -81,6 +82,7 @@ class ConvolutionPlan(NamedTuple):
     columns: GridAxis
     groups: int
     depth: int
+    stacked: int
     block: int
     band: int
     filters: str
@@ -111,10 +113,13 @@ def forward_step(machine: Machine, conv: Convolution) -> Step:
     shape = blocks.products(sizes)
     cut = blocks.forward_blocks(machine, sizes)
     dst = _frame(conv.dst.desc)
-    sharing = (dst.image.channel_stride == 1) * _SHARED_PIXELS // (shape.rows * shape.parts)
+    sharing = _SHARED_SOURCE + (dst.image.channel_stride == 1) * _SHARED_PIXELS // (
+        shape.rows * shape.parts
+    )
     stages, _, bias, rectifies, *_ = with_bias(conv.stages)
+    parts = [part for tap in range(sizes.window[0].kernel) for part in _parts(conv, tap)]
     plan = ConvolutionPlan(
-        [part for tap in range(sizes.window[0].kernel) for part in _parts(conv, tap)],
+        sorted(parts, key=_has_single_tap),
         dst,
         [_frame(view.desc) for view in operands(stages)],
         plan_epilogue(stages, "f32", conv.dst.desc.dtype),
@@ -122,6 +127,7 @@ def forward_step(machine: Machine, conv: Convolution) -> Step:
         GridAxis(shape.columns, STRIP, shape.columns, _PATCH_OVERHEAD + sharing),
         sizes.groups,
         shape.rows,
+        shape.stacked,
         cut.block_tiles,
         cut.band,
         cut.filters,
@@ -161,6 +167,11 @@ def gradient_steps(machine: Machine, conv: Convolution) -> list[Step]:
             )
             steps.append(Step(machine.kernel("WinogradGradient", plan), buffers))
     return steps
+
+
+def _has_single_tap(part: Part) -> bool:
+    """On either axis. It then lies in the middle, and does not meet the guard's samples."""
+    return part.filters.tap_rows[0] > 0 or part.filters.tap_columns[0] > 0
 
 
 def _frame(desc: MemoryDesc) -> Frame:

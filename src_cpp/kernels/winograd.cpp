@@ -77,8 +77,9 @@ class Winograd : public Kernel {
         columns_(plan["columns"]),
         groups_(plan["groups"].integer()),
         depth_(plan["depth"].integer()),
-        chunks_(divide_up(depth_, kChunk) * parts_.size()),
-        piece_rows_(std::min(depth_, kChunk)),
+        stacked_(plan["stacked"].integer()),
+        chunks_(divide_up(depth_, kChunk) * stacks()),
+        piece_rows_(std::min(depth_, kChunk) * stacked_),
         block_(plan["block"].integer()),
         band_(plan["band"].integer()),
         keeps_filters_(plan["filters"].text() == "kept"),
@@ -125,10 +126,11 @@ class Winograd : public Kernel {
   }
 
  private:
-  // The depth goes through all parts for each chunk of channels.
-  Range rows_of(int64_t chunk) const { return part_of(depth_, kChunk, chunk / parts_.size()); }
-  const Part& part_at(const Task& task, int64_t chunk) const {
-    return task.parts[chunk % parts_.size()];
+  // The depth goes through all stacks of parts for each chunk of channels.
+  int64_t stacks() const { return parts_.size() / stacked_; }
+  Range rows_of(int64_t chunk) const { return part_of(depth_, kChunk, chunk / stacks()); }
+  std::span<const Part> parts_of(const Task& task, int64_t chunk) const {
+    return task.parts.subspan(chunk % stacks() * stacked_, stacked_);
   }
 
   void fetch_images(Task& task, Range tiles) const {
@@ -165,19 +167,8 @@ class Winograd : public Kernel {
   void transform_patches(const Task& task, Block& block, std::span<const Tile> run) const {
     Peaks peaks[TileBlock::kLongestRun];
     for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-      const Part& part = part_at(task, chunk);
-      const Range channels = rows_of(chunk);
-      const Patches patches(part.src, run, kPoints, channels);
-      for (size_t i = 0; i < run.size(); ++i) {
-        const Spectra to = task.room.patches.from(run[i].slot, chunk * kChunk);
-        if (part.filters.taps().meet_samples()) {
-          spread_patch(patches[i], channels.size(), to, peaks[i]);
-        } else {
-          Peaks own{peaks[i].whole};  // Its samples are not in every window.
-          spread_patch(patches[i], channels.size(), to, own);
-          peaks[i].whole = own.whole;
-        }
-      }
+      spread_run(parts_of(task, chunk), run, rows_of(chunk),
+                 task.room.patches.from(0, chunk * kChunk), peaks);
     }
     for (size_t i = 0; i < run.size(); ++i) {
       block.faint[run[i].slot] = faint_results(task.parts, depth_, run[i], peaks[i]);
@@ -191,19 +182,22 @@ class Winograd : public Kernel {
       chunk = 0;
       columns = band_from(columns.end, task.columns.end, band_);
     }
-    return part_at(task, chunk).filters.memory_of(rows_of(chunk), columns);
+    return parts_of(task, chunk)[0].filters.memory_of(rows_of(chunk), columns);
   }
 
-  // Calls `function(filters, strip)` for each strip of a band, and notes whether those repeat.
+  // Calls `function(filters, first row, strip)` for each stacked part and each strip of a band, and
+  // notes whether those filters repeat.
   template <class Function>
   void read_filters(const Task& task, int64_t chunk, Range band, Function function) const {
     alignas(64) float copy[kChunk * kFilterRow];
     const Range rows = rows_of(chunk);
     for_each_part(band, kStrip, [&](Range strip) {
-      const FilterRows filters = part_at(task, chunk).filters.read(rows, strip, copy);
-      function(filters, strip);
-      const bool did_repeat = chunk > 0 && task.repeats(strip);
-      task.repeats(strip) = did_repeat || repeats(filters, rows.size(), strip.size());
+      if (chunk == 0) task.repeats(strip) = false;
+      for (int64_t i = 0; i < stacked_; ++i) {
+        const FilterRows filters = parts_of(task, chunk)[i].filters.read(rows, strip, copy);
+        function(filters, i * rows.size(), strip);
+        task.repeats(strip) |= repeats(filters, rows.size(), strip.size());
+      }
     });
   }
 
@@ -215,14 +209,16 @@ class Winograd : public Kernel {
     }
     Streams streams{Upcoming{}, task.next_dst.next(), task.next_src.next()};
     if (!task.has_filters) {
-      read_filters(task, chunk, band.columns, [&](const FilterRows& filters, Range strip) {
-        evaluate_filters(filters, depth, spectra.at(0, band.place_of(strip)));
-      });
+      read_filters(task, chunk, band.columns,
+                   [&](const FilterRows& filters, int64_t row, Range strip) {
+                     evaluate_filters(filters, depth, spectra.at(row, band.place_of(strip)));
+                   });
       streams[0] = filters_after(task, chunk, band.columns);
     }
+    const Taps taps = stacked_ > 1 ? Taps{} : parts_of(task, chunk)[0].filters.taps();
     multiply_patches(block,
-                     {task.room.patches.from(0, chunk * kChunk), spectra, band.sums, depth,
-                      band.columns.size(), part_at(task, chunk).filters.taps(), streams},
+                     {task.room.patches.from(0, chunk * kChunk), spectra, band.sums,
+                      depth * stacked_, band.columns.size(), taps, streams},
                      chunk > 0);
   }
 
@@ -230,7 +226,7 @@ class Winograd : public Kernel {
                              const Band& band) const {
     Instalments next(filters_after(task, chunk, band.columns),
                      divide_up(band.columns.size(), kStrip));
-    read_filters(task, chunk, band.columns, [&](const FilterRows& filters, Range strip) {
+    read_filters(task, chunk, band.columns, [&](const FilterRows& filters, int64_t, Range strip) {
       multiply_few_tiles(block, task.room.patches.from(0, chunk * kChunk), filters,
                          rows_of(chunk).size(), band.sums.at(0, band.place_of(strip)), chunk > 0,
                          next.next());
@@ -292,7 +288,7 @@ class Winograd : public Kernel {
   std::vector<Frame> operands_;
   Epilogue epilogue_;
   GridAxis tiles_, columns_;
-  int64_t groups_, depth_, chunks_, piece_rows_, block_, band_;
+  int64_t groups_, depth_, stacked_, chunks_, piece_rows_, block_, band_;
   std::optional<int64_t> bias_offset_;
   bool keeps_filters_, has_few_tiles_, fetches_images_, rectifies_;
   double nanoseconds_;

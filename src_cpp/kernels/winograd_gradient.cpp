@@ -183,7 +183,7 @@ class WinogradGradient : public Kernel {
       for_each_part(rows, kChunk, [&](Range channels) {
         const Patches patches(src, run, kPoints, channels);
         for (size_t i = 0; i < run.size(); ++i) {
-          spread_patch(patches[i], channels.size(),
+          spread_patch(patches[i], channels.size(), 0,
                        room.patches.from(run[i].slot, channels.begin - rows.begin), unused);
         }
       });

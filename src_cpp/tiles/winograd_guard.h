@@ -5,18 +5,9 @@
 
 #include <span>
 
-#include "tiles/winograd_filters.h"
-#include "tiles/winograd_tiles.h"
+#include "tiles/winograd_parts.h"
 
 namespace primlib::winograd {
-
-// A pass is the sum of several with at most 3 x 3 taps and no strides, each on its own pixels.
-struct Part {
-  Frame src;
-  Filters filters;
-
-  explicit Part(const Plan& plan) : src(plan["src"]), filters(plan["filters"]) {}
-};
 
 // Of a tile: bit 4 * y + x stands for result (y, x).
 using Results = uint16_t;

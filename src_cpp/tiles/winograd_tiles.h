@@ -142,6 +142,8 @@ class TileBlock {
 // they lie if they can be, or else in a copy.
 class Patches {
  public:
+  static constexpr int kMostPixels = kPoints * (TileBlock::kLongestRun * kTile + kTaps - 1);
+
   // At most kChunk channels.
   Patches(const Frame& frame, std::span<const Tile> run, int size, Range channels)
       : run_(run),
@@ -166,7 +168,7 @@ class Patches {
   unsigned rows_;
   Range columns_;
   Square first_;
-  alignas(64) float copy_[kPoints * (TileBlock::kLongestRun * kTile + kTaps - 1) * kChunk];
+  alignas(64) float copy_[kMostPixels * kChunk];
 };
 
 }  // namespace primlib::winograd

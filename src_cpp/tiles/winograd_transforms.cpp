@@ -57,8 +57,8 @@ PRIMLIB_INLINE void evaluate_vector(const Patch& square, const float* top, int64
 }
 
 template <bool kIsWhole>
-PRIMLIB_INLINE void spread_vector(const Patch& patch, const float* top, int64_t lanes, float* to,
-                                  Peaks& peaks) {
+PRIMLIB_INLINE void spread_vector(const Patch& patch, const float* top, int64_t lanes,
+                                  Ints is_sampled, float* to, Peaks& peaks) {
   Line<kPoints> columns[kPoints];
   Vec whole = peaks.whole;
 #pragma GCC unroll 6
@@ -67,8 +67,9 @@ PRIMLIB_INLINE void spread_vector(const Patch& patch, const float* top, int64_t 
     const Vec edges = max_magnitude(max_magnitude(d[0], d[1]), max_magnitude(d[4], d[5]));
     whole = max(whole, max_magnitude(edges, max_magnitude(d[2], d[3])));
     if (x == 1 || x == 3) {
-      peaks.samples[0][x / 2] = max_magnitude(peaks.samples[0][x / 2], d[1]);
-      peaks.samples[1][x / 2] = max_magnitude(peaks.samples[1][x / 2], d[3]);
+      Vec &upper = peaks.samples[0][x / 2], &lower = peaks.samples[1][x / 2];
+      upper = is_sampled ? max_magnitude(upper, d[1]) : upper;
+      lower = is_sampled ? max_magnitude(lower, d[3]) : lower;
     }
     columns[x] = spread(d);
   }
@@ -115,12 +116,12 @@ PRIMLIB_INLINE bool interpolate_vector(const float* from, Vec bias, Vec lowest, 
 
 // These work on copies of their arguments, which no store can be thought to change.
 
-void spread_patch(const Patch& given, int64_t channels, Spectra to, Peaks& peaks) {
+void spread_patch(const Patch& given, int64_t channels, int64_t sampled, Spectra to, Peaks& peaks) {
   const Patch patch = given;
   for_each_vector(patch.is_whole(kPoints), channels,
                   [&](int64_t c, auto is_whole) __attribute__((always_inline)) {
-                    spread_vector<is_whole>(patch, patch.data + c, channels - c, to.at(0, c),
-                                            peaks);
+                    spread_vector<is_whole>(patch, patch.data + c, channels - c,
+                                            first_lanes(sampled - c), to.at(0, c), peaks);
                   });
 }
 

@@ -116,8 +116,9 @@ struct Peaks {
   Vec samples[2][2] = {};
 };
 
-// From a patch of 6 x 6 source pixels. Raises `peaks`.
-void spread_patch(const Patch& patch, int64_t channels, Spectra to, Peaks& peaks);
+// From a patch of 6 x 6 source pixels. Raises `peaks`, the samples only in the first `sampled`
+// channels.
+void spread_patch(const Patch& patch, int64_t channels, int64_t sampled, Spectra to, Peaks& peaks);
 
 // From a tile of 4 x 4 gradients.
 void evaluate_tile(const Patch& tile, int64_t channels, Spectra to);
