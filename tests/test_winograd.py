@@ -113,16 +113,54 @@ def test_other_windows_as_sums_of_parts(direction, kernel, strides, cpu_engine, 
         verify(pd, values)
 
 
+@pytest.mark.parametrize("tag", ["nhwc", "nchw"])
+@pytest.mark.parametrize(
+    ("inputs", "kernel", "stride"), [(3, 7, 2), (7, 7, 1), (8, 5, 1), (1, 4, 2), (9, 5, 1)]
+)
+@pytest.mark.parametrize("wild", [1, 8, nan])
+def test_the_parts_of_few_channels_in_one_stack(
+    inputs, kernel, stride, tag, wild, cpu_engine, monkeypatch
+):
+    monkeypatch.setattr("primlib.cpu.winograd._is_faster", lambda *_: True)
+    src, weights = md((1, inputs, 13, 66), tag=tag), md((20, inputs, kernel, kernel), tag="any")
+    op = pl.ConvolutionForward(src, weights, md((20,)), strides=stride, padding=kernel // 2)
+    pd = pl.PrimitiveDesc(op, cpu_engine)
+    assert "winograd" in pd.impl_name
+    image = normal(pd, Arg.SRC).clip(-1, 1)
+    image[0, -1, 6, 30] = wild
+    verify(pd, {Arg.SRC: image})
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize(("height", "width"), [(2, 13), (5, 6), (7, 10), (9, 15), (14, 17)])
+@pytest.mark.parametrize("tag", ["any", "oihw"])
+def test_cut_tiles_and_panels_of_each_width(direction, height, width, tag, cpu_engine):
+    inputs, outputs = 16 + 4 * height, 16 + 4 * width
+    src, dst = (md((1, channels, height, width), tag="any") for channels in (inputs, outputs))
+    op = convolution(direction, src, md((outputs, inputs, 3, 3), tag=tag), dst, padding=1)
+    verify(pl.PrimitiveDesc(op, cpu_engine))
+
+
+def test_gradients_in_the_padded_layout_of_forward(cpu_engine):
+    forward = pl.PrimitiveDesc(layer("forward", 1, 21, 37, 13, 13), cpu_engine)
+    assert forward.weights_desc.padded_dims[0] == 48
+    for pd in forward.backward():
+        assert pd.impl_name == forward.impl_name
+        verify(pd)
+
+
 @pytest.mark.parametrize("direction", DIRECTIONS)
 @pytest.mark.parametrize(
     "sizes",
     [(1, 128, 128, 7, 7), (1, 130, 80, 10, 11), (3, 16, 32, 30, 33), (3, 80, 65, 25, 27)],
-    ids=["few tiles", "chunks", "one piece", "blocks"],
+    ids=["few tiles", "chunks", "kept filters", "blocks"],
 )
 def test_bits_do_not_depend_on_the_threads(direction, sizes, cpu_engine, set_threads):
     pd = pl.PrimitiveDesc(layer(direction, *sizes), cpu_engine)
     values = {arg: normal(pd, arg) for arg in factors(pd)}
     values[factors(pd)[0]][0, 1, 0, 0] = 100
+    values[factors(pd)[0]][0, 1, -1, -1] = 25
+    values[factors(pd)[1]][-1, -1, 0, 0] = inf
     set_threads(1)
     expected = only_output(verify(pd, values))
     inputs = {arg: pd.pack(arg, value) for arg, value in values.items()}
@@ -202,6 +240,15 @@ def test_the_guard_lets_rectified_data_pass(size, cpu):
     values = {arg: (3 * normal(pd, arg)).round() for arg in factors(pd)}
     result = only_output(verify(pd, {**values, Arg.SRC: values[Arg.SRC].clip(0)}))
     assert (result != result.round()).any(axis=1)[0, ::4, ::4].all()
+
+
+def test_only_the_faint_results_of_a_tile_are_summed_again(cpu):
+    """Those are exact on these integers, and the others are not."""
+    pd = pl.PrimitiveDesc(layer("forward", 1, 32, 32, 6, 6, padding=0), cpu)
+    values = {arg: (9 * normal(pd, arg)).round().clip(-15, 15) for arg in factors(pd)}
+    values[Arg.SRC][..., :3, :3] = values[Arg.SRC][..., :3, :3].clip(-1, 1)
+    (result,) = only_output(verify(pd, values))
+    assert np.argwhere((result == result.round()).all(axis=0)).tolist() == [[0, 0]]
 
 
 def test_a_long_gradient_does_not_drift(cpu):

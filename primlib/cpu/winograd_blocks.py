@@ -74,7 +74,7 @@ def forward_blocks(machine: Machine, sizes: Geometry) -> ForwardBlocks:
     shape = products(sizes)
     is_whole = all(slide[:2] == (TAPS, 1) for slide in sizes.window[1:])
     if is_whole and shape.stacked == 1 and machine.lanes == STRIP and shape.tiles <= _FEW_TILES:
-        return ForwardBlocks(_FEW_TILES, _FEW_TILES, _BAND, "in registers")
+        return ForwardBlocks(_FEW_TILES, _FEW_TILES, CHUNK, "in registers")
     tile_bytes = _SPECTRUM_BYTES * CHUNK * (shape.chunks + 1)
     depth = min(shape.rows, CHUNK) * shape.stacked
     filter_bytes = _SPECTRUM_BYTES * shape.chunks * depth * shape.padded_columns

@@ -5,8 +5,9 @@ namespace {
 
 constexpr bool kIsPossible = kRegisters > kFewTiles * kPoints && kLanes == kStrip;
 
-// The six passes over a vector of filters fetch the nine lines of a later one.
-constexpr int kFetchesAStep = 2;
+// The six passes over a vector of filters fetch the nine lines of a later one, with a margin for
+// the ends of the runs of plain weights.
+constexpr int kFetchesAStep = 3;
 
 // Four tiles that cover a map of 5 to 7 pixels a side are narrow, whole, low, and both.
 constexpr bool is_needed_if_cut(int y, int x, int64_t slot) {

@@ -10,6 +10,17 @@ namespace {
 
 constexpr int kAllTaps = kTaps * kTaps;
 
+// From rows of [column][tap], as backward-data finds plain weights. A call of `to_f32` for each
+// would take twice as long.
+void transpose_taps(const float* from, int64_t count, int64_t stride, float* copy) {
+  for (; count > 0; --count, from += stride, copy += kFilterRow) {
+    Vec square[kLanes];
+    unrolled<kLanes>([&](int i) { square[i] = load_first(from + i * kAllTaps, kAllTaps); });
+    transpose(square);
+    unrolled<std::min(kAllTaps, kLanes)>([&](int tap) { store(copy + tap * kStrip, square[tap]); });
+  }
+}
+
 }  // namespace
 
 Filters::Axis::Axis(const Plan& plan)
@@ -76,7 +87,14 @@ std::optional<FilterRows> Filters::in_place(Range rows, Range strip) const {
 
 FilterRows Filters::read(Range rows, Range strip, float* copy) const {
   FilterRows piece = in_place(rows, strip).value_or(filter_copy(copy));
-  if (piece.first.data == copy) {
+  const bool has_plain_rows = type_ == DataType::f32 && taps_.is_whole() && tap_stride_ == 1 &&
+                              tap_row_stride_ == kTaps && columns_.stride == kAllTaps &&
+                              rows_.even_until(rows.begin, rows.end) == rows.end &&
+                              columns_.even_until(strip.begin, strip.end) == strip.begin + kStrip;
+  if (kLanes == kStrip && has_plain_rows) {
+    transpose_taps(static_cast<float*>(at(rows.begin, strip.begin)), rows.size(), rows_.stride,
+                   copy);
+  } else if (piece.first.data == copy) {
     for_each_matrix(rows, with_padding(strip),
                     [&](View view, int64_t height, int64_t width, int64_t offset, int64_t stride) {
                       to_f32(type_, view, height, width, copy + offset, stride);

@@ -69,6 +69,7 @@ void multiply_strips(const Product& product, int64_t row, int64_t count, int64_t
     const float* a = product.a.data + row * tile.kRowStride;
     for (int64_t left = depth; left > 0; left -= stretch, a += product.a.strip_stride) {
       tile.add(a, b, std::min(left, stretch), upcoming);
+      if (left >= 2 * stretch) upcoming = prefetcher.next_piece();
     }
     const auto for_each_sum = [&](auto function) __attribute__((always_inline)) {
 #pragma GCC unroll 24
@@ -124,9 +125,11 @@ PRIMLIB_INLINE void multiply_all(const TileBlock& block, const Products& product
   }
   const int64_t panels = std::max<int64_t>(1, products.columns / (2 * kLanes));
   const int64_t strips = panels * divide_up(rows, most_rows(2, kIsTransposed));
-  const int64_t turns = strips * kPositions / std::max(count, 1);
+  // Each stretch takes a piece, so that there are enough for the many runs of plain weights.
+  const int64_t steps = kIsTransposed ? depth : std::min(depth, kStrip);
+  const int64_t turns = strips * (depth / steps) * kPositions / std::max(count, 1);
   Prefetcher prefetchers[] = {
-      {streams[0], turns, depth}, {streams[1], turns, depth}, {streams[2], turns, depth}};
+      {streams[0], turns, steps}, {streams[1], turns, steps}, {streams[2], turns, steps}};
   for (int y = 0, turn = 0; y < kPoints; ++y) {
     for (int x = 0; x < kPoints; ++x, turn = turn + 1 < count ? turn + 1 : 0) {
       Product product = product_at(y * kPoints + x, block.slots(y, x));

@@ -163,12 +163,12 @@ class Patches {
     return bits_of(within(pixels, origin, results.end + reach_)) & -(1u << results.begin);
   }
 
+  alignas(64) float copy_[kMostPixels * kChunk];
   std::span<const Tile> run_;
   int reach_;
   unsigned rows_;
   Range columns_;
   Square first_;
-  alignas(64) float copy_[kMostPixels * kChunk];
 };
 
 }  // namespace primlib::winograd
