@@ -142,7 +142,8 @@ def test_cut_tiles_and_panels_of_each_width(direction, height, width, tag, cpu_e
 
 
 def test_gradients_in_the_padded_layout_of_forward(cpu_engine):
-    forward = pl.PrimitiveDesc(layer("forward", 1, 21, 37, 13, 13), cpu_engine)
+    op = layer("forward", 1, 21, 37, 13, 13, prop_kind="forward_training")
+    forward = pl.PrimitiveDesc(op, cpu_engine)
     assert forward.weights_desc.padded_dims[0] == 48
     for pd in forward.backward():
         assert pd.impl_name == forward.impl_name
