@@ -20,6 +20,7 @@ _QUAD = 4
 _RESULTS_A_TAP = 4
 # A sum in f32 may be rounded so many times within the error bound.
 ROUNDINGS = 160
+CROWDED_BYTES = 256
 # As in tiles/slider*.
 _SLIDING_WIDTHS, _MOST_TERMS = (3, 5, 7), 256
 # Larger windows might have to be cut to fit a copy.
@@ -159,7 +160,7 @@ def image(desc: MemoryDesc) -> Image:
 def spread_pixels(data: MemoryDesc) -> MemoryDesc:
     """Channels-last data whose pixels are a multiple of 16 apart, if that adds at most a quarter.
 
-    At a multiple of 512 bytes they would meet in a few sets of the cache, and take 1.3 to 1.8 times
+    At a multiple of CROWDED_BYTES they would meet in a few sets of the cache, and take 1.3 to 1.8 times
     as long, so a spare line follows.
     """
     channels, size = data.dims[1], size_of(data.dtype)
@@ -168,7 +169,7 @@ def spread_pixels(data: MemoryDesc) -> MemoryDesc:
     pitch = divide_up(channels, 16) * 16
     if 4 * pitch > 5 * channels:
         return data
-    if pitch * size % 512 == 0:
+    if pitch * size % CROWDED_BYTES == 0:
         pitch += 64 // size
     if pitch == channels:
         return data

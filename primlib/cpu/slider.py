@@ -7,7 +7,7 @@ from typing import NamedTuple
 from primlib.core.dtypes import size_of
 from primlib.core.layout import divide_up
 from primlib.cpu.boxes import largest_box
-from primlib.cpu.filter import ROUNDINGS, Filter, Image
+from primlib.cpu.filter import CROWDED_BYTES, ROUNDINGS, Filter, Image
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
 from primlib.ops.convolution_passes import Geometry
@@ -58,14 +58,16 @@ def plan_slider(
     nbytes = sizes.batch * pixels * pixel_bytes
 
     # From memory, prefetching is 2 to 3 times faster. From the last cache it gains a fifth with no
-    # stride, and with one it loses as much until the data is large.
+    # stride, and with one it loses as much until the data is large. The lines of a small plane are
+    # too short for the hardware to follow.
     prefetches, near = "nothing", machine.l2_bytes * (1 if down.stride == down.spread else 8)
+    is_far = 2 * nbytes > machine.l3_bytes
     if filter.span and source.is_f32_channels_last and result.is_f32_channels_last:
-        if 2 * nbytes > machine.l3_bytes:
+        if is_far or (pixels <= _CHAIN_PIXELS and nbytes > machine.l2_bytes):
             prefetches = "channels"
-        elif nbytes > near and across.taps == 3 and not is_crowded(source):
+        elif nbytes > near and across.taps == 3 and 4 * source.strides[-1] % CROWDED_BYTES:
             prefetches = "line"
-    is_tall = (filter.span or is_gradient) and prefetches != "channels"
+    is_tall = (filter.span or is_gradient) and not (is_far and prefetches == "channels")
     widest = max(2 * machine.l2_bytes // max(_BOX_LINES * pixel_bytes, 1), _CHAIN_PIXELS // 2)
     return SliderPlan(
         down,

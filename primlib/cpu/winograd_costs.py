@@ -78,16 +78,16 @@ def direct_cycles(
     is_gradient = sizes.direction == "backward_weights"
     is_backward = sizes.direction == "backward_data"
     pixels = math.prod([each.source if is_backward else each.result for each in sizes.window])
-    vectors = max(divide_up(filter.outputs, machine.lanes), _FEWEST_VECTORS)
-    if filter.width or filter.slides:  # These tiles wait for no sums.
-        vectors = (
-            divide_up(filter.outputs, filter.panel) * filter.panel / machine.lanes
-            if filter.width
-            else divide_up(filter.outputs, machine.lanes)
-        )
-    # Only the gradient of the weights multiplies by the padding.
+    vectors: float = divide_up(filter.outputs, machine.lanes)
+    if filter.width:  # Each vector holds several inputs.
+        vectors *= filter.panel / machine.lanes
+    elif is_gradient and not filter.slides:  # So do those of a short tail.
+        vectors -= 0.5 * (0 < filter.outputs % machine.lanes <= machine.lanes // 2)
+    elif not filter.slides:
+        vectors = max(vectors, _FEWEST_VECTORS)
+    # Only the gradient of the weights may multiply by the padding.
     inside = math.prod([forward_axis(slide).products for slide in sizes.window])
-    taps = sizes.taps * pixels if is_gradient else inside
+    taps = (sizes.taps * pixels + inside) / 2 if is_gradient else inside
     data = sizes.batch * (taps * filter.inputs * _DIRECT_PRODUCT + pixels * _RESULT)
     each = (_UPDATE if is_gradient else _FETCH) + reorders_weights * _REORDER
     filters = filter.inputs * each * sizes.taps / TAPS**2

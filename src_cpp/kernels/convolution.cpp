@@ -348,8 +348,10 @@ class Convolution : public DirectPass {
         workspace.quantised->contract(job, terms, ending);
       } else if (filter_.span) {
         contract_in_groups(job, terms, filter_.span);
+      } else if (filter_.width) {
+        contract_narrow(job, terms, filter_.width);
       } else {
-        filter_.width ? contract_narrow(job, terms, filter_.width) : contract_batch(job, terms);
+        terms.size() == 1 ? contract(job) : contract_batch(job, terms);
       }
     }
   }
