@@ -1,4 +1,4 @@
-"""Plans dst = stages(source) between any layouts, for reorder and eltwise.
+"""Plans dst = stages(source) between any layouts, for reorder, eltwise and binary.
 
 Each cache-sized block goes through up to three passes: a move into the order of dst, the epilogue,
 and, for tensors beyond the last cache, a stream to memory. Staging buffers lie between them.

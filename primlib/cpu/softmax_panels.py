@@ -17,6 +17,8 @@ _MOST_LINES = 512
 # Runs of the first length are read at full speed. Under the second, panels would share too many
 # cache lines (measured on Zen 5).
 _LONG_RUN_BYTES, _SHORT_RUN_BYTES = 4096, 512
+# It keeps the dense buffers of a thread under 1 MB.
+_MOST_PIECE_FLOATS = 1 << 16
 # With fewer panels than this, threads share the axis.
 _FEW_PANELS = 4
 # Rows up to this long are faster gathered into columns, where they fill whole vectors.
@@ -79,19 +81,20 @@ def _along_columns(
     rows: Loop, axis: Loop, columns: Loop, sheets: int, item_bytes: int, machine: Machine
 ) -> PanelShape:
     """A piece stays in L1 between its passes if its runs are then long, and otherwise in L2."""
-    in_l1, in_l2 = machine.l1_bytes // 12, min(machine.l2_bytes // 16, 1 << 16)
-    long_run, short_run = _LONG_RUN_BYTES // item_bytes, _SHORT_RUN_BYTES // item_bytes
-    shared = sheets * columns.size // (2 * _FEW_PANELS)
-    width = max(in_l1 // axis.size, min(long_run, max(min(in_l2 // axis.size, shared), short_run)))
+    in_l1, in_l2 = machine.l1_bytes // 12, min(machine.l2_bytes // 16, _MOST_PIECE_FLOATS)
+    one_of_many = sheets * columns.size // (2 * _FEW_PANELS)
+    wanted = min(_LONG_RUN_BYTES // item_bytes, in_l2 // axis.size, one_of_many)
+    width = max(wanted, in_l1 // axis.size, _SHORT_RUN_BYTES // item_bytes)
     strips = even_cut(columns, min(width, _PIECE_STATISTICS), BUNDLE * machine.lanes)
-    is_one_of_many = sheets * strips.parts.size >= _FEW_PANELS
-    most = in_l2 if is_one_of_many and axis.size * strips.step <= in_l2 else 4 * in_l1
-    pieces = even_cut(axis, min(most // strips.step, _MOST_LINES), BUNDLE)
+
+    is_whole = sheets * strips.parts.size >= _FEW_PANELS and axis.size * strips.step <= in_l2
+    floats = in_l2 if is_whole else in_l2 // _FEW_PANELS
+    pieces = even_cut(axis, min(floats // strips.step, _MOST_LINES), BUNDLE)
+
+    # Small sheets go several at a time. An axis in pieces has the statistics of one.
+    statistics = min(in_l1 // axis.size, _PIECE_STATISTICS) if pieces.step == axis.size else 0
     pitch = divide_up(strips.step, machine.lanes) * machine.lanes
-    together = (
-        min(in_l1 // axis.size, _PIECE_STATISTICS) // pitch if pieces.step == axis.size else 1
-    )
-    return PanelShape(even_cut(rows, together, 1), pieces, strips, False)
+    return PanelShape(even_cut(rows, statistics // pitch, 1), pieces, strips, False)
 
 
 def even_cut(loop: Loop, most: int, unit: int) -> Cut:
