@@ -1,15 +1,20 @@
 """Local response normalisation on the CPU."""
 
+import math
 from typing import Any, NamedTuple
 
 from primlib.core.args import Arg
 from primlib.core.dtypes import DataType
+from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Declined, Implementations, Program, Step, decline_types
 from primlib.cpu.channel_blocks import ChannelBlocks, channel_blocks
 from primlib.cpu.elementwise import zero_padding_steps
 from primlib.cpu.machine import Machine
 from primlib.ops.lrn import LrnBackward, LrnForward, Windows, windows
+
+# Shorter planes are quicker in a tile, which takes several at once.
+_LONG_PLANE = 128
 
 
 class LrnPlan(NamedTuple):
@@ -37,9 +42,11 @@ def in_blocks(problem: Problem[LrnForward], machine: Machine) -> Program:
     decline_types(problem, "f64")
     problem, op = problem.settled(), problem.op
     src = problem[Arg.SRC]
-    blocks = channel_blocks(src)
+    blocks, pixels = channel_blocks(src), math.prod(src.dims[2:])
+    if src == MemoryDesc(src.dims, src.dtype) and pixels >= _LONG_PLANE:
+        blocks = ChannelBlocks(src.dims[0], src.dims[1], pixels, block=1)
     if not blocks or problem[Arg.DST] != src:
-        raise Declined("src and dst do not have blocked channels, in one layout and type")
+        raise Declined("src and dst do not have planar or blocked channels, in one layout and type")
     if (op.algorithm, op.local_size, op.beta) != ("across_channels", 5, 0.75):
         raise Declined("the window is not five channels, or beta is not 0.75")
     kernel = machine.kernel("LrnBlocks", BlocksPlan(blocks, src.dtype, op.scale(src.rank), op.k))

@@ -1,9 +1,10 @@
 """Weighted sums by tables on the CPU."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from primlib.core.args import Arg
-from primlib.core.dtypes import DataType
+from primlib.core.dtypes import DataType, size_of
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step
@@ -31,14 +32,21 @@ class MixPlan(NamedTuple):
 
 def by_rows(problem: Problem[Mix], machine: Machine) -> Program:
     descs = {arg: MemoryDesc(desc.dims, desc.dtype) for arg, desc in problem.descs.items()}
-    op, src, dst = problem.op, descs[Arg.SRC], descs[Arg.DST]
+    tables = [getattr(problem.op, name) for name in Mix.parameters]
+    kernel = mix_kernel(descs[Arg.SRC], descs[Arg.DST].dtype, tables, machine)
+    return Program(f"{machine.isa}:mix", descs, [Step(kernel, (Arg.SRC, Arg.DST))])
+
+
+def mix_kernel(src: MemoryDesc, dtype: DataType, tables: Sequence[Any], machine: Machine) -> object:
+    """`tables` are the parameters of a mix, in order."""
     outer, height, width, inner = src.dims
-    nbytes = src.nbytes + dst.nbytes
+    rows, row_weights, columns, column_weights = tables
+    nbytes = src.nbytes + outer * len(rows) * len(columns) * inner * size_of(dtype)
     streams = machine.outgrows_caches(nbytes), machine.outgrows_caches(2 * nbytes)
-    tables = op.rows, op.row_weights, op.columns, op.column_weights
-    plan = MixPlan(src.dtype, dst.dtype, outer, height, width, inner, *tables, *streams)
-    step = Step(machine.kernel("Mix", plan), (Arg.SRC, Arg.DST))
-    return Program(f"{machine.isa}:mix", descs, [step])
+    taps = rows, row_weights, columns, column_weights
+    return machine.kernel(
+        "Mix", MixPlan(src.dtype, dtype, outer, height, width, inner, *taps, *streams)
+    )
 
 
 IMPLEMENTATIONS: Implementations = {Mix: (by_rows,)}

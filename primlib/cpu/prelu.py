@@ -1,10 +1,11 @@
 """PReLU's gradients in one pass, where the weights follow one run of axes. The rest is composed."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from primlib.core.args import Arg
-from primlib.core.dtypes import DataType
+from primlib.core.dtypes import FLOAT_TYPES, DataType
 from primlib.core.memory_desc import Dims, MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Declined, Implementations, Program, Step, Temporary, decline_types
@@ -36,6 +37,13 @@ class PreluPlan(NamedTuple):
     part: int
     streams: bool
 
+    @property
+    def sums(self) -> MemoryDesc:
+        """Those of each part, for each channel."""
+        if self.inner == 1:
+            return MemoryDesc((1, math.ceil(self.outer / self.part), self.channels), "f32")
+        return MemoryDesc((1, self.outer * math.ceil(self.inner / self.part), self.channels), "f32")
+
 
 def _sizes(src: MemoryDesc, kept: Dims) -> tuple[int, int, int, int]:
     """Outer, channels, inner and block."""
@@ -51,30 +59,51 @@ def _sizes(src: MemoryDesc, kept: Dims) -> tuple[int, int, int, int]:
     raise Declined("the axes of the weights do not lie side by side in src")
 
 
-def fused(problem: Problem[PreluBackward], machine: Machine) -> Program:
+def _planned(problem: Problem[Any], data: Sequence[Arg], machine: Machine) -> PreluPlan:
     decline_types(problem, "f64")
-    problem = problem.settled()
     src, kept = problem[Arg.SRC], problem[Arg.WEIGHTS].dims
     if not src.format or src.size in (0, math.prod(kept)):
         raise Declined("src has no tag, or no two values share a weight")
-    if any(problem[arg] != src.with_format(src.format) for arg in _DATA):
-        raise Declined("src and the two gradients are not dense in one layout and type")
+    if any(problem[arg] != src.with_format(src.format) for arg in data):
+        raise Declined("the data are not dense in one layout and type")
     outer, channels, inner, block = _sizes(src, kept)
-    streams = machine.outgrows_caches(3 * src.nbytes) and (
+    streams = machine.outgrows_caches(len(data) * src.nbytes) and (
         inner > 1 or channels <= _LONGEST_STREAMED_ROW
     )
     piece = _STREAMED_PIECE if streams else _PIECE if block == 1 else _BLOCKED_PIECE
-    part, padded = LONGEST_RUN if inner == 1 else min(inner, piece), channels + -channels % block
-    parts = math.ceil(outer / part) if inner == 1 else outer * math.ceil(inner / part)
-    partial = MemoryDesc((1, parts, padded), "f32")
-    sums = View(Temporary(partial.nbytes), partial)
-    plan = PreluPlan(src.dtype, outer, channels, inner, block, part, streams)
-    kernel = machine.kernel("PreluGradient", plan)
-    total = Fold(sums, (), View(Arg.DIFF_WEIGHTS, MemoryDesc((1, padded), "f32")), "sum")
-    steps = [Step(kernel, (*_DATA, Arg.WEIGHTS, sums.buffer)), *fold_steps(machine, total)]
-    slopes = problem[Arg.WEIGHTS].with_format(src.format, "f32")
-    problem = problem.using({Arg.WEIGHTS: slopes, Arg.DIFF_WEIGHTS: slopes})
-    return Program(f"{machine.isa}:fused", problem.descs, steps)
+    part = LONGEST_RUN if inner == 1 else min(inner, piece)
+    return PreluPlan(src.dtype, outer, channels, inner, block, part, streams)
 
 
-IMPLEMENTATIONS: Implementations = {PreluForward: (composed,), PreluBackward: (fused, composed)}
+def _slopes(problem: Problem[Any]) -> MemoryDesc:
+    format = problem[Arg.SRC].format
+    return problem[Arg.WEIGHTS].with_format(format and format._replace(blocks=()), "f32")
+
+
+def fused(problem: Problem[PreluBackward], machine: Machine) -> Program:
+    problem = problem.settled()
+    plan = _planned(problem, _DATA, machine)
+    sums = View(Temporary(plan.sums.nbytes), plan.sums)
+    total = Fold(sums, (), View(Arg.DIFF_WEIGHTS, MemoryDesc((1, plan.channels), "f32")), "sum")
+    step = Step(machine.kernel("PreluGradient", plan), (*_DATA, Arg.WEIGHTS, sums.buffer))
+    problem = problem.using(dict.fromkeys((Arg.WEIGHTS, Arg.DIFF_WEIGHTS), _slopes(problem)))
+    return Program(f"{machine.isa}:fused", problem.descs, [step, *fold_steps(machine, total)])
+
+
+def in_padded_blocks(problem: Problem[PreluForward], machine: Machine) -> Program:
+    """dst is the gradient that src itself would give, and that kernel takes whole blocks."""
+    problem = problem.settled()
+    src = problem[Arg.SRC]
+    if src.padded_dims == src.dims or src.dtype not in FLOAT_TYPES:
+        raise Declined("src has no padding, or is not of a float type")
+    plan = _planned(problem, (Arg.SRC, Arg.DST), machine)
+    buffers = Arg.SRC, Arg.SRC, Arg.DST, Arg.WEIGHTS, Temporary(plan.sums.nbytes)
+    step = Step(machine.kernel("PreluGradient", plan), buffers)
+    problem = problem.using({Arg.WEIGHTS: _slopes(problem)})
+    return Program(f"{machine.isa}:blocks", problem.descs, [step])
+
+
+IMPLEMENTATIONS: Implementations = {
+    PreluForward: (in_padded_blocks, composed),
+    PreluBackward: (fused, composed),
+}

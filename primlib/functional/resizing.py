@@ -11,7 +11,8 @@ from primlib.core.errors import InvalidArgumentsError, UnimplementedError
 from primlib.core.memory_desc import Dims
 from primlib.functional import adaptive
 from primlib.functional.arguments import Tensor, function, is_channels_last, refuse, result_desc
-from primlib.functional.mixing import Taps, is_mixed_natively, mixed, picks, require_short
+from primlib.functional.mixing import is_mixed_natively, mixed, picks, require_short
+from primlib.ops.mixes import Taps
 from primlib.ops.resampling import MOST_RATIO, ResamplingForward, as_fraction
 from primlib.tracing.trace import apply
 

@@ -139,6 +139,13 @@ class Ruler(NamedTuple):
     start: int
     unit: int
 
+    def taps(self, place: int, is_linear: bool) -> list[tuple[int, float]]:
+        """The places of src that one of dst reads, with their weights."""
+        position = min(max(place * self.step + self.start, 0), (self.source - 1) * self.unit)
+        first, rest = divmod(position, self.unit)
+        share = rest / self.unit * is_linear
+        return [(first, 1 - share), (first + 1, share)] if share else [(first, 1.0)]
+
 
 class Interpolation(NamedTuple):
     """Both views are dense, as (outer, depth, height, width, inner)."""

@@ -1,5 +1,6 @@
-// Local response normalisation over five channels, where those lie in blocks. Its buffers are src
-// and dst. Shuffles bring each lane its neighbours, from its own strand and the two beside it.
+// Local response normalisation over five channels, where those lie in planes or in blocks. Its
+// buffers are src and dst. In blocks, shuffles bring each lane its neighbours, from its own strand
+// and the two beside it.
 #include "base/float_mode.h"
 #include "base/kernel.h"
 #include "simd/estimates.h"
@@ -26,15 +27,40 @@ class LrnBlocks : public Kernel {
     with_float_type(type_, [&]<class T>(T) {
       blocks_.for_each_stretch(blocks_.strands, sizeof(T), kNanosecondsPerValue,
                                [&](int64_t strand, int64_t at, int64_t count) {
-                                 normalise(static_cast<const T*>(buffers[0]) + at,
-                                           static_cast<T*>(buffers[1]) + at, strand, count);
+                                 const T* const src = static_cast<const T*>(buffers[0]) + at;
+                                 T* const to =
+                                     static_cast<T*>(buffers[1]) + at + blocks_.offset_of(strand);
+                                 blocks_.block == 1 ? in_planes(src, to, strand, count)
+                                                    : in_blocks(src, to, strand, count);
                                });
     });
   }
 
  private:
   template <class T>
-  [[gnu::flatten]] void normalise(const T* src, T* dst, int64_t strand, int64_t count) const {
+  [[gnu::flatten]] void in_planes(const T* src, T* to, int64_t channel, int64_t count) const {
+    constexpr int kSize = 2 * kReach + 1;
+    const T* from[kSize];
+    Ints is_real[kSize];
+    unrolled<kSize>([&](int i) {
+      const int64_t wanted = channel + i - kReach;
+      const int64_t own = std::clamp<int64_t>(wanted, 0, blocks_.channels - 1);
+      from[i] = src + own * blocks_.plane, is_real[i] = Ints{} - (own == wanted);
+    });
+    const float scale = scale_, k = k_;
+    fill_run(to, count, [&](int64_t at, int lanes) {
+      __builtin_prefetch(from[kSize - 1] + blocks_.plane + at, 0, 2);
+      Vec sum{};
+      unrolled<kSize>([&](int i) {
+        const Vec x = Vec(Ints(load_lanes(from[i] + at, lanes)) & is_real[i]);
+        sum = fma(x, x, sum);
+      });
+      return load_lanes(from[kReach] + at, lanes) * inverse_three_quarters(k + scale * sum);
+    });
+  }
+
+  template <class T>
+  [[gnu::flatten]] void in_blocks(const T* src, T* to, int64_t strand, int64_t count) const {
     const int width = blocks_.width, step = blocks_.step;
     const Ints channels = blocks_.lane_channels();
     const T* from[3];
@@ -49,7 +75,6 @@ class LrnBlocks : public Kernel {
       lefts[i] = lane_indices() - (i + 1) + ((channels <= i) & (kLanes + width));
       rights[i] = lane_indices() + (i + 1) + ((channels >= width - 1 - i) & (kLanes - width));
     });
-    T* const to = dst + blocks_.offset_of(strand);
     const float scale = scale_, k = k_;
     const auto normalised = [&](int64_t at, int lanes) {
       Vec x[3], squares[3];

@@ -100,7 +100,7 @@ class PreluGradient : public Kernel {
     });
   }
 
-  // A part is that many values of one block. Slopes and sums have the padding too.
+  // A part is that many values of one block.
   template <class T>
   void in_blocks(Tensors<T> tensors, const float* slopes, float* sums) const {
     constexpr int kPeriod = 32, kVectors = kPeriod / kLanes;
@@ -108,11 +108,12 @@ class PreluGradient : public Kernel {
     const auto take = [&](int64_t row, int64_t piece, Outlet& outlet) {
       const int64_t first = row % blocks * block_, count = std::min(part_, inner_ - piece * part_);
       const Tensors<T> run = tensors.run(row * inner_ + piece * part_, count, outlet);
-      float pattern[kPeriod];
-      for (int i = 0; i < kPeriod; ++i) pattern[i] = slopes[first + (i & (block_ - 1))];
       const int32_t last = block_ - 1, real = std::min(channels_ - first, block_);
+      float pattern[kPeriod];
+      for (int i = 0; i < kPeriod; ++i) pattern[i] = slopes[first + std::min(i & last, real - 1)];
       Vec totals[kVectors] = {};
       const auto step = [&](int64_t at, int i, int lanes) {
+        fetch_ahead(run.diff_src + at + i * kLanes);
         const Ints is_real = ((lane_indices() + i * kLanes) & last) < real;
         totals[i] += run.step(at + i * kLanes, lanes, load(pattern + i * kLanes), is_real);
       };
@@ -125,9 +126,10 @@ class PreluGradient : public Kernel {
         if (left > 0) step(at, i, std::min<int64_t>(left, kLanes));
       });
       unrolled<kVectors>([&](int i) { store(pattern + i * kLanes, totals[i]); });
-      float* const own = sums + (row / blocks * pieces + piece) * blocks * block_ + first;
-      std::fill_n(own, block_, 0.0f);
-      for (int i = 0; i < kPeriod; ++i) own[i & last] += pattern[i];
+      for (int half = kPeriod / 2; half > last; half /= 2) {
+        for (int i = 0; i < half; ++i) pattern[i] += pattern[i + half];
+      }
+      std::copy_n(pattern, real, sums + (row / blocks * pieces + piece) * channels_ + first);
     };
     const double values = double(inner_) / pieces;
     parallel_relay(outer_ * blocks * pieces, values / kLanes * kNanosecondsPerVector,

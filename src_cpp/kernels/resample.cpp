@@ -8,7 +8,6 @@
 #include "base/scratch.h"
 #include "tiles/convert.h"
 #include "tiles/outlet.h"
-#include "tiles/row_interpolation.h"
 
 namespace primlib {
 namespace {
@@ -18,12 +17,16 @@ constexpr double kNanosecondsPerStep = 0.6;
 constexpr int64_t kManyRows = 16, kPiece = 16384;
 // Wide pixels are interpolated in pieces whose blend stays in L1.
 constexpr int64_t kCachedPiece = 3072;
-// The longest row that is worth a table of shuffles.
-constexpr int64_t kLongestShuffled = 8192;
 
 // See primlib/ops/resampling.py.
 struct Ruler {
   int64_t source, result, step, start, unit;
+};
+
+// Where a place of dst lies in src. A single tap stands twice, so that no weight is 0.
+struct Taps {
+  int32_t first, last;
+  float first_weight, last_weight;
 };
 
 // One axis, for one execution.
@@ -106,15 +109,9 @@ class Resample : public Kernel {
       result_[axis] = fields[!is_backward_];
     }
     const int64_t width = result_[2], length = width * inner_;
-    if (is_backward_ || inner_ >= kLanes ||
-        std::max(width, given_[2]) * inner_ > kLongestShuffled) {
-      const bool are_few = outer_ * result_[0] * result_[1] < kManyRows;
-      const int64_t piece = !is_backward_ ? kCachedPiece : are_few ? kPiece : length;
-      pieces_ = std::min(divide_up(length, piece), width);
-    } else {
-      const Table widths(rulers_[2], is_linear_, false);
-      shuffles_ = RowInterpolation({widths.data(), size_t(width)}, given_[2], inner_);
-    }
+    const bool are_few = outer_ * result_[0] * result_[1] < kManyRows;
+    const int64_t piece = !is_backward_ ? kCachedPiece : are_few ? kPiece : length;
+    pieces_ = std::min(divide_up(length, piece), width);
   }
 
   void run(void* const* buffers) const override {
@@ -142,9 +139,7 @@ class Resample : public Kernel {
             const float* line = with_type(given_type_, [&]<class T>(T) {
               const T* start = static_cast<const T*>(buffers[0]);
               start += image * given_[0] * given_[1] * given_[2] * inner_;
-              // Shuffles load whole vectors, which may begin before the first value that they use.
-              float* room = blend.data() - (shuffles_ ? 0 : read.begin);
-              return blend_rows(start, depths, z, heights, y, read, room);
+              return blend_rows(start, depths, z, heights, y, read, blend.data() - read.begin);
             });
             char* dst = static_cast<char*>(buffers[1]) + (row * width + part.begin) * inner_ * size;
             dst = outlet.room_for(dst, part.size() * inner_ * size);
@@ -216,7 +211,6 @@ class Resample : public Kernel {
   // `line` is null where no row contributes. `to` is where the part begins.
   void along(const float* line, const Table& widths, Range part, float* to) const {
     if (!line) return void(std::fill_n(to, part.size() * inner_, 0.0f));
-    if (shuffles_) return shuffles_.run(line, is_linear_, to);
     if (inner_ == 1) return along(Scalars<1>{}, line, widths, part, to);
     if (inner_ == 3) return along(Scalars<3>{}, line, widths, part, to);
     along(Vectors{inner_}, line, widths, part, to);
@@ -267,8 +261,7 @@ class Resample : public Kernel {
   DataType given_type_, result_type_;
   int64_t outer_, inner_;
   bool is_linear_, is_backward_, streams_;
-  int64_t pieces_ = 1;  // Of a row.
-  RowInterpolation shuffles_;
+  int64_t pieces_;  // Of a row.
   std::array<Ruler, 3> rulers_;
   std::array<int64_t, 3> given_, result_;
 };

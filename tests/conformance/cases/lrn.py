@@ -19,7 +19,7 @@ def shape_cases():
             for dims, size in ((2, 19, 9), 4), ((2, 3, 7, 40), 5), ((1, 5, 4, 3, 6), 3):
                 yield from directions(md(dims, "f32", tag), algorithm=algorithm, local_size=size)
         yield from directions(md((2, 5, 3, 4), "f16"), algorithm=algorithm, local_size=1000, beta=2)
-    for dtype, tag in ("f32", "aBx16b"), ("bf16", "aBx8b"), ("f16", "aBx4b"):
+    for dtype, tag in ("f32", "aBx16b"), ("bf16", "aBx8b"), ("f16", "aBx4b"), ("f16", "abx"):
         for dims in (2, 1, 3), (1, 32, 5, 5), (2, 35, 1101):
             yield Case(LrnForward(md(dims, dtype, tag), alpha=2))
     yield from directions(md((1, 300, 15, 15)), alpha=2, k=3)

@@ -35,9 +35,10 @@ CASES = [
         for dims, kept in (((2, 3, 40_001), (1, 3, 1)), ((5000, 32), (1, 32)), ((130, 3), (1, 3)))
     ),
     *on_hardware(
-        Case(PreluBackward(md(dims, dtype, tag), md((1, dims[1], 1)), md(dims, dtype, tag)))
+        case
         for dtype, tag in (("f32", "aBx8b"), ("f16", "aBx16b"), ("f32", "aBx4b"))
         for dims in ((2, 3, 1), (2, 35, 1101))
+        for case in directions(md(dims, dtype, tag), md((1, dims[1], 1)))
     ),
     invalid("weights has dims", PreluForward(md((2, 3)), md((3,)))),
     invalid("weights has dims .2, 2.", PreluForward(md((2, 3)), md((2, 2)))),
