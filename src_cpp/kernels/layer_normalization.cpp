@@ -1,5 +1,6 @@
-// Layer and RMS normalisation. The loop that writes a block of rows also sums the block after the
-// next, so reads and writes overlap as they do in a copy, and nothing waits for the square roots.
+// Layer and RMS normalisation. Where a few blocks of rows fit in the first cache, the loop that
+// writes one also sums the block after the next, so reads and writes overlap as they do in a copy,
+// and nothing waits for the square roots. Otherwise each block is summed and then written.
 #include "base/float_mode.h"
 #include "base/kernel.h"
 #include "base/relay.h"
@@ -34,7 +35,8 @@ class LayerNormalization : public Kernel {
     const auto take_rows = [&](int64_t begin, int64_t end) {
       with_float_type(n_.type, [&]<class T>(T) {
         const auto t = n_.tensors<T>(buffers);
-        is_short ? normalise_short_rows(n_, t, {begin, end}) : normalise(t, {begin, end});
+        if (is_short) return normalise_short_rows(n_, t, {begin, end});
+        n_.overlaps ? overlapped(t, {begin, end}) : in_turns(t, {begin, end});
       });
     };
     parallel_relay(n_.samples, n_.row_nanoseconds, 2 * n_.length * size_of(n_.type), take_rows);
@@ -42,8 +44,25 @@ class LayerNormalization : public Kernel {
 
  private:
   template <class T>
-  void normalise(const NormalizationTensors<T>& t, Range rows) const {
+  void in_turns(const NormalizationTensors<T>& t, Range rows) const {
     Outlet outlet(n_.streams);
+    RowBlock block;
+    RowSums sums(n_.block_rows);
+    for (block.first = rows.begin; block.first < rows.end; block.first += n_.block_rows) {
+      block.count = std::min(n_.block_rows, rows.end - block.first);
+      if (n_.has_global_stats) {
+        block.read_statistics(t, n_.epsilon);
+      } else {
+        sum(t.src + block.first * n_.length, block.count, sums);
+        measure(t, block, sums);
+      }
+      write(t, block, outlet);
+    }
+  }
+
+  template <class T>
+  void overlapped(const NormalizationTensors<T>& t, Range rows) const {
+    Outlet outlet(false);
     RowBlock blocks[2];
     RowSums sums(n_.block_rows);
     bool has_shrunk[2] = {};
@@ -54,11 +73,10 @@ class LayerNormalization : public Kernel {
         RowBlock& next = blocks[!turn];
         next.first = first + step;
         next.count = std::min(step, rows.end - next.first);
-        if (n_.has_global_stats) next.read_statistics(t, n_.epsilon);
-        if (!n_.has_global_stats) has_shrunk[!turn] = measure(t, next, sums);
+        has_shrunk[!turn] = measure(t, next, sums);
       }
-      const int64_t to_sum = n_.has_global_stats ? 0 : std::min(step, rows.end - first - 2 * step);
-      if (first >= rows.begin && to_sum == step && !n_.streams && !has_shrunk[turn]) {
+      const int64_t to_sum = std::min(step, rows.end - first - 2 * step);
+      if (first >= rows.begin && to_sum == step && !has_shrunk[turn]) {
         n_.centres || t.shift ? write_and_sum<true>(t, blocks[turn], sums)
                               : write_and_sum<false>(t, blocks[turn], sums);
         continue;
@@ -85,8 +103,8 @@ class LayerNormalization : public Kernel {
 
   // Finds the block's statistics, and tells whether a row has a shrink.
   template <class T>
-  PRIMLIB_INLINE bool measure(const NormalizationTensors<T>& t, RowBlock& block,
-                              const RowSums& sums) const {
+  [[gnu::noinline]] bool measure(const NormalizationTensors<T>& t, RowBlock& block,
+                                 const RowSums& sums) const {
     bool has_shrunk = false;
     PerRow variances;
     for (int i = 0; i < block.count; i += kLanes) {
@@ -114,6 +132,7 @@ class LayerNormalization : public Kernel {
   [[gnu::flatten, gnu::noinline]] void write(const NormalizationTensors<T>& t,
                                              const RowBlock& block, Outlet& outlet) const {
     const int64_t length = n_.length, count = block.count;
+    const int64_t shift_mask = t.shift ? -1 : 0;  // Zeros then take one line of the cache.
     n_.for_each_stretch([&](int64_t column, int64_t columns) {
       const float *scale = stretch_of<1>(t.scale, column), *shift = stretch_of<0>(t.shift, column);
       const T* src = t.src + block.first * length + column;
@@ -123,9 +142,10 @@ class LayerNormalization : public Kernel {
         const Vec mean = block.means[i] * shrink;
         const auto formula = [&](int64_t at, int lanes) {
           const Vec standard = fma(load_lanes(src + at, lanes), shrink, -mean) * factor;
-          return fma(standard, load_lanes(scale + at, lanes), load_lanes(shift + at, lanes));
+          return fma(standard, load_lanes(scale + at, lanes),
+                     load_lanes(shift + (at & shift_mask), lanes));
         };
-        outlet.fill(dst, columns, formula, src + 2 * count * length);
+        outlet.fill(dst, columns, formula, src + count * length);
       }
     });
   }

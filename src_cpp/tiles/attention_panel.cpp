@@ -166,8 +166,10 @@ void Panel::to_lines(const KeyBlock& block, Matrix<const float> keys, int64_t fe
 
 void Panel::to_queries(const KeyBlock& block, const float* weights, Matrix<const float> keys,
                        Matrix<float> queries, const float* decays) const {
+  // A strip stays within a vector, since the weights of each go only as far as it sees.
+  constexpr int kHeight = std::min(kStripRows, kLanes);
   for (int lane = first_lane_ / 4 * 4, rows; lane < end_lane_; lane += rows) {
-    rows = kStripRows - lane % kStripRows;
+    rows = kHeight - lane % kHeight;
     const int64_t depth = seen(lane + rows - 1, block);
     if (depth == 0 && decays) continue;
     multiply_lanes({rows, keys.stride / kLanes, depth, keys, queries.from(lane)}, weights + lane,

@@ -98,6 +98,7 @@ struct RowLayout : SampleNormalization {
         block_rows(plan["own"]["block_rows"].integer()),
         stretch(plan["own"]["stretch"].integer()),
         parts(plan["own"]["parts"].integer()),
+        overlaps(plan["own"]["overlaps"].flag()),
         fetches(plan["own"]["fetches"].flag()),
         row_nanoseconds((length / kLanes + 4) * 0.8) {}
 
@@ -110,6 +111,7 @@ struct RowLayout : SampleNormalization {
   }
 
   int64_t block_rows, stretch, parts;
+  bool overlaps;           // Whether forward sums one block while it writes another.
   bool fetches;            // Whether src is likely to come from memory.
   double row_nanoseconds;  // Of the forward pass.
 };

@@ -20,7 +20,7 @@ def typed(src, dst):
 
 
 def shape_cases():
-    for length in (*EDGES, 1031, 9001):
+    for length in (*EDGES, 1031, 2100, 9001):
         yield from directions(forward(md((19, length))), may_be_trivial=length < 3)
     for dims in (40,), (2, 3, 2, 24), (100_003, 5), (1030, 4099):
         yield from directions(forward(md(dims)))
