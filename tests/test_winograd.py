@@ -234,6 +234,16 @@ def test_a_tap_that_meets_only_zeros_gets_exactly_zero(cpu_engine):
     assert gradient[:, 66, :2].all()
 
 
+@pytest.mark.parametrize("axis", [2, 3])
+@pytest.mark.parametrize("tap", range(3))
+def test_a_faint_tap_on_an_axis_with_one_result(axis, tap, cpu_engine):
+    sides = (3, 9) if axis == 2 else (9, 3)
+    pd = pl.PrimitiveDesc(layer("backward_weights", 2, 5, 16, *sides, padding=0), cpu_engine)
+    image = normal(pd, Arg.SRC)
+    np.moveaxis(image, axis, 0)[tap] *= 1e-4
+    verify(pd, {Arg.SRC: image})
+
+
 @pytest.mark.parametrize("size", [7, 13, 14, 16])
 def test_the_guard_lets_rectified_data_pass(size, cpu):
     """A tile that was summed directly would be exact on these integers."""

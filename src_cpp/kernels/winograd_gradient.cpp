@@ -50,7 +50,7 @@ class WinogradGradient : public Kernel {
       for (int64_t unit = begin; unit < end; ++unit) {
         const Group group = group_of(unit / chunks);
         const Range rows = part_of(rows_.length, kChunk, unit % chunks);
-        uneven[unit] = uneven_channels(group.src, group.diff_dst, images_, rows);
+        uneven[unit] = uneven_channels(group.src, group.diff_dst, images_, filters_.taps(), rows);
       }
     });
 

@@ -141,15 +141,21 @@ struct ChannelPeaks {
   }
 };
 
-// An axis in five bands, of which tap t meets those from t to t + 2.
+// An axis in five bands, of which each tap meets three. With a single result, the middle is
+// empty, those beside it are the same, and each tap meets one place.
 struct Bands {
   static constexpr int kCount = 2 * kTaps - 1, kMiddle = kTaps - 1;
   Range pixels;
   int64_t results;
 
+  int64_t start(int band) const { return band <= kMiddle ? band : results + band - kTaps; }
+
   Range operator[](int band) const {
-    const auto start = [&](int i) { return i <= kMiddle ? i : results + i - kTaps; };
-    return {std::max<int64_t>(start(band), pixels.begin), std::min(start(band + 1), pixels.end)};
+    return {std::max(start(band), pixels.begin), std::min(start(band + 1), pixels.end)};
+  }
+
+  bool meets(int tap, int band) const {
+    return start(band) >= tap && start(band + 1) <= tap + results;
   }
 };
 
@@ -217,7 +223,8 @@ void redo_tiles(std::span<const Part> parts, int64_t channels, Range columns,
   }
 }
 
-uint64_t uneven_channels(const Frame& src, const Frame& diff_dst, int64_t images, Range channels) {
+uint64_t uneven_channels(const Frame& src, const Frame& diff_dst, int64_t images, const Taps& taps,
+                         Range channels) {
   const Bands rows{src.rows(), diff_dst.height}, columns{src.columns(), diff_dst.width};
   ChannelPeaks cells[Bands::kCount][Bands::kCount], border;
   for (int cell = 0; cell < Bands::kCount * Bands::kCount; ++cell) {
@@ -238,15 +245,17 @@ uint64_t uneven_channels(const Frame& src, const Frame& diff_dst, int64_t images
   }
   if (middle.reaches(border)) return 0;
   uint64_t uneven = 0;
-  for (int tap = 0; tap < kTaps * kTaps; ++tap) {
+  taps.for_each([&](int down, int across) {
     ChannelPeaks window;
-    for (int cell = 0; cell < kTaps * kTaps; ++cell) {
-      window.raise(cells[tap / kTaps + cell / kTaps][tap % kTaps + cell % kTaps]);
+    for (int y = 0; y < Bands::kCount; ++y) {
+      for (int x = 0; x < Bands::kCount; ++x) {
+        if (rows.meets(down, y) && columns.meets(across, x)) window.raise(cells[y][x]);
+      }
     }
     for (int64_t c = 0; c < channels.size(); ++c) {
       uneven |= uint64_t{border[c] > kContrast * window[c]} << c;
     }
-  }
+  });
   return uneven;
 }
 

@@ -36,7 +36,8 @@ void redo_tiles(std::span<const Part> parts, int64_t channels, Range columns,
 
 // For the gradient of the weights, a tap's window is all that it meets of one channel of `src`.
 // Returns a bit for each of at most kChunk channels in which a window is too faint.
-uint64_t uneven_channels(const Frame& src, const Frame& diff_dst, int64_t images, Range channels);
+uint64_t uneven_channels(const Frame& src, const Frame& diff_dst, int64_t images, const Taps& taps,
+                         Range channels);
 
 // Sums directly the gradients of those rows of a piece, from `first_row` on, that have a bit set.
 void redo_filters(const Frame& src, const Frame& diff_dst, int64_t images, int64_t first_row,
