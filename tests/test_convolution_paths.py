@@ -80,8 +80,10 @@ def random_problem(rng, engine, direction):
     if transposed:
         source, result = result, source
 
+    types = ["bf16"] if rng.random() < 0.25 else TYPES
+
     def tensor(*dims):
-        return pl.MemoryDesc(dims, rng.choice(TYPES), rng.choice(["any", "abx", "axb"]))
+        return pl.MemoryDesc(dims, rng.choice(types), rng.choice(["any", "abx", "axb"]))
 
     dst = tensor(batch, groups * outputs, *result)
     post_ops = [

@@ -8,7 +8,7 @@ from primlib.cpu.depthwise_planes import depthwise_planes
 from primlib.cpu.direct import direct_steps
 from primlib.cpu.direct_integers import settle_integers
 from primlib.cpu.direct_weights import gradient_steps
-from primlib.cpu.filter import choose_filter, filter_format, spread_pixels
+from primlib.cpu.filter import choose_filter, filter_format, multiplies_pairs, paired, spread_pixels
 from primlib.cpu.integers import integer_machine
 from primlib.cpu.machine import Machine
 from primlib.cpu.pointwise import pointwise
@@ -41,6 +41,8 @@ def direct(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
         layouts = {weights: weights_in(problem, filter_format(filter, sizes))}
     else:
         filter = choose_filter(machine, sizes, "f32" if is_gradient else problem[weights].dtype)
+        if multiplies_pairs(machine, problem):
+            filter = paired(filter, sizes)
         layouts = {weights: weights_in(problem, filter_format(filter, sizes))}
         if layouts[weights].dtype != filter.dtype:
             layouts[weights] = layouts[weights].with_dtype(filter.dtype)

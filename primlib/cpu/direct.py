@@ -11,12 +11,11 @@ from primlib.cpu.direct_blocks import Prefetch, Slices, choose_blocks
 from primlib.cpu.direct_integers import QuantisationPlan, in_steps, plan_quantisation, prepared
 from primlib.cpu.elementwise import elementwise_step
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
-from primlib.cpu.filter import Filter, Image, image, nanoseconds, sampled
+from primlib.cpu.filter import Filter, Image, image, in_words, nanoseconds, sampled
 from primlib.cpu.fusion import Fusion, with_bias, with_requantisation, with_residual
 from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
 from primlib.cpu.slider import SliderPlan, plan_slider
-from primlib.cpu.tiles import LONGEST_CHAIN
 from primlib.cpu.window_classes import WindowAxis, backward_axis, forward_axis
 from primlib.ops.convolution_passes import Convolution
 from primlib.ops.window import Slide
@@ -80,6 +79,8 @@ def _step(machine: Machine, conv: Convolution, filter: Filter, weight_shift: int
     axes = list(map(forward_axis if sizes.direction == "forward" else backward_axis, slides))
     if filter.step:
         source = in_steps(machine, source, filter)
+    elif filter.in_pairs and filter.channels % 2 == 0:
+        source = in_words(source, 2)
     slider = plan_slider(machine, sizes, filter, source, result)
     blocks = choose_blocks(machine, filter, axes, source, slider)
     slices = blocks.slices
@@ -129,7 +130,7 @@ def _fusion(conv: Convolution, filter: Filter, slices: Slices, result: Image) ->
     if slices.total > slices.in_float:
         return Fusion(conv.stages)
     # The old result would be rounded again with each chain, so only a single one may start on it.
-    is_one_chain = math.prod(filter.kernel) * filter.inputs <= LONGEST_CHAIN and slices.total == 1
+    is_one_chain = math.prod(filter.kernel) * filter.inputs <= filter.chain and slices.total == 1
     if is_one_chain and result.is_f32_channels_last and not filter.slides:
         return with_residual(with_bias(conv.stages))
     return with_bias(conv.stages)

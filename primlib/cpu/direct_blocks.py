@@ -11,7 +11,7 @@ from primlib.cpu.machine import Machine
 from primlib.cpu.product_plan import GridAxis
 from primlib.cpu.slider import SliderPlan, is_crowded
 from primlib.cpu.small_maps import longest_slice
-from primlib.cpu.tiles import LONGEST_CHAIN, TILE_ROWS, panel_columns
+from primlib.cpu.tiles import TILE_ROWS, panel_columns
 from primlib.cpu.window_classes import WindowAxis
 
 # The chains that a sum in f32 can take within the error bound, as tiles/contraction.h has it.
@@ -87,6 +87,8 @@ def choose_blocks(
         groups = max(min(filter.groups, most, most if are_held else held // (depth * block)), 1)
 
     channels = padded_channels(columns if filter.span else groups * slices.inputs)
+    if filter.in_pairs and copies:  # They pass through f32.
+        channels *= 3
 
     def input_values(box: Sequence[int]) -> int:
         return channels * math.prod(map(WindowAxis.reach, axes, box, slices.taps))
@@ -147,7 +149,7 @@ def _pixel_axis(length: int, unit: int, longest: int) -> GridAxis:
 
 def _slices(filter: Filter, axes: Sequence[WindowAxis], held_rows: int, copies: bool) -> Slices:
     """Taps are cut first, which leaves the weights in one piece; but no value is copied twice."""
-    deepest = min(held_rows, FLOAT_CHAINS * LONGEST_CHAIN)
+    deepest = min(held_rows, FLOAT_CHAINS * filter.chain)
 
     def met(taps: Sequence[int]) -> int:
         """Going backward with a stride, one result meets only some of the taps."""
@@ -161,7 +163,11 @@ def _slices(filter: Filter, axes: Sequence[WindowAxis], held_rows: int, copies: 
     def fits(taps: Sequence[int]) -> bool:
         # Dilation can spread the window of a single result over more than a copy may hold.
         spread = math.prod(map(WindowAxis.reach, axes, (1,) * len(axes), taps))
-        if copies and spread * padded_channels(wide) > MOST_COPIED and spread > math.prod(taps):
+        if (
+            copies
+            and spread * padded_channels(wide) * (1 + 2 * filter.in_pairs) > MOST_COPIED
+            and spread > math.prod(taps)
+        ):
             return False
         return math.prod(taps) * least <= held_rows and met(taps) * least <= deepest
 
@@ -173,7 +179,7 @@ def _slices(filter: Filter, axes: Sequence[WindowAxis], held_rows: int, copies: 
     total = parts * math.prod(map(divide_up, filter.kernel, taps))
     if filter.step and met(filter.kernel) * filter.inputs * filter.step <= _PRODUCTS_IN_S32:
         return Slices(taps, inputs, total, total)
-    chains = divide_up(met(taps) * inputs, LONGEST_CHAIN)
+    chains = divide_up(met(taps) * inputs, filter.chain)
     if parts * met(filter.kernel) * chains <= FLOAT_CHAINS:  # Only its own slices add to a result.
         return Slices(taps, inputs, total, total)
     return Slices(taps, inputs, total, max(FLOAT_CHAINS // chains, 1))

@@ -12,7 +12,7 @@ from primlib.core.dtypes import DataType
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.stages import Eltwise, View
-from primlib.cpu.filter import Filter, Image, choose_filter, integer_filter
+from primlib.cpu.filter import Filter, Image, choose_filter, in_words, integer_filter
 from primlib.cpu.fusion import Fusion, is_one_value
 from primlib.cpu.integers import QUANTISATION_TYPES, level_type
 from primlib.cpu.machine import Machine
@@ -81,12 +81,8 @@ def prepared(conv: Convolution, filter: Filter) -> tuple[list[Copy], Convolution
 
 def in_steps(machine: Machine, source: Image, filter: Filter) -> Image:
     """The input with each step as one f32, if the tile can read it so; else as it is."""
-    offsets = source.offset, filter.channels, *source.strides
-    is_level = source.dtype == level_type(machine) and source.channel_stride == 1
-    if not is_level or any(each % filter.step for each in offsets):
-        return source
-    offset, _, *strides = [each // filter.step for each in offsets]
-    return Image("f32", offset, tuple(strides), 1)
+    is_level = source.dtype == level_type(machine) and filter.channels % filter.step == 0
+    return in_words(source, filter.step) if is_level else source
 
 
 def plan_quantisation(

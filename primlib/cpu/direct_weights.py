@@ -124,7 +124,7 @@ def _step(
     if slider:
         boxes, float_boxes = gradient_boxes(slider, lengths, is_held)
     else:
-        boxes, float_boxes = _boxes(lengths, src_values)
+        boxes, float_boxes = _boxes(lengths, src_values, filter.in_pairs)
     partition = _partition(machine, filter, task)
     pixels, values = math.prod(lengths), views[2].desc.nbytes // 4 if filter.inputs else 0
     parts = min(_TASKS // _count(partition), _count(boxes), pixels // _PART_PIXELS)
@@ -195,7 +195,7 @@ def _partition(machine: Machine, filter: Filter, task: _Task) -> list[GridAxis]:
 
 
 def _boxes(
-    lengths: Sequence[int], src_values: Callable[[Sequence[int]], int]
+    lengths: Sequence[int], src_values: Callable[[Sequence[int]], int], in_pairs: bool
 ) -> tuple[list[GridAxis], int]:
     """The boxes of dst, and how many of them can be summed in f32."""
     box = largest_box(
@@ -203,7 +203,8 @@ def _boxes(
         lambda box: math.prod(box) <= _BOX_PIXELS and src_values(box) <= MOST_COPIED,
     )
     axes = [GridAxis(length, 1, size, 0) for length, size in zip(lengths, box, strict=True)]
-    return axes, FLOAT_CHAINS // divide_up(math.prod(box), LONGEST_CHAIN)
+    # Pixels that find no partner take a chain more.
+    return axes, FLOAT_CHAINS // (divide_up(math.prod(box), LONGEST_CHAIN) + in_pairs)
 
 
 def _count(axes: Sequence[GridAxis]) -> int:

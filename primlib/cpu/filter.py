@@ -5,10 +5,12 @@ from typing import NamedTuple
 from primlib.core.dtypes import DataType, size_of
 from primlib.core.layout import divide_up
 from primlib.core.memory_desc import Dims, MemoryDesc
+from primlib.core.problem import Problem
 from primlib.core.tags import Block, Format
 from primlib.cpu.integers import step_depth
 from primlib.cpu.machine import Machine
-from primlib.cpu.tiles import panel_columns
+from primlib.cpu.tiles import LONGEST_CHAIN, panel_columns
+from primlib.ops.convolution_family import ConvolutionFamily
 from primlib.ops.convolution_passes import Geometry
 from primlib.ops.window import Slide
 
@@ -45,6 +47,14 @@ class Filter(NamedTuple):
     """Whether it is meant for the tiles of slider.py."""
     vectors: int = 1
     """Among how many a panel of integers deals out the outputs of each group in a span."""
+    in_pairs: bool = False
+    """Whether each product takes two bf16 values of each factor: two inputs, or for a gradient two
+    pixels."""
+
+    @property
+    def chain(self) -> int:
+        """The most of its inputs that a tile sums in its registers."""
+        return LONGEST_CHAIN // (1 + self.in_pairs)
 
 
 class Image(NamedTuple):
@@ -86,6 +96,24 @@ def choose_filter(machine: Machine, sizes: Geometry, dtype: DataType = "f32") ->
         return Filter("f32", 0, groups, inputs, outputs, padded, kernel, width=_QUAD)
     panel, is_few = _panel(machine, outputs), inputs < _FEW_INPUTS // (1 + is_gradient)
     return Filter("f32" if is_few else dtype, 0, groups, inputs, outputs, panel, kernel, is_few)
+
+
+def multiplies_pairs(machine: Machine, problem: Problem[ConvolutionFamily]) -> bool:
+    factors = [arg for arg in problem.op.parts if arg in problem.inputs]
+    return machine.multiplies_pairs and all(problem[arg].dtype == "bf16" for arg in factors)
+
+
+def paired(filter: Filter, sizes: Geometry) -> Filter:
+    """For bf16 factors, on a machine that multiplies pairs. Only the widest tiles do."""
+    if filter.span or filter.width or filter.has_few_inputs:
+        return filter
+    if sizes.direction == "backward_weights":
+        return filter._replace(in_pairs=True)
+    if filter.groups > 1 and filter.inputs % 2:
+        return filter
+    return filter._replace(
+        inputs=divide_up(filter.inputs, 2), channels=filter.inputs, in_pairs=True
+    )
 
 
 def _can_slide(sizes: Geometry, inputs: int) -> bool:
@@ -139,8 +167,8 @@ def filter_format(filter: Filter, sizes: Geometry) -> Format:
         shares = [(outputs, vectors), (_GROUPS, panel // span), (outputs, span // vectors)]
         lanes = [Block(*each) for each in (*shares, (inputs, filter.step)) if each[1] > 1]
         return Format((_GROUPS, outputs, *_TAPS, inputs), tuple(lanes))
-    if filter.width or filter.step:
-        blocks = Block(outputs, panel), Block(inputs, filter.width or filter.step)
+    if depth := filter.width or filter.step or 2 * (filter.in_pairs and filter.dtype == "bf16"):
+        blocks = Block(outputs, panel), Block(inputs, depth)
         return Format((_GROUPS, outputs, *_TAPS, inputs), blocks[panel == 1 :])
     if not span:
         return Format((_GROUPS, outputs, *_TAPS, inputs), (Block(outputs, panel),))
@@ -157,11 +185,20 @@ def image(desc: MemoryDesc) -> Image:
     return Image(desc.dtype, desc.offset, (batch, *space), channel_stride)
 
 
+def in_words(source: Image, count: int) -> Image:
+    """With each `count` channels as one f32, if they lie so; else as it is."""
+    if source.channel_stride != 1 or any(each % count for each in (source.offset, *source.strides)):
+        return source
+    return Image(
+        "f32", source.offset // count, tuple([each // count for each in source.strides]), 1
+    )
+
+
 def spread_pixels(data: MemoryDesc) -> MemoryDesc:
     """Channels-last data whose pixels are a multiple of 16 apart, if that adds at most a quarter.
 
-    At a multiple of CROWDED_BYTES they would meet in a few sets of the cache, and take 1.3 to 1.8 times
-    as long, so a spare line follows.
+    At a multiple of CROWDED_BYTES they would meet in a few sets of the cache, and take 1.3 to 1.8
+    times as long, so a spare line follows.
     """
     channels, size = data.dims[1], size_of(data.dtype)
     if not data.size or data.strides is None:

@@ -11,7 +11,7 @@ from primlib.core.problem import Problem
 from primlib.core.program import Declined, Program, decline_types
 from primlib.core.tags import Block, Format
 from primlib.cpu.direct_weights import bias_steps
-from primlib.cpu.filter import choose_filter, filter_format
+from primlib.cpu.filter import choose_filter, filter_format, multiplies_pairs, paired
 from primlib.cpu.machine import Machine
 from primlib.cpu.winograd_blocks import STRIP, products
 from primlib.cpu.winograd_costs import direct_cycles, planar_cycles, winograd_cycles
@@ -31,6 +31,8 @@ from primlib.ops.convolution_phases import forward_geometries, forward_passes
 # The sums take one addition a chunk, and the transforms amplify their drift.
 _MOST_CHUNKS = 32
 _MOST_PHASES = 8
+# The direct algorithm is so much faster on pairs of bf16 (Zen 5).
+_PAIRS_GAIN = 1.8
 
 
 def winograd(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
@@ -110,6 +112,8 @@ def _is_faster(
         if (strides := problem[arg].strides) and strides[1] != 1:
             is_source = (arg is src) != (sizes.direction == "backward_data")
             cycles += sum([planar_cycles(machine, each, stride, is_source) for each in passes])
+    if multiplies_pairs(machine, problem) and paired(filter, sizes).in_pairs:
+        cycles *= _PAIRS_GAIN
     return cycles < direct_cycles(machine, sizes, filter, reorders_weights)
 
 

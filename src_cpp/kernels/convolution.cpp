@@ -118,7 +118,7 @@ class Convolution : public DirectPass {
   Workspace workspace_for(const Task& largest, const QuantisedFilter* quantised) const {
     const int64_t pixels = volume(largest.box), taps = volume(slice_at(0).taps);
     const int64_t sums = pixels * padded_channels(result_channels(largest).size());
-    const int64_t terms = taps * terms_per_tap(slice_inputs_);
+    const int64_t terms = taps * filter_.terms_per_tap(slice_inputs_);
     Workspace workspace{Scratch<Segment>(2 * segments_),
                         Scratch<int64_t>(pixels),
                         Scratch<int64_t>(pixels),
@@ -176,11 +176,13 @@ class Convolution : public DirectPass {
         if (prefetches_input_) {
           upcoming = share(next_input, slices_ * blocks, block++);
         } else if (prefetches_weights_ && columns.end < task.columns.end) {
-          upcoming = weights_of(step.weights, task, step.slice, columns.end);
+          upcoming = filter_.runs(step.weights, task.groups.begin, columns.end, step.slice.taps,
+                                  step.slice.inputs);
         } else if (prefetches_weights_) {
           const Task& owner = step.is_last ? next_task : task;
           const Slice slice = slice_at(step.is_last ? 0 : index + 1);
-          upcoming = weights_of(step.weights, owner, slice, owner.columns.begin);
+          upcoming = filter_.runs(step.weights, owner.groups.begin, owner.columns.begin, slice.taps,
+                                  slice.inputs);
         }
         slider_ ? slide(step, columns, workspace.quantised)
                 : multiply_classes(step, columns, upcoming, workspace);
@@ -209,6 +211,9 @@ class Convolution : public DirectPass {
     const Task& task = step.task;
     Range wanted = input_channels(task.groups, task.columns, step.slice.inputs);
     step.input = copy_layout(input, workspace.input.data(), step.reach, wanted);
+    if (filter_.in_pairs) {
+      return copy_pairs(input, step.input, step.reach, wanted, task.groups.end * filter_.channels);
+    }
     if (filter_.width && filter_.channels && wanted.end > filter_.channels) {
       for_each_point(sizes(step.reach), step.input.index(corner(step.reach), wanted.end - kLanes),
                      step.input.strides, 0, {},
@@ -232,15 +237,6 @@ class Convolution : public DirectPass {
                             : channels(task.groups, filter_.channels, {0, filter_.channels});
     }
     return memory_of(images_[0].in(data), box, held, wanted);
-  }
-
-  // One run for each tap of one panel.
-  Upcoming weights_of(void* weights, const Task& task, const Slice& slice, int64_t column) const {
-    const int64_t row_bytes = filter_.panel * filter_.weight_bytes();
-    const int64_t first =
-        filter_.index(task.groups.begin, column, corner(slice.taps), slice.inputs.begin);
-    return {filter_.at(weights, first), volume(slice.taps), slice.inputs.size() * row_bytes,
-            filter_.inputs * row_bytes};
   }
 
   void slide(const Step& step, Range columns, const QuantisedFilter* quantised) const {
@@ -326,7 +322,8 @@ class Convolution : public DirectPass {
                 input.channel_stride},
           .b = {{filter_.at(step.weights, weight), filter_.panel, 1},
                 filter_.type,
-                filter_.panel_stride},
+                filter_.panel_stride,
+                filter_.in_pairs},
           .c = static_cast<float*>(advance(sums.data, sums.type, output)),
           .c_row_stride = 0,
           .accumulate = step.accumulate,
@@ -356,12 +353,8 @@ class Convolution : public DirectPass {
     }
   }
 
-  int64_t terms_per_tap(int64_t inputs) const {
-    return filter_.has_few_inputs ? inputs : filter_.width ? inputs / filter_.width : 1;
-  }
-
   std::span<const Term> terms_of(const Step& step, const WindowClass& each, Term* terms) const {
-    const int64_t inputs = terms_per_tap(step.slice.inputs.size());
+    const int64_t inputs = filter_.terms_per_tap(step.slice.inputs.size());
     const int64_t width = std::max(filter_.width, 1);
     const Term next_input{width * step.input.channel_stride, width * filter_.panel};
     size_t count = 0;

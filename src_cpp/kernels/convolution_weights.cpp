@@ -10,6 +10,7 @@
 #include "tiles/contraction_in_groups.h"
 #include "tiles/correlation.h"
 #include "tiles/direct_pass.h"
+#include "tiles/partial_sums.h"
 #include "tiles/sliding_taps.h"
 
 namespace primlib {
@@ -28,6 +29,7 @@ struct Step {
   const Task& task;
   PixelBox box, next_box;  // The last box is its own next.
   bool accumulate;
+  int paired_axis = -1;  // Along which the first half of the box is paired with the second.
 };
 
 // The columns of a step that one call of the tile covers, and its factors.
@@ -81,8 +83,8 @@ class ConvolutionWeights : public DirectPass {
     } else {
       const Scratch<float> partial(parts_ * part_stride());
       sum_parts(buffers, partial.data(), bias ? partial.data() + weight_values_ : nullptr);
-      add_parts(partial.data(), weights, weight_values_);
-      add_parts(partial.data() + weight_values_, bias, bias_values_);
+      add_parts(partial.data(), parts_, part_stride(), weights, weight_values_);
+      add_parts(partial.data() + weight_values_, parts_, part_stride(), bias, bias_values_);
     }
   }
 
@@ -108,22 +110,6 @@ class ConvolutionWeights : public DirectPass {
     parallel_for(tasks, nanoseconds_ / tasks, [&](int64_t begin, int64_t end) {
       const Workspace workspace = workspace_for(task_at(0));
       for (int64_t index = begin; index < end; ++index) compute(buffers, task_at(index), workspace);
-    });
-  }
-
-  void add_parts(const float* partial, float* result, int64_t count) const {
-    constexpr int64_t kPiece = 512;
-    const double nanoseconds = parts_ * kPiece / 8.0;
-    parallel_for(divide_up(count, kPiece), nanoseconds, [&](int64_t begin, int64_t end) {
-      for (int64_t first = begin * kPiece; first < std::min(count, end * kPiece); first += kPiece) {
-        const int64_t size = std::min(kPiece, count - first);
-        double totals[kPiece] = {};
-        for (int64_t part = 0; part < parts_; ++part) {
-          const float* values = partial + part * part_stride() + first;
-          for (int64_t i = 0; i < size; ++i) totals[i] += values[i];
-        }
-        std::copy_n(totals, size, result + first);
-      }
     });
   }
 
@@ -166,7 +152,9 @@ class ConvolutionWeights : public DirectPass {
       const Step step{task, boxes_.task(box_parts_, index), boxes_.task(box_parts_, next),
                       done % float_boxes_ > 0};
       if (!step.accumulate) clear(task);
-      slider_ ? slide(buffers, step, workspace) : multiply(buffers, step, workspace);
+      slider_            ? slide(buffers, step, workspace)
+      : filter_.in_pairs ? multiply_pairs(buffers, step, workspace)
+                         : multiply(buffers, step, workspace);
       ++done;
       if (task.boxes.size() > float_boxes_ &&
           (done == task.boxes.size() || done % float_boxes_ == 0)) {
@@ -249,25 +237,49 @@ class ConvolutionWeights : public DirectPass {
     add_to_bias(step, dst, outputs, workspace);
   }
 
+  // Along the first axis that has several pixels. An odd one is left to f32.
+  void multiply_pairs(void* const* buffers, const Step& step, const Workspace& workspace) const {
+    Step pairs = step, rest = step;
+    const auto found = std::ranges::find_if(pairs.box, [](Range each) { return each.size() > 1; });
+    if (found != pairs.box.end()) {
+      pairs.paired_axis = found - pairs.box.begin();
+      rest.box[pairs.paired_axis].begin = found->end -= found->size() % 2;
+      rest.accumulate = true;
+      multiply(buffers, pairs, workspace);
+    }
+    if (volume(rest.box) > 0) multiply(buffers, rest, workspace);
+  }
+
   // All taps are one product, with zeros for padding; or each is one, on the pixels that it meets.
   void multiply(void* const* buffers, const Step& step, const Workspace& workspace) const {
     const Task& task = step.task;
     const Image src = src_for(buffers, step, workspace);
     const int64_t calls = task.groups.size() * divide_up(task.columns.size(), kPanel);
     const NextBox whole = next_box(buffers, step);
+    PixelBox first_half = step.box;
+    const int axis = step.paired_axis;
+    const auto pair_halves = [&](const Image& copy, const PixelBox& box, int64_t stride) {
+      const int64_t distance = first_half[axis].size() * stride * copy.strides[axis];
+      pair_up(static_cast<float*>(copy.data), volume(box) * copy.strides[3] - distance, distance);
+    };
+    if (axis >= 0) {
+      first_half[axis].end -= first_half[axis].size() / 2;
+      pair_halves(src, window_.reach(step.box, task.taps), window_.strides[axis]);
+    }
     int64_t call = 0;
     for_each_panel(task, [&](int64_t group, Range columns) {
       const Range outputs = channels({group, group + 1}, filter_.outputs, columns);
       const Panel panel{src, dst_for(buffers, step, outputs, workspace), group, columns};
+      add_to_bias(step, panel.dst, outputs, workspace);
+      if (axis >= 0) pair_halves(panel.dst, step.box, 1);
       const NextBox next = whole.part(calls, call++);
       const int64_t products = skips_padding_ ? volume(task.taps) : filter_.inputs > 0;
       for (int64_t index = 0; index < products; ++index) {
         const PixelBox taps = skips_padding_ ? point_of(task.taps, index) : task.taps;
         const PixelBox box =
-            skips_padding_ ? window_.results_inside(step.box, corner(taps)) : step.box;
+            skips_padding_ ? window_.results_inside(step.box, corner(taps)) : first_half;
         multiply(step, panel, taps, box, next.part(products, index), workspace);
       }
-      add_to_bias(step, panel.dst, outputs, workspace);
     });
   }
 
@@ -310,20 +322,11 @@ class ConvolutionWeights : public DirectPass {
       Term* last = workspace.runs.data();
       for_each_point(counts, origin, tap_steps, 0, filter_.tap_strides,
                      [&](int64_t a, int64_t c) { *last++ = {a, c}; });
-      return correlate({static_cast<const float*>(src.data),
-                        static_cast<const float*>(dst.data),
-                        weights,
-                        src_steps[3],
-                        dst.strides[3],
-                        filter_.panel,
-                        {workspace.runs.data(), last},
-                        terms,
-                        run,
-                        depth,
-                        columns.size(),
-                        step.accumulate,
-                        next.src,
-                        next.dst});
+      const float *a = static_cast<float*>(src.data), *b = static_cast<float*>(dst.data);
+      const std::span<const Term> runs(workspace.runs.data(), last);
+      return correlate({a, b, weights, src_steps[3], dst.strides[3], filter_.panel, runs, terms,
+                        run, depth, columns.size(), step.accumulate, step.paired_axis >= 0,
+                        next.src, next.dst});
     }
 
     int64_t *a_rows = workspace.src_rows.data(), *c_rows = workspace.result_rows.data();

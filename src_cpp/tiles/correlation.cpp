@@ -44,7 +44,7 @@ __attribute__((noinline)) void flush_quads(const Vec* sums, int vectors, float* 
 }
 
 // A row is kWidth inputs, of which the last row may have fewer. It then starts so much earlier.
-template <int kWidth, int kRows, int kVectors>
+template <class T, int kWidth, int kRows, int kVectors>
 struct Tile {
   static constexpr int kColumns = kLanes / kWidth;  // Of a vector.
 
@@ -85,10 +85,11 @@ struct Tile {
 #pragma GCC unroll 16
         for (int row = 0; row < kRows; ++row) {
           const Vec inputs = kWidth == 1
-                                 ? splat(a[row])
+                                 ? splat_bits(a + row)
                                  : load_quad_to_all(a + (row + 1 < kRows ? 4 * row : last_row));
 #pragma GCC unroll 4
-          for (int v = 0; v < kVectors; ++v) sums[row][v] = fma(inputs, held[v], sums[row][v]);
+          for (int v = 0; v < kVectors; ++v)
+            sums[row][v] = multiply_add<T>(inputs, held[v], sums[row][v]);
         }
         next_a.fetch();
         next_b.fetch();
@@ -117,7 +118,7 @@ struct Tile {
   }
 };
 
-template <int kWidth, int kRows, int kVectors, bool kCopies>
+template <class T, int kWidth, int kRows, int kVectors, bool kCopies>
 void compute(const Chain& chain, const float* a, float* c, int64_t inputs) {
 #pragma GCC unroll 1
   for (int64_t i = 0; i < inputs; ++i) {
@@ -125,7 +126,7 @@ void compute(const Chain& chain, const float* a, float* c, int64_t inputs) {
       __builtin_prefetch(c + i * chain.job.c_step + j, 1);
     }
   }
-  Tile<kWidth, kRows, kVectors> tile;
+  Tile<T, kWidth, kRows, kVectors> tile;
   tile.template add_products<kCopies>(chain, a, inputs - kWidth);
   tile.flush(chain, c, inputs - kWidth);
 }
@@ -133,12 +134,12 @@ void compute(const Chain& chain, const float* a, float* c, int64_t inputs) {
 using Compute = void (*)(const Chain&, const float*, float*, int64_t);
 
 // Cuts each run into tiles of about the same height.
-template <int kWidth, int kVectors>
+template <class T, int kWidth, int kVectors>
 void cover(const Chain& chain) {
   constexpr int kTallest = std::min(kRegisters * 3 / 4 / kVectors, kWidth == 1 ? 16 : 12);
   constexpr int kCopying = std::min(kTallest, 8);
   static constexpr auto kTiles = []<int... kRows>(std::integer_sequence<int, kRows...>) {
-    return std::array<Compute, kTallest>{compute<kWidth, kRows + 1, kVectors, false>...};
+    return std::array<Compute, kTallest>{compute<T, kWidth, kRows + 1, kVectors, false>...};
   }(std::make_integer_sequence<int, kTallest>{});
 
   const Correlation& job = chain.job;
@@ -156,8 +157,8 @@ void cover(const Chain& chain) {
            std::min<int64_t>(row * kWidth, job.inputs) - first);
     };
     if (&run == job.runs.data()) {
-      is_first_whole ? take(compute<kWidth, kCopying, kVectors, true>, kCopying)
-                     : take(compute<kWidth, 0, kVectors, true>, 0);
+      is_first_whole ? take(compute<T, kWidth, kCopying, kVectors, true>, kCopying)
+                     : take(compute<T, kWidth, 0, kVectors, true>, 0);
     }
     for (int tiles = (rows - row + kTallest - 1) / kTallest; tiles > 0; --tiles) {
       const int height = (rows - row + tiles - 1) / tiles;
@@ -166,13 +167,13 @@ void cover(const Chain& chain) {
   }
 }
 
-template <int kWidth, int kVectors>
+template <class T, int kWidth, int kVectors>
 void cover_with_fewest(const Chain& chain) {
   if constexpr (kVectors > 1) {
     const bool needs_fewer = chain.columns * kWidth <= (kVectors - 1) * kLanes;
-    if (needs_fewer) return cover_with_fewest<kWidth, kVectors - 1>(chain);
+    if (needs_fewer) return cover_with_fewest<T, kWidth, kVectors - 1>(chain);
   }
-  cover<kWidth, kVectors>(chain);
+  cover<T, kWidth, kVectors>(chain);
 }
 
 }  // namespace
@@ -181,10 +182,10 @@ void correlate(const Correlation& job) {
   const int64_t tail = job.columns % kLanes;
   const bool has_quads =
       kQuads > 1 && job.inputs >= 4 && job.inputs * job.runs.size() >= kManyInputs;
-  const int64_t narrow = has_quads && tail <= 2 * kQuads ? tail : 0;
+  const int64_t narrow = has_quads && !job.in_pairs && tail <= 2 * kQuads ? tail : 0;
   const int64_t wide = job.columns - narrow;
   const int64_t pixels = job.lines.size() * job.pixels;
-  const int64_t chains = std::max<int64_t>(divide_up(pixels, kLongestChain), 1);
+  const int64_t chains = std::max<int64_t>(divide_up(pixels, kLongestChain >> job.in_pairs), 1);
   const int64_t sums = job.inputs * divide_up(job.columns, kLanes);
   const int64_t tiles = chains * job.runs.size() * divide_up(sums, kRegisters * 3 / 4);
   Prefetcher next_a(job.next_a, tiles, divide_up(pixels, chains));
@@ -204,11 +205,13 @@ void correlate(const Correlation& job) {
       }
     }
     Chain chain{job, {stretches, end}, 0, wide, job.accumulate || index > 0, copy, next_a, next_b};
-    if (wide > 0) cover_with_fewest<1, kPanelVectors>(chain);
+    using Paired = std::conditional_t<kMayMultiplyPairs, Pair, float>;
+    if (job.in_pairs) cover_with_fewest<Paired, 1, kPanelVectors>(chain);
+    if (!job.in_pairs && wide > 0) cover_with_fewest<float, 1, kPanelVectors>(chain);
     chain.first_column = wide;
     chain.columns = narrow;
     if constexpr (kQuads > 1) {
-      if (narrow > 0) cover_with_fewest<4, 2>(chain);
+      if (narrow > 0) cover_with_fewest<float, 4, 2>(chain);
     }
   }
 }

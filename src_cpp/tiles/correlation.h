@@ -24,6 +24,7 @@ struct Correlation {
   std::span<const Term> runs, lines;
   int64_t inputs, pixels, columns;
   bool accumulate;
+  bool in_pairs;            // Whether each f32 of a and b stands for a `Pair` of pixels.
   Upcoming next_a, next_b;  // What it fetches meanwhile.
 };
 

@@ -27,6 +27,8 @@ struct Filter {
   int64_t panel_stride, group_stride;
   // With few inputs each is a term of its own, and may lie in a plane of its own.
   bool has_few_inputs;
+  // Whether `inputs` count pairs of bf16 among `channels`. A gradient pairs pixels instead.
+  bool in_pairs;
 
   explicit Filter(const Plan& plan)
       : type(data_type(plan["dtype"])),
@@ -39,17 +41,30 @@ struct Filter {
         panel(plan["panel"].integer()),
         kernel(pixel_from(plan["kernel"])),
         panel_stride(inputs * panel),
-        has_few_inputs(plan["has_few_inputs"].flag()) {
+        has_few_inputs(plan["has_few_inputs"].flag()),
+        in_pairs(plan["in_pairs"].flag()) {
     for (int axis = kPixelAxes; axis-- > 0; panel_stride *= kernel[axis]) {
       tap_strides[axis] = panel_stride;
     }
     group_stride = divide_up(outputs, panel) * panel_stride;
   }
 
-  int64_t weight_bytes() const { return step ? step : size_of(type); }
+  int64_t weight_bytes() const { return step ? step : in_pairs ? sizeof(Pair) : size_of(type); }
 
   void* at(void* weights, int64_t index) const {
     return static_cast<char*>(weights) + index * weight_bytes();
+  }
+
+  // The weights of one panel for some taps and inputs: one run for each tap.
+  Upcoming runs(void* weights, int64_t group, int64_t output, const PixelBox& taps,
+                Range some) const {
+    const int64_t row_bytes = panel * weight_bytes();
+    return {at(weights, index(group, output, corner(taps), some.begin)), volume(taps),
+            some.size() * row_bytes, inputs * row_bytes};
+  }
+
+  int64_t terms_per_tap(int64_t count) const {
+    return has_few_inputs ? count : width ? count / width : 1;
   }
 
   // The input that an output's own group starts at, within a span.

@@ -90,6 +90,29 @@ void copy_box(const Image& from, const Image& to, const PixelBox& box, Range cha
   });
 }
 
+void copy_pairs(const Image& from, const Image& to, const PixelBox& box, Range pairs,
+                int64_t channels) {
+  const Range wanted{2 * pairs.begin, std::min(2 * pairs.end, channels)};
+  const int64_t pixels = volume(box), pitch = to.strides.back();
+  float* first = static_cast<float*>(to.data);
+  const Image wide = Image::scratch(first + pixels * pitch, box, wanted);
+  copy_box(from, wide, box, wanted);
+  for (int64_t i = 0; wanted.size() % 2 && i < pixels; ++i) first[i * pitch + pairs.size() - 1] = 0;
+  from_f32(DataType::bf16, first + pixels * pitch, wide.strides.back(), pixels, wanted.size(),
+           {first, 2 * pitch, 1});
+}
+
+void pair_up(float* values, int64_t count, int64_t distance) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    store_as(values + i, load_as<Bits>(values + i) | load_as<Bits>(values + i + distance) >> 16);
+  }
+  for (; i < count; ++i) {
+    store_as(values + i,
+             load_as<uint32_t>(values + i) | load_as<uint32_t>(values + i + distance) >> 16);
+  }
+}
+
 void copy_padded_box(const Image& from, const Pixel& extents, const Image& to, const PixelBox& box,
                      Range channels) {
   const auto clear = [&](const PixelBox& part) {

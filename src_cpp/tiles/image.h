@@ -108,7 +108,15 @@ Upcoming memory_of(const Image& image, PixelBox box, const PixelBox& held, Range
 // `to` is a scratch image.
 void copy_box(const Image& from, const Image& to, const PixelBox& box, Range channels);
 
-// The same for a box that may reach outside an image of `extents`, where it holds zeros.
+// The same for `pairs` of neighbours in bf16, with a zero after the last of `channels`. The scratch
+// has room for twice as many values again.
+void copy_pairs(const Image& from, const Image& to, const PixelBox& box, Range pairs,
+                int64_t channels);
+
+// Gives each of `count` values, which are bf16 in f32, the one `distance` later as its partner.
+void pair_up(float* values, int64_t count, int64_t distance);
+
+// `copy_box` for a box that may reach outside an image of `extents`, where it holds zeros.
 void copy_padded_box(const Image& from, const Pixel& extents, const Image& to, const PixelBox& box,
                      Range channels);
 
