@@ -16,9 +16,9 @@ from tests.conformance.layouts import md
 
 @pytest.mark.parametrize("seed", range(3))
 def test_every_route_and_method_of_pooling(seed, cpu_engine, monkeypatch):
-    rng = np.random.default_rng(seed)
+    rng, cost = np.random.default_rng(seed), pooling._cost
     monkeypatch.setattr(pooling, "_FEW_TAPS", 0)
-    monkeypatch.setattr(pooling, "_cost", lambda *_: rng.random())
+    monkeypatch.setattr(pooling, "_cost", lambda passes: rng.random() * 1e9 + cost(passes))
     monkeypatch.setattr(pooling_pass, "_cycles", lambda *_: rng.random())
     monkeypatch.setattr(pooling_pass, "_SHORTEST_SEGMENT", 8)
     machine = dataclasses.replace(cpu_engine._target, l3_bytes=512)

@@ -34,6 +34,7 @@ class FoldPlan(NamedTuple):
     dtype: DataType
     """Of what is folded: only sums and maxima read 16 bits where they lie."""
     squares: bool
+    divisor: float = 1.0
     block: int = 1
     last_channels: int = 0
     """Those of the last block that are not padding."""
@@ -42,15 +43,33 @@ class FoldPlan(NamedTuple):
 def composed(problem: Problem[Composite], machine: Machine) -> Program:
     decline_types(problem, "f64")
     settled, parts = problem.op.compose(problem)
-    steps = []
-    for part in (part for part in parts if part.dst.desc.size):
-        steps += (
-            [exact_step(machine, *part)] if isinstance(part, Map) else fold_steps(machine, part)
-        )
+    steps, left = [], [part for part in parts if part.dst.desc.size]
+    while left:
+        part = left.pop(0)
+        if isinstance(part, Map):
+            steps.append(exact_step(machine, *part))
+        elif len(left) == 1 and isinstance(last := left[0], Map):
+            steps, left = steps + finished_fold_steps(machine, part, last), []
+        else:
+            steps += fold_steps(machine, part)
     return Program(f"{machine.isa}:composed", settled.descs, steps)
 
 
-def fold_steps(machine: Machine, fold: Fold, blocks: ChannelBlocks | None = None) -> list[Step]:
+def finished_fold_steps(
+    machine: Machine, fold: Fold, last: Map, blocks: ChannelBlocks | None = None
+) -> list[Step]:
+    """A fold and the last map. Where that only copies or divides its totals, the fold does so."""
+    totals, stages, dst = last
+    divisors = [it.alpha for it in stages if isinstance(it, Eltwise) and it.algorithm == "divide"]
+    is_plain = totals.desc == dst.desc and dst.desc.padded_dims == dst.desc.dims
+    if totals.buffer is fold.dst.buffer and is_plain and len(divisors) == len(stages) <= 1:
+        return fold_steps(machine, fold._replace(dst=dst), blocks, *divisors)
+    return [*fold_steps(machine, fold, blocks), exact_step(machine, *last)]
+
+
+def fold_steps(
+    machine: Machine, fold: Fold, blocks: ChannelBlocks | None = None, divisor: float = 1.0
+) -> list[Step]:
     """A long axis is folded in parts, and then the parts are.
 
     With `blocks` the axis is that of the blocks, and each is folded too.
@@ -74,13 +93,13 @@ def fold_steps(machine: Machine, fold: Fold, blocks: ChannelBlocks | None = None
         plan = plan._replace(
             block=blocks.block, last_channels=(blocks.channels - 1) % blocks.block + 1
         )
-    kernel = machine.kernel("Fold", plan)
+    kernel = machine.kernel("Fold", plan._replace(divisor=divisor) if length <= part else plan)
     others = [view.buffer for view in operands(stages)]
     if length <= part:
         return [Step(kernel, (source.buffer, dst.buffer, *others))]
     desc = MemoryDesc((outer, math.ceil(length / part), inner // plan.block), "f32")
     parts = View(Temporary(desc.nbytes), desc)
-    rest = fold_steps(machine, Fold(parts, (), dst, operator))
+    rest = fold_steps(machine, Fold(parts, (), dst, operator), divisor=divisor)
     return [Step(kernel, (source.buffer, parts.buffer, *others)), *rest]
 
 

@@ -10,20 +10,20 @@ from primlib.core.op import Descs
 from primlib.core.program import Buffer, Implementations, Program, Step, Temporary, decline_types
 from primlib.core.stages import Eltwise, View, view
 from primlib.cpu.channel_blocks import channel_blocks
-from primlib.cpu.composite import fold_steps
+from primlib.cpu.composite import finished_fold_steps
 from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
 from primlib.cpu.exact import exact_pooling
 from primlib.cpu.machine import Machine
-from primlib.cpu.pooling_pass import MOST_LISTED, AxisPlan, Operator, PassPlan, most_taps, planned
-from primlib.ops.composite import Fold
+from primlib.cpu.pooling_pass import AxisPlan, Operator, PassPlan, most_taps, planned
+from primlib.ops.composite import Fold, Map
 from primlib.ops.pooling import (
     Lowered,
     PoolingBackward,
     PoolingForward,
     PoolingProblem,
-    joined,
     lowered,
     parts,
+    window_of,
 )
 from primlib.ops.window import Slide
 
@@ -51,9 +51,21 @@ def pooling(problem: PoolingProblem, machine: Machine) -> Program:
     return Program(f"{machine.isa}:pooling", problem.descs, steps)
 
 
+def _takes_bytes(problem: PoolingProblem) -> bool:
+    """Whether 8-bit integers stay as they are: one pass of loads must do all the work."""
+    source, result = (problem[arg] for arg in parts(problem))
+    if source.dtype not in INTEGER_TYPES or result.dtype != source.dtype or not source.format:
+        return False
+    is_small = math.prod(slide.kernel for slide in window_of(problem)) <= _FEW_TAPS
+    is_wide = source.format.order[-1] == 1 and source.dims[1] >= 8
+    return is_small and is_wide and not problem.attr.post_ops and Arg.WORKSPACE not in problem
+
+
 def _in_native_types(problem: PoolingProblem) -> Descs:
-    """Integers go through f32. A maximum keeps its type, and a sum has at most one of 16 bits."""
+    """Most integers go through f32. A maximum keeps its type, and a sum has one 16-bit type."""
     first, second = parts(problem)
+    if _takes_bytes(problem):
+        return {}
     types = {arg: problem[arg].dtype for arg in (first, second)}
     types |= {arg: "f32" for arg, dtype in types.items() if dtype in INTEGER_TYPES}
     is_maximum = second is Arg.DST and problem.op.algorithm == "max"
@@ -75,18 +87,21 @@ def _folded(pool: Lowered, machine: Machine) -> list[Step]:
     fold = Fold(View(pool.read.buffer, source), (), totals, "max" if is_max else "sum")
     stages = [] if is_max else [Eltwise("divide", float(taps), 0.0)]
     result = View(pool.written.buffer, desc.with_dtype(pool.written.desc.dtype))
-    return [*fold_steps(machine, fold), elementwise_step(machine, totals, stages, result)]
+    return finished_fold_steps(machine, fold, Map(totals, stages, result))
 
 
 def _routes(pool: Lowered, machine: Machine) -> Iterator[list[PassPlan]]:
     """Taps are numbered from the width outwards, and their gradients routed the other way."""
     axes = _axes(pool, pool.window)
     moving = [index for index, axis in enumerate(axes) if axis.slide.kernel > 1]
+    yield [_pass(pool, axes, machine)]
+    if all(slide.is_whole for slide in pool.window):  # Its taps may be seen as rows of any length.
+        size = math.prod(slide.source for slide in pool.window)
+        shuffled = max(it for it in range(1, 2 * machine.lanes + 1) if size % it == 0)
+        for width in size, shuffled:
+            window = [Slide(kernel=it, stride=it, source=it) for it in (1, size // width, width)]
+            yield [_pass(pool, _axes(pool, window), machine)]
     taps = math.prod(most_taps(slide, pool.is_forward) for slide in pool.window)
-    if len(moving) < 2 or taps <= MOST_LISTED:
-        yield [_pass(pool, axes, machine)]
-    if len(moving) > 1 and all(slide.is_whole for slide in pool.window):
-        yield [_pass(pool, _axes(pool, joined(pool.window)), machine)]
     if len(moving) < 2 or taps <= _FEW_TAPS:
         return
     outwards, is_numbered = moving[::-1], Arg.WORKSPACE in pool.problem

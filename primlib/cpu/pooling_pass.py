@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from primlib.core.dtypes import DataType, size_of
+from primlib.core.dtypes import INTEGER_TYPES, DataType, size_of
 from primlib.core.layout import divide_up
 from primlib.cpu.machine import Machine
 from primlib.ops.window import Slide
@@ -31,8 +31,8 @@ class Method(NamedTuple):
     rows: int = 4
 
 
-MOST_LISTED = 128
-"""A pass that has more taps than this must have them along one axis."""
+# A window that loads more taps than this must have them along one axis.
+_MOST_LISTED = 128
 
 # Cycles on Zen 5, for a vector: of a tap that is loaded and of one in registers, by the operator;
 # of a load that crosses a line; and of a step besides. Then those of starting a band.
@@ -93,23 +93,23 @@ def most_taps(slide: Slide, is_forward: bool) -> int:
 
 
 def planned(plan: PassPlan, machine: Machine) -> PassPlan:
-    """Fills in the fields that have defaults."""
+    """Fills in the fields that have defaults. A pass that no method can take costs infinity."""
     depth, height, width = plan.axes
     places = width.slide.source
     if width.slide == Slide(source=places, result=places) and not plan.padded_channels:
         values = AxisPlan(Slide(source=places * plan.inner, result=places * plan.inner))
         plan = plan._replace(axes=(depth, height, values), inner=1)
-    is_long = math.prod(most_taps(it.slide, plan.is_forward) for it in plan.axes) > MOST_LISTED
-    if is_long and plan.operator is Operator.SUM:
-        plan = plan._replace(operator=Operator.LONG_SUM)
     plane_rows, row_length = math.prod(plan.sizes[:2]), plan.sizes[2] * plan.inner
     rows = plan.planes * plane_rows
     cuts = max(min(_ENOUGH_ROWS // rows, row_length // _SHORTEST_SEGMENT), 1)
     # Enough planes that their edges fill bands, and that short ones are worth a call.
-    group = 1 if plane_rows >= _ENOUGH_ROWS or plan.padded_channels else min(8, plan.planes)
+    group = min(8 * max(8 // plane_rows, 1), plan.planes)
+    group = 1 if plane_rows >= _ENOUGH_ROWS or plan.padded_channels else group
     plan = plan._replace(group=group, cuts=cuts)
-    methods = [Method()] if is_long else _methods(plan, machine)
-    cycles, method = min((_cycles(plan, method, machine), method) for method in methods)
+    costs = [(_cycles(plan, method, machine), method) for method in _methods(plan, machine)]
+    cycles, method = min(costs, default=(math.inf, Method()))
+    if plan.operator is Operator.SUM and _loaded_taps(plan, method) > _MOST_LISTED:
+        plan = plan._replace(operator=Operator.LONG_SUM)
 
     read_size = plan._replace(is_forward=not plan.is_forward).written_size
     nbytes = read_size * size_of(plan.from_dtype) + plan.written_size * size_of(plan.to_dtype)
@@ -122,8 +122,25 @@ def planned(plan: PassPlan, machine: Machine) -> PassPlan:
     return plan._replace(method=method, lead=lead, nanoseconds=nanoseconds)
 
 
+def _loaded_taps(plan: PassPlan, method: Method) -> int:
+    axes = plan.axes[:2] if method.shuffled else plan.axes
+    return math.prod(most_taps(axis.slide, plan.is_forward) for axis in axes)
+
+
 def _methods(plan: PassPlan, machine: Machine) -> Iterator[Method]:
-    """Those that can take the pass. Maxima repeat a tap in place of one in the padding."""
+    """Those that can take the pass."""
+    longest = max(most_taps(axis.slide, plan.is_forward) for axis in plan.axes)
+    for method in [Method()] if plan.from_dtype in INTEGER_TYPES else _suited(plan, machine):
+        taps = _loaded_taps(plan, method)
+        has_long_loop = method == Method() or (
+            method.shuffled and plan.operator is Operator.NUMBERED_MAX
+        )
+        if taps <= _MOST_LISTED or (taps == longest and has_long_loop and not method.slides):
+            yield method
+
+
+def _suited(plan: PassPlan, machine: Machine) -> Iterator[Method]:
+    """Those that suit the geometry. Maxima repeat a tap in place of one in the padding."""
     yield Method()
     if not _HELD_CYCLES[plan.operator]:
         return
@@ -132,6 +149,7 @@ def _methods(plan: PassPlan, machine: Machine) -> Iterator[Method]:
     if not plan.is_forward and height.stride > 1:
         yield Method(rows=8)
     may_shuffle = not (repeats and width.empty_window() is not None)
+    may_shuffle &= width.kernel * width.stride > 1
     may_slide = (
         height.dilation == 1
         and not (repeats and height.empty_window() is not None)
@@ -168,7 +186,7 @@ def _cycles(plan: PassPlan, method: Method, machine: Machine) -> float:
     load = _LOADED_CYCLES[plan.operator] + _CROSSING_CYCLES * (plan.inner % lanes > 0)
     if method.slides:
         high = ((method.rows - 1) * height.stride + height.kernel) / method.rows
-        bands = plan.planes * slices * divide_up(rows, method.rows)
+        bands: float = plan.planes * slices * divide_up(rows, method.rows)
     else:  # Rows with other taps than their neighbours' may leave their bands part empty.
         kinds = min(_edges(height, True) + (1 if plan.is_forward else height.stride), rows)
         short = divide_up(rows * plan.group * plan.cuts, kinds * method.rows) * kinds

@@ -7,11 +7,10 @@ from primlib.core.problem import Problem
 from primlib.core.program import Declined, Implementations, Program, Temporary, decline_types
 from primlib.core.stages import View, result_stages, view
 from primlib.cpu.channel_blocks import channel_blocks
-from primlib.cpu.composite import composed, fold_steps
-from primlib.cpu.elementwise import elementwise_step
+from primlib.cpu.composite import composed, finished_fold_steps, fold_steps
 from primlib.cpu.exact import exact_reduction
 from primlib.cpu.machine import Machine
-from primlib.ops.composite import Fold
+from primlib.ops.composite import Fold, Map
 from primlib.ops.folds import folds
 from primlib.ops.reduction import Reduction
 
@@ -31,10 +30,10 @@ def across_blocks(problem: Problem[Reduction], machine: Machine) -> Program:
     totals, pixels = View(Temporary(desc.nbytes), desc), desc.size // kept[0]
     dims = kept[0], divide_up(blocks.channels, blocks.block), pixels * blocks.block
     lines = View(source.buffer, MemoryDesc(dims, source.desc.dtype))
-    steps += fold_steps(machine, Fold(lines, terms, totals, op.operator), blocks)
     problem = problem.settled_as(desc)
     stages = op.finish(src.size // desc.size) + result_stages(problem)
-    steps.append(elementwise_step(machine, totals, stages, view(problem, Arg.DST)))
+    last = Map(totals, stages, view(problem, Arg.DST))
+    steps += finished_fold_steps(machine, Fold(lines, terms, totals, op.operator), last, blocks)
     return Program(f"{machine.isa}:blocks", problem.descs, steps)
 
 

@@ -155,7 +155,8 @@ class Fold : public Kernel {
         abreast_(plan["abreast"].integer()),
         block_(plan["block"].integer()),
         last_channels_(plan["last_channels"].integer()),
-        item_bytes_(plan["item_bytes"].integer()) {
+        item_bytes_(plan["item_bytes"].integer()),
+        divisor_(plan["divisor"].real()) {
     if (!plan["epilogue"].is_none()) epilogue_.emplace(plan["epilogue"]);
     const std::string& name = plan["operator"].text();
     with_float_type(data_type(plan["dtype"]), [&]<class T>(T) {
@@ -193,6 +194,8 @@ class Fold : public Kernel {
     return room;
   }
 
+  PRIMLIB_INLINE auto divided(auto total) const { return divisor_ == 1 ? total : total / divisor_; }
+
   double nanoseconds(int64_t count) const {
     return (count / kLanes + 4) * kNanosecondsPerVector * (epilogue_ ? 3 : 1);
   }
@@ -212,10 +215,10 @@ class Fold : public Kernel {
                 terms<Operator>(buffers, task / parts_ * length_ + start, rows * count, room);
             const int64_t stop = task + rows;
             for (; task + kLanes <= stop; task += kLanes, row += kLanes * count) {
-              store(dst + task, fold_rows<Operator>(row, count));
+              store(dst + task, divided(fold_rows<Operator>(row, count)));
             }
             for (; task < stop; ++task, row += count) {
-              dst[task] = fold_lanes<Operator>(fold_run<Operator>(row, count));
+              dst[task] = divided(fold_lanes<Operator>(fold_run<Operator>(row, count)));
             }
           }
         });
@@ -263,11 +266,12 @@ class Fold : public Kernel {
       for (int64_t i = columns; i < width; i += columns) {
         total = Operator::apply(total, load(totals + i + at));
       }
-      store_lanes(dst + at, total, lanes);
+      store_lanes(dst + at, divided(total), lanes);
     });
   }
 
   int64_t outer_, length_, inner_, part_, parts_, abreast_, block_, last_channels_, item_bytes_;
+  float divisor_;
   std::optional<Epilogue> epilogue_;
   void (Fold::*fold_)(void* const*) const;
 };

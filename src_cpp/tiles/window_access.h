@@ -62,12 +62,13 @@ struct CarefulReader {
   }
 };
 
-// A maximum writes the type that it reads. A sum from 16 bits may also write f32.
+// A maximum writes the type that it reads, and so do integers. A sum from 16 bits may also write
+// f32.
 template <class Op, class T, class Function>
 PRIMLIB_INLINE void with_written_type(Reader<T>, DataType type, Function function) {
   if constexpr (std::is_same_v<T, float>) {
     Op::kSelects ? function(float{}) : with_float_type(type, function);
-  } else if constexpr (Op::kSelects) {
+  } else if constexpr (Op::kSelects || std::is_integral_v<T>) {
     function(T{});
   } else {
     type == DataType::f32 ? function(float{}) : function(T{});
@@ -76,6 +77,9 @@ PRIMLIB_INLINE void with_written_type(Reader<T>, DataType type, Function functio
 
 template <class Op, class Function>
 PRIMLIB_INLINE void with_written_type(CarefulReader, DataType type, Function function) {
+  constexpr bool kTakesBytes = std::is_same_v<Op, Sum> || std::is_same_v<Op, Max>;
+  if (kTakesBytes && type == DataType::s8) return function(int8_t{});
+  if (kTakesBytes && type == DataType::u8) return function(uint8_t{});
   with_float_type(type, function);
 }
 

@@ -139,8 +139,8 @@ struct Shuffled {
   static PRIMLIB_INLINE bool take(const Tensors& tensors, const Band& band, const Step& step,
                                   const Window& window, Place place) {
     Columns columns;
-    if (!Height::template reduce<Down, Read, false, kRows, kVectors>(tensors, band, window,
-                                                                     place.read, columns)) {
+    if (!Height::template reduce<Down, Read, Op::kWritesNumbers, kRows, kVectors>(
+            tensors, band, window, place.read, columns)) {
       return false;
     }
     const LaneTap *taps = step.lane_taps.data(), *const end = taps + step.lane_taps.size();
@@ -285,9 +285,15 @@ Sweep any_operator(Operator name, const Tables& tables) {
 }  // namespace
 
 Sweep sweep_for(Operator name, DataType from_type, const Tables& tables) {
-  Sweep sweep = nullptr;
-  with_float_type(from_type, [&]<class T>(T) { sweep = any_operator<T>(name, tables); });
-  return sweep;
+  return with_type(from_type, [&]<class T>(T) -> Sweep {
+    if constexpr (!std::is_integral_v<T>) {
+      return any_operator<T>(name, tables);
+    } else if constexpr (sizeof(T) == 1) {
+      if (name == Operator::max) return sweep<Loaded<Max, EachRow>, T>;
+      if (name == Operator::sum) return sweep<Loaded<Sum, EachRow>, T>;
+    }
+    throw std::logic_error("no such pooling loop on integers");
+  });
 }
 
 }  // namespace primlib::window

@@ -121,6 +121,7 @@ def path_cases():
         ((1, 20, 411), "f32", "axb", WINDOWS[1]),
         ((1, 17, 7, 8, 7), "f32", "axb", fives),
         ((1, 2, 6, 7, 35), "f32", "abx", WINDOWS[2]),
+        ((2, 3, 70, 64), "f32", "abx", {"kernel": (70, 64)}),
         ((1, 3, 700), "f32", "abx", {"kernel": 301, "strides": 2, "padding": 150}),
         ((2, 3, 45, 90), "f32", "abx", {"kernel": (20, 40), "strides": (5, 9), "padding": 3}),
     ]
@@ -136,6 +137,10 @@ def typed_cases():
         for tag, algorithm in ("abx", "max"), ("axb", "avg_exclude_padding"):
             src, dst = md((3, 19, 20, 21), types[0], tag), md((3, 19, 10, 11), types[1], "any")
             yield Case(PoolingForward(src, dst, algorithm=algorithm, **WINDOWS[1]))
+    for dtype, algorithm in ("s8", "max"), ("u8", "avg_include_padding"):
+        yield Case(
+            PoolingForward(md((2, 19, 9, 8), dtype, "axb"), algorithm=algorithm, **WINDOWS[1])
+        )
     attr = Attr([post.binary("add", md((5, 1))), post.eltwise("tanh"), post.sum()])
     yield Case(PoolingForward(md((2, 5, 9), "bf16"), algorithm="max", kernel=2), attr)
 
