@@ -17,6 +17,9 @@ _FEW_ROWS = 4 * _GROUP_ROWS
 # A strip of a this deep fills most of the first-level cache.
 _STRIP_DEPTH = 1024
 _WIDEST = 4096
+# Along wider rows of results the hardware fetches ahead into the next thread's part, which costs
+# few rows 5 to 30 % (Zen 5). A block still has enough products to pay for being a task.
+_NARROW, _TASK_PRODUCTS = 128, 2**19
 
 
 class Blocks(NamedTuple):
@@ -86,6 +89,8 @@ def choose_blocks(machine: Machine, sizes: Sizes, method: Method, b: Tensor, ite
         return blocks(deep, min(area // 2 // deep, 2 * panel), panel)
     # With few rows, a small block leaves room for the next one and is fetched sooner.
     held = min(area, area * rows // _FEW_ROWS) if prefetches else area
+    if items == 1 and rows <= _FEW_ROWS:
+        held = min(held, max(_NARROW * deep, _TASK_PRODUCTS // rows))
     return blocks(deep, held // deep, panel)
 
 
