@@ -14,8 +14,6 @@ from primlib.cpu.winograd_blocks import CHUNK, forward_blocks, gradient_blocks, 
 from primlib.cpu.winograd_parts import TAPS, points
 from primlib.ops.convolution_passes import Geometry
 
-_POSITIONS = 36
-
 # To multiply and add one vector. Storing the sums of a chunk takes as long as a few more rows.
 _PRODUCT, _FLUSH = 0.535, 1.6
 # To transform a vector of a patch or of results, and to start and guard a tile.
@@ -27,7 +25,7 @@ _WINDOWS, _WINDOW_PART = 40, 300
 # To transform a vector of filters through the cache or in registers, and one of their gradients.
 _FILTER, _FILTER_IN_REGISTERS, _GRADIENT = 90, 50, 140
 # To copy a part of a tile to its stack.
-_STACKED = 50
+_STACKED = 70
 # To start a part of a group.
 _PART = 2500
 # Directly: to write a vector of results, to fetch, update or reorder one of filters, to start a
@@ -54,8 +52,8 @@ def winograd_cycles(machine: Machine, sizes: Geometry) -> float:
         task_tiles, *_, place = forward_blocks(machine, sizes)
         passes, is_few = divide_up(tiles, task_tiles), place == "in registers"
         tile, each = parts * patch + results, _FILTER
-        if shape.stacked > 1:  # They skip no points.
-            multiplying = tiles * _POSITIONS * (parts * rows + _FLUSH) * vectors * _PRODUCT
+        if shape.stacked > 1:
+            multiplying = count * (rows + _FLUSH / parts) * vectors * _PRODUCT
             patch = divide_up(parts * rows, machine.lanes) * _PATCH + _TILE
             tile = parts * _STACKED + patch + results
         if is_few:  # They take as long as all that the registers hold.

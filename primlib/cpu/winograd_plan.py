@@ -119,7 +119,7 @@ def forward_step(machine: Machine, conv: Convolution) -> Step:
     stages, _, bias, rectifies, *_ = with_bias(conv.stages)
     parts = [part for tap in range(sizes.window[0].kernel) for part in _parts(conv, tap)]
     plan = ConvolutionPlan(
-        sorted(parts, key=_has_single_tap),
+        sorted(parts, key=_single_taps),
         dst,
         [_frame(view.desc) for view in operands(stages)],
         plan_epilogue(stages, "f32", conv.dst.desc.dtype),
@@ -169,9 +169,9 @@ def gradient_steps(machine: Machine, conv: Convolution) -> list[Step]:
     return steps
 
 
-def _has_single_tap(part: Part) -> bool:
-    """On either axis. It then lies in the middle, and does not meet the guard's samples."""
-    return part.filters.tap_rows[0] > 0 or part.filters.tap_columns[0] > 0
+def _single_taps(part: Part) -> tuple[bool, bool]:
+    """By axis. Such parts come last: they miss the guard's samples, and need fewer points."""
+    return part.filters.tap_rows[0] > 0, part.filters.tap_columns[0] > 0
 
 
 def _frame(desc: MemoryDesc) -> Frame:

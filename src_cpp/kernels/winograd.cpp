@@ -215,10 +215,9 @@ class Winograd : public Kernel {
                    });
       streams[0] = filters_after(task, chunk, band.columns);
     }
-    const Taps taps = stacked_ > 1 ? Taps{} : parts_of(task, chunk)[0].filters.taps();
     multiply_patches(block,
                      {task.room.patches.from(0, chunk * kChunk), spectra, band.sums,
-                      depth * stacked_, band.columns.size(), taps, streams},
+                      parts_of(task, chunk), depth, band.columns.size(), streams},
                      chunk > 0);
   }
 

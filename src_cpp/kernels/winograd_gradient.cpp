@@ -18,9 +18,8 @@ namespace {
 class WinogradGradient : public Kernel {
  public:
   explicit WinogradGradient(const Plan& plan)
-      : src_(plan["src"]),
+      : part_(plan),
         diff_dst_(plan["diff_dst"]),
-        filters_(plan["filters"]),
         rows_(plan["rows"]),
         columns_(plan["columns"]),
         groups_(plan["groups"].integer()),
@@ -38,19 +37,20 @@ class WinogradGradient : public Kernel {
     const Scratch<uint64_t> uneven(groups_ * chunks);
     const Scratch<float> partial(blocks_ > 1 ? slices_ * slice_size() : 0);
     const auto group_of = [&](int64_t group) {
-      return Group{src_.bound(buffers[0], group),
+      return Group{part_.src.bound(buffers[0], group),
                    diff_dst_.bound(buffers[1], group),
-                   filters_.bound(buffers[2], group),
+                   part_.filters.bound(buffers[2], group),
                    uneven.data() + group * chunks,
                    partial.data(),
                    group};
     };
-    const double border = 5.0 * images_ * (src_.height + src_.width);
+    const double border = 5.0 * images_ * (part_.src.height + part_.src.width);
     parallel_for(groups_ * chunks, border, [&](int64_t begin, int64_t end) {
       for (int64_t unit = begin; unit < end; ++unit) {
         const Group group = group_of(unit / chunks);
         const Range rows = part_of(rows_.length, kChunk, unit % chunks);
-        uneven[unit] = uneven_channels(group.src, group.diff_dst, images_, filters_.taps(), rows);
+        uneven[unit] =
+            uneven_channels(group.src, group.diff_dst, images_, part_.filters.taps(), rows);
       }
     });
 
@@ -141,8 +141,9 @@ class WinogradGradient : public Kernel {
         if (has_few_tiles_) return sum_in_registers(group, block, patches, strip, room, band);
         const Streams streams{memory_of(target, strip, band), next_src.next(),
                               next_diff_dst.next()};
-        multiply_gradients(block, {patches, room.gradients, room.sums, strip.size(), band.size(),
-                                   filters_.taps(), streams});
+        multiply_gradients(
+            block,
+            {patches, room.gradients, room.sums, {&part_, 1}, strip.size(), band.size(), streams});
         for_each_part(band, kStrip, [&](Range part) {
           interpolate(room.sums.at(0, part.begin - band.begin), target, strip, part);
         });
@@ -238,7 +239,7 @@ class WinogradGradient : public Kernel {
   void finish(const Group& group, Range rows, Range columns, Fill fill) const {
     alignas(64) float copy[kStrip * kFilterRow];
     FilterRows to = filter_copy(copy);
-    if (filters_.taps().is_whole()) to = group.filters.in_place(rows, columns).value_or(to);
+    if (part_.filters.taps().is_whole()) to = group.filters.in_place(rows, columns).value_or(to);
     const uint64_t uneven = group.uneven[rows.begin / kChunk] >> rows.begin % kChunk;
     if (const uint64_t redone = (fill(to) | uneven) & ((uint64_t{1} << rows.size()) - 1)) {
       redo_filters(group.src, group.diff_dst, images_, rows.begin, redone, columns, to);
@@ -246,8 +247,8 @@ class WinogradGradient : public Kernel {
     if (to.first.data == copy) group.filters.write(rows, columns, copy);
   }
 
-  Frame src_, diff_dst_;
-  Filters filters_;
+  Part part_;
+  Frame diff_dst_;
   GridAxis rows_, columns_;
   int64_t groups_, images_, tiles_, blocks_, slices_, band_;
   bool has_few_tiles_;

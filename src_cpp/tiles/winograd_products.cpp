@@ -114,6 +114,13 @@ PRIMLIB_INLINE void multiply(const Product& product, Prefetcher& prefetcher) {
   }
 }
 
+// Up to the last whose filters are not zero at a position.
+PRIMLIB_INLINE int64_t parts_needed(std::span<const Part> parts, int y, int x) {
+  int64_t count = parts.size();
+  while (count > 0 && !parts[count - 1].filters.taps().need(y, x)) --count;
+  return count;
+}
+
 // Calls `product_at(position, slots)`, and multiplies what it gives: at least `rows` by `depth`.
 template <bool kIsTransposed, class Function>
 PRIMLIB_INLINE void multiply_all(const TileBlock& block, const Products& products, int64_t rows,
@@ -133,7 +140,7 @@ PRIMLIB_INLINE void multiply_all(const TileBlock& block, const Products& product
   for (int y = 0, turn = 0; y < kPoints; ++y) {
     for (int x = 0; x < kPoints; ++x, turn = turn + 1 < count ? turn + 1 : 0) {
       Product product = product_at(y * kPoints + x, block.slots(y, x));
-      if (!products.taps.need(y, x)) product.depth = 0;
+      product.depth *= parts_needed(products.parts, y, x);
       if (product.rows == 0 || (product.depth == 0 && product.accumulate)) continue;
       multiply<kIsTransposed>(product, prefetchers[turn]);
     }
@@ -147,8 +154,8 @@ int64_t fewest_slots(const TileBlock& block) {
 }  // namespace
 
 void multiply_patches(const TileBlock& block, const Products& products, bool accumulate) {
-  multiply_all<false>(block, products, fewest_slots(block), products.channels,
-                      [&](int position, Range slots) {
+  multiply_all<false>(block, products, fewest_slots(block),
+                      products.channels * products.parts.size(), [&](int position, Range slots) {
                         return Product{products.patches.from(slots.begin, 0, position),
                                        products.right.from(0, 0, position),
                                        products.sums.from(slots.begin, 0, position),

@@ -8,7 +8,7 @@
 
 #include "base/scratch.h"
 #include "tiles/prefetch.h"
-#include "tiles/winograd_tiles.h"
+#include "tiles/winograd_parts.h"
 
 namespace primlib::winograd {
 
@@ -18,8 +18,8 @@ using Streams = std::array<Upcoming, 3>;
 // Columns are rounded up to whole vectors. An element's bits do not depend on the other rows.
 struct Products {
   Spectra patches, right, sums;
-  int64_t channels, columns;  // Of `patches`, and of the other two.
-  Taps taps;
+  std::span<const Part> parts;  // Those stacked in `patches`.
+  int64_t channels, columns;    // Of each of those, and of the other two.
   Streams streams;
 };
 
