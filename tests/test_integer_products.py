@@ -6,6 +6,7 @@ import pytest
 import primlib as pl
 from primlib import Arg, Attr, Quant, _native
 from tests.conformance.case import Case
+from tests.conformance.cases.integer_convolution import layer, requantised
 from tests.conformance.cases.integer_product import PER_CHANNEL, RELU, product
 from tests.conformance.layouts import md
 
@@ -28,6 +29,15 @@ def test_every_instruction_set_and_layout_gives_the_same_bits(types, attr):
         for case in [Case(product(20, 288, 150, types, tag, md((150,))), attr)]
     ]
     assert len({result.tobytes() for result in results}) == 1
+
+
+@pytest.mark.parametrize("channels", [19, 300, 1100])
+@pytest.mark.parametrize("dst", ["u8", "f32"])
+def test_a_convolution_has_the_same_bits_however_it_is_sliced(channels, dst):
+    kind = (1, channels, 4, 5), (40, channels, 3, 3), {"padding": 1}
+    case = requantised(layer(kind, f"s8 s8 {dst}"))
+    results = [case.verify(case.pd(pl.Engine("cpu", isa=isa))) for isa in pl.Engine.isas()]
+    assert len({each.outputs[Arg.DST].tobytes() for each in results}) == 1
 
 
 @pytest.mark.needs_every_isa

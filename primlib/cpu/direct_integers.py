@@ -5,6 +5,7 @@ sums are short enough to be exact in f32: the sliding tiles read their bytes, an
 with no zero points run on copies in f32.
 """
 
+import math
 from typing import NamedTuple
 
 from primlib.core.args import Arg
@@ -14,7 +15,7 @@ from primlib.core.problem import Problem
 from primlib.core.stages import Eltwise, View
 from primlib.cpu.filter import Filter, Image, choose_filter, in_words, integer_filter
 from primlib.cpu.fusion import Fusion, is_one_value
-from primlib.cpu.integers import QUANTISATION_TYPES, level_type
+from primlib.cpu.integers import EXAMINING_ROWS, QUANTISATION_TYPES, level_type
 from primlib.cpu.machine import Machine
 from primlib.ops.convolution_family import ConvolutionFamily
 from primlib.ops.convolution_integers import Copy, centred, fits_f32, retyped
@@ -41,6 +42,7 @@ class QuantisationPlan(NamedTuple):
     groups: int
     src_type: DataType
     weight_shift: int
+    examines_weights: bool
 
 
 def settle_integers(
@@ -95,4 +97,6 @@ def plan_quantisation(
     for view in map(given.get, _OPERANDS):
         operands.append(view and Operand(len(views), view.desc.offset, not is_one_value(view)))
         views += [view] if view else []
-    return QuantisationPlan(operands, filter.groups, conv.given.desc.dtype, weight_shift)
+    pixels = math.prod(conv.result.desc.dims) // max(filter.groups * filter.outputs, 1)
+    examines = bool(filter.step) and not filter.span and pixels >= EXAMINING_ROWS
+    return QuantisationPlan(operands, filter.groups, conv.given.desc.dtype, weight_shift, examines)

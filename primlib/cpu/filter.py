@@ -142,15 +142,15 @@ def integer_filter(machine: Machine, sizes: Geometry, may_span: bool) -> Filter:
         channels, outputs = outputs, channels
     step, kernel = step_depth(machine), (1, *[slide.kernel for slide in window])
     steps, panel = divide_up(channels, step), _panel(machine, outputs)
-    fits_vectors = step <= channels == outputs <= machine.lanes and channels.bit_count() == 1
+    # With 16-bit levels a group that fills a vector loses more by shuffles than it saves in loads.
+    widest = machine.lanes if step == 4 else machine.lanes // 2
+    fits_vectors = step <= channels == outputs <= widest and channels.bit_count() == 1
     if may_span and groups > 1 and fits_vectors:
         columns = groups * outputs
         panel = 1 << (_panel(machine, columns) - 1).bit_length()
         spans = Filter("s8", channels, 1, steps, columns, panel, kernel)
         return spans._replace(step=step, channels=columns, vectors=panel // machine.lanes)
-    # With one group, the taps of a line follow one another and make one term.
-    is_few = groups > 1 and steps < _FEW_INPUTS // 2
-    return Filter("s8", 0, groups, steps, outputs, panel, kernel, is_few, 0, step, channels)
+    return Filter("s8", 0, groups, steps, outputs, panel, kernel, step=step, channels=channels)
 
 
 def _panel(machine: Machine, outputs: int) -> int:

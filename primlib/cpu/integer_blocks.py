@@ -6,7 +6,7 @@ from typing import NamedTuple
 from primlib.core.layout import divide_up
 from primlib.core.stages import Stage
 from primlib.cpu import epilogue, tiles
-from primlib.cpu.integers import step_depth
+from primlib.cpu.integers import EXAMINING_ROWS, step_depth
 from primlib.cpu.machine import Machine
 from primlib.cpu.tiles import TILE_ROWS, Sizes, Tensor, Tile
 
@@ -36,6 +36,7 @@ class IntegerBlocks(NamedTuple):
     task_columns: int
     packs_b: bool
     prefetches: bool
+    examines_b: bool = False
 
 
 def choose_blocks(
@@ -93,7 +94,11 @@ def choose_blocks(
     if has_epilogue:
         group = min(group, _whole(tiles.sums_in_l1(machine) // wide, 2 * TILE_ROWS))
     prefetches = rows > (1 if is_far else 2) * TILE_ROWS and depth * columns > machine.l2_bytes // 2
-    return IntegerBlocks(tile, group, wide, deep, task_rows, task_columns, packs_b, prefetches)
+    # A packed block has to be narrowed again before it can be examined.
+    examines = a.dtype == "u8" and task_rows >= EXAMINING_ROWS * (1 if b.panel_stride else 3)
+    return IntegerBlocks(
+        tile, group, wide, deep, task_rows, task_columns, packs_b, prefetches, examines
+    )
 
 
 def _choose_tile(machine: Machine, sizes: Sizes, b: Tensor) -> Tile:

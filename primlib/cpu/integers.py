@@ -9,6 +9,9 @@ from primlib.cpu.machine import Machine, open_machine
 _WITHOUT_EXTENSION = {"avx512": "avx2", "neon": "portable"}
 _LEVEL_TYPES: dict[str, DataType] = {"avx512": "u8", "neon": "s8"}
 
+EXAMINING_ROWS = 12
+"""From here on small weights (src_cpp/simd/small_weights.h) gain more than finding them costs."""
+
 QUANTISATION_TYPES: dict[Arg, DataType] = {
     **dict.fromkeys(map(Arg.scales, (Arg.SRC, Arg.WEIGHTS, Arg.DST)), "f32"),
     **dict.fromkeys(map(Arg.zero_points, (Arg.SRC, Arg.WEIGHTS, Arg.DST)), "s32"),

@@ -14,6 +14,7 @@
 
 #include "base/float_mode.h"
 #include "base/scratch.h"
+#include "simd/small_weights.h"
 #include "tiles/contraction_in_groups.h"
 #include "tiles/direct_pass.h"
 #include "tiles/epilogue.h"
@@ -223,6 +224,10 @@ class Convolution : public DirectPass {
     if (!filter_.step) return copy_box(input, step.input, step.reach, wanted);
     copy_levels(input, step.input, step.reach, filter_.channels, task.groups,
                 filter_.span ? wanted : step.slice.inputs);
+    if (!workspace.quantised->has_small_weights()) return;
+    keep_low_bytes(step.input.data, volume(step.reach) * step.input.strides[3] * kStepDepth,
+                   step.input.data);
+    step.input.type = DataType::f16;  // For the size of a step.
   }
 
   Upcoming input_of(void* data, const Task& task, const PixelBox& held, Segment* room) const {
@@ -318,7 +323,7 @@ class Convolution : public DirectPass {
           .rows = rows,
           .columns = columns.size(),
           .depth = depth,
-          .a = {advance(input.data, DataType::f32, first_input * input.channel_stride), 0,
+          .a = {advance(input.data, input.type, first_input * input.channel_stride), 0,
                 input.channel_stride},
           .b = {{filter_.at(step.weights, weight), filter_.panel, 1},
                 filter_.type,
@@ -342,7 +347,9 @@ class Convolution : public DirectPass {
         }
         ending.corrections =
             workspace.corrections->of(job, terms, group, each.tap, taps, taps_apart_);
-        workspace.quantised->contract(job, terms, ending);
+        workspace.quantised->has_small_weights()
+            ? contract_small_integers(job, terms, ending)
+            : workspace.quantised->contract(job, terms, ending);
       } else if (filter_.span) {
         contract_in_groups(job, terms, filter_.span);
       } else if (filter_.width) {

@@ -44,12 +44,11 @@ __attribute__((noinline, flatten)) void sweep(IntegerPass& pass, Range rows, Ran
   // One loop, or GCC would prepare each strip for every ending that it might have.
   for (int64_t column = columns.begin; rows.begin < rows.end;) {
     IntegerTile<kRows, kVectors, kInGroups> tile{rows, column, width, a.offsets, c.offsets};
-    const float* first_a = static_cast<const float*>(job.a.data) + a.origin;
     const size_t b_offset = size_t(column) / kPanel * panel_stride + size_t(column) % kPanel;
     if constexpr (kInGroups) {
-      tile.multiply(pass, first_a, b_offset, group_lanes);
+      tile.multiply(pass, a.origin, b_offset, group_lanes);
     } else {
-      tile.multiply(pass, first_a, b_offset);
+      tile.multiply(pass, a.origin, b_offset);
     }
     tile.finish(pass, c.origin + column);
     if (kVectors < kPanelVectors || (column += kWidth) >= columns.end) {
@@ -68,7 +67,9 @@ template <int kVectors, bool kInGroups>
 struct Heights {
   static constexpr bool kIsWide = kVectors == kPanelVectors;
   static constexpr bool kIsDouble = kVectors == 1 && kRegisters > 16 && !kInGroups;
-  static constexpr int kTallest = kIsWide ? kTileRows : kRowsAtOnce << kIsDouble;
+  static constexpr int kTallest = !kIsWide                       ? kRowsAtOnce << kIsDouble
+                                  : kInGroups && kRegisters < 32 ? 4
+                                                                 : kTileRows;
   static constexpr int kStep = kIsDouble ? kRowsAtOnce : kIsWide && !kInGroups ? 1 : 2;
 
   static constexpr bool has_lower(int rows) {
@@ -133,17 +134,17 @@ void finish_integers(const Contraction& job) {
 }
 
 void run(const Contraction& job, std::span<const Term> terms, const Requantisation& how,
-         bool is_other, int span) {
+         WeightKind kind, int span) {
   const int64_t steps = job.depth * terms.size();
   const int64_t tiles = divide_up(job.rows, kTileRows) * ((job.columns + kLanes - 1) / kPanel);
   IntegerPass pass{.job = job,
                    .terms = steps ? terms : terms.first(0),
                    .how = how,
                    .first_sums = nullptr,
-                   .is_other = is_other,
+                   .kind = kind,
                    .rescales = how.factor != 1 || how.zero_point != 0,
                    .span = span,
-                   .prefetcher{job.upcoming, tiles, steps}};
+                   .prefetcher{job.upcoming, tiles, kind == WeightKind::small ? steps / 2 : steps}};
   if (job.b.panel_stride == 0) pass.job.b.panel_stride = kPanel;
   if (!how.corrections.empty() && !how.corrections[0].rows) {
     pass.first_sums = how.corrections[0].columns;
@@ -157,17 +158,22 @@ void run(const Contraction& job, std::span<const Term> terms, const Requantisati
 
 void contract_integers_in_groups(const Contraction& job, std::span<const Term> terms,
                                  const Requantisation& requantisation, int span) {
-  run(job, terms, requantisation, false, span);
+  run(job, terms, requantisation, WeightKind::plain, span);
 }
 
 void contract_integers(const Contraction& job, std::span<const Term> terms,
                        const Requantisation& requantisation, bool raises) {
-  run(job, terms, requantisation, kMayRaiseBytes ? raises : job.b.in_pairs, 0);
+  const bool is_other = kMayRaiseBytes ? raises : job.b.in_pairs;
+  run(job, terms, requantisation, is_other ? WeightKind::other : WeightKind::plain, 0);
+}
+
+void contract_small_integers(const Contraction& job, std::span<const Term> terms,
+                             const Requantisation& requantisation) {
+  run(job, terms, requantisation, WeightKind::small, 0);
 }
 
 void contract_integers(const Contraction& job, const Requantisation& requantisation, bool raises) {
-  constexpr Term kItself{0, 0};
-  contract_integers(job, {&kItself, 1}, requantisation, raises);
+  contract_integers(job, kOneTerm, requantisation, raises);
 }
 
 }  // namespace primlib

@@ -39,11 +39,18 @@ struct Requantisation {
   const int64_t* old_rows = nullptr;  // In place of its stride.
 };
 
+constexpr Term kOneTerm[] = {{0, 0}};
+
 // With `raises`, which needs kMayRaiseBytes, the levels are s8, and each weight counts as 128 more.
 void contract_integers(const Contraction& job, std::span<const Term> terms,
                        const Requantisation& requantisation, bool raises = false);
 void contract_integers(const Contraction& job, const Requantisation& requantisation,
                        bool raises = false);
+
+// For weights that `are_small` (simd/small_weights.h). The levels are u8, and contiguous. One more
+// step of them is read after an odd depth.
+void contract_small_integers(const Contraction& job, std::span<const Term> terms,
+                             const Requantisation& requantisation);
 
 // As in contraction.h, two more tiles serve few rows, on plain weights that they read once. The
 // levels are contiguous, the depth and b's strides count bytes, and c is overwritten with s32 sums.

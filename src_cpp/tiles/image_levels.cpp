@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "simd/transpose.h"
-#include "tiles/pack_integers.h"
 
 namespace primlib {
 namespace {
@@ -11,8 +10,7 @@ namespace {
 // Pixels by channels of T, and where their steps go.
 template <class T>
 struct Run {
-  static constexpr int32_t kShift =
-      shift_into<Level>(std::is_signed_v<T> ? DataType::s8 : DataType::u8);
+  static constexpr int32_t kShift = image_shift(std::is_signed_v<T> ? DataType::s8 : DataType::u8);
 
   const T* from;
   int64_t pixel_stride, channel_stride, pixels, channels;

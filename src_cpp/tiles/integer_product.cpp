@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "simd/small_weights.h"
 #include "tiles/pack_integers.h"
 
 namespace primlib {
@@ -56,6 +57,7 @@ IntegerProduct::IntegerProduct(const Plan& plan)
       group_rows_(plan["blocks"]["rows"].integer()),
       packs_b_(plan["blocks"]["packs_b"].flag()),
       prefetches_(plan["blocks"]["prefetches"].flag()),
+      examines_b_(kGainsBySmallWeights && plan["blocks"]["examines_b"].flag()),
       keeps_integers_(plan["keeps_integers"].flag()),
       rectifies_(plan["rectifies"].flag()) {
   for (int role = 0; role < kRoles; ++role) {
@@ -104,6 +106,8 @@ IntegerProduct::Workspace IntegerProduct::workspace(int64_t rows, int64_t column
     take(room.quantised, quantises_ ? rows * padded<int8_t>(depth_) : 0);
     take(room.levels, packs_a_ ? (rows + 1) * levels : 0);
     take(room.b, packs_b_ ? block_columns_ * steps_in(block_depth_) : 0);
+    take(room.narrow_levels, examines_b_ ? rows * levels + kStepDepth : 0);
+    take(room.narrow_b, examines_b_ ? block_columns_ * steps_in(block_depth_) : 0);
     take(room.row_sums, sums_rows_ ? rows * segments_ : 0);
     take(room.column_sums, room.columns);
     take(room.left_shifts, rows);
@@ -172,6 +176,7 @@ void IntegerProduct::prepare_rows(const Part& part, Workspace& workspace) const 
       sum_rows(byte_type_, segment, rows, depth, workspace.row_sums + index * workspace.rows);
     }
   }
+  if (examines_b_) keep_low_bytes(workspace.levels, rows * stride, workspace.narrow_levels);
   if (sums_apart_ && sums_columns_) {
     Level* ones = workspace.levels + rows * stride;
     std::fill_n(ones + depth_, -depth_ & (kStepDepth - 1), 0);
@@ -192,14 +197,17 @@ void IntegerProduct::gather_zero_points(const Part& part, Range segment,
            [shift = left_shift_](uint32_t zero_point) { return -(zero_point + shift); });
   }
   if (!sums_rows_) return;
-  const View right = operand(part, kRightZero, segment.begin);
-  gather(right.data, right.column_stride, part.columns, workspace.right_shifts,
-         [shift = right_shift_](uint32_t zero_point) { return -(zero_point + shift); });
+  if (has(kRightZero)) {
+    const View right = operand(part, kRightZero, segment.begin);
+    gather(right.data, right.column_stride, part.columns, workspace.right_shifts,
+           [shift = right_shift_](uint32_t zero_point) { return -(zero_point + shift); });
+  }
+  const uint32_t factor = has(kRightZero) ? 1 : -right_shift_;
   gather(left.data, left.row_stride, part.rows, workspace.row_terms,
          [count = uint32_t(segment.size())](uint32_t zero_point) { return -zero_point * count; });
   const int32_t* sums = workspace.row_sums + segment.begin / segment_ * workspace.rows;
   for (int64_t i = 0; i < part.rows.size(); ++i) {
-    workspace.row_terms[i] = uint32_t(workspace.row_terms[i]) + sums[i];
+    workspace.row_terms[i] = (uint32_t(workspace.row_terms[i]) + sums[i]) * factor;
   }
 }
 
@@ -244,20 +252,46 @@ PRIMLIB_INLINE void* IntegerProduct::weights_at(const Part& part, int64_t k, int
   return static_cast<char*>(part.b().data) + column / kPanel * b_panel_stride_ + bytes_above(k);
 }
 
+PRIMLIB_INLINE Weights IntegerProduct::in_place(const Part& part, const Block& block) const {
+  return {.view = {weights_at(part, block.depth.begin, block.columns.begin), kPanel, 1},
+          .panel_stride = b_panel_stride_ / kStepDepth};
+}
+
 PRIMLIB_INLINE Weights IntegerProduct::right(const Part& part, const Block& block,
                                              LoadedBytes* room) const {
   const int64_t depth = block.depth.size(), columns = block.columns.size();
-  void* first = weights_at(part, block.depth.begin, block.columns.begin);
-  const int64_t panel_stride = b_panel_stride_ / kStepDepth;
-  if (!packs_b_) return {.view = {first, kPanel, 1}, .panel_stride = panel_stride};
+  const Weights given = in_place(part, block);
+  if (!packs_b_) return given;
+  void* first = given.view.data;
   if (is_narrow(b_type_)) {
     expand_nibbles(b_type_, first, b_panel_stride_, depth, columns, room);
   } else if (b_panel_stride_) {
-    widen_panels(static_cast<Bytes*>(first), panel_stride, steps_in(depth), columns, room);
+    widen_panels(static_cast<Bytes*>(first), given.panel_stride, steps_in(depth), columns, room);
   } else {
     pack_bytes(b_type_, {first, part.b().row_stride, part.b().column_stride}, depth, columns, room);
   }
   return {.view = {room, kPanel, 1}, .panel_stride = steps_in(depth) * kPanel, .in_pairs = true};
+}
+
+// Sets `b` for the main tile, and tells whether it holds small weights.
+bool IntegerProduct::choose_right(const Part& part, const Block& block, const Workspace& workspace,
+                                  Weights& b) const {
+  const int64_t panel_steps = steps_in(block.depth.size()) * kPanel;
+  const bool has_bytes = b_panel_stride_ && !is_narrow(b_type_);
+  Weights bytes = in_place(part, block);
+  if (!has_bytes) {
+    b = right(part, block, workspace.b);
+    bytes = {.view = {workspace.narrow_b, kPanel, 1}, .panel_stride = panel_steps};
+  }
+  bool is_small = examines_b_;
+  for (int64_t panel = 0; is_small && panel * kPanel < block.columns.size(); ++panel) {
+    Bytes* steps = static_cast<Bytes*>(bytes.view.data) + panel * bytes.panel_stride;
+    if (!has_bytes)
+      keep_low_bytes(workspace.b + panel * panel_steps, panel_steps * kStepDepth, steps);
+    is_small = are_small(steps, panel_steps);
+  }
+  if (is_small || has_bytes) b = is_small ? bytes : right(part, block, workspace.b);
+  return is_small;
 }
 
 // The memory of the block of B that follows this one.
@@ -302,13 +336,14 @@ void IntegerProduct::multiply(const Part& part, const Block& block, const Requan
   const bool ends_segment = block.depth.end == block.segment.end;
   const bool is_last = block.depth.end == depth_;
   Contraction job{};
+  bool is_small = false;
   job.columns = block.columns.size();
   if (sums_apart_) {
     sum_apart(part, block, workspace);
     job.accumulate = true;
   } else {
     job.depth = steps_in(block.depth.size());
-    job.b = right(part, block, workspace.b);
+    is_small = choose_right(part, block, workspace, job.b);
     job.accumulate = keeps_integers_ ? block.depth.begin > 0 : done > 0;
     if (sums_columns_) {
       sum_columns(job.b, block.depth.size(), job.columns, workspace.column_sums + column, done > 0,
@@ -331,7 +366,8 @@ void IntegerProduct::multiply(const Part& part, const Block& block, const Requan
         corrections[count++] = {workspace.left_shifts + row, workspace.column_sums + column};
       }
       if (sums_rows_) {
-        corrections[count++] = {workspace.row_terms + row, workspace.right_shifts + column};
+        corrections[count++] = {workspace.row_terms + row,
+                                has(kRightZero) ? workspace.right_shifts + column : nullptr};
       }
       how = scaling;
       how.corrections = {corrections, count};
@@ -352,10 +388,13 @@ void IntegerProduct::multiply(const Part& part, const Block& block, const Requan
     }
     job.rows = rows.size();
     job.a = workspace.a.from(DataType::s32, row, first_step);
+    if (is_small) {
+      job.a.data = workspace.narrow_levels + (static_cast<Level*>(job.a.data) - workspace.levels);
+    }
     job.c = static_cast<float*>(c.data);
     job.c_row_stride = c.row_stride;
     job.upcoming = instalments.next();
-    contract_integers(job, how, raises_);
+    is_small ? contract_small_integers(job, kOneTerm, how) : contract_integers(job, how, raises_);
     if (has_epilogue) apply_epilogue(part, rows, block.columns, c);
   }
 }

@@ -28,6 +28,8 @@ class IntegerProduct {
     int8_t* quantised;
     Level* levels;
     LoadedBytes* b;
+    uint8_t* narrow_levels;  // These two are for small weights.
+    Bytes* narrow_b;
     int32_t *row_sums, *column_sums, *left_shifts, *right_shifts, *row_terms;
     float *row_scales, *column_scales, *partial, *staged;
     // The rows that are prepared, and where the tile finds them.
@@ -58,7 +60,10 @@ class IntegerProduct {
   Requantisation gather_scales(const Part& part, int64_t k, const Workspace& workspace) const;
   int64_t bytes_above(int64_t k) const;
   void* weights_at(const Part& part, int64_t k, int64_t column) const;
+  Weights in_place(const Part& part, const Block& block) const;
   Weights right(const Part& part, const Block& block, LoadedBytes* room) const;
+  bool choose_right(const Part& part, const Block& block, const Workspace& workspace,
+                    Weights& b) const;
   Upcoming after(const Part& part, const Block& block, const Part* next) const;
   void sum_apart(const Part& part, const Block& block, const Workspace& workspace) const;
   void multiply(const Part& part, const Block& block, const Requantisation& scaling,
@@ -68,7 +73,7 @@ class IntegerProduct {
   DataType a_type_, b_type_, dst_type_;
   int64_t depth_, segment_, b_panel_stride_;
   int64_t block_depth_, block_columns_, group_rows_;
-  bool packs_b_, prefetches_, keeps_integers_, rectifies_;
+  bool packs_b_, prefetches_, examines_b_, keeps_integers_, rectifies_;
   std::optional<Operand> operands_[kRoles];
   std::optional<Epilogue> epilogue_;
 

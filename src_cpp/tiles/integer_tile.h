@@ -8,9 +8,13 @@
 #include "base/thread_pool.h"
 #include "simd/lookup.h"
 #include "simd/requantise.h"
+#include "simd/small_weights.h"
 #include "tiles/contraction_of_integers.h"
 
 namespace primlib {
+
+// What the weights of a job are, of `Bytes`, `OtherBytes` and `SmallBytes`.
+enum class WeightKind { plain, other, small };
 
 // A job, and all else that its tiles share. A shallow tile takes as long to find its way as to
 // multiply, so each of its questions has its answer here.
@@ -19,13 +23,13 @@ struct IntegerPass {
   std::span<const Term> terms;
   Requantisation how;
   const int32_t* first_sums;  // For each column; or null, for zeros.
-  bool is_other;              // Whether the weights are of the kind `OtherBytes`.
-  bool rescales;              // Whether the factor or the zero point changes anything.
-  int span;                   // Of a group, or 0.
+  WeightKind kind;
+  bool rescales;  // Whether the factor or the zero point changes anything.
+  int span;       // Of a group, or 0.
   Prefetcher prefetcher;
 };
 
-// No instruction set has more than two kinds of weights.
+// Each instruction set has a use for one of these at most.
 using OtherBytes = std::conditional_t<kMayRaiseBytes, RaisedBytes, LoadedBytes>;
 
 // As `unrolled`, but from the start: GCC unrolls nested loops too late to keep a tile in registers.
@@ -94,10 +98,13 @@ struct IntegerTile {
 
   // `levels_at(place, step)` gives what a row multiplies. Its place moves on by `a_step`.
   template <class T, int kFirst = 0, class LevelsAt>
-  PRIMLIB_INLINE void add_terms(IntegerPass& pass, const float* first_a, int64_t a_step,
+  PRIMLIB_INLINE void add_terms(IntegerPass& pass, int64_t a_offset, int64_t a_step,
                                 int64_t b_offset, LevelsAt levels_at) {
     constexpr bool kFetches = kVectors == kPanelVectors;
+    constexpr int kSteps = std::is_same_v<T, SmallBytes> ? 2 : 1;  // In a turn.
+    using Levels = std::conditional_t<kSteps == 2, uint16_t, uint32_t>;
     const Contraction& job = pass.job;
+    const Levels* first_a = static_cast<const Levels*>(job.a.data) + a_offset;
     const T* first_b = static_cast<const T*>(job.b.view.data) + b_offset;
     const int64_t b_step = job.b.view.row_stride;
     constexpr int kCount = std::min(kRows, kRowsAtOnce);
@@ -105,18 +112,28 @@ struct IntegerTile {
     spelled_out<kCount>([&](int i) { offsets[i] = a_rows[kFirst + i]; });
     Prefetcher::Piece upcoming = kFetches ? pass.prefetcher.next_piece() : Prefetcher::Piece{};
     for (const Term& term : pass.terms) {
-      const float* a = first_a + term.a;
+      const Levels* a = first_a + term.a;
       const T* b = first_b + term.b;
       Ints step{};
       int64_t left = job.depth;
       do {
         Vec weights[kVectors];
-        spelled_out<kVectors>([&](int v) { weights[v] = load(b + v * kLanes); });
+        spelled_out<kVectors>([&](int v) {
+          if constexpr (kSteps == 1) {
+            weights[v] = load(b + v * kLanes);
+          } else {
+            static constexpr T kZeros[kPanel] = {};
+            weights[v] =
+                load_two_steps(b + v * kLanes, (left > 1 ? b + b_step : kZeros) + v * kLanes);
+          }
+        });
         spelled_out<kCount>([&](int i) {
-          asm("" : "+r"(offsets[i]));  // Or GCC prepares a pointer for each row and term.
-          const Vec levels = levels_at(a + offsets[i], step);
-          Vec* row = sums[kFirst + i];
-          spelled_out<kVectors>([&](int v) { row[v] = add_dots<T>(levels, weights[v], row[v]); });
+          spelled_out<kVectors>([&](int v) {
+            // Or GCC prepares a pointer for each row and term, and copies levels that are used up.
+            if (v == 0 || kSteps == 2) asm("" : "+r"(offsets[i]));
+            const Vec levels = levels_at(reinterpret_cast<const float*>(a + offsets[i]), step);
+            sums[kFirst + i][v] = add_dots<T>(levels, weights[v], sums[kFirst + i][v]);
+          });
         });
         if constexpr (kFetches) {
           upcoming.fetch();
@@ -124,29 +141,35 @@ struct IntegerTile {
             __builtin_prefetch(b + kPanelBytesAhead / sizeof(T) + j);
           }
         }
-        a += a_step;
-        b += b_step;
+        a += kSteps * a_step;
+        b += kSteps * b_step;
         step += 1;
-      } while (--left);
+      } while ((left -= kSteps) > 0);
     }
     if constexpr (kFirst + kCount < kRows) {
-      add_terms<T, kFirst + kCount>(pass, first_a, a_step, b_offset, levels_at);
+      add_terms<T, kFirst + kCount>(pass, a_offset, a_step, b_offset, levels_at);
     }
   }
 
-  PRIMLIB_INLINE void multiply(IntegerPass& pass, const float* a, int64_t b_offset) {
+  PRIMLIB_INLINE void multiply(IntegerPass& pass, int64_t a_offset, int64_t b_offset) {
     if (pass.first_sums) by_columns(pass.first_sums, [](Vec, int, Vec first) { return first; });
     const auto to_all = [](const float* place, Ints) { return splat_bits(place); };
     const int64_t a_step = pass.job.a.column_stride;
-    pass.is_other ? add_terms<OtherBytes>(pass, a, a_step, b_offset, to_all)
-                  : add_terms<Bytes>(pass, a, a_step, b_offset, to_all);
+    using Small = std::conditional_t<kGainsBySmallWeights, SmallBytes, Bytes>;
+    if (kGainsBySmallWeights && pass.kind == WeightKind::small) {
+      add_terms<Small>(pass, a_offset, 1, b_offset, to_all);
+    } else if (pass.kind == WeightKind::other) {
+      add_terms<OtherBytes>(pass, a_offset, a_step, b_offset, to_all);
+    } else {
+      add_terms<Bytes>(pass, a_offset, a_step, b_offset, to_all);
+    }
   }
 
   // One vector holds a row's levels for the whole tile, and each lane picks those of its group.
-  PRIMLIB_INLINE void multiply(IntegerPass& pass, const float* a, int64_t b_offset,
+  PRIMLIB_INLINE void multiply(IntegerPass& pass, int64_t a_offset, int64_t b_offset,
                                const GroupLanes<kVectors>& group_lanes) {
     const auto add = [&](auto load_levels) {
-      add_terms<Bytes>(pass, a + size_t(column) / kStepDepth, 0, b_offset,
+      add_terms<Bytes>(pass, a_offset + size_t(column) / kStepDepth, 0, b_offset,
                        [&](const float* place, Ints step) {
                          return look_up(load_levels(place), group_lanes.first_steps + step);
                        });

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "simd/across.h"
+#include "simd/small_weights.h"
 #include "tiles/byte_lines.h"
 
 namespace primlib {
@@ -66,6 +67,11 @@ void pack_columns(const uint8_t* from, int64_t stride, int64_t depth, int64_t co
         if (k / kStepDepth + i < steps) store_as(vector + (k / kStepDepth + i) * kPanel, square[i]);
       });
     }
+  }
+  // What was here before must not decide whether the panel counts as small.
+  if (kGainsBySmallWeights && divide_up(columns, kLanes) % kPanelVectors) {
+    LoadedBytes* last = to + columns / kPanel * kPanel * steps + kLanes;
+    for (int64_t step = 0; step < steps; ++step) store_as(last + step * kPanel, Vec{});
   }
 }
 

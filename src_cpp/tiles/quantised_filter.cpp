@@ -1,8 +1,10 @@
 #include "tiles/quantised_filter.h"
 
 #include <algorithm>
+#include <atomic>
 
-#include "tiles/pack_integers.h"
+#include "simd/small_weights.h"
+#include "tiles/image_levels.h"
 
 namespace primlib {
 namespace {
@@ -32,7 +34,8 @@ T value_of(const std::optional<Operand>& operand, void* const* buffers, T absent
 QuantisationPlan::QuantisationPlan(const Plan& plan)
     : groups(plan["groups"].integer()),
       src_type(data_type(plan["src_type"])),
-      weight_shift(plan["weight_shift"].integer()) {
+      weight_shift(plan["weight_shift"].integer()),
+      examines_weights(plan["examines_weights"].flag()) {
   for (int i = 0; i < kOperands; ++i) {
     const Plan& each = plan["operands"].items()[i];
     if (each.is_none()) continue;
@@ -64,7 +67,7 @@ QuantisedFilter::QuantisedFilter(const QuantisationPlan& plan, const Filter& fil
     expand(operands[plan.kWeightZeros], buffers, 0, outputs, weight_zeros_.data(),
            [shift = plan.weight_shift](uint32_t zero) { return -(zero + shift); });
   }
-  const int32_t shift = filter.step ? shift_into<Level>(plan.src_type) : 0;
+  const int32_t shift = filter.step ? image_shift(plan.src_type) : 0;
   if (has_src_zeros_ || shift) {
     expand(operands[plan.kSrcZeros], buffers, 0, groups_ * filter.channels, src_zeros_.data(),
            [=](uint32_t zero) { return zero + shift; });
@@ -72,6 +75,19 @@ QuantisedFilter::QuantisedFilter(const QuantisationPlan& plan, const Filter& fil
   }
   factor_ = 1 / value_of(operands[plan.kDstScale], buffers, 1.0f);
   zero_point_ = value_of(operands[plan.kDstZero], buffers, 0);
+  if (kGainsBySmallWeights && plan.examines_weights && !weight_zeros_.data()) examine(buffers[1]);
+}
+
+void QuantisedFilter::examine(const void* weights) {
+  constexpr int64_t kPiece = 1 << 14;
+  constexpr double kNanoseconds = kPiece / 50;
+  const int64_t count = groups_ * filter_.group_stride;
+  std::atomic<bool> all_small = true;
+  parallel_for(divide_up(count, kPiece), kNanoseconds, [&](int64_t begin, int64_t end) {
+    const Range some{begin * kPiece, std::min(count, end * kPiece)};
+    if (!are_small(static_cast<const Bytes*>(weights) + some.begin, some.size())) all_small = false;
+  });
+  has_small_weights_ = all_small;
 }
 
 void QuantisedFilter::split_into_digits() {

@@ -28,7 +28,8 @@ struct QuantisationPlan {
   std::array<std::optional<Operand>, kOperands> operands;
   int64_t groups;
   DataType src_type;
-  int32_t weight_shift;  // What has been added to the weights.
+  int32_t weight_shift;   // What has been added to the weights.
+  bool examines_weights;  // Whether there are enough pixels to gain, should they be small.
 
   explicit QuantisationPlan(const Plan& plan);
 };
@@ -41,7 +42,10 @@ class QuantisedFilter {
   // For the columns from `output` on.
   Requantisation ending(DataType c_type, int64_t output) const;
 
-  // On the tile that the filter has.
+  // Whether the products with the input take `contract_small_integers`.
+  bool has_small_weights() const { return has_small_weights_; }
+
+  // On the tile that the filter has, for levels as `copy_levels` leaves them.
   void contract(const Contraction& job, std::span<const Term> terms,
                 const Requantisation& ending) const {
     filter_.span ? contract_integers_in_groups(job, terms, ending, filter_.span)
@@ -60,10 +64,11 @@ class QuantisedFilter {
   static constexpr int kMostDigits = 4, kDigitBits = 8;
 
   void split_into_digits();
+  void examine(const void* weights);
 
   const Filter& filter_;
   int64_t groups_, group_steps_;
-  bool has_src_zeros_;
+  bool has_src_zeros_, has_small_weights_ = false;
   Scratch<float> scales_;
   Scratch<int32_t> src_zeros_, weight_zeros_;  // The second are negated.
   Scratch<Level> levels_;                      // z, as [digit][group][step][kStepDepth].
