@@ -16,6 +16,7 @@
 #include "base/scratch.h"
 #include "simd/small_weights.h"
 #include "tiles/contraction_in_groups.h"
+#include "tiles/depth_slices.h"
 #include "tiles/direct_pass.h"
 #include "tiles/epilogue.h"
 #include "tiles/image_levels.h"
@@ -28,12 +29,6 @@ namespace {
 struct Task {
   PixelBox box;
   Range groups, columns;
-};
-
-// A part of the depth. The batch counts as an axis with one tap.
-struct Slice {
-  PixelBox taps;
-  Range inputs;
 };
 
 // A slice of a task, with all that its products need.
@@ -65,9 +60,7 @@ class Convolution : public DirectPass {
       : DirectPass(plan),
         axes_(plan["axes"].items().begin(), plan["axes"].items().end()),
         epilogue_(plan["epilogue"]),
-        slice_taps_(pixel_from(plan["slices"]["taps"])),
-        slice_inputs_(plan["slices"]["inputs"].integer()),
-        float_slices_(plan["slices"]["in_float"].integer()),
+        slices_(plan["slices"], filter_),
         block_columns_(plan["block_columns"].integer()),
         bias_offset_(plan["bias_offset"].is_none() ? -1 : plan["bias_offset"].integer()),
         accumulates_(plan["accumulates"].flag()),
@@ -78,9 +71,7 @@ class Convolution : public DirectPass {
         sum_type_(data_type(plan["sum_type"])) {
     if (!plan["integers"].is_none()) integers_.emplace(plan["integers"]);
     for (const Plan& image : plan["images"].items()) images_.push_back(Image::from(image));
-    slices_ = std::max<int64_t>(1, divide_up(filter_.inputs, slice_inputs_));
     for (int axis = 0; axis < kPixelAxes; ++axis) {
-      slices_ *= divide_up(filter_.kernel[axis], slice_taps_[axis]);
       segments_ += axes_[axis].segments.size();
       result_steps_[axis] = axes_[axis].result_step;
       input_steps_[axis] = axes_[axis].input_step;
@@ -114,12 +105,12 @@ class Convolution : public DirectPass {
   }
 
   // Whether the result is too narrow to hold the sums from one slice to the next.
-  bool sums_apart() const { return slices_ > 1 && size_of(sum_type_) == 1; }
+  bool sums_apart() const { return slices_.count > 1 && size_of(sum_type_) == 1; }
 
   Workspace workspace_for(const Task& largest, const QuantisedFilter* quantised) const {
-    const int64_t pixels = volume(largest.box), taps = volume(slice_at(0).taps);
+    const int64_t pixels = volume(largest.box), taps = volume(slices_[0].taps);
     const int64_t sums = pixels * padded_channels(result_channels(largest).size());
-    const int64_t terms = taps * filter_.terms_per_tap(slice_inputs_);
+    const int64_t terms = taps * filter_.terms_per_tap(slices_.inputs);
     Workspace workspace{Scratch<Segment>(2 * segments_),
                         Scratch<int64_t>(pixels),
                         Scratch<int64_t>(pixels),
@@ -127,7 +118,7 @@ class Convolution : public DirectPass {
                         Scratch<Term>(terms),
                         Scratch<float>(copied_values_),
                         Scratch<float>(sums_in_result_ && !sums_apart() ? 0 : sums),
-                        Scratch<double>(slices_ > float_slices_ ? sums : 0),
+                        Scratch<double>(slices_.count > slices_.in_float ? sums : 0),
                         {},
                         quantised};
     if (filter_.step) {
@@ -135,20 +126,6 @@ class Convolution : public DirectPass {
                                     pixels);
     }
     return workspace;
-  }
-
-  Slice slice_at(int64_t index) const {
-    const auto next_range = [&](int64_t length, int64_t block) {
-      if (length <= block) return Range{0, length};
-      const int64_t count = divide_up(length, block), first = index % count * block;
-      index /= count;
-      return Range{first, std::min(length, first + block)};
-    };
-    Slice slice{{}, next_range(filter_.inputs, slice_inputs_)};
-    for (int axis = kPixelAxes; axis-- > 0;) {
-      slice.taps[axis] = next_range(filter_.kernel[axis], slice_taps_[axis]);
-    }
-    return slice;
   }
 
   void compute(void* const* buffers, const Task& task, const Task& next_task,
@@ -160,10 +137,10 @@ class Convolution : public DirectPass {
     step.earlier = Image::scratch(workspace.sums.data(), task.box, result_channels(task));
     const int64_t blocks = divide_up(task.columns.size(), block_columns_);
     Upcoming next_input;
-    for (int64_t index = 0, block = 0; index < slices_; ++index) {
-      step.slice = slice_at(index);
-      step.accumulate = accumulates_ || index % float_slices_ > 0;
-      step.is_last = index + 1 == slices_;
+    for (int64_t index = 0, block = 0; index < slices_.count; ++index) {
+      step.slice = slices_[index];
+      step.accumulate = accumulates_ || index % slices_.in_float > 0;
+      step.is_last = index + 1 == slices_.count;
       const bool in_result = sums_in_result_ && (step.is_last || !sums_apart());
       step.sums = in_result ? images_[1].in(buffers[2]) : step.earlier;
       find_input(images_[0].in(buffers[0]), workspace, step);
@@ -175,25 +152,26 @@ class Convolution : public DirectPass {
         const Range columns{first, std::min(task.columns.end, first + block_columns_)};
         Upcoming upcoming;
         if (prefetches_input_) {
-          upcoming = share(next_input, slices_ * blocks, block++);
+          upcoming = share(next_input, slices_.count * blocks, block++);
         } else if (prefetches_weights_ && columns.end < task.columns.end) {
           upcoming = filter_.runs(step.weights, task.groups.begin, columns.end, step.slice.taps,
                                   step.slice.inputs);
         } else if (prefetches_weights_) {
           const Task& owner = step.is_last ? next_task : task;
-          const Slice slice = slice_at(step.is_last ? 0 : index + 1);
+          const Slice slice = slices_[step.is_last ? 0 : index + 1];
           upcoming = filter_.runs(step.weights, owner.groups.begin, owner.columns.begin, slice.taps,
                                   slice.inputs);
         }
         slider_ ? slide(step, columns, workspace.quantised)
                 : multiply_classes(step, columns, upcoming, workspace);
-        if (step.is_last && slices_ <= float_slices_) finish(buffers, step, columns);
+        if (step.is_last && slices_.count <= slices_.in_float) finish(buffers, step, columns);
       }
-      if (slices_ > float_slices_ && (step.is_last || (index + 1) % float_slices_ == 0)) {
+      if (slices_.count > slices_.in_float &&
+          (step.is_last || (index + 1) % slices_.in_float == 0)) {
         const int64_t values = volume(task.box) * padded_channels(result_channels(task).size());
         (filter_.step ? carry<int32_t> : carry<float>)(workspace.sums.data(),
                                                        workspace.totals.data(), values,
-                                                       index < float_slices_);
+                                                       index < slices_.in_float);
         if (step.is_last) finish(buffers, step, task.columns);
       }
     }
@@ -299,19 +277,16 @@ class Convolution : public DirectPass {
     const std::span<const Term> terms = terms_of(step, each, workspace.terms.data());
     if (terms.empty() && step.accumulate && !step.is_last) return;
 
-    int64_t *a_rows = workspace.input_rows.data(), *c_rows = workspace.result_rows.data();
-    int64_t rows = 0;
-    for_each_point(each.results, input.index(each.input, 0), times(input.strides, input_steps_),
-                   sums.index(each.result, 0), times(sums.strides, result_steps_),
-                   [&](int64_t a, int64_t c) {
-                     a_rows[rows] = a;
-                     c_rows[rows++] = c;
-                   });
-    const bool ends_apart = step.is_last && sums_apart();
-    if (int64_t* next = workspace.earlier_rows.data(); ends_apart) {
-      for_each_point(each.results, step.earlier.index(each.result, 0),
-                     times(step.earlier.strides, result_steps_), 0, {},
-                     [&](int64_t row, int64_t) { *next++ = row; });
+    const auto rows_in = [&](const Image& image, const Pixel& first, const Pixel& steps,
+                             const Scratch<int64_t>& room) {
+      return ClassRows(each.results, image.index(first, 0), times(image.strides, steps),
+                       room.data(), filter_.step);
+    };
+    const ClassRows a = rows_in(input, each.input, input_steps_, workspace.input_rows);
+    const ClassRows c = rows_in(sums, each.result, result_steps_, workspace.result_rows);
+    std::optional<ClassRows> old;
+    if (step.is_last && sums_apart()) {
+      old = rows_in(step.earlier, each.result, result_steps_, workspace.earlier_rows);
     }
 
     for (int64_t group = step.task.groups.begin; group < step.task.groups.end; ++group) {
@@ -320,30 +295,30 @@ class Convolution : public DirectPass {
                                                : group * filter_.inputs + step.slice.inputs.begin;
       const int64_t weight = filter_.index(group, columns.begin, each.tap, step.slice.inputs.begin);
       const Contraction job{
-          .rows = rows,
+          .rows = a.count,
           .columns = columns.size(),
           .depth = depth,
-          .a = {advance(input.data, input.type, first_input * input.channel_stride), 0,
-                input.channel_stride},
+          .a = {advance(input.data, input.type, a.origin + first_input * input.channel_stride),
+                a.stride, input.channel_stride},
           .b = {{filter_.at(step.weights, weight), filter_.panel, 1},
                 filter_.type,
                 filter_.panel_stride,
                 filter_.in_pairs},
-          .c = static_cast<float*>(advance(sums.data, sums.type, output)),
-          .c_row_stride = 0,
+          .c = static_cast<float*>(advance(sums.data, sums.type, c.origin + output)),
+          .c_row_stride = c.stride,
           .accumulate = step.accumulate,
           .upcoming = share(upcoming, step.task.groups.size(), group - step.task.groups.begin),
-          .a_rows = a_rows,
-          .c_rows = c_rows,
+          .a_rows = a.table,
+          .c_rows = c.table,
           .bias = step.bias && step.is_last ? step.bias + output : nullptr,
           .rectifies = rectifies_ && step.is_last,
       };
       if (workspace.corrections) {
         Requantisation ending =
             workspace.quantised->ending(step.is_last ? sum_type_ : DataType::s32, output);
-        if (ends_apart) {
-          ending.old_c.data = workspace.sums.data() + output;
-          ending.old_rows = workspace.earlier_rows.data();
+        if (old) {
+          ending.old_c = {workspace.sums.data() + old->origin + output, old->stride, 1};
+          ending.old_rows = old->table;
         }
         ending.corrections =
             workspace.corrections->of(job, terms, group, each.tap, taps, taps_apart_);
@@ -392,9 +367,10 @@ class Convolution : public DirectPass {
   Epilogue epilogue_;
   std::optional<QuantisationPlan> integers_;
   std::vector<Image> images_;  // The input, the result, and the epilogue's operands.
-  Pixel slice_taps_, result_steps_, input_steps_, taps_apart_, tap_steps_, inputs_per_tap_;
-  int64_t slice_inputs_, float_slices_, block_columns_, bias_offset_;
-  int64_t slices_, segments_ = 0;
+  DepthSlices slices_;
+  Pixel result_steps_, input_steps_, taps_apart_, tap_steps_, inputs_per_tap_;
+  int64_t block_columns_, bias_offset_;
+  int64_t segments_ = 0;
   bool accumulates_, rectifies_, sums_in_result_, prefetches_weights_, prefetches_input_;
   DataType sum_type_;
 };

@@ -126,40 +126,4 @@ PRIMLIB_INLINE Ints widen_first(const uint8_t* from, int count) {
   return widen(values);
 }
 
-// Four vectors as s8 or u8, rounded as `store` does, which make up rows of kWidth: 1, 2 or 4. Row i
-// of the first `rows` leaves its first `count` values at `place_of(i)`.
-template <int kWidth, class PlaceOf>
-PRIMLIB_INLINE void store_byte_rows(const std::array<Vec, 4>& four, bool is_signed, int rows,
-                                    int count, PlaceOf place_of) {
-#if defined(PRIMLIB_AVX512)
-  // The packs saturate, so only the top needs a clamp.
-  const auto whole = [](Vec v) {
-    return _mm512_cvtps_epi32(_mm512_maskz_min_ps(_mm512_cmpord_ps_mask(v, v), v, splat(255)));
-  };
-  const __m512i low = _mm512_packs_epi32(whole(four[0]), whole(four[1]));
-  const __m512i high = _mm512_packs_epi32(whole(four[2]), whole(four[3]));
-  const __m512i bytes = is_signed ? _mm512_packs_epi16(low, high) : _mm512_packus_epi16(low, high);
-  const __m512i all =
-      __m512i(shuffle(Vec(bytes), Vec(bytes), [](int i) { return i % 4 * 4 + i / 4; }));
-  // A store no wider than its row crosses fewer lines of the cache.
-  const uint64_t mask = ~uint64_t{0} >> (64 - count);
-  if constexpr (kWidth == 4) {
-    _mm512_mask_storeu_epi8(place_of(0), mask, all);
-  } else if constexpr (kWidth == 2) {
-    _mm256_mask_storeu_epi8(place_of(0), mask, _mm512_castsi512_si256(all));
-    if (rows > 1) _mm256_mask_storeu_epi8(place_of(1), mask, _mm512_extracti32x8_epi32(all, 1));
-  } else {
-    _mm_mask_storeu_epi8(place_of(0), mask, _mm512_castsi512_si128(all));
-    if (rows > 1) _mm_mask_storeu_epi8(place_of(1), mask, _mm512_extracti32x4_epi32(all, 1));
-    if (rows > 2) _mm_mask_storeu_epi8(place_of(2), mask, _mm512_extracti32x4_epi32(all, 2));
-    if (rows > 3) _mm_mask_storeu_epi8(place_of(3), mask, _mm512_extracti32x4_epi32(all, 3));
-  }
-#else
-  uint8_t bytes[4 * kLanes];
-  is_signed ? store_four(reinterpret_cast<int8_t*>(bytes), four) : store_four(bytes, four);
-#pragma GCC unroll 4
-  for (int i = 0; i < rows; ++i) std::memcpy(place_of(i), bytes + i * kWidth * kLanes, count);
-#endif
-}
-
 }  // namespace primlib

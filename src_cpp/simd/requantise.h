@@ -44,7 +44,7 @@ PRIMLIB_INLINE Bits saturated(const std::array<Vec, 4>& four) {
 // The bytes make up rows of kWidth * kLanes, where kWidth is 1, 2 or 4. Row i of the first `rows`
 // leaves its first `count` at `place_of(i)`.
 template <int kWidth, class PlaceOf>
-PRIMLIB_INLINE void store_in_rows(Bits bytes, int rows, int count, PlaceOf place_of) {
+PRIMLIB_INLINE void store_byte_rows(Bits bytes, int rows, int count, PlaceOf place_of) {
 #if defined(PRIMLIB_AVX512)
   // A store no wider than its row crosses fewer lines of the cache.
   const __m512i all = __m512i(bytes);

@@ -35,22 +35,28 @@ PRIMLIB_INLINE Vec add_dots<SmallBytes>(Vec levels, Vec weights, Vec sums) {
 }
 
 // Whether all of `count` steps are small. That is a multiple of kLanes.
-inline bool are_small(const Bytes* steps, int64_t count) {
+template <class T>
+bool are_small(const T* steps, int64_t count) {
+  constexpr int kTogether = sizeof(Vec) / sizeof(T);
   constexpr int64_t kAtOnce = 64 * kLanes;
+  // The 16-bit halves of a small sum are small too.
   const auto magnitudes = [](__m256i weights) {
-    return _mm256_abs_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), weights));
+    return _mm256_abs_epi16(std::is_same_v<T, Bytes>
+                                ? _mm256_maddubs_epi16(_mm256_set1_epi8(1), weights)
+                                : _mm256_madd_epi16(_mm256_set1_epi16(1), weights));
   };
   for (int64_t i = 0; i < count;) {
     __m256i largest{};
     const int64_t end = i + kAtOnce < count ? i + kAtOnce : count;
-    for (; i + 2 * kLanes <= end; i += 2 * kLanes) {
-      largest = _mm256_max_epi16(largest, magnitudes(load_as<__m256i>(steps + i)));
+    for (; i + kTogether <= end; i += kTogether) {
+      largest = _mm256_max_epu16(largest, magnitudes(load_as<__m256i>(steps + i)));
     }
     for (; i < end; i += kLanes) {
       const __m256i last = _mm256_broadcastsi128_si256(load_as<__m128i>(steps + i));
-      largest = _mm256_max_epi16(largest, magnitudes(last));
+      largest = _mm256_max_epu16(largest, magnitudes(last));
     }
-    if (_mm256_movemask_epi8(_mm256_cmpgt_epi16(largest, _mm256_set1_epi16(128)))) return false;
+    const __m256i excess = _mm256_subs_epu16(largest, _mm256_set1_epi16(128));
+    if (!_mm256_testz_si256(excess, excess)) return false;
   }
   return true;
 }
@@ -69,7 +75,7 @@ inline void keep_low_bytes(const void* from, int64_t count, void* to) {
 #else
 constexpr bool kGainsBySmallWeights = false;
 
-inline bool are_small(const Bytes*, int64_t) { return false; }
+inline bool are_small(const void*, int64_t) { return false; }
 inline void keep_low_bytes(const void*, int64_t, void*) {}
 #endif
 

@@ -40,10 +40,13 @@ __attribute__((noinline, flatten)) void sweep(IntegerPass& pass, Range rows, Ran
   StripRows<kRows> a(job.a.row_stride, job.a_rows, rows), c(job.c_row_stride, job.c_rows, rows);
   const int width = std::min<int64_t>(columns.size(), kWidth);
   const GroupLanes<kVectors> group_lanes(kInGroups ? pass.span : kLanes);
+  const bool is_dense =
+      !job.c_rows && job.c_row_stride == kWidth && width == kWidth && rows.size() >= kRows;
   const size_t panel_stride = job.b.panel_stride;
   // One loop, or GCC would prepare each strip for every ending that it might have.
   for (int64_t column = columns.begin; rows.begin < rows.end;) {
-    IntegerTile<kRows, kVectors, kInGroups> tile{rows, column, width, a.offsets, c.offsets};
+    IntegerTile<kRows, kVectors, kInGroups> tile{rows,     column,    width,
+                                                 is_dense, a.offsets, c.offsets};
     const size_t b_offset = size_t(column) / kPanel * panel_stride + size_t(column) % kPanel;
     if constexpr (kInGroups) {
       tile.multiply(pass, a.origin, b_offset, group_lanes);
@@ -61,16 +64,14 @@ __attribute__((noinline, flatten)) void sweep(IntegerPass& pass, Range rows, Ran
   }
 }
 
-// The heights of the tiles of one width. Whole panels have them all. The others have fewer, and
-// only as far down as that saves time, since a few sums wait for themselves.
+// The heights of the tiles of one width. Whole panels have them all. The others have every second,
+// and only as far down as that saves time, since a few sums wait for themselves.
 template <int kVectors, bool kInGroups>
 struct Heights {
   static constexpr bool kIsWide = kVectors == kPanelVectors;
-  static constexpr bool kIsDouble = kVectors == 1 && kRegisters > 16 && !kInGroups;
-  static constexpr int kTallest = !kIsWide                       ? kRowsAtOnce << kIsDouble
-                                  : kInGroups && kRegisters < 32 ? 4
-                                                                 : kTileRows;
-  static constexpr int kStep = kIsDouble ? kRowsAtOnce : kIsWide && !kInGroups ? 1 : 2;
+  static constexpr int kWideRows = kInGroups && kRegisters < 32 ? 4 : kTileRows;
+  static constexpr int kTallest = kIsWide ? kWideRows : kRowsAtOnce;
+  static constexpr int kStep = kIsWide && !kInGroups ? 1 : 2;
 
   static constexpr bool has_lower(int rows) {
     return rows > kStep && (kStep == 1 || rows * kVectors > kRegisters / 4);
@@ -81,16 +82,30 @@ template <int kVectors, bool kInGroups, int kRows>
 PRIMLIB_INLINE void sweep_lowest(IntegerPass& pass, Range rows, Range columns) {
   using Some = Heights<kVectors, kInGroups>;
   if constexpr (constexpr int kLower = kRows - Some::kStep; Some::has_lower(kRows)) {
-    if (rows.size() <= kLower)
+    if (rows.size() <= kLower) {
       return sweep_lowest<kVectors, kInGroups, kLower>(pass, rows, columns);
+    }
   }
   sweep<kRows, kVectors, kInGroups>(pass, rows, columns);
+}
+
+bool suits_one_column(const IntegerPass& pass) {
+  return kHasOneColumn && pass.kind == WeightKind::plain && pass.job.a.column_stride == 1;
 }
 
 template <int kVectors, bool kInGroups>
 void sweep_rows(IntegerPass& pass, Range columns) {
   using Some = Heights<kVectors, kInGroups>;
-  for (int64_t row = 0, count; row < pass.job.rows; row += count) {
+  int64_t row = 0;
+  if constexpr (kVectors == 1 && kHasOneColumn && !kInGroups) {
+    if (suits_one_column(pass)) {
+      pass.folds = gains_by_folding(columns.size(), pass.job.depth, pass.terms.size());
+      // A shallow tile spends as long on its way as on its sums, unless it is twice as tall.
+      if (!pass.folds) row = pass.job.rows - pass.job.rows % (2 * kRowsAtOnce);
+      if (row > 0) sweep<2 * kRowsAtOnce, 1, false>(pass, {0, row}, columns);
+    }
+  }
+  for (int64_t count; row < pass.job.rows; row += count) {
     // The last two strips share their rows, since a low one does little work for each load.
     count = pass.job.rows - row;
     if (count >= 2 * Some::kTallest) {
@@ -117,7 +132,14 @@ template <bool kInGroups>
 void sweep_columns(IntegerPass& pass) {
   const int64_t columns = pass.job.columns, whole = columns / kPanel * kPanel;
   if (whole > 0) sweep_rows<kPanelVectors, kInGroups>(pass, {0, whole});
-  if (whole < columns) sweep_rest<kInGroups>(pass, {whole, columns});
+  // A last vector that is half empty goes on its own, from a depth that pays for a second tile.
+  constexpr int64_t kPartingSteps = 64;  // Measured on Zen 5.
+  const int64_t tail = columns % kLanes, steps = pass.job.depth * pass.terms.size();
+  const bool parts = !kInGroups && 2 * tail <= kLanes && steps >= kPartingSteps &&
+                     pass.job.depth >= 4 && pass.job.rows >= kRowsAtOnce && suits_one_column(pass);
+  const int64_t cut = parts ? columns - tail : columns;
+  if (whole < cut) sweep_rest<kInGroups>(pass, {whole, cut});
+  if (cut < columns) sweep_rest<kInGroups>(pass, {cut, columns});
 }
 
 // The bias and ReLU of s32 results are too rare to be worth a copy in every tile.

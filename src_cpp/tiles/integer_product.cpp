@@ -47,17 +47,14 @@ void sum_columns(const Weights& b, int64_t depth, int64_t columns, int32_t* sums
 
 IntegerProduct::IntegerProduct(const Plan& plan)
     : a_type_(data_type(plan["tensors"].items()[0]["dtype"])),
-      b_type_(data_type(plan["tensors"].items()[1]["dtype"])),
+      b_(plan),
       dst_type_(data_type(plan["tensors"].items()[2]["dtype"])),
       depth_(plan["depth"].integer()),
       segment_(plan["segment"].integer()),
-      b_panel_stride_(plan["tensors"].items()[1]["panel_stride"].integer()),
       block_depth_(plan["blocks"]["depth"].integer()),
       block_columns_(plan["blocks"]["columns"].integer()),
       group_rows_(plan["blocks"]["rows"].integer()),
-      packs_b_(plan["blocks"]["packs_b"].flag()),
       prefetches_(plan["blocks"]["prefetches"].flag()),
-      examines_b_(kGainsBySmallWeights && plan["blocks"]["examines_b"].flag()),
       keeps_integers_(plan["keeps_integers"].flag()),
       rectifies_(plan["rectifies"].flag()) {
   for (int role = 0; role < kRoles; ++role) {
@@ -72,7 +69,7 @@ IntegerProduct::IntegerProduct(const Plan& plan)
   byte_type_ = quantises_ ? DataType::s8 : a_type_;
   raises_ = kMayRaiseBytes && byte_type_ == DataType::s8;
   left_shift_ = raises_ ? 0 : shift_into<Level>(byte_type_);
-  right_shift_ = is_narrow(b_type_) ? nibble_shift(b_type_) : shift_into<int8_t>(b_type_);
+  right_shift_ = is_narrow(b_.type()) ? nibble_shift(b_.type()) : shift_into<int8_t>(b_.type());
   right_shift_ += raises_ ? 128 : 0;
   sums_columns_ = left_shift_ != 0 || has(kLeftZero);
   sums_rows_ = right_shift_ != 0 || has(kRightZero);
@@ -85,7 +82,7 @@ IntegerProduct::IntegerProduct(const Plan& plan)
   few_rows_ = tile == "dots"   ? contract_integers_by_dots
               : tile == "rows" ? contract_integers_by_rows
                                : nullptr;
-  const bool has_spare_row = plan["rows"]["length"].integer() < kTileRows && b_panel_stride_;
+  const bool has_spare_row = plan["rows"]["length"].integer() < kTileRows && b_.has_panels();
   sums_apart_ = few_rows_ || (sums_columns_ && has_spare_row && block_depth_ >= depth_);
   packs_a_ = sizeof(Level) > 1 || left_shift_ != 0 || !has_whole_steps || tile == "rows" ||
              (sums_apart_ && sums_columns_);
@@ -105,9 +102,8 @@ IntegerProduct::Workspace IntegerProduct::workspace(int64_t rows, int64_t column
     };
     take(room.quantised, quantises_ ? rows * padded<int8_t>(depth_) : 0);
     take(room.levels, packs_a_ ? (rows + 1) * levels : 0);
-    take(room.b, packs_b_ ? block_columns_ * steps_in(block_depth_) : 0);
-    take(room.narrow_levels, examines_b_ ? rows * levels + kStepDepth : 0);
-    take(room.narrow_b, examines_b_ ? block_columns_ * steps_in(block_depth_) : 0);
+    take(room.b, b_.room_bytes(steps_in(block_depth_), block_columns_));
+    take(room.narrow_levels, b_.is_examined() ? rows * levels + kStepDepth : 0);
     take(room.row_sums, sums_rows_ ? rows * segments_ : 0);
     take(room.column_sums, room.columns);
     take(room.left_shifts, rows);
@@ -176,7 +172,7 @@ void IntegerProduct::prepare_rows(const Part& part, Workspace& workspace) const 
       sum_rows(byte_type_, segment, rows, depth, workspace.row_sums + index * workspace.rows);
     }
   }
-  if (examines_b_) keep_low_bytes(workspace.levels, rows * stride, workspace.narrow_levels);
+  if (b_.is_examined()) keep_low_bytes(workspace.levels, rows * stride, workspace.narrow_levels);
   if (sums_apart_ && sums_columns_) {
     Level* ones = workspace.levels + rows * stride;
     std::fill_n(ones + depth_, -depth_ & (kStepDepth - 1), 0);
@@ -242,58 +238,6 @@ Requantisation IntegerProduct::gather_scales(const Part& part, int64_t k,
   return scaling;
 }
 
-// The bytes from the start of a panel to depth k.
-PRIMLIB_INLINE int64_t IntegerProduct::bytes_above(int64_t k) const {
-  return is_narrow(b_type_) ? k * kPanel / 2 : k * kPanel;
-}
-
-PRIMLIB_INLINE void* IntegerProduct::weights_at(const Part& part, int64_t k, int64_t column) const {
-  if (!b_panel_stride_) return part.b().from(b_type_, k, column).data;
-  return static_cast<char*>(part.b().data) + column / kPanel * b_panel_stride_ + bytes_above(k);
-}
-
-PRIMLIB_INLINE Weights IntegerProduct::in_place(const Part& part, const Block& block) const {
-  return {.view = {weights_at(part, block.depth.begin, block.columns.begin), kPanel, 1},
-          .panel_stride = b_panel_stride_ / kStepDepth};
-}
-
-PRIMLIB_INLINE Weights IntegerProduct::right(const Part& part, const Block& block,
-                                             LoadedBytes* room) const {
-  const int64_t depth = block.depth.size(), columns = block.columns.size();
-  const Weights given = in_place(part, block);
-  if (!packs_b_) return given;
-  void* first = given.view.data;
-  if (is_narrow(b_type_)) {
-    expand_nibbles(b_type_, first, b_panel_stride_, depth, columns, room);
-  } else if (b_panel_stride_) {
-    widen_panels(static_cast<Bytes*>(first), given.panel_stride, steps_in(depth), columns, room);
-  } else {
-    pack_bytes(b_type_, {first, part.b().row_stride, part.b().column_stride}, depth, columns, room);
-  }
-  return {.view = {room, kPanel, 1}, .panel_stride = steps_in(depth) * kPanel, .in_pairs = true};
-}
-
-// Sets `b` for the main tile, and tells whether it holds small weights.
-bool IntegerProduct::choose_right(const Part& part, const Block& block, const Workspace& workspace,
-                                  Weights& b) const {
-  const int64_t panel_steps = steps_in(block.depth.size()) * kPanel;
-  const bool has_bytes = b_panel_stride_ && !is_narrow(b_type_);
-  Weights bytes = in_place(part, block);
-  if (!has_bytes) {
-    b = right(part, block, workspace.b);
-    bytes = {.view = {workspace.narrow_b, kPanel, 1}, .panel_stride = panel_steps};
-  }
-  bool is_small = examines_b_;
-  for (int64_t panel = 0; is_small && panel * kPanel < block.columns.size(); ++panel) {
-    Bytes* steps = static_cast<Bytes*>(bytes.view.data) + panel * bytes.panel_stride;
-    if (!has_bytes)
-      keep_low_bytes(workspace.b + panel * panel_steps, panel_steps * kStepDepth, steps);
-    is_small = are_small(steps, panel_steps);
-  }
-  if (is_small || has_bytes) b = is_small ? bytes : right(part, block, workspace.b);
-  return is_small;
-}
-
 // The memory of the block of B that follows this one.
 Upcoming IntegerProduct::after(const Part& part, const Block& block, const Part* next) const {
   const Part* owner = &part;
@@ -304,28 +248,24 @@ Upcoming IntegerProduct::after(const Part& part, const Block& block, const Part*
     if (!owner) return {};
     column = owner->columns.begin;
   }
-  const int64_t depth = std::min(block_depth_, depth_ - k);
-  const int64_t columns = std::min(block_columns_, owner->columns.end - column);
-  const View& b = owner->b();
-  const void* first = weights_at(*owner, k, column);
-  if (b_panel_stride_)
-    return {first, divide_up(columns, kPanel), bytes_above(depth), b_panel_stride_};
-  if (b.column_stride == 1) return {first, depth, columns, b.row_stride};
-  return {first, columns, depth, b.column_stride};
+  return b_.memory_of({owner->b(),
+                       {k, std::min(depth_, k + block_depth_)},
+                       {column, std::min(owner->columns.end, column + block_columns_)}});
 }
 
 void IntegerProduct::sum_apart(const Part& part, const Block& block,
                                const Workspace& workspace) const {
   const int64_t column = block.columns.begin;
-  const Contraction job{.rows = part.rows.size() + sums_columns_,
-                        .columns = block.columns.size(),
-                        .depth = few_rows_ ? depth_ : steps_in(depth_),
-                        .a = workspace.a,
-                        .b = few_rows_ ? Weights{part.b().from(b_type_, 0, column), b_type_}
-                                       : right(part, block, workspace.b),
-                        .c = workspace.partial + (column - part.columns.begin),
-                        .c_row_stride = workspace.columns,
-                        .prefetches = prefetches_};
+  const Contraction job{
+      .rows = part.rows.size() + sums_columns_,
+      .columns = block.columns.size(),
+      .depth = few_rows_ ? depth_ : steps_in(depth_),
+      .a = workspace.a,
+      .b = few_rows_ ? Weights{part.b().from(b_.type(), 0, column), b_.type()}
+                     : b_.for_tile({part.b(), block.depth, block.columns}, workspace.b).weights,
+      .c = workspace.partial + (column - part.columns.begin),
+      .c_row_stride = workspace.columns,
+      .prefetches = prefetches_};
   few_rows_ ? few_rows_(job, raises_) : contract_integers(job, {}, raises_);
 }
 
@@ -343,7 +283,9 @@ void IntegerProduct::multiply(const Part& part, const Block& block, const Requan
     job.accumulate = true;
   } else {
     job.depth = steps_in(block.depth.size());
-    is_small = choose_right(part, block, workspace, job.b);
+    const auto ready = b_.for_tile({part.b(), block.depth, block.columns}, workspace.b);
+    job.b = ready.weights;
+    is_small = ready.are_small;
     job.accumulate = keeps_integers_ ? block.depth.begin > 0 : done > 0;
     if (sums_columns_) {
       sum_columns(job.b, block.depth.size(), job.columns, workspace.column_sums + column, done > 0,

@@ -15,6 +15,7 @@
 
 #include "tiles/blocked_product.h"
 #include "tiles/contraction_of_integers.h"
+#include "tiles/integer_weights.h"
 
 namespace primlib {
 
@@ -27,9 +28,8 @@ class IntegerProduct {
     int64_t rows, columns;  // The lengths of those below that have a value for each.
     int8_t* quantised;
     Level* levels;
-    LoadedBytes* b;
-    uint8_t* narrow_levels;  // These two are for small weights.
-    Bytes* narrow_b;
+    uint8_t* narrow_levels;  // For small weights.
+    std::byte* b;
     int32_t *row_sums, *column_sums, *left_shifts, *right_shifts, *row_terms;
     float *row_scales, *column_scales, *partial, *staged;
     // The rows that are prepared, and where the tile finds them.
@@ -58,22 +58,18 @@ class IntegerProduct {
   void prepare_rows(const Part& part, Workspace& workspace) const;
   void gather_zero_points(const Part& part, Range segment, const Workspace& workspace) const;
   Requantisation gather_scales(const Part& part, int64_t k, const Workspace& workspace) const;
-  int64_t bytes_above(int64_t k) const;
-  void* weights_at(const Part& part, int64_t k, int64_t column) const;
-  Weights in_place(const Part& part, const Block& block) const;
-  Weights right(const Part& part, const Block& block, LoadedBytes* room) const;
-  bool choose_right(const Part& part, const Block& block, const Workspace& workspace,
-                    Weights& b) const;
   Upcoming after(const Part& part, const Block& block, const Part* next) const;
   void sum_apart(const Part& part, const Block& block, const Workspace& workspace) const;
   void multiply(const Part& part, const Block& block, const Requantisation& scaling,
                 const Upcoming& upcoming, const Workspace& workspace) const;
   void apply_epilogue(const Part& part, Range rows, Range columns, const View& values) const;
 
-  DataType a_type_, b_type_, dst_type_;
-  int64_t depth_, segment_, b_panel_stride_;
+  DataType a_type_;
+  IntegerWeights b_;
+  DataType dst_type_;
+  int64_t depth_, segment_;
   int64_t block_depth_, block_columns_, group_rows_;
-  bool packs_b_, prefetches_, examines_b_, keeps_integers_, rectifies_;
+  bool prefetches_, keeps_integers_, rectifies_;
   std::optional<Operand> operands_[kRoles];
   std::optional<Epilogue> epilogue_;
 

@@ -3,13 +3,12 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 
 #include "base/thread_pool.h"
-#include "simd/lookup.h"
 #include "simd/requantise.h"
 #include "simd/small_weights.h"
 #include "tiles/contraction_of_integers.h"
+#include "tiles/integer_lanes.h"
 
 namespace primlib {
 
@@ -24,59 +23,17 @@ struct IntegerPass {
   Requantisation how;
   const int32_t* first_sums;  // For each column; or null, for zeros.
   WeightKind kind;
-  bool rescales;  // Whether the factor or the zero point changes anything.
-  int span;       // Of a group, or 0.
+  bool rescales;       // Whether the factor or the zero point changes anything.
+  bool folds = false;  // See `OneColumn`.
+  int span;            // Of a group, or 0.
   Prefetcher prefetcher;
 };
 
 // Each instruction set has a use for one of these at most.
 using OtherBytes = std::conditional_t<kMayRaiseBytes, RaisedBytes, LoadedBytes>;
 
-// As `unrolled`, but from the start: GCC unrolls nested loops too late to keep a tile in registers.
-template <int kCount, class Function>
-PRIMLIB_INLINE void spelled_out(Function function) {
-  if constexpr (kCount > 1) spelled_out<kCount - 1>(function);
-  function(kCount - 1);
-}
-
-// Sums in flight that keep two multipliers with a latency of four cycles busy. It is also as many
-// rows as there are registers to address.
-constexpr int kRowsAtOnce = 8;
-
 // Panels come from memory fastest with this much on its way (Zen 5).
 constexpr size_t kPanelBytesAhead = 8 << 10;
-
-// The shuffles of a tile in groups, where each vector has `run` outputs of every group.
-template <int kVectors>
-struct GroupLanes {
-  Ints first_steps;  // Of each lane's group.
-  Ints zips[2][2];   // For runs and then twice those: of two vectors in turn, each half.
-
-  explicit GroupLanes(int span) {
-    const int shift = std::countr_zero(unsigned(span / kVectors));
-    first_steps = (lane_indices() >> shift) * (span / kStepDepth);
-    for (int i = 0; i < 4; ++i) {
-      const int bits = shift + i / 2;
-      const Ints place = lane_indices() + i % 2 * kLanes, run = place >> bits;
-      zips[i / 2][i % 2] = (run & 1) * kLanes + (run >> 1 << bits) + (place & ((1 << bits) - 1));
-    }
-  }
-
-  // Brings the outputs of a row into their order.
-  PRIMLIB_INLINE void sort(Vec (&row)[kVectors]) const {
-    const auto zip = [&](Vec a, Vec b, int stage, int half) {
-      return look_up(a, b, zips[stage][half]);
-    };
-    if constexpr (kVectors > 1) {
-      Vec pairs[kVectors];
-      spelled_out<kVectors>([&](int v) { pairs[v] = zip(row[v & 2], row[v | 1], 0, v % 2); });
-      spelled_out<kVectors>([&](int v) {
-        row[v] =
-            kVectors == 2 ? pairs[v] : zip(pairs[v / 2], pairs[v / 2 + kVectors / 2], 1, v % 2);
-      });
-    }
-  }
-};
 
 // kRows x kVectors vectors of sums, for `columns` that end in the last vector; in groups, in any.
 // Where there are fewer rows, the last one stands in for the others.
@@ -85,6 +42,7 @@ struct IntegerTile {
   Range rows;
   int64_t column;
   int columns;
+  bool is_dense;  // Whether its rows follow one another in c.
   const int64_t *a_rows, *c_rows;
   Vec sums[kRows][kVectors] = {};
 
@@ -97,7 +55,7 @@ struct IntegerTile {
   }
 
   // `levels_at(place, step)` gives what a row multiplies. Its place moves on by `a_step`.
-  template <class T, int kFirst = 0, class LevelsAt>
+  template <class T, class LevelsAt>
   PRIMLIB_INLINE void add_terms(IntegerPass& pass, int64_t a_offset, int64_t a_step,
                                 int64_t b_offset, LevelsAt levels_at) {
     constexpr bool kFetches = kVectors == kPanelVectors;
@@ -107,9 +65,8 @@ struct IntegerTile {
     const Levels* first_a = static_cast<const Levels*>(job.a.data) + a_offset;
     const T* first_b = static_cast<const T*>(job.b.view.data) + b_offset;
     const int64_t b_step = job.b.view.row_stride;
-    constexpr int kCount = std::min(kRows, kRowsAtOnce);
-    int64_t offsets[kCount];
-    spelled_out<kCount>([&](int i) { offsets[i] = a_rows[kFirst + i]; });
+    int64_t offsets[kRows];
+    spelled_out<kRows>([&](int i) { offsets[i] = a_rows[i]; });
     Prefetcher::Piece upcoming = kFetches ? pass.prefetcher.next_piece() : Prefetcher::Piece{};
     for (const Term& term : pass.terms) {
       const Levels* a = first_a + term.a;
@@ -117,6 +74,7 @@ struct IntegerTile {
       Ints step{};
       int64_t left = job.depth;
       do {
+        asm("" : "+r"(b));  // Or GCC advances a second pointer for the prefetches.
         Vec weights[kVectors];
         spelled_out<kVectors>([&](int v) {
           if constexpr (kSteps == 1) {
@@ -127,12 +85,12 @@ struct IntegerTile {
                 load_two_steps(b + v * kLanes, (left > 1 ? b + b_step : kZeros) + v * kLanes);
           }
         });
-        spelled_out<kCount>([&](int i) {
+        spelled_out<kRows>([&](int i) {
           spelled_out<kVectors>([&](int v) {
             // Or GCC prepares a pointer for each row and term, and copies levels that are used up.
-            if (v == 0 || kSteps == 2) asm("" : "+r"(offsets[i]));
+            if ((i == 0 && v == 0) || kSteps == 2) asm("" : "+r"(a));
             const Vec levels = levels_at(reinterpret_cast<const float*>(a + offsets[i]), step);
-            sums[kFirst + i][v] = add_dots<T>(levels, weights[v], sums[kFirst + i][v]);
+            sums[i][v] = add_dots<T>(levels, weights[v], sums[i][v]);
           });
         });
         if constexpr (kFetches) {
@@ -144,15 +102,26 @@ struct IntegerTile {
         a += kSteps * a_step;
         b += kSteps * b_step;
         step += 1;
-      } while ((left -= kSteps) > 0);
-    }
-    if constexpr (kFirst + kCount < kRows) {
-      add_terms<T, kFirst + kCount>(pass, a_offset, a_step, b_offset, levels_at);
+      } while (kSteps == 1 ? --left : (left -= kSteps) > 0);
     }
   }
 
   PRIMLIB_INLINE void multiply(IntegerPass& pass, int64_t a_offset, int64_t b_offset) {
     if (pass.first_sums) by_columns(pass.first_sums, [](Vec, int, Vec first) { return first; });
+    if constexpr (kVectors == 1 && kHasOneColumn) {
+      const Contraction& job = pass.job;
+      OneColumn<kRows> one{job,
+                           pass.terms,
+                           static_cast<const float*>(job.a.data) + a_offset,
+                           static_cast<const Bytes*>(job.b.view.data) + b_offset,
+                           a_rows,
+                           sums};
+      if constexpr (kRows > kRowsAtOnce) {
+        return one.add_from(0);
+      } else if (pass.folds) {
+        return one.fold(columns);
+      }
+    }
     const auto to_all = [](const float* place, Ints) { return splat_bits(place); };
     const int64_t a_step = pass.job.a.column_stride;
     using Small = std::conditional_t<kGainsBySmallWeights, SmallBytes, Bytes>;
@@ -181,8 +150,7 @@ struct IntegerTile {
     }
     spelled_out<kRows>([&](int i) { group_lanes.sort(sums[i]); });
     if (!pass.first_sums) return;
-    by_columns(pass.first_sums,
-               [](Vec sum, int, Vec first) { return Vec(Bits(sum) + Bits(first)); });
+    by_columns(pass.first_sums, [](Vec sum, int, Vec first) { return add_bits(sum, first); });
   }
 
   PRIMLIB_INLINE int64_t row(int i) const {
@@ -263,13 +231,23 @@ struct IntegerTile {
   template <class T>
   PRIMLIB_INLINE void store_bytes(T* c) {
     constexpr int kWidth = kVectors > 2 ? 4 : kVectors, kTogether = 4 / kWidth;
-    spelled_out<divide_up(kRows, kTogether)>([&](int part) {
-      const int first = part * kTogether, height = std::min(kTogether, kRows - first);
-      const auto at = [&](int i) {
-        return sums[first + std::min(i / kWidth, height - 1)][std::min(i % kWidth, kVectors - 1)];
-      };
-      store_in_rows<kWidth>(saturated<T>({at(0), at(1), at(2), at(3)}), height, columns,
-                            [&](int i) { return c + c_rows[first + i]; });
+    const auto for_each_four = [&](auto store_rows) {
+      spelled_out<divide_up(kRows, kTogether)>([&](int part) {
+        const int first = part * kTogether, height = std::min(kTogether, kRows - first);
+        const auto at = [&](int i) {
+          return sums[(first + i / kWidth) % kRows][i % kWidth % kVectors];
+        };
+        store_rows(saturated<T>({at(0), at(1), at(2), at(3)}), first, height);
+      });
+    };
+    asm("" : "+r"(c));  // Or GCC adds the origin to each row.
+    if (kTogether > 1 && kRows % kTogether == 0 && is_dense) {
+      c += c_rows[0];
+      return for_each_four(
+          [&](Bits bytes, int first, int) { store_as(c + first * kVectors * kLanes, bytes); });
+    }
+    for_each_four([&](Bits bytes, int first, int height) {
+      store_byte_rows<kWidth>(bytes, height, columns, [&](int i) { return c + c_rows[first + i]; });
     });
   }
 
@@ -278,7 +256,7 @@ struct IntegerTile {
     const Requantisation& how = pass.how;
     float* c = pass.job.c + origin;
     if (pass.job.accumulate) {
-      add_old(how, c, [](Vec sum, Vec old) { return Vec(Bits(sum) + Bits(old)); });
+      add_old(how, c, [](Vec sum, Vec old) { return add_bits(sum, old); });
     }
     for (const Correction& correction : how.corrections) correct(correction);
     if (how.c_type != DataType::s32) dequantise(pass.job, how, c);

@@ -1,6 +1,7 @@
 // The sliding tile on 8-bit integers. A lane holds one channel of several lines of the window, so
 // each product takes them all. Sums are exact modulo 2^32.
 #include "simd/interleave.h"
+#include "simd/requantise.h"
 #include "tiles/pack_integers.h"
 #include "tiles/slider_outputs.h"
 
@@ -87,8 +88,8 @@ PRIMLIB_INLINE void requantise(const Outputs<Reading::bytes, kIsRagged>& outputs
     if (is_rescaled) {
       unrolled<4>([&](int k) { four[k] = rounded_product(four[k], splat(factor)) + zero_point; });
     }
-    store_byte_rows<1>(four, type == DataType::s8, count, outputs.lanes,
-                       [&](int k) { return pixel + k * stride; });
+    const Bits bytes = type == DataType::s8 ? saturated<int8_t>(four) : saturated<uint8_t>(four);
+    store_byte_rows<1>(bytes, count, outputs.lanes, [&](int k) { return pixel + k * stride; });
   }
 }
 

@@ -90,6 +90,28 @@ struct WindowClass {
   Pixel result, results, tap, taps, input;
 };
 
+// Where the pixels of a class lie: at `origin + i * stride`, or else at `table[i]`.
+struct ClassRows {
+  int64_t count = 1, origin = 0, stride = 0;
+  const int64_t* table = nullptr;
+
+  ClassRows(const Pixel& counts, int64_t first, const Pixel& steps, int64_t* room,
+            bool may_have_stride) {
+    bool is_even = may_have_stride;
+    for (int axis = kPixelAxes; axis-- > 0; count *= counts[axis]) {
+      if (count == 1) stride = steps[axis];
+      is_even &= counts[axis] == 1 || steps[axis] == count * stride;
+    }
+    if (is_even) {
+      origin = first;
+      return;
+    }
+    stride = 0;
+    table = room;
+    for_each_point(counts, first, steps, 0, {}, [&](int64_t row, int64_t) { *room++ = row; });
+  }
+};
+
 using Segments = std::array<std::span<const Segment>, kPixelAxes>;
 
 template <int kAxis = 0, class Function>

@@ -60,8 +60,11 @@ def edge_cases():
 def tile_cases():
     """Each height of the narrow tiles, and windows that are summed one line or tap at a time."""
     types = itertools.cycle(("u8 s8 u8", "s8 s8 s8", "u8 s8 f32", "s8 s8 u8", "u8 s8 s32"))
-    for rows, outputs in itertools.product((1, 3, 5, 7, 9, 17, 35), (7, 16, 29, 43)):
+    for rows, outputs in itertools.product((1, 3, 5, 7, 9, 35), (16, 29, 32, 43)):
         yield requantised(layer(((1, 12, rows), (outputs, 12, 1), {}), next(types)))
+    for inputs, outputs in itertools.product((16, 20, 22, 28, 44), (4, 8, 9, 35, 67)):
+        kind = (1, inputs, 4, 9), (outputs, inputs, 3, 1), {"padding": (1, 0)}
+        yield requantised(layer(kind, next(types)))
     for size, window in (((3, 4), (3, 3)), ((7, 6), (5, 5)), ((3, 4, 3), (3, 3, 3))):
         kind = (1, 130, *size), (70, 130, *window), {"padding": window[0] // 2}
         for op in (*OPS, ConvolutionForward):
