@@ -46,6 +46,8 @@ def direct(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
         layouts = {weights: weights_in(problem, filter_format(filter, sizes))}
         if layouts[weights].dtype != filter.dtype:
             layouts[weights] = layouts[weights].with_dtype(filter.dtype)
+        if filter.slides and Arg.BIAS in problem and problem[Arg.BIAS].dtype == "bf16":
+            layouts[Arg.BIAS] = MemoryDesc(problem[Arg.BIAS].dims, "f32")
     if Arg.DIFF_BIAS in problem:
         layouts[Arg.DIFF_BIAS] = MemoryDesc(problem[Arg.DIFF_BIAS].dims, "f32")
     for arg in (src, dst):

@@ -81,18 +81,20 @@ def _step(machine: Machine, conv: Convolution, filter: Filter, weight_shift: int
         source = in_steps(machine, source, filter)
     elif filter.in_pairs and filter.channels % 2 == 0:
         source = in_words(source, 2)
-    slider = plan_slider(machine, sizes, filter, source, result)
+    slider = plan_slider(machine, sizes, filter, source, result, not with_bias(conv.stages).stages)
     blocks = choose_blocks(machine, filter, axes, source, slider)
     slices = blocks.slices
     if filter.step and conv.integers and conv.integers.are_kept:
         slices = slices._replace(in_float=slices.total)
 
     fusion = _fusion(conv, filter, slices, result)
+    if slider and slider.reads_halves:
+        fusion = fusion._replace(sum_type="bf16")
     is_short = slices.total <= slices.in_float
     holds_sums = (result.dtype, result.channel_stride) == (fusion.sum_type, 1)
     reads_result = any(isinstance(stage, Sum) for stage in fusion.stages)
     sums_in_result = is_short and holds_sums and not reads_result
-    if slider and (fusion.stages or not sums_in_result):
+    if slider and not sums_in_result:
         slider = slider._replace(streams=False)
     bias, others = [fusion.bias] if fusion.bias else [], operands(fusion.stages)
     views = [conv.given, conv.weights, conv.result, *bias, *others]

@@ -60,8 +60,8 @@ def choose_blocks(
     slider: SliderPlan | None,
 ) -> Blocks:
     held = min(machine.l2_bytes // 16, 2**17)  # f32 values in a quarter of the second-level cache
-    reads_bytes = filter.slides and filter.dtype == "s8"
-    copies = not (reads_bytes or _serves(machine, source, filter))
+    converts = slider and (filter.dtype == "s8" or slider.reads_halves)
+    copies = not (converts or _serves(machine, source, filter))
     slices = _slices(filter, axes, held * 3 // 2 // filter.panel, copies)
 
     # Small weights stay in cache, and the input passes by in boxes, each for all channels.

@@ -70,7 +70,7 @@ def gradient_steps(machine: Machine, conv: Convolution, filter: Filter) -> list[
     slides = [Slide(source=sizes.batch, result=sizes.batch), *sizes.window]
     views = [conv.src, conv.dst, conv.weights]
     slider = plan_slider(machine, sizes, filter, image(conv.src.desc), image(conv.dst.desc))
-    if bias and conv.diff_bias_terms is conv.dst:
+    if bias and conv.diff_bias_terms is conv.dst and not (slider and slider.reads_halves):
         return [_step(machine, filter, slides, [*views, bias], slider)]
     return [_step(machine, filter, slides, views, slider), *bias_steps(machine, conv)]
 
@@ -97,7 +97,8 @@ def _step(
     if not slider:
         src, slides = sampled(src, slides)
     is_padded = any(slide.before > 0 or slide.overhang > 0 for slide in slides)
-    serves = _serves(src, filter, slides[-1].stride)
+    converts = bool(slider and slider.reads_halves)
+    serves = converts or _serves(src, filter, slides[-1].stride)
     # A product for each tap needs enough rows.
     is_large = filter.inputs >= 24 and _has_long_sums(slides)
     skips_padding = is_padded and serves and is_large
@@ -105,7 +106,7 @@ def _step(
     copies_src = filter.inputs > 0 and (needs_zeros or not serves)
 
     task = _task_sizes(machine, filter, slides)
-    copies_dst = not dst.is_f32_channels_last
+    copies_dst = not (converts or dst.is_f32_channels_last)
     if slider and filter.span:
         widest = filter.panel if copies_src or copies_dst else _DEPTHWISE_CHANNELS
         task = _Task(list(filter.kernel), 1, 1, min(filter.outputs, widest))

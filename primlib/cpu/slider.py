@@ -35,6 +35,8 @@ class SliderPlan(NamedTuple):
     across: Course
     is_reversed: bool
     is_gradient: bool
+    reads_halves: bool
+    """Whether the tile itself converts the bf16 values of the input and the result."""
     band: int
     widest_box: int
     prefetches: str
@@ -43,8 +45,14 @@ class SliderPlan(NamedTuple):
 
 
 def plan_slider(
-    machine: Machine, sizes: Geometry, filter: Filter, source: Image, result: Image
+    machine: Machine,
+    sizes: Geometry,
+    filter: Filter,
+    source: Image,
+    result: Image,
+    is_final: bool = True,
 ) -> SliderPlan | None:
+    """`is_final` tells that no stage of the epilogue follows."""
     if not filter.slides:
         return None
     _, *plane = sizes.window
@@ -61,11 +69,15 @@ def plan_slider(
     # stride, and with one it loses as much until the data is large. The lines of a small plane are
     # too short for the hardware to follow.
     prefetches, near = "nothing", machine.l2_bytes * (1 if down.stride == down.spread else 8)
+    pitch = source.strides[-1] * size_of(source.dtype)
     is_far = 2 * nbytes > machine.l3_bytes
-    if filter.span and source.is_f32_channels_last and result.is_f32_channels_last:
+    kinds = {(each.dtype, each.channel_stride) for each in (source, result)}
+    has_tile = filter.span == 1 and across.taps == 3 and machine.lanes == 16
+    reads_halves = has_tile and is_final and kinds == {("bf16", 1)}
+    if reads_halves or (filter.span and kinds == {("f32", 1)}):
         if is_far or (pixels <= _CHAIN_PIXELS and nbytes > machine.l2_bytes):
             prefetches = "channels"
-        elif nbytes > near and across.taps == 3 and 4 * source.strides[-1] % CROWDED_BYTES:
+        elif nbytes > near and across.taps == 3 and pitch % CROWDED_BYTES:
             prefetches = "line"
     is_tall = (filter.span or is_gradient) and not (is_far and prefetches == "channels")
     widest = max(2 * machine.l2_bytes // max(_BOX_LINES * pixel_bytes, 1), _CHAIN_PIXELS // 2)
@@ -74,10 +86,11 @@ def plan_slider(
         across,
         is_backward,
         is_gradient,
+        reads_halves,
         _TALL_BAND if is_tall else _LOW_BAND,
         widest * across.dilation,
         prefetches,
-        streams=not is_gradient and machine.outgrows_caches(nbytes),
+        streams=is_final and not is_gradient and machine.outgrows_caches(nbytes),
     )
 
 

@@ -10,8 +10,6 @@ using namespace sliding;
 // primlib/cpu/filter.py and slider.py keep to these.
 constexpr int kMostTerms = 256, kMostLines = 16;
 
-constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
-
 }  // namespace
 
 Slider::Course Slider::Course::from(const Plan& plan) {
@@ -35,6 +33,7 @@ Slider::Slider(const Plan& plan, const Filter& filter) {
   across_ = Course::from(plan["across"]);
   const Reading reading = !filter.span                  ? Reading::scalars
                           : filter.type == DataType::s8 ? Reading::bytes
+                          : plan["reads_halves"].flag() ? Reading::halves
                                                         : Reading::vectors;
   layout_.form = {int(across_.taps), int(across_.stride), int(across_.spread), reading,
                   plan["is_gradient"].flag()};
@@ -152,7 +151,8 @@ void Slider::cover(const SliderJob& job, Band band, int64_t lines) const {
   };
 
   const Offsets line_step = band.layout.line_step, cache_line{kLineBytes, kLineBytes};
-  const int64_t last = (job.outputs - 1) / kLineFloats;
+  const int64_t line_values = kLineBytes / size_of(job.input.type);
+  const int64_t last = (job.outputs - 1) / line_values;
   for (int64_t start = first; start < std::min(first + across_.dilation, columns.end); ++start) {
     for (int64_t column = start; column < columns.end;) {
       band.piece = piece_at(job, column, longest);
@@ -164,8 +164,8 @@ void Slider::cover(const SliderJob& job, Band band, int64_t lines) const {
       // The last channels fetch the first of the next piece, or of the next band.
       Offsets next = piece_at(job, column < columns.end ? column : start, longest).start;
       if (column >= columns.end) next = next + line_step * divide_up(lines, down_.spread);
-      compute({0, last * kLineFloats}, cache_line);
-      compute({last * kLineFloats, job.outputs}, next - band.piece.start - cache_line * last);
+      compute({0, last * line_values}, cache_line);
+      compute({last * line_values, job.outputs}, next - band.piece.start - cache_line * last);
     }
   }
 }

@@ -62,6 +62,7 @@ template <Form kForm, int kTerms, bool kIsRagged>
 struct HeldTaps {
   static constexpr int kOpen = (kForm.taps - 1) / kForm.stride + 1;
   static constexpr int kVectors = kIsRagged ? 1 : kForm.vectors();
+  static constexpr int kVectorBytes = sizeof(Vec) / (kForm.reading == Reading::halves ? 2 : 1);
 
   const Outputs<kForm.reading, kIsRagged>&outputs, &last_outputs;
   const Piece piece;
@@ -82,8 +83,8 @@ struct HeldTaps {
 #pragma GCC unroll 8
     for (int each = 0; each < kTerms * kVectors; ++each) {
       const int t = each / kVectors, v = each % kVectors;
-      const char* pixel = inputs[t] + column + v * sizeof(Vec);
-      const bool is_new = kForm.reading == Reading::vectors && t >= kTerms - kForm.stride && v == 0;
+      const char* pixel = inputs[t] + column + v * kVectorBytes;
+      const bool is_new = kForm.reading != Reading::scalars && t >= kTerms - kForm.stride && v == 0;
       if (is_new && ahead.input) __builtin_prefetch(pixel + ahead.input);
       const Vec value = in_register(outputs.value_at(pixel));
 #pragma GCC unroll 8
@@ -103,7 +104,8 @@ struct HeldTaps {
   PRIMLIB_INLINE void advance(int64_t turn) {
     const int64_t oldest = turn * kForm.spread - (kOpen - 1);
     if (kForm.is_gradient && holds<kAtEdge>(piece.results, turn)) {
-      const float* newest = reinterpret_cast<float*>(result + (kOpen - 1) * column_step.result);
+      using Result = typename Outputs<kForm.reading, kIsRagged>::Result;
+      const Result* newest = reinterpret_cast<Result*>(result + (kOpen - 1) * column_step.result);
       for (int v = 0; v < kVectors; ++v) open[kOpen - 1][v] = outputs.read(newest + v * kLanes);
     }
 #pragma GCC unroll 2
@@ -115,12 +117,12 @@ struct HeldTaps {
 #pragma GCC unroll 2
     for (int i = 0; i < kForm.spread; ++i, step(result, column_step.result)) {
       if (!holds<kAtEdge>(piece.results, oldest + i)) continue;
-      if (kForm.reading == Reading::vectors && ahead.result) {
+      if (kForm.reading != Reading::scalars && ahead.result) {
         __builtin_prefetch(result + ahead.result);
       }
       if (kForm.is_gradient) continue;
       outputs.put(result, open[i][0]);
-      if (kVectors == 2) last_outputs.put(result + sizeof(Vec), open[i][kVectors - 1]);
+      if (kVectors == 2) last_outputs.put(result + kVectorBytes, open[i][kVectors - 1]);
     }
     drop_results(kForm.spread);
   }
@@ -215,7 +217,8 @@ __attribute__((flatten)) void slide(const Band& band, Range range) {
     for (const Lines& lines : band.lines) {
       if constexpr (kForm.is_gradient) {
         // Enough sums to wait for none, as far as the registers go.
-        constexpr int kTerms = std::max(10 / (kForm.taps * kWidth / kLanes), 1);
+        constexpr int kTerms = std::max(
+            (kRegisters > 16 && kWidth > kLanes ? 18 : 10) / (kForm.taps * kWidth / kLanes), 1);
         for (int64_t line = 0; line < lines.count; line += chain) {
           Lines some{lines.start + line_step * line, std::min(chain, lines.count - line), {}};
           for (size_t t = 0; t < lines.terms.size(); t += kTerms) {
@@ -238,7 +241,10 @@ __attribute__((flatten)) void slide(const Band& band, Range range) {
 template <Form... kForms>
 Tiles find(Form form) {
   Tiles tiles{};
-  ((tiles = form == kForms ? Tiles{slide<kForms, kHasMasks>, slide<kForms, true>} : tiles), ...);
+  ((tiles = form == kForms
+                ? Tiles{slide<kForms, (kHasMasks && kForms.vectors() == 1)>, slide<kForms, true>}
+                : tiles),
+   ...);
   return tiles;
 }
 
@@ -259,6 +265,10 @@ Tiles find_taps(Form form) {
 }  // namespace
 
 Tiles tiles_for(Form form) {
+  if constexpr (kHasMasks) {
+    if (form.reading == Reading::halves)
+      return find_stride<3, kHasMasks ? Reading::halves : Reading::vectors>(form);
+  }
   const Tiles tiles = form.reading == Reading::vectors ? find_taps<Reading::vectors>(form)
                       : form.reading == Reading::bytes ? byte_tiles_for(form)
                                                        : find_taps<Reading::scalars>(form);

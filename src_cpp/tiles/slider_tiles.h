@@ -9,8 +9,9 @@
 
 namespace primlib::sliding {
 
-// What a vector of outputs meets at a pixel: as many channels, in f32 or in 8 bits, or one value.
-enum class Reading { vectors, bytes, scalars };
+// What a vector of outputs meets at a pixel: as many channels, in f32, bf16 or 8 bits, or one
+// value.
+enum class Reading { vectors, halves, bytes, scalars };
 
 // The most pixels that a gradient sums before it adds to the weights, and the longest piece.
 constexpr int kChainPixels = 64;
@@ -28,11 +29,13 @@ struct Form {
   // Whether the registers hold taps, and not the results of a piece. Forward, the window then has
   // at most three lines.
   constexpr bool holds_taps() const {
-    return is_gradient || (taps == 3 && reading == Reading::vectors);
+    return is_gradient ||
+           (taps == 3 && (reading == Reading::vectors || reading == Reading::halves));
   }
   // Those of a whole tile. Two passes over each line of the cache would cost more than the lack of
   // registers does, except in a gradient with no stride.
   constexpr int vectors() const {
+    if (reading == Reading::halves) return 2;
     const bool pays = taps == 3 && reading == Reading::vectors && (!is_gradient || stride > 1);
     return sizeof(Vec) < kLineBytes && pays ? 2 : 1;
   }
@@ -44,8 +47,8 @@ struct Form {
   bool operator==(const Form&) const = default;
 };
 
-// All is f32, unless the tile reads bytes. Then the input is s8 or u8, the weights are s8, and the
-// result is either or f32.
+// All is f32, but that halves make the input and the result bf16. With bytes the input is s8 or u8,
+// the weights are s8, and the result is either or f32.
 struct Operands {
   void* weights;  // As tiles/filter.h has them.
   const float* bias = nullptr;
