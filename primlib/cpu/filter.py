@@ -104,16 +104,18 @@ def multiplies_pairs(machine: Machine, problem: Problem[ConvolutionFamily]) -> b
 
 
 def paired(filter: Filter, sizes: Geometry) -> Filter:
-    """For bf16 factors, on a machine that multiplies pairs. Only the widest tiles do."""
-    if filter.span or filter.width or filter.has_few_inputs:
+    """For bf16 factors, on a machine that multiplies pairs. The narrowest tiles do not."""
+    is_gradient = sizes.direction == "backward_weights"
+    may_slide = filter.slides and filter.kernel[-1] == 3 and not is_gradient
+    is_few = filter.has_few_inputs and not (may_slide and 2 * filter.inputs >= _FEW_INPUTS)
+    if filter.span or filter.width or is_few:
         return filter
-    if sizes.direction == "backward_weights":
+    if is_gradient:
         return filter._replace(in_pairs=True)
     if filter.groups > 1 and filter.inputs % 2:
         return filter
-    return filter._replace(
-        inputs=divide_up(filter.inputs, 2), channels=filter.inputs, in_pairs=True
-    )
+    pairs = filter._replace(dtype="bf16", has_few_inputs=False, in_pairs=True)
+    return pairs._replace(inputs=divide_up(filter.inputs, 2), channels=filter.inputs)
 
 
 def _can_slide(sizes: Geometry, inputs: int) -> bool:

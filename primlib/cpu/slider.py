@@ -72,7 +72,7 @@ def plan_slider(
     pitch = source.strides[-1] * size_of(source.dtype)
     is_far = 2 * nbytes > machine.l3_bytes
     kinds = {(each.dtype, each.channel_stride) for each in (source, result)}
-    has_tile = filter.span == 1 and across.taps == 3 and machine.lanes == 16
+    has_tile = filter.span == 1 and across.taps == 3 and machine.multiplies_pairs
     reads_halves = has_tile and is_final and kinds == {("bf16", 1)}
     if reads_halves or (filter.span and kinds == {("f32", 1)}):
         if is_far or (pixels <= _CHAIN_PIXELS and nbytes > machine.l2_bytes):

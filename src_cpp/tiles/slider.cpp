@@ -10,6 +10,12 @@ using namespace sliding;
 // primlib/cpu/filter.py and slider.py keep to these.
 constexpr int kMostTerms = 256, kMostLines = 16;
 
+Reading reading_of(const Plan& plan, const Filter& filter) {
+  if (!filter.span) return filter.in_pairs ? Reading::pairs : Reading::scalars;
+  if (filter.type == DataType::s8) return Reading::bytes;
+  return plan["reads_halves"].flag() ? Reading::halves : Reading::vectors;
+}
+
 }  // namespace
 
 Slider::Course Slider::Course::from(const Plan& plan) {
@@ -31,12 +37,8 @@ Slider::Slider(const Plan& plan, const Filter& filter) {
   if (plan.is_none()) return;
   down_ = Course::from(plan["down"]);
   across_ = Course::from(plan["across"]);
-  const Reading reading = !filter.span                  ? Reading::scalars
-                          : filter.type == DataType::s8 ? Reading::bytes
-                          : plan["reads_halves"].flag() ? Reading::halves
-                                                        : Reading::vectors;
-  layout_.form = {int(across_.taps), int(across_.stride), int(across_.spread), reading,
-                  plan["is_gradient"].flag()};
+  layout_.form = {int(across_.taps), int(across_.stride), int(across_.spread),
+                  reading_of(plan, filter), plan["is_gradient"].flag()};
   tiles_ = tiles_for(layout_.form);
   const int direction = plan["is_reversed"].flag() ? -1 : 1;
   layout_.tap_stride = direction * filter.tap_strides[3];

@@ -17,6 +17,7 @@ PRIMLIB_INLINE void step(T& place, int64_t stride) {
 template <Reading kReading, bool kIsRagged>
 struct Outputs {
   using Weight = std::conditional_t<kReading == Reading::bytes, int8_t, float>;
+  using Factor = std::conditional_t<kReading == Reading::pairs, Pair, float>;
   using Value = std::conditional_t<kReading == Reading::halves, BFloat16, Weight>;
   using Result = std::conditional_t<kReading == Reading::halves, BFloat16, float>;
 
@@ -26,7 +27,7 @@ struct Outputs {
   int lanes;
   Weight* weights = static_cast<Weight*>(operands.weights) + first / kPanel * layout.panel_stride +
                     first % kPanel;
-  const char* input = layout.input + (kReading == Reading::scalars ? 0 : first * sizeof(Value));
+  const char* input = layout.input + (is_one_value(kReading) ? 0 : first * sizeof(Value));
   char* result = layout.result + first * size_of(layout.result_type);
   bool streams = sizeof(Vec) == kLineBytes && layout.streams && lanes == kLanes;
   Vec bias = own(operands.bias, 0), lowest = splat(operands.rectifies ? 0 : -kInfinity);
@@ -48,7 +49,7 @@ struct Outputs {
   }
 
   PRIMLIB_INLINE Vec value_at(const char* pixel) const {
-    if (kReading == Reading::scalars) return splat(load_as<float>(pixel));
+    if (is_one_value(kReading)) return splat_bits(reinterpret_cast<const float*>(pixel));
     return read(reinterpret_cast<const Value*>(pixel));
   }
 
@@ -57,6 +58,8 @@ struct Outputs {
     const Vec value = max(lowest, sum + bias);
     if constexpr (std::is_same_v<Result, float>) {
       if (__builtin_expect(streams, false)) return stream(to, value);
+    } else if constexpr (!kIsRagged) {
+      return store_flushed(to, value);
     }
     kIsRagged ? store_first(to, value, lanes) : store(to, value);
   }

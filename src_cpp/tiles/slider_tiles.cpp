@@ -23,7 +23,9 @@ struct Floats {
   const char* input;
 
   PRIMLIB_INLINE Vec at(int64_t offset) const { return outputs.value_at(input + offset); }
-  PRIMLIB_INLINE static Vec add(Vec value, Vec tap, Vec sum) { return fma(value, tap, sum); }
+  PRIMLIB_INLINE static Vec add(Vec value, Vec tap, Vec sum) {
+    return multiply_add<typename Outputs::Factor>(value, tap, sum);
+  }
 };
 
 template <Form kForm, bool kIsRagged>
@@ -262,16 +264,24 @@ Tiles find_taps(Form form) {
                           : find_stride<7, kReading>(form);
 }
 
+template <bool kHasBFloat16>
+Tiles find_in_bfloat16(Form form) {
+  if constexpr (kHasBFloat16) {
+    constexpr Reading kPairs = Reading::pairs;
+    if (form.reading == Reading::halves) return find_stride<3, Reading::halves>(form);
+    return find<Form{3, 1, 1, kPairs}, Form{3, 2, 1, kPairs}, Form{3, 1, 2, kPairs}>(form);
+  }
+  return {};
+}
+
 }  // namespace
 
 Tiles tiles_for(Form form) {
-  if constexpr (kHasMasks) {
-    if (form.reading == Reading::halves)
-      return find_stride<3, kHasMasks ? Reading::halves : Reading::vectors>(form);
-  }
   const Tiles tiles = form.reading == Reading::vectors ? find_taps<Reading::vectors>(form)
                       : form.reading == Reading::bytes ? byte_tiles_for(form)
-                                                       : find_taps<Reading::scalars>(form);
+                      : form.reading == Reading::scalars
+                          ? find_taps<Reading::scalars>(form)
+                          : find_in_bfloat16<kMayMultiplyPairs>(form);
   if (!tiles.whole) throw std::logic_error("no sliding tile has this window");
   return tiles;
 }

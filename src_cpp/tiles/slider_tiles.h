@@ -9,9 +9,12 @@
 
 namespace primlib::sliding {
 
-// What a vector of outputs meets at a pixel: as many channels, in f32, bf16 or 8 bits, or one
-// value.
-enum class Reading { vectors, halves, bytes, scalars };
+// What a vector of outputs meets at a pixel: as many channels, in f32, bf16 or 8 bits;
+// or one value,
+// which may be a `Pair`.
+enum class Reading { vectors, halves, bytes, scalars, pairs };
+
+constexpr bool is_one_value(Reading reading) { return reading >= Reading::scalars; }
 
 // The most pixels that a gradient sums before it adds to the weights, and the longest piece.
 constexpr int kChainPixels = 64;
