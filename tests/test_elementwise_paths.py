@@ -137,3 +137,16 @@ def test_broadcasts_along_and_across_rows(columns, types, stores, cpu_engine):
 def test_broadcasts_that_leave_small_tiles(kept, tag, dtype, stores, cpu_engine):
     op = pl.Binary(md((9, 19, 21, 7), dtype, tag), md(kept), algorithm="add")
     verify(pl.PrimitiveDesc(op, cpu_engine))
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "f16"])
+@pytest.mark.parametrize("tag", ["aBc4b", "aBc8b", "aBc16b"])
+@pytest.mark.parametrize("dims", [(3, 3, 1), (2, 37, 9), (1, 21, 1301)])
+def test_padding_that_the_last_stage_masks(dims, tag, dtype, stores, cpu_engine):
+    src = md(dims, dtype, tag)
+    for op, post_ops in (
+        (pl.EltwiseForward(src, algorithm="exp"), []),
+        (pl.Binary(src, md((dims[1], 1), dtype), algorithm="div"), []),
+        (pl.Binary(src, src, algorithm="add"), [pl.post.eltwise("linear", 1, 3)]),
+    ):
+        verify(pl.PrimitiveDesc(op, cpu_engine, pl.Attr(post_ops)))

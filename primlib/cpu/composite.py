@@ -7,11 +7,12 @@ from primlib.core.dtypes import DataType, size_of
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, Step, Temporary, decline_types
-from primlib.core.stages import Eltwise, View, operands
+from primlib.core.stages import Eltwise, View, operands, with_operands
 from primlib.cpu.channel_blocks import ChannelBlocks
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.exact import exact_step
 from primlib.cpu.machine import Machine
+from primlib.cpu.passes import padded_axis, reaches
 from primlib.ops.composite import Composite, Fold, Map, Operator
 
 # The most terms that one lane takes in sequence, so that sums do not drift.
@@ -20,6 +21,8 @@ LONGEST_RUN = 64
 _CHAINS, _PIECE = 4, 4096
 # The vectors of totals that hide the latency of updating one in memory.
 _LINE_VECTORS = 8
+# An operand whose values each serve this many results is cheap to copy.
+_SMALL_OPERAND = 16
 
 
 class FoldPlan(NamedTuple):
@@ -43,16 +46,40 @@ class FoldPlan(NamedTuple):
 def composed(problem: Problem[Composite], machine: Machine) -> Program:
     decline_types(problem, "f64")
     settled, parts = problem.op.compose(problem)
-    steps, left = [], [part for part in parts if part.dst.desc.size]
+    steps: list[Step] = []
+    left = [part for part in parts if part.dst.desc.size]
     while left:
         part = left.pop(0)
         if isinstance(part, Map):
-            steps.append(exact_step(machine, *part))
+            steps += _map_steps(machine, part)
         elif len(left) == 1 and isinstance(last := left[0], Map):
             steps, left = steps + finished_fold_steps(machine, part, last), []
         else:
             steps += fold_steps(machine, part)
     return Program(f"{machine.isa}:composed", settled.descs, steps)
+
+
+def _map_steps(machine: Machine, part: Map) -> list[Step]:
+    """A small operand first gets the padding of dst, so that the last blocks are whole too."""
+    source, stages, dst = part
+    steps: list[Step] = []
+
+    def padded(operand: View, axis: int) -> View:
+        desc = operand.desc
+        differs = [any(stride for _, stride in factors) for factors in desc.axes]
+        sizes = [size if own else 1 for size, own in zip(desc.dims, differs, strict=True)]
+        is_small = math.prod(sizes) * _SMALL_OPERAND <= desc.size
+        if not is_small or reaches(desc, axis, dst.desc.padded_dims[axis]):
+            return operand
+        distinct = desc.submemory(sizes, [0] * desc.rank)
+        copy = distinct.with_format(dst.desc.format)
+        buffer = Temporary(copy.nbytes)
+        steps.append(exact_step(machine, View(operand.buffer, distinct), [], View(buffer, copy)))
+        return View(buffer, copy.broadcast_to(desc.dims))
+
+    if dst.desc.is_dense and (axis := padded_axis(dst.desc)) is not None:
+        stages = with_operands(stages, padded, axis)
+    return [*steps, exact_step(machine, source, stages, dst)]
 
 
 def finished_fold_steps(

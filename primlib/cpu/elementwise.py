@@ -21,7 +21,7 @@ from primlib.cpu.cache_blocks import Blocks, choose_extents, cut, smallest_block
 from primlib.cpu.epilogue import EpiloguePlan, plan_epilogue
 from primlib.cpu.epilogue import nanoseconds as epilogue_nanoseconds
 from primlib.cpu.machine import Machine
-from primlib.cpu.passes import Part, Pass
+from primlib.cpu.passes import Kind, Part, Pass
 
 # The least and the most bytes of a block, measured on Zen 3 and Zen 5. Reads and streaming writes
 # overlap best where they alternate often. The epilogue is slow to start a run, so it wants the
@@ -101,7 +101,8 @@ def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], ds
         min(desc.nbytes, math.prod(desc.padded_dims) * size_of(desc.dtype)) for desc in descs
     )
     may_stream = not reads_dst and dst.desc.is_dense and machine.outgrows_caches(nbytes)
-    if may_stream and is_flat and stages and dst.desc.dtype in ("f32", "bf16", "f16"):
+    ends_in_stage = bool(stages) and dst.desc.dtype in ("f32", "bf16", "f16")
+    if may_stream and is_flat and ends_in_stage:
         route, may_stream = _Route.COMPUTE_AND_STREAM, False
     if may_stream and route is _Route.MOVE and _has_long_runs(dst.desc, source.desc):
         route, may_stream = _Route.STREAM, False
@@ -124,7 +125,7 @@ def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], ds
     staging_bytes = largest_block * max(sizes) if stagings else 0
     plan = ElementwisePlan(
         [*sizes, sizes[1 if route is _Route.MOVE_THEN_COMPUTE else spread or 0], sizes[0]],
-        [_region(blocks, route, streams, spread) for blocks in all_blocks],
+        [_region(blocks, route, streams, spread, ends_in_stage) for blocks in all_blocks],
         epilogue,
         staging_bytes + -staging_bytes % _LINE_BYTES,
         streams or route in (_Route.STREAM, _Route.COMPUTE_AND_STREAM),
@@ -188,7 +189,9 @@ def _operand_to_spread(descs: Sequence[MemoryDesc]) -> int | None:
     return cutting[0] if len(cutting) == 1 else None
 
 
-def _region(blocks: Blocks, route: _Route, streams: bool, spread: int | None) -> Region:
+def _region(
+    blocks: Blocks, route: _Route, streams: bool, spread: int | None, masks: bool
+) -> Region:
     dst, source, *others = itertools.starmap(Part, enumerate(blocks.first))
     count = len(blocks.first)
 
@@ -207,14 +210,13 @@ def _region(blocks: Blocks, route: _Route, streams: bool, spread: int | None) ->
         case _Route.STREAM:
             steps = passes.stream(dst, source)
         case _Route.COMPUTE:
-            steps = passes.compute(result, [source, *others]) + passes.zero_padding(result)
+            steps = passes.compute_and_pad(result, [source, *others], Kind.COMPUTE, masks)
         case _Route.COMPUTE_AND_STREAM:
-            steps = passes.compute(dst, [source, *others], passes.Kind.COMPUTE_AND_STREAM)
-            steps += passes.zero_padding(dst)
+            steps = passes.compute_and_pad(dst, [source, *others], Kind.COMPUTE_AND_STREAM, masks)
         case _Route.MOVE_THEN_COMPUTE:
             between = staging(count, dst, source)
-            steps = passes.move(between, source) + passes.compute(result, [between, *others])
-            steps += passes.zero_padding(result)
+            steps = passes.move(between, source)
+            steps += passes.compute_and_pad(result, [between, *others], Kind.COMPUTE, masks)
         case _Route.COMPUTE_THEN_MOVE:
             between = staging(count, source, dst)
             steps = passes.compute(between, [source, *others]) + passes.move(result, between)

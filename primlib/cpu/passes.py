@@ -4,6 +4,7 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from primlib.core.dtypes import size_of
 from primlib.core.layout import merged
 from primlib.core.loops import Box, Loop, boxes, padding_boxes
 from primlib.core.memory_desc import Dims, MemoryDesc
@@ -12,6 +13,7 @@ from primlib.core.memory_desc import Dims, MemoryDesc
 _FEW_ROWS = 16
 # Nor do so few elements.
 _SMALL_TILE = 1024
+_LINE_BYTES = 64
 
 
 class Kind(enum.IntEnum):
@@ -39,6 +41,9 @@ class Pass(NamedTuple):
     columns: Loop
     width: int
     """The columns that a move writes; those past `columns` become zero."""
+    block: int = 1
+    filled: int = 1
+    """Of each `block` results of the epilogue, those past the first `filled` become zero."""
 
 
 def move(to: Part, source: Part) -> list[Pass]:
@@ -64,11 +69,46 @@ def compute(to: Part, sources: Sequence[Part], kind: Kind = Kind.COMPUTE) -> lis
     """Applies the epilogue. Padding that all the tensors have goes along, to keep rows whole."""
     parts = (to, *sources)
     descs = [part.desc for part in parts]
-    ranges = [
-        range(padded if all(_reaches(desc, axis, padded) for desc in descs) else size)
-        for axis, (size, padded) in enumerate(zip(to.desc.dims, to.desc.padded_dims, strict=True))
+    return [_pass(kind, parts, box) for box in boxes(descs, _common_ranges(descs))]
+
+
+def compute_and_pad(to: Part, sources: Sequence[Part], kind: Kind, masks: bool) -> list[Pass]:
+    """Also zeroes the padding: with the same stores where it can, if the epilogue `masks`."""
+    parts = (to, *sources)
+    descs = [part.desc for part in parts]
+    axis = padded_axis(to.desc) if masks else None
+    if axis is None or not all(reaches(desc, axis, to.desc.padded_dims[axis]) for desc in descs):
+        return compute(to, sources, kind) + zero_padding(to)
+    ranges, block = _common_ranges(descs), to.desc.axes[axis][-1].size
+    padded, filled = len(ranges[axis]), to.desc.dims[axis] % block
+
+    def cover(indices: range) -> list[Pass]:
+        some = boxes(descs, [*ranges[:axis], indices, *ranges[axis + 1 :]])
+        return [_pass(kind, parts, box) for box in some]
+
+    last = cover(range(padded - block, padded))
+    if any(
+        each.columns.size % block or (each.rows.size > 1 and each.rows.strides[0] % block)
+        for each in last
+    ):
+        return compute(to, sources, kind) + zero_padding(to)
+    return cover(range(padded - block)) + [
+        each._replace(block=block, filled=filled) for each in last
     ]
-    return [_pass(kind, parts, box) for box in boxes(descs, ranges)]
+
+
+def padded_axis(desc: MemoryDesc) -> int | None:
+    """The axis of all the padding, if that is the end of an innermost block that divides a line."""
+    axes = [axis for axis, size in enumerate(desc.dims) if size != desc.padded_dims[axis]]
+    if len(axes) != 1:
+        return None
+    block, stride = desc.axes[axes[0]][-1]
+    is_tail = desc.padded_dims[axes[0]] - desc.dims[axes[0]] < block
+    return (
+        axes[0]
+        if is_tail and stride == 1 and _LINE_BYTES % (block * size_of(desc.dtype)) == 0
+        else None
+    )
 
 
 def stream(to: Part, source: Part) -> list[Pass]:
@@ -92,7 +132,16 @@ def _padded_rows(to: MemoryDesc, source: MemoryDesc) -> tuple[int, int, int] | N
     return None
 
 
-def _reaches(desc: MemoryDesc, axis: int, size: int) -> bool:
+def _common_ranges(descs: Sequence[MemoryDesc]) -> list[range]:
+    sizes = zip(descs[0].dims, descs[0].padded_dims, strict=True)
+    return [
+        range(padded if all(reaches(desc, axis, padded) for desc in descs) else size)
+        for axis, (size, padded) in enumerate(sizes)
+    ]
+
+
+def reaches(desc: MemoryDesc, axis: int, size: int) -> bool:
+    """Whether so many indices of the axis can be read."""
     return desc.padded_dims[axis] >= size or not any(stride for _, stride in desc.axes[axis])
 
 

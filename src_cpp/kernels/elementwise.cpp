@@ -38,14 +38,17 @@ struct Arithmetic {
   Arithmetic(const Plan& plan, bool is_far) : quantiser(plan), epilogue(plan), is_far(is_far) {}
 
   // `views` has dst, the source and the operands.
-  void apply(const View* views, int64_t rows, int64_t columns, bool streams) const {
-    if (quantiser.try_apply(views[kSource], views[0], views + 2, rows, columns)) return;
-    with_joined_rows(epilogue, views, rows, columns, streams,
-                     [&](const View* tile, int64_t height, int64_t width) {
-                       streams && (width % (2 * kLanes) == 0 || width >= kLongRow)
-                           ? epilogue.stream(tile[kSource], tile[0], tile + 2, height, width)
-                           : epilogue.apply(tile[kSource], tile[0], tile + 2, height, width);
-                     });
+  void apply(const View* views, int64_t rows, int64_t columns, bool streams,
+             Stencil stencil) const {
+    if (!stencil.pattern && quantiser.try_apply(views[kSource], views[0], views + 2, rows, columns))
+      return;
+    with_joined_rows(
+        epilogue, views, rows, columns, streams,
+        [&](const View* tile, int64_t height, int64_t width) {
+          streams && (width % (2 * kLanes) == 0 || width >= kLongRow)
+              ? epilogue.stream(tile[kSource], tile[0], tile + 2, height, width, stencil)
+              : epilogue.apply(tile[kSource], tile[0], tile + 2, height, width, stencil);
+        });
   }
 
   Quantiser quantiser;
@@ -65,7 +68,11 @@ class Pass {
         item_bytes_(item_bytes[tensors_[0]]),
         sizes_(select(item_bytes, tensors_)),
         tile_(move_of(plan)),
-        mover_(tile_, item_bytes_) {}
+        mover_(tile_, item_bytes_) {
+    const int64_t block = plan["block"].integer(), filled = plan["filled"].integer();
+    for (int byte = 0; filled < block && byte < 2 * Stencil::kPeriod; ++byte)
+      pattern_.push_back(byte / item_bytes_ % block < filled ? ~0 : 0);
+  }
 
   int64_t source() const { return tensors_.back(); }
 
@@ -103,7 +110,8 @@ class Pass {
         __builtin_prefetch(at[kSource] + (row + band) * pitch + ahead);
       }
       arithmetic.apply(views, std::min(band, rows - row), columns,
-                       kind_ == Kind::compute_and_stream);
+                       kind_ == Kind::compute_and_stream,
+                       {at[0], pattern_.empty() ? nullptr : pattern_.data()});
     }
   }
 
@@ -122,6 +130,7 @@ class Pass {
   std::vector<int64_t> sizes_;
   Move tile_;
   Mover mover_;
+  std::vector<char> pattern_;  // Of a stencil.
 };
 
 // Blocks of one shape.

@@ -53,6 +53,7 @@ void run(StageFunction function, StageBlock& block, int input_count) {
 // A rectangle of the tile. Buffers hold its rows end to end.
 struct Epilogue::Piece {
   int64_t first_row, first_column, rows, columns;
+  Stencil stencil;
   bool streams = false;
 
   StageTensor of(const View& view, DataType type) const {
@@ -100,7 +101,7 @@ bool Epilogue::needs_no_buffer(const View& source, const View& dst, const View* 
 }
 
 void Epilogue::apply(const View& source, const View& dst, const View* operands, int64_t rows,
-                     int64_t columns) const {
+                     int64_t columns, Stencil stencil) const {
   if (columns == 0) return;
   if (stages_.empty() && is_dense_f32(dst, dst_type_)) {
     return to_f32(source_type_, source, rows, columns, static_cast<float*>(dst.data),
@@ -110,22 +111,22 @@ void Epilogue::apply(const View& source, const View& dst, const View* operands, 
     return from_f32(dst_type_, static_cast<float*>(source.data), source.row_stride, rows, columns,
                     dst);
   }
-  apply_in_pieces(source, dst, operands, {0, 0, rows, columns});
+  apply_in_pieces(source, dst, operands, {0, 0, rows, columns, stencil});
 }
 
 void Epilogue::stream(const View& source, const View& dst, const View* operands, int64_t rows,
-                      int64_t columns) const {
+                      int64_t columns, Stencil stencil) const {
   const int64_t size = size_of(dst_type_);
   const bool is_aligned = reinterpret_cast<uintptr_t>(dst.data) % size == 0;
-  if (stages_.empty() || !is_aligned) return apply(source, dst, operands, rows, columns);
+  if (stages_.empty() || !is_aligned) return apply(source, dst, operands, rows, columns, stencil);
   // Rows go together if they lie alike in their lines.
   const int64_t height = dst.row_stride * size % kLineBytes == 0 ? rows : 1;
   for (int64_t row = 0; row < rows; row += height) {
     const auto start = reinterpret_cast<uintptr_t>(dst.from(dst_type_, row, 0).data);
     const int64_t head = std::min<int64_t>(-start % kLineBytes / size, columns);
-    if (head > 0) apply_in_pieces(source, dst, operands, {row, 0, height, head});
+    if (head > 0) apply_in_pieces(source, dst, operands, {row, 0, height, head, stencil});
     if (head == columns) continue;
-    apply_in_pieces(source, dst, operands, {row, head, height, columns - head, true});
+    apply_in_pieces(source, dst, operands, {row, head, height, columns - head, stencil, true});
   }
 }
 
@@ -139,7 +140,7 @@ void Epilogue::apply_in_pieces(const View& source, const View& dst, const View* 
     for (int64_t column = whole.first_column; column < end; column += width) {
       apply(source, dst, operands,
             Piece{whole.first_row + row, column, std::min(height, rows - row),
-                  std::min(width, end - column), whole.streams});
+                  std::min(width, end - column), whole.stencil, whole.streams});
     }
   }
 }
@@ -168,6 +169,7 @@ void Epilogue::apply(const View& source, const View& dst, const View* operands,
     const bool ends_in_dst = &stage == &stages_.back() && is_dense_float(dst, dst_type_);
     block.out = ends_in_dst ? target : piece.in(buffers[0]);
     block.streams = ends_in_dst && piece.streams;
+    block.stencil = ends_in_dst ? piece.stencil : Stencil{};
     block.alpha = stage.alpha;
     block.beta = stage.beta;
     run(stage.function, block, count);

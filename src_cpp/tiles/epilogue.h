@@ -21,14 +21,15 @@ class Epilogue {
   explicit Epilogue(const Plan& plan);
 
   // dst = stages(source) on a tile of any size. `operands` has a view for each of `operand_types`.
-  // The source or an operand may be exactly dst; only dst is written.
+  // The source or an operand may be exactly dst; only dst is written. A stencil needs a stage,
+  // and a dst of floats with a column stride of 1.
   void apply(const View& source, const View& dst, const View* operands, int64_t rows,
-             int64_t columns) const;
+             int64_t columns, Stencil stencil = {}) const;
 
   // The same for a dst beyond the caches, which the last stage may bypass. `stream_fence` must
   // follow before another thread reads it.
   void stream(const View& source, const View& dst, const View* operands, int64_t rows,
-              int64_t columns) const;
+              int64_t columns, Stencil stencil = {}) const;
 
   bool has_stages() const { return !stages_.empty(); }
   DataType source_type() const { return source_type_; }

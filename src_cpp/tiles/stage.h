@@ -13,12 +13,21 @@ struct StageTensor : View {
   DataType type;
 };
 
+// Zeroes the padding among results: each byte is masked by a pattern that repeats from `origin` on.
+struct Stencil {
+  static constexpr int kPeriod = 64;
+
+  const void* origin = nullptr;
+  const char* pattern = nullptr;  // Two periods, or null to keep everything.
+};
+
 struct StageBlock {
   int64_t rows, columns;
   float alpha, beta;
   StageTensor out;  // May be exactly one of the inputs.
   StageTensor inputs[3];
   bool streams;  // Whether `out` goes past the caches. Its rows must then start cache lines.
+  Stencil stencil;
 };
 
 using StageFunction = void (*)(const StageBlock&);

@@ -94,6 +94,7 @@ struct StageReader : StageRow {
 
 struct StageWriter : StageRow {
   bool streams;
+  Stencil stencil;
 
   int64_t head() const {
     return -reinterpret_cast<uintptr_t>(data) % kLineBytes >> (packing == Packing::f32 ? 2 : 1);
@@ -115,15 +116,27 @@ struct StageWriter : StageRow {
   }
 
   void one(int64_t at, Vec v, int lanes) const {
-    if (packing == Packing::f32) return store_lanes(as<float>(at), v, lanes);
+    if (packing == Packing::f32) return store_lanes(as<float>(at), masked(as<float>(at), v), lanes);
     const HalfVec bits = packing == Packing::f16 ? narrowed<Half>(v) : narrowed<BFloat16>(v);
-    store_words(as<Half>(at), bits, lanes);
+    store_words(as<Half>(at), masked(as<Half>(at), bits), lanes);
   }
 
  private:
+  template <class Part>
+  Part masked(const void* place, Part part) const {
+    if (!stencil.pattern) [[likely]]
+      return part;
+    using Words = decltype(part < part);
+    const size_t offset =
+        static_cast<const char*>(place) - static_cast<const char*>(stencil.origin);
+    return Part(Words(part) & load_as<Words>(stencil.pattern + offset % Stencil::kPeriod));
+  }
+
   template <class Part, size_t kCount>
-  void write(void* place, const std::array<Part, kCount>& parts) const {
+  void write(void* place, std::array<Part, kCount> parts) const {
     const auto to = [=](int i) { return static_cast<float*>(place) + i * sizeof(Part) / 4; };
+    if (stencil.pattern) [[unlikely]]
+      unrolled<kCount>([&](int i) { parts[i] = masked(to(i), parts[i]); });
     if (streams) [[unlikely]] {
       unrolled<kCount>([&](int i) { stream(to(i), parts[i]); });
     } else {
@@ -184,7 +197,7 @@ template <auto kFormula>
   };
   [&]<int... kInput>(std::integer_sequence<int, kInput...>) {
     map_block<kFormula>(
-        block, {row(block.out), block.streams},
+        block, {row(block.out), block.streams, block.stencil},
         StageReader{row(block.inputs[kInput]),
                     kInput > 0 && block.inputs[kInput].column_stride == 0, fetches}...);
   }(std::make_integer_sequence<int, kInputs>{});
@@ -192,7 +205,7 @@ template <auto kFormula>
 
 template <auto kFormula, Packing kPacking, bool... kRepeats>
 [[gnu::flatten, gnu::noinline]] void stage_of_one_type(const StageBlock& block) {
-  map_block<kFormula>(block, {{block.out, kPacking}, block.streams},
+  map_block<kFormula>(block, {{block.out, kPacking}, block.streams, block.stencil},
                       StageReader{{block.inputs[0], kPacking}, false},
                       StageReader{{block.inputs[1], kPacking}, kRepeats}...);
 }
