@@ -67,7 +67,7 @@ def cut_panels(
         shape = _along_axis(columns, axis, Cut(*unit, 1), machine.lanes)
     else:
         sheets = math.prod(loop.size for loop in (*outer, rows))
-        shape = _along_columns(rows, axis, columns, sheets, item_bytes, machine)
+        shape = _along_columns(rows, axis, columns, block, sheets, item_bytes, machine)
     loops = (*(loop for loop in outer if loop.size > 1), shape.rows.parts, shape.columns.parts)
     return Box(box.offsets, loops), shape
 
@@ -78,14 +78,24 @@ def _along_axis(rows: Loop, axis: Loop, columns: Cut, lanes: int) -> PanelShape:
 
 
 def _along_columns(
-    rows: Loop, axis: Loop, columns: Loop, sheets: int, item_bytes: int, machine: Machine
+    rows: Loop,
+    axis: Loop,
+    columns: Loop,
+    block: int,
+    sheets: int,
+    item_bytes: int,
+    machine: Machine,
 ) -> PanelShape:
     """A piece stays in L1 between its passes if its runs are then long, and otherwise in L2."""
     in_l1, in_l2 = machine.l1_bytes // 12, min(machine.l2_bytes // 16, _MOST_PIECE_FLOATS)
     one_of_many = sheets * columns.size // (2 * _FEW_PANELS)
     wanted = min(_LONG_RUN_BYTES // item_bytes, in_l2 // axis.size, one_of_many)
     width = max(wanted, in_l1 // axis.size, _SHORT_RUN_BYTES // item_bytes)
-    strips = even_cut(columns, min(width, _PIECE_STATISTICS), BUNDLE * machine.lanes)
+    unit = max(2 * machine.lanes, block)
+    strips = even_cut(columns, min(width, _PIECE_STATISTICS), unit)
+    if strips.parts.size > 1 and sheets * strips.parts.size % 2:  # Two threads share evenly.
+        step = divide_up(columns.size, (strips.parts.size + 1) * unit) * unit
+        strips = Cut(*columns, step)
 
     is_whole = sheets * strips.parts.size >= _FEW_PANELS and axis.size * strips.step <= in_l2
     floats = in_l2 if is_whole else in_l2 // _FEW_PANELS
