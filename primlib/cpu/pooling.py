@@ -29,6 +29,7 @@ from primlib.ops.window import Slide
 
 # No second pass pays for itself on a window of this many.
 _FEW_TAPS = 9
+_TALL_PLANE = 16
 
 
 def pooling(problem: PoolingProblem, machine: Machine) -> Program:
@@ -174,9 +175,11 @@ def _pass(
 
 
 def _padded_channels(pool: Lowered) -> int:
-    """Their count, if the only padding is in the last block of them, as in nChw16c."""
-    blocks = channel_blocks(pool.written.desc)
-    return blocks.channels if blocks and blocks.channels % blocks.block else 0
+    """Their count, if the last block of them has padding, and a plane can fill bands by itself."""
+    desc = pool.written.desc
+    blocks = channel_blocks(desc)
+    is_tall = math.prod(desc.dims[2:-1]) >= _TALL_PLANE
+    return blocks.channels if blocks and is_tall and blocks.channels % blocks.block else 0
 
 
 def _chained(pool: Lowered, passes: Sequence[PassPlan], machine: Machine) -> list[Step]:

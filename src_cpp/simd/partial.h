@@ -22,19 +22,22 @@ PRIMLIB_INLINE bool has_nan(Vec v) {
 #endif
 }
 
-// Stores the first `count` of kLanes values that lie in registers.
+// Stores the first `count` of kLanes values of 8 or 16 bits, which lie in registers.
 template <class T>
 PRIMLIB_INLINE void store_some(T* to, const T (&values)[kLanes], int count) {
 #if defined(PRIMLIB_AVX512)
   write_first(to, values, count);
 #else
   if (count == kLanes) return void(std::memcpy(to, values, sizeof(values)));
-  const T* from = values;
-  unrolled<3>([&](int level) {
-    const int piece = 4 >> level;
-    if (piece >= kLanes || !(count & piece)) return;
-    std::memcpy(to, from, piece * sizeof(T));
-    to += piece, from += piece;
+  uint64_t words[2] = {};
+  std::memcpy(words, values, sizeof(values));
+  char* place = reinterpret_cast<char*>(to);
+  uint64_t rest = words[0];
+  unrolled<4>([&](int level) {
+    const size_t bytes = 8 >> level;
+    if (bytes >= sizeof(values) || !(count * sizeof(T) & bytes)) return;
+    std::memcpy(place, &rest, bytes);
+    place += bytes, rest = bytes == 8 ? words[1] : rest >> 8 * bytes;
   });
 #endif
 }

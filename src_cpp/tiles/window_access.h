@@ -83,6 +83,21 @@ PRIMLIB_INLINE void with_written_type(CarefulReader, DataType type, Function fun
   with_float_type(type, function);
 }
 
+template <class Op, class T>
+PRIMLIB_INLINE void put_values(T* to, Vec v, int count) {
+  if constexpr (std::is_same_v<T, float>) {
+    store_first(to, v, count);
+  } else {
+    T values[kLanes];
+    if constexpr (Op::kSelects && std::is_same_v<T, BFloat16>) {  // It needs no rounding.
+      narrow(reinterpret_cast<uint16_t*>(values), Ints(Bits(v) >> 16));
+    } else {
+      store_normal(values, v);
+    }
+    store_some(to, values, count);
+  }
+}
+
 // Writes `lanes` values to each row of a band, the last row first, so that a repeated row is right.
 template <class Op, class Read, int kRows>
 PRIMLIB_INLINE void write(const Tensors& tensors, const Band& band, int64_t at, int lanes,
@@ -93,32 +108,29 @@ PRIMLIB_INLINE void write(const Tensors& tensors, const Band& band, int64_t at, 
     unrolled<kRows>(
         [&](int i) { cells[i] = {is_real ? cells[i].value : Vec{}, is_real & cells[i].number}; });
   }
-  const auto each = [&]<class T>(T, char* tensor, auto convert) __attribute__((always_inline)) {
-    T* const to = as_one_base(reinterpret_cast<T*>(tensor) + at);
+  const auto each = [&]<class T>(T* tensor, auto put) __attribute__((always_inline)) {
+    T* const to = as_one_base(tensor + at);
     const auto rows = [&](int count) __attribute__((always_inline)) {
       unrolled<kRows>([&](int back) {
-        T values[kLanes];
-        convert(values, cells[kRows - 1 - back]);
-        store_some(to + band.written[kRows - 1 - back], values, count);
+        put(to + band.written[kRows - 1 - back], cells[kRows - 1 - back], count);
       });
     };
     !kHasMasks&& lanes == kLanes ? rows(kLanes) : rows(lanes);
   };
   with_written_type<Op>(Read{}, tensors.to_type, [&]<class T>(T) __attribute__((always_inline)) {
-    each(T{}, tensors.to, [](T* to, Cell cell) {
-      if constexpr (Op::kSelects && std::is_same_v<T, BFloat16>) {  // It needs no rounding.
-        narrow(reinterpret_cast<uint16_t*>(to), Ints(Bits(cell.value) >> 16));
-      } else {
-        store_normal(to, cell.value);
-      }
-    });
+    each(reinterpret_cast<T*>(tensors.to),
+         [](T* to, Cell cell, int count) { put_values<Op>(to, cell.value, count); });
   });
   if constexpr (Op::kWritesNumbers) {
     if (tensors.number_type == DataType::u8) {
-      each(uint8_t{}, tensors.to_numbers, [](uint8_t* to, Cell cell) { narrow(to, cell.number); });
+      each(reinterpret_cast<uint8_t*>(tensors.to_numbers), [](uint8_t* to, Cell cell, int count) {
+        uint8_t bytes[kLanes];
+        narrow(bytes, cell.number);
+        store_some(to, bytes, count);
+      });
     } else {
-      each(int32_t{}, tensors.to_numbers,
-           [](int32_t* to, Cell cell) { store_as(to, cell.number); });
+      each(reinterpret_cast<float*>(tensors.to_numbers),
+           [](float* to, Cell cell, int count) { store_first(to, Vec(cell.number), count); });
     }
   }
 }

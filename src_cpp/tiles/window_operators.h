@@ -76,7 +76,7 @@ struct Routed : Sum {
     value = cell.number == tap.number ? cell.value : Vec{};
   }
   PRIMLIB_INLINE void take(Cell cell, Tap tap) {
-    value = cell.number == tap.number ? value + cell.value : value;
+    value += cell.number == tap.number ? cell.value : Vec{};
   }
 };
 
@@ -91,7 +91,7 @@ struct PartlyRouted : Routed {
   }
   PRIMLIB_INLINE void take(Cell cell, Tap tap) {
     const Ints rest = cell.number - tap.number, is_own = Bits(rest) < tap.span;
-    value = is_own ? value + cell.value : value;
+    value += is_own ? cell.value : Vec{};
     number = is_own ? rest : number;
   }
   PRIMLIB_INLINE Cell result() const { return *this; }
