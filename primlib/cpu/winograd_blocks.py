@@ -17,9 +17,9 @@ _MOST_TILES = 128
 _FEW_TILES = 4
 _SPECTRUM_BYTES = 37 * 4
 _PRODUCT_ROWS = 12
+
 # Up to so many tiles, a gradient is summed faster in registers.
 _FEW_GRADIENTS = 10
-
 # A thread's scratch stays under 8 MB: for patches and sums, and for any filters that it keeps.
 _SCRATCH_BYTES, _KEPT_BYTES = 7_000_000, 3_000_000
 # Over so many tiles, kept filters cost a hundredth of the time.
@@ -27,7 +27,8 @@ _TASK_TILES = 400
 # The columns of a piece of filters or gradients, which then fills a third of a second-level cache.
 _BAND = 32
 # Slices are for threads to share while they are so few, and their sums take no more than this.
-_MOST_SLICES, _SLICES_BYTES = 16, 4 << 20
+# Beyond a quarter of that count, each has four blocks or more.
+_MOST_SLICES, _SLICES_BYTES = 64, 4 << 20
 # One adds up no more blocks than keep its sums from drifting.
 _SLICE_BLOCKS = 64
 
@@ -80,13 +81,11 @@ def forward_blocks(machine: Machine, sizes: Geometry) -> ForwardBlocks:
     filter_bytes = _SPECTRUM_BYTES * shape.chunks * depth * shape.padded_columns
     # Short blocks leave room in the second-level cache for the filters, if those fit at all.
     filters_fit = filter_bytes <= machine.l2_bytes * 2 // 3
+    # Narrow layers want longer ones, to pay for starting the products.
     strips = max(2 if filters_fit else 4, 2 * CHUNK // max(depth, shape.padded_columns))
     tiles = min(strips * _PRODUCT_ROWS, (_SCRATCH_BYTES - _KEPT_BYTES) // tile_bytes)
-    if (
-        tiles
-        and filter_bytes <= _KEPT_BYTES
-        and shape.tiles > (tiles if filters_fit else _MOST_TILES)
-    ):
+    are_used_again = shape.tiles > (tiles if filters_fit else _MOST_TILES)
+    if tiles and are_used_again and filter_bytes <= _KEPT_BYTES:
         return ForwardBlocks(_TASK_TILES, tiles, CHUNK, "kept")
     tiles = min(max(_SCRATCH_BYTES // tile_bytes, 1), _MOST_TILES)
     return ForwardBlocks(tiles, tiles, _BAND, "in pieces")
@@ -108,7 +107,8 @@ def gradient_blocks(machine: Machine, sizes: Geometry) -> GradientBlocks:
     blocks = max(divide_up(shape.tiles, _MOST_TILES), 1 + (is_narrow and shape.tiles > CHUNK // 2))
     slice_bytes = TAPS * TAPS * 4 * sizes.groups * shape.rows * shape.padded_columns
     slices = 1
-    while slices < min(blocks, _MOST_SLICES) and 2 * slices * slice_bytes <= _SLICES_BYTES:
+    wanted = min(blocks, max(_MOST_SLICES, blocks) // 4, _MOST_SLICES)
+    while slices < wanted and 2 * slices * slice_bytes <= _SLICES_BYTES:
         slices *= 2
     slices = max(slices, divide_up(blocks, _SLICE_BLOCKS))
     blocks = divide_up(blocks, slices) * slices

@@ -97,7 +97,7 @@ struct Tile : Place {
   int slot;             // Its row in the matrices of a block.
 };
 
-// A scratch image, from a pixel that may lie outside it.
+// A scratch image as a square, whose `origin` may lie outside it.
 inline Square square_of(const Image& copy, const Pixel& origin, int64_t channel) {
   return {static_cast<float*>(copy.data) + copy.index(origin, channel), copy.strides[2],
           copy.strides[3]};
