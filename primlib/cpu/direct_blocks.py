@@ -79,7 +79,7 @@ def choose_blocks(
     elif are_held:
         widest, most_columns = held // depth, _MOST_COLUMNS
     else:
-        widest, most_columns = panel, _MOST_COLUMNS if copies else panel
+        widest, most_columns = panel, _MOST_COLUMNS if copies or filter.step else panel
     columns = min(filter.outputs, most_columns)
     block, groups = min(columns, whole(widest, panel)), 1
     if block == filter.outputs and slices.total == 1:
