@@ -41,10 +41,6 @@ constexpr bool kMayRaiseBytes = std::is_unsigned_v<Level>;
 enum class WidenedBytes : uint32_t {};
 using LoadedBytes = std::conditional_t<kStepDepth == 4, Bytes, WidenedBytes>;
 
-template <class T>
-constexpr bool kIsInteger =
-    std::is_same_v<T, Bytes> || std::is_same_v<T, RaisedBytes> || std::is_same_v<T, WidenedBytes>;
-
 // As in pairs.h, a Vec only carries the bits.
 PRIMLIB_INLINE Vec load(const Bytes* from) {
 #if defined(PRIMLIB_AVX512) || defined(PRIMLIB_NEON)

@@ -1,13 +1,9 @@
 // The main tile of contraction.h, for the files that instantiate it on their kinds of operand.
-//
-// An `Ending` takes each tile's finished sums from its registers to c, and says how many bytes an
-// element of c has.
 #pragma once
 
 #include <algorithm>
 #include <type_traits>
 
-#include "simd/integers.h"
 #include "tiles/contraction.h"
 
 namespace primlib {
@@ -27,10 +23,6 @@ constexpr int kStepsAhead = 4;
 constexpr int kUnrolledSteps = 4 / kPanelVectors;
 
 constexpr Term kItself[] = {{0, 0}};
-
-// The steps that a tile sums in its registers. Integers lose nothing, however many there are.
-template <class T>
-constexpr int64_t kTileSteps = kIsInteger<T> ? int64_t{1} << 60 : kChainSteps<T>;
 
 // Strips of rows of one height, and how far along them the tiles have come.
 struct Strips {
@@ -82,7 +74,7 @@ struct Tile {
   // Vector v of a row, which lies at `from`.
   template <class From>
   PRIMLIB_INLINE Vec read(const From* from, int v) const {
-    if constexpr (kRagged && !kIsInteger<From>) {
+    if constexpr (kRagged) {
       if (v == kVectors - 1) return load_first(from, lanes);
     }
     return load(from);
@@ -106,11 +98,7 @@ struct Tile {
 #pragma GCC unroll 8
       for (int i = 0; i < kHeld; ++i) {
         Vec& sum = kHoldsA ? sums[i][j] : sums[j][i];
-        if constexpr (kIsInteger<T>) {
-          sum = kHoldsA ? add_dots<T>(held[i], passing, sum) : add_dots<T>(passing, held[i], sum);
-        } else {
-          sum = multiply_add<T>(held[i], passing, sum);
-        }
+        sum = multiply_add<T>(held[i], passing, sum);
       }
     }
   }
@@ -201,13 +189,13 @@ struct Tile {
     const Term *term = strips.terms.data(), *end = term + strips.terms.size();
     for (bool accumulate = job.accumulate; true; accumulate = true) {
       Prefetcher::Piece upcoming = strips.prefetcher.next_piece();
-      for (const Term* last = term + std::min(end - term, kTileSteps<T>); term < last; ++term) {
+      for (const Term* last = term + std::min(end - term, kChainSteps<T>); term < last; ++term) {
         const float* column = a + term->a;
         asm("" : "+r"(column));  // Or GCC adds the term to each row.
         add_product(column, b + term->b, job.b.panel_stride);
         upcoming.fetch();
       }
-      if (kIsInteger<T> || term == end) return accumulate;
+      if (term == end) return accumulate;
       flush(accumulate);
     }
   }
@@ -216,7 +204,7 @@ struct Tile {
                                const T* b) {
     Prefetcher::Piece upcoming = strips.prefetcher.next_piece();
     bool accumulate = job.accumulate;
-    int64_t room = kTileSteps<T>;
+    int64_t room = kChainSteps<T>;
     for (const Term& term : strips.terms) {
       const float* a_next = a + term.a;
       const T* b_next = b + term.b;
@@ -225,26 +213,22 @@ struct Tile {
         add_products(job, a_next, b_next, chain, upcoming);
         room -= chain;
         depth -= chain;
-        if (kIsInteger<T> || depth == 0) break;
+        if (depth == 0) break;
         flush(accumulate);
         accumulate = true;
-        room = kTileSteps<T>;
+        room = kChainSteps<T>;
         upcoming = strips.prefetcher.next_piece();
       }
     }
     return accumulate;
   }
 
-  PRIMLIB_INLINE bool sum(const Contraction& job, const Strips& strips, const float* a, const T* b,
-                          int64_t c_bytes) {
-    constexpr bool kMayBeShort = std::is_same_v<T, float> || kIsInteger<T>;
+  PRIMLIB_INLINE bool sum(const Contraction& job, const Strips& strips, const float* a,
+                          const T* b) {
+    constexpr bool kMayBeShort = std::is_same_v<T, float>;
     if ((kMayBeShort || std::is_same_v<T, Pair>) && strips.is_shallow)
       return sum_shallow(job, a, b);
     for (int row = 0; row < kRows; ++row) {
-      if (c_bytes == 1) {
-        __builtin_prefetch(reinterpret_cast<char*>(c) + c_rows[row], 1);
-        continue;
-      }
       for (int i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(float)) {
         __builtin_prefetch(c + c_rows[row] + i, 1);
       }
@@ -255,10 +239,9 @@ struct Tile {
 };
 
 // Advances along the strips for as long as tiles of this width fit.
-template <class T, int kRows, int kVectors, bool kRagged = false, class Ending>
-__attribute__((noinline)) void sweep(Strips& strips, const Ending& given) {
-  Contraction job = strips.job;  // Copies, which no store to c can be thought to change.
-  const Ending ending = given;
+template <class T, int kRows, int kVectors, bool kRagged = false>
+__attribute__((noinline)) void sweep(Strips& strips) {
+  Contraction job = strips.job;  // A copy, which no store to c can be thought to change.
   if (job.b.panel_stride == 0) job.b.panel_stride = kPanel;
   const int64_t first = strips.column;
   const int width = kRagged ? job.columns - first : kVectors * kLanes;
@@ -274,33 +257,31 @@ __attribute__((noinline)) void sweep(Strips& strips, const Ending& given) {
     const float* first_a = static_cast<const float*>(job.a.data) + a.origin + a.offsets[0];
     const T* b = first_b;
     for (int64_t column = first; column < end; column += width, b += b_step) {
-      char* to = reinterpret_cast<char*>(job.c) + (c.origin + column) * ending.c_bytes();
+      float* to = job.c + c.origin + column;
       Tile<T, kRows, kVectors, kRagged> tile{width - (kVectors - 1) * kLanes, a_rows, c.offsets,
-                                             reinterpret_cast<float*>(to)};
-      const bool accumulate = tile.sum(job, strips, first_a, b, ending.c_bytes());
-      ending(tile, job, accumulate, strips.first_row + strip * kRows, column);
+                                             to};
+      const bool accumulate = tile.sum(job, strips, first_a, b);
+      tile.finish(accumulate, job.bias ? job.bias + column : nullptr, job.rectifies);
+      tile.store_sums();
     }
   }
   strips.column = end;
 }
 
 // Whole panels first, several at once where few rows leave too few sums in flight.
-template <class T, int kRows, int kVectors, class Ending>
-PRIMLIB_INLINE void sweep_narrowing(Strips& strips, const Ending& ending) {
-  if (strips.job.columns - strips.column >= kVectors * kLanes)
-    sweep<T, kRows, kVectors>(strips, ending);
+template <class T, int kRows, int kVectors>
+PRIMLIB_INLINE void sweep_narrowing(Strips& strips) {
+  if (strips.job.columns - strips.column >= kVectors * kLanes) sweep<T, kRows, kVectors>(strips);
   // A last vector on its own would wait for its sums. Other types save the instances.
-  constexpr bool kIsCommon = std::is_same_v<T, float> || std::is_same_v<T, Pair> ||
-                             (std::is_same_v<T, Bytes> && kRows >= kTileRows - 1);
+  constexpr bool kIsCommon = std::is_same_v<T, float> || std::is_same_v<T, Pair>;
   if constexpr (kVectors > 1 && kVectors <= kPanelVectors && kIsCommon) {
     const bool is_ragged = strips.job.columns - strips.column > (kVectors - 1) * kLanes;
-    if (is_ragged) return sweep<T, kRows, kVectors, true>(strips, ending);
+    if (is_ragged) return sweep<T, kRows, kVectors, true>(strips);
   }
   if constexpr (kVectors > 1) {
-    sweep_narrowing<T, kRows, (kVectors > kPanelVectors ? kVectors / 2 : kVectors - 1)>(strips,
-                                                                                        ending);
+    sweep_narrowing<T, kRows, (kVectors > kPanelVectors ? kVectors / 2 : kVectors - 1)>(strips);
   } else if (strips.column < strips.job.columns) {
-    sweep<T, kRows, 1, true>(strips, ending);
+    sweep<T, kRows, 1, true>(strips);
   }
 }
 
@@ -310,17 +291,17 @@ constexpr int widest_tile(int64_t rows) {
   return vectors;
 }
 
-template <class T, int kRows = kTileRows, class Ending>
-PRIMLIB_INLINE void contract_strips(Strips& strips, int64_t height, const Ending& ending) {
-  if (height == kRows) return sweep_narrowing<T, kRows, widest_tile(kRows)>(strips, ending);
-  if constexpr (kRows > 1) contract_strips<T, kRows - 1>(strips, height, ending);
+template <class T, int kRows = kTileRows>
+PRIMLIB_INLINE void contract_strips(Strips& strips, int64_t height) {
+  if (height == kRows) return sweep_narrowing<T, kRows, widest_tile(kRows)>(strips);
+  if constexpr (kRows > 1) contract_strips<T, kRows - 1>(strips, height);
 }
 
 // `contract_batch` on weights of type T.
-template <class T, class Ending>
-void contract_as(const Contraction& job, std::span<const Term> terms, const Ending& ending) {
+template <class T>
+void contract_as(const Contraction& job, std::span<const Term> terms) {
   const int64_t depth = job.depth * terms.size();
-  const int64_t steps = kTileSteps<T>;
+  const int64_t steps = kChainSteps<T>;
   const int64_t chains =
       divide_up(job.rows, kTileRows) * divide_up(job.columns, kPanel) * divide_up(depth, steps);
   Prefetcher prefetcher(job.upcoming, chains, std::min(depth, steps));
@@ -330,7 +311,7 @@ void contract_as(const Contraction& job, std::span<const Term> terms, const Endi
     // A strip of one vector waits for its own sums, unless it is twice as tall.
     if (job.columns <= kLanes && job.rows >= 2 * kTileRows) {
       Strips strips{job, terms, prefetcher, 0, job.rows / (2 * kTileRows), is_shallow};
-      sweep<T, 2 * kTileRows, 1, true>(strips, ending);
+      sweep<T, 2 * kTileRows, 1, true>(strips);
       row = strips.count * 2 * kTileRows;
     }
   }
@@ -348,7 +329,7 @@ void contract_as(const Contraction& job, std::span<const Term> terms, const Endi
       --count;
     }
     Strips strips{job, terms, prefetcher, row, count, is_shallow};
-    contract_strips<T>(strips, height, ending);
+    contract_strips<T>(strips, height);
     row += height * count;
   }
 }
