@@ -12,6 +12,8 @@ from primlib.core.memory_desc import Dims, MemoryDesc
 
 # A cut axis is cut at multiples of this, where it can be, so that vectors and lines stay whole.
 _ROUND_EXTENT = 16
+# A lone axis is cut at whole cache lines, whatever its type.
+_LINE = 64
 # Memory gives its full speed from runs of this length (measured on Zen 5).
 _LONG_RUN_BYTES = 4096
 # Blocks do not grow for the sake of their runs where that would leave threads fewer than this.
@@ -50,7 +52,7 @@ def choose_extents(descs: Sequence[MemoryDesc], least_bytes: int, most_bytes: in
         if math.prod(extents) * size * 3 > enough * 2:
             break
         extents[axis] = dims[axis] if dims[axis] <= 3 * extents[axis] else 2 * extents[axis]
-    return list(map(_evened, extents, dims, units))
+    return list(map(_evened, extents, dims, units if len(dims) > 1 else [math.lcm(*units, _LINE)]))
 
 
 def cut(descs: Sequence[MemoryDesc], extents: Sequence[int]) -> Iterator[Blocks]:

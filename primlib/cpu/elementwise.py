@@ -86,39 +86,40 @@ def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], ds
         return Step(machine.kernel("Elementwise", nothing), (dst.buffer,))
     stage_nanoseconds = epilogue_nanoseconds(stages, machine)
     views = [dst, source, *operands(stages)]
-    descs = [view.desc for view in views]
+    descs = _flattened([view.desc for view in views])
+    dst_desc, source_desc, *_ = descs
     sizes = [size_of(desc.dtype) for desc in descs]
     may_stage = math.prod(smallest_block(descs)) <= _MOST_STAGED_ELEMENTS
     reads_dst = any(isinstance(stage, Sum) for stage in stages)
-    if not stages and source.desc.dtype == dst.desc.dtype:
+    if not stages and source_desc.dtype == dst_desc.dtype:
         route, epilogue = _Route.MOVE, None
     else:
         route = _best_route(descs, reads_dst) if may_stage else _Route.COMPUTE
-        epilogue = plan_epilogue(stages, source.desc.dtype, dst.desc.dtype)
+        epilogue = plan_epilogue(stages, source_desc.dtype, dst_desc.dtype)
     is_staged = route not in (_Route.MOVE, _Route.COMPUTE)
-    is_flat = route is _Route.COMPUTE and dst.desc.axes == source.desc.axes
+    is_flat = route is _Route.COMPUTE and dst_desc.axes == source_desc.axes
     nbytes = sum(
         min(desc.nbytes, math.prod(desc.padded_dims) * size_of(desc.dtype)) for desc in descs
     )
-    may_stream = not reads_dst and dst.desc.is_dense and machine.outgrows_caches(nbytes)
-    ends_in_stage = bool(stages) and dst.desc.dtype in ("f32", "bf16", "f16")
+    may_stream = not reads_dst and dst_desc.is_dense and machine.outgrows_caches(nbytes)
+    ends_in_stage = bool(stages) and dst_desc.dtype in ("f32", "bf16", "f16")
     if may_stream and is_flat and ends_in_stage:
         route, may_stream = _Route.COMPUTE_AND_STREAM, False
-    if may_stream and route is _Route.MOVE and _has_long_runs(dst.desc, source.desc):
+    if may_stream and route is _Route.MOVE and _has_long_runs(dst_desc, source_desc):
         route, may_stream = _Route.STREAM, False
     # The writes must be enough of the traffic to be worth a staging buffer.
     streams = (
         may_stream
         and may_stage
         and stage_nanoseconds <= _CHEAP_NANOSECONDS
-        and source.desc.nbytes < 1.5 * dst.desc.nbytes
+        and source_desc.nbytes < 1.5 * dst_desc.nbytes
     )
     spread = _operand_to_spread(descs) if is_flat and may_stage else None
     stagings = streams + is_staged + (spread is not None)
     limits = _STAGED_BYTES if is_staged else _STREAMED_BYTES if streams else _DIRECT_BYTES
     nanoseconds = sum(sizes[:2]) * (1 + stagings) / _BYTES_PER_NANOSECOND + stage_nanoseconds
     if is_flat and not stagings:
-        share = min(dst.desc.size // _FLAT_BLOCKS, int(_BLOCK_NANOSECONDS / nanoseconds))
+        share = min(dst_desc.size // _FLAT_BLOCKS, int(_BLOCK_NANOSECONDS / nanoseconds))
         limits = (max(share * max(sizes[:2]), limits[0]),) * 2
     all_blocks = list(cut(descs, choose_extents(descs, *limits)))
     largest_block = max(math.prod(part.padded_dims) for part in all_blocks[0].first[:2])
@@ -129,7 +130,7 @@ def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], ds
         epilogue,
         staging_bytes + -staging_bytes % _LINE_BYTES,
         streams or route in (_Route.STREAM, _Route.COMPUTE_AND_STREAM),
-        math.prod(dst.desc.padded_dims) * nanoseconds,
+        math.prod(dst_desc.padded_dims) * nanoseconds,
         nbytes,
         is_far=nbytes > 4 * machine.l2_bytes,
     )
@@ -148,6 +149,14 @@ def zero_padding_steps(machine: Machine, buffer: Buffer, desc: MemoryDesc) -> li
     nanoseconds = desc.nbytes / _BYTES_PER_NANOSECOND
     plan = ElementwisePlan([size] * 3, regions, None, 0, False, nanoseconds, nbytes=0)
     return [Step(machine.kernel("Elementwise", plan), (buffer,))]
+
+
+def _flattened(descs: list[MemoryDesc]) -> list[MemoryDesc]:
+    """Tensors that all lie alike get one axis, so that their blocks start at cache lines."""
+    dst = descs[0]
+    if dst.padded_dims != dst.dims or not all(it.is_dense and it.axes == dst.axes for it in descs):
+        return descs
+    return [MemoryDesc((dst.size,), desc.dtype) for desc in descs]
 
 
 def _has_long_runs(dst: MemoryDesc, source: MemoryDesc) -> bool:
