@@ -116,6 +116,9 @@ def choose_blocks(
     box = largest_box(limits, fits)
     # Threads on the same pixels of small groups prefetch each other's lines: up to 3x on Zen 5.
     overhead = _MOST_COLUMNS if filter.span and not copies else 16 if copies else 2
+    # Nor should they write to the same line of the cache in each pixel: 1.7x.
+    if are_held and not filter.step and filter.groups * filter.outputs % 16:
+        overhead = max(overhead, panel)
     partition = [
         *map(_pixel_axis, lengths, units, box),
         GridAxis(filter.groups, 1, groups, 0),

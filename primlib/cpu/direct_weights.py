@@ -25,6 +25,8 @@ _PAGE = 1024
 # Parts of the depth make up this many tasks, where each has enough pixels to pay for its results.
 _TASKS = 64
 _PART_PIXELS = 1024
+# To start a line of a box takes as long as so many pixels.
+_LINE_OVERHEAD = 4
 _MOST_PARTIAL_VALUES = 2**21
 # The channels of src in a task: a box of them is about half of the second-level cache, or less.
 _MOST_INPUTS, _GROUPED_CHANNELS = 448, 256
@@ -116,10 +118,10 @@ def _step(
         return channels * math.prod(map(_reach, slides, box, task.taps))
 
     def is_held(box: Sequence[int]) -> bool:
+        if filter.span and not (copies_src or copies_dst):  # Each value is read once.
+            return True
         values = src_values(box) + math.prod(box) * task.groups * task.columns
-        return values <= machine.l2_bytes // 8 or bool(
-            filter.span and not (copies_src or copies_dst)
-        )
+        return values <= machine.l2_bytes // 8
 
     lengths = [slide.result for slide in slides]
     if slider:
@@ -128,8 +130,7 @@ def _step(
         boxes, float_boxes = _boxes(lengths, src_values, filter.in_pairs)
     partition = _partition(machine, filter, task)
     pixels, values = math.prod(lengths), views[2].desc.nbytes // 4 if filter.inputs else 0
-    parts = min(_TASKS // _count(partition), _count(boxes), pixels // _PART_PIXELS)
-    parts = max(min(parts, _MOST_PARTIAL_VALUES // max(values, 1)), 1)
+    boxes[-1] = boxes[-1]._replace(overhead=_LINE_OVERHEAD)
     _, strides, dilations, paddings, _, extents, _ = zip(*slides, strict=True)
     plan = ConvolutionWeightsPlan(
         filter,
@@ -142,7 +143,7 @@ def _step(
         paddings,
         partition,
         boxes,
-        parts=2 ** (parts.bit_length() - 1),  # Most counts of threads then share them evenly.
+        parts=_parts(_count(partition), pixels, values),
         float_boxes=float_boxes,
         weight_values=values,
         bias_values=views[3].desc.size if len(views) > 3 else 0,
@@ -152,6 +153,15 @@ def _step(
         nanoseconds=nanoseconds(machine, filter, pixels * math.prod(filter.kernel), pixels),
     )
     return Step(machine.kernel("ConvolutionWeights", plan), tuple([view.buffer for view in views]))
+
+
+def _parts(tasks: int, pixels: int, values: int) -> int:
+    """Of the pixels: a power of two, which most counts of threads share evenly."""
+    parts = min(_TASKS // tasks, pixels // _PART_PIXELS)
+    if tasks == 1 and 2 * pixels >= _PART_PIXELS:  # Two threads would have little else to share.
+        parts = max(parts, 2)
+    parts = max(min(parts, _MOST_PARTIAL_VALUES // max(values, 1)), 1)
+    return 1 << parts.bit_length() - 1
 
 
 def _has_long_sums(slides: list[Slide]) -> bool:
@@ -177,7 +187,9 @@ def _task_sizes(machine: Machine, filter: Filter, slides: list[Slide]) -> _Task:
         return _Task(taps, filter.span, 1, min(filter.outputs, _GROUPED_CHANNELS))
     # Each copy of src serves all columns, and each copy of dst all rows.
     area = max(held // math.prod(taps), 1)
-    columns = min(filter.outputs, whole(min(math.isqrt(held), area // least), panel))
+    side = math.isqrt(held)
+    widest = side if 2 * filter.outputs > 3 * side else 2 * side  # Two parts would be uneven.
+    columns = min(filter.outputs, whole(min(widest, area // least), panel))
     inputs = min(max(filter.inputs, 1), whole(min(area // columns, _MOST_INPUTS), 16))
     groups = min(filter.groups, area // (inputs * columns), _GROUPED_CHANNELS // inputs)
     is_whole = inputs >= filter.inputs and columns == filter.outputs
@@ -189,7 +201,7 @@ def _partition(machine: Machine, filter: Filter, task: _Task) -> list[GridAxis]:
     _, *taps = zip(filter.kernel, task.taps, strict=True)
     return [
         GridAxis(max(filter.inputs, 1), 16 if task.inputs > 96 else 8, task.inputs, 0),
-        *[GridAxis(length, block, block, 24) for length, block in taps],
+        *[GridAxis(length, block, block, 8) for length, block in taps],
         GridAxis(filter.groups, 1, task.groups, 0),
         GridAxis(filter.outputs, panel_columns(machine), task.columns, 16),
     ]

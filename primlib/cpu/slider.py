@@ -79,6 +79,8 @@ def plan_slider(
             prefetches = "channels"
         elif nbytes > near and across.taps == 3 and pitch % CROWDED_BYTES:
             prefetches = "line"
+    elif not (filter.span or is_gradient) and nbytes > machine.l3_bytes:
+        prefetches = "line"  # Only of the result.
     is_tall = (filter.span or is_gradient) and not (is_far and prefetches == "channels")
     widest = max(2 * machine.l2_bytes // max(_BOX_LINES * pixel_bytes, 1), _CHAIN_PIXELS // 2)
     return SliderPlan(

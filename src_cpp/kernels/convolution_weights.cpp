@@ -69,7 +69,9 @@ class ConvolutionWeights : public DirectPass {
         bias_values_(plan["bias_values"].integer()),
         copies_dst_(plan["copies_dst"].flag()),
         skips_padding_(plan["skips_padding"].flag()),
-        box_parts_(boxes_.choose(1)) {}
+        box_parts_(boxes_.choose(parts_)) {
+    parts_ = std::min(parts_, boxes_.count(box_parts_));
+  }
 
   void run(void* const* buffers) const override {
     const FlushDenormals guard;
@@ -94,6 +96,7 @@ class ConvolutionWeights : public DirectPass {
   void sum_parts(void* const* buffers, float* weights, float* bias) const {
     const auto cuts = partition_.choose(threads_for(nanoseconds_), parts_);
     const int64_t per_part = partition_.count(cuts), tasks = parts_ * per_part;
+    const int64_t boxes = boxes_.count(box_parts_);
     const auto task_at = [&](int64_t index) {
       const int64_t part = index / per_part, offset = part * part_stride();
       auto [inputs, d, h, w, groups, columns] = partition_.task(cuts, index % per_part);
@@ -103,7 +106,7 @@ class ConvolutionWeights : public DirectPass {
                   inputs,
                   groups,
                   columns,
-                  split_evenly(boxes_.count(box_parts_), parts_, part),
+                  {boxes * part / parts_, boxes * (part + 1) / parts_},
                   weights + offset,
                   sums_bias ? bias + offset : nullptr};
     };
@@ -123,7 +126,7 @@ class ConvolutionWeights : public DirectPass {
             Scratch<Term>(pixels),
             Scratch<float>(copied_values_),
             Scratch<float>(copies_dst_ ? pixels * padded_channels(slider_ ? columns : kPanel) : 0),
-            Scratch<double>(largest.boxes.size() > float_boxes_ ? (rows + 1) * columns : 0)};
+            Scratch<double>(largest.boxes.size() >= float_boxes_ ? (rows + 1) * columns : 0)};
   }
 
   // Calls `function(group, columns)` on each panel of a task.

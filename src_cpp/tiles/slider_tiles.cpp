@@ -36,7 +36,7 @@ PRIMLIB_INLINE void hold_results(const Outputs<kForm.reading, kIsRagged>& output
   const int64_t stride = band.layout.column_step.input, tap_stride = band.layout.tap_stride;
   const char* input = outputs.input + start.input;
   char* result = outputs.result + start.result;
-  if (band.ahead.input && !terms.empty()) {
+  if (!is_one_value(kForm.reading) && band.ahead.input && !terms.empty()) {
     const char* last = input + terms.back().a + band.ahead.input;
     if (kForm.stride > 1) fetch(last - band.layout.line_step.input / 2, piece.inputs, stride);
     fetch(last, piece.inputs, stride);
