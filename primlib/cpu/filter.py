@@ -22,6 +22,7 @@ _QUAD = 4
 _RESULTS_A_TAP = 4
 # A sum in f32 may be rounded so many times within the error bound.
 ROUNDINGS = 160
+# Pixels a multiple of this apart use at most a quarter of the sets of a cache.
 CROWDED_BYTES = 256
 # As in tiles/slider*.
 _SLIDING_WIDTHS, _MOST_TERMS = (3, 5, 7), 256
