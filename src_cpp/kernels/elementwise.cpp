@@ -151,8 +151,11 @@ struct Region {
 
 // What a thread keeps from one block to the next.
 struct Staging {
+  // Regions take turns, so each of the first few keeps its spread operand in a buffer of its own.
+  static constexpr int kSlots = 4;
+
   Scratch<char> buffers;
-  std::pair<const Region*, const char*> spread{};  // Where the operand in them came from.
+  std::pair<const Region*, const char*> spread[kSlots] = {};  // Where those operands came from.
 };
 
 class Elementwise : public Kernel {
@@ -174,7 +177,8 @@ class Elementwise : public Kernel {
   // neighbours.
   void run(void* const* buffers) const override {
     parallel_relay(turns_, nanoseconds_ / turns_, bytes_ / turns_, [&](int64_t begin, int64_t end) {
-      Staging staging{Scratch<char>(kStagings * staging_bytes_)};
+      const int slots = regions_.empty() || regions_[0].spreading.empty() ? 0 : Staging::kSlots;
+      Staging staging{Scratch<char>((kStagings + slots) * staging_bytes_)};
       for (int64_t turn = begin; turn < end; ++turn) {
         for (const Region& region : regions_) {
           const auto [index, progress] = std::div(turn * region.blocks.steps(), turns_);
@@ -201,8 +205,11 @@ class Elementwise : public Kernel {
     for (int i = 0; i < kStagings; ++i)
       block[buffer_count_ + i] = staging.buffers.data() + i * staging_bytes_;
     if (!region.spreading.empty()) {
-      const decltype(staging.spread) wanted{&region, block[region.spreading[0].source()]};
-      if (std::exchange(staging.spread, wanted) != wanted) {
+      const int slot = (&region - regions_.data()) % Staging::kSlots;
+      block[buffer_count_] += (kStagings + slot) * staging_bytes_;
+      const std::pair<const Region*, const char*> wanted{&region,
+                                                         block[region.spreading[0].source()]};
+      if (std::exchange(staging.spread[slot], wanted) != wanted) {
         for (const Pass& pass : region.spreading) pass.run(block, arithmetic_, streamer);
       }
     }
