@@ -21,6 +21,7 @@ class ConcatPlan(NamedTuple):
     widths: list[int]
     rows: int
     streams: bool
+    fetches: bool
 
 
 def by_rows(problem: Problem[Concat], machine: Machine) -> Program:
@@ -38,7 +39,9 @@ def by_rows(problem: Problem[Concat], machine: Machine) -> Program:
     widths = [problem[arg].size // rows for arg in sources]
     if sum(widths) < _SHORT_ROW * len(widths):
         raise Declined("the rows are short")
-    plan = ConcatPlan(widths, rows, machine.outgrows_caches(2 * dst.nbytes))
+    streams = machine.outgrows_caches(2 * dst.nbytes)
+    fetches = not streams and 2 * dst.nbytes > machine.l3_bytes // 2
+    plan = ConcatPlan(widths, rows, streams, fetches)
     step = Step(machine.kernel("ConcatRows", plan), (Arg.DST, *sources))
     return Program(f"{machine.isa}:rows", problem.descs, [step])
 

@@ -18,7 +18,8 @@ class ConcatRows : public Kernel {
       : widths_(plan["widths"].integers()),
         pitch_(std::reduce(widths_.begin(), widths_.end())),
         total_(plan["rows"].integer() * pitch_),
-        streams_(plan["streams"].flag()) {}
+        streams_(plan["streams"].flag()),
+        fetches_(plan["fetches"].flag()) {}
 
   void run(void* const* buffers) const override {
     constexpr int64_t kTask = 1024;
@@ -31,6 +32,7 @@ class ConcatRows : public Kernel {
  private:
   void write(void* const* buffers, Range values) const {
     Outlet outlet(streams_);
+    const bool fetches = fetches_;
     float* const dst = static_cast<float*>(buffers[0]);
     for (int64_t row = values.begin / pitch_, start = row * pitch_; start < values.end; ++row) {
       for (size_t i = 0; i < widths_.size(); start += widths_[i++]) {
@@ -39,15 +41,17 @@ class ConcatRows : public Kernel {
         if (begin >= end) continue;
         const float* from =
             static_cast<const float*>(buffers[1 + i]) + row * widths_[i] + (begin - start);
-        outlet.fill(dst + begin, end - begin,
-                    [=](int64_t at, int lanes) { return load_lanes(from + at, lanes); });
+        outlet.fill(dst + begin, end - begin, [=](int64_t at, int lanes) {
+          if (fetches) fetch_ahead(from + at), fetch_ahead(dst + begin + at);
+          return load_lanes(from + at, lanes);
+        });
       }
     }
   }
 
   std::vector<int64_t> widths_;
   int64_t pitch_, total_;
-  bool streams_;
+  bool streams_, fetches_;
 };
 
 PRIMLIB_KERNEL(ConcatRows);

@@ -30,6 +30,7 @@ struct Bundle {
 template <int kStrands, int kVectors, class T>
 PRIMLIB_INLINE void merge(const Bundle& bundle, const T* from, T* to, int64_t step, int lanes) {
   const auto read = [&](const T* place) {
+    __builtin_prefetch(place + kLeadVectors * step);
     if constexpr (std::is_same_v<T, float>) {
       return in_register(load_lanes(place, lanes));
     } else {
