@@ -27,6 +27,7 @@ MOST_COPIED = 2**19
 _MOST_SUMS = 2**18
 _MOST_PIXELS = 2**13
 _MOST_COLUMNS = 1024
+_LARGE_WINDOW = 5
 
 
 Prefetch: TypeAlias = Literal["weights", "input", "nothing"]
@@ -150,6 +151,19 @@ def _pixel_axis(length: int, unit: int, longest: int) -> GridAxis:
     return GridAxis(length, unit, longest, _PIXEL_OVERHEAD)
 
 
+def _by_lines(filter: Filter, axes: Sequence[WindowAxis]) -> Sequence[int] | None:
+    """One line of a large window on a small map, where most classes would be a single pixel.
+
+    That is up to 1.6 times faster on floats (Zen 5).
+    """
+    if filter.step or filter.span or filter.slides or axes[0].results * axes[1].results > 2:
+        return None
+    for taps, axis in zip(filter.kernel[2:], axes[2:], strict=True):
+        if taps < _LARGE_WINDOW or axis.results > 3 * taps or axis.tap_step > 1:
+            return None
+    return 1, 1, 1, filter.kernel[3]
+
+
 def _slices(filter: Filter, axes: Sequence[WindowAxis], held_rows: int, copies: bool) -> Slices:
     """Taps are cut first, which leaves the weights in one piece; but no value is copied twice."""
     deepest = min(held_rows, FLOAT_CHAINS * filter.chain)
@@ -174,7 +188,7 @@ def _slices(filter: Filter, axes: Sequence[WindowAxis], held_rows: int, copies: 
             return False
         return math.prod(taps) * least <= held_rows and met(taps) * least <= deepest
 
-    taps = largest_box(longest_slice(filter, axes), fits)
+    taps = largest_box(_by_lines(filter, axes) or longest_slice(filter, axes), fits)
     most = max(whole(min(held_rows // math.prod(taps), deepest // met(taps)), 16), least)
     parts = max(divide_up(filter.inputs, most), 1)
     inputs = max(filter.inputs, 1) if parts == 1 else divide_up(filter.inputs, parts * 16) * 16

@@ -31,6 +31,8 @@ from primlib.ops.convolution_phases import forward_geometries, forward_passes
 # The sums take one addition a chunk, and the transforms amplify their drift.
 _MOST_CHUNKS = 32
 _MOST_PHASES = 8
+# With fewer, a window in parts takes 1.1 to 1.4 times as long as it does directly (Zen 5).
+_FEWEST_TILES, _FEWEST_GRADIENT_TILES = 5, 10
 # The direct algorithm is so much faster on pairs of bf16 (Zen 5).
 _PAIRS_GAIN = 1.8
 
@@ -99,6 +101,10 @@ def _is_faster(
     # With so few taps a part, as in 3 x 3 with a stride, the transforms take all that is saved.
     if sizes.taps < TAPS * sum([products(each).parts for each in passes]):
         return False
+    if sizes.window[0].kernel == 1 and not _is_three_by_three(sizes):
+        fewest = _FEWEST_GRADIENT_TILES if sizes.direction == "backward_weights" else _FEWEST_TILES
+        if products(passes[0]).tiles < fewest:
+            return False
     weights = problem[problem.op.parts[1]]
     filter = choose_filter(machine, sizes)
     reorders_weights = (
