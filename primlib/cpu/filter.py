@@ -145,8 +145,10 @@ def integer_filter(machine: Machine, sizes: Geometry, may_span: bool) -> Filter:
         channels, outputs = outputs, channels
     step, kernel = step_depth(machine), (1, *[slide.kernel for slide in window])
     steps, panel = divide_up(channels, step), _panel(machine, outputs)
-    # With 16-bit levels a group that fills a vector loses more by shuffles than it saves in loads.
-    widest = machine.lanes if step == 4 else machine.lanes // 2
+    # Groups that fill a vector have the main tile too. That is better on 16-bit levels, whose
+    # shuffles cost more than they save, and where a fifth of the panels would be empty.
+    fills_panels = groups == 2 or 5 * (-groups % 4) < groups
+    widest = machine.lanes if step == 4 and fills_panels else machine.lanes // 2
     fits_vectors = step <= channels == outputs <= widest and channels.bit_count() == 1
     if may_span and groups > 1 and fits_vectors:
         columns = groups * outputs

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "simd/lookup.h"
+#include "simd/transpose.h"
 #include "tiles/contraction_of_integers.h"
 
 namespace primlib {
@@ -28,6 +29,17 @@ template <int kCount>
 PRIMLIB_INLINE Vec load_to_all(const float* from) {
   typedef uint64_t Twos __attribute__((vector_size(sizeof(Vec))));
   return kCount == 2 ? Vec(Twos{} + load_as<uint64_t>(from)) : load_quad_to_all(from);
+}
+
+// The first kCount lanes. A masked load of a whole vector would cross more lines of the cache.
+template <int kCount>
+PRIMLIB_INLINE Vec load_steps(const float* from) {
+  if constexpr (kCount == 4) return load_quad_to_all(from);  // GCC would widen it on the stack.
+  using Some = typename VectorOf<float, kCount>::type;
+  const Some steps = load_as<Some>(from);
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(steps, steps, (kLane < kCount ? kLane : -1)...);
+  }(std::make_integer_sequence<int, kLanes>{});
 }
 
 // The shuffles of a tile in groups, where each vector has `run` outputs of every group.

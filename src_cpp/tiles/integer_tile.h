@@ -143,8 +143,8 @@ struct IntegerTile {
                          return look_up(load_levels(place), group_lanes.first_steps + step);
                        });
     };
-    if (kVectors == kPanelVectors && columns == kPanel) {
-      add([](const float* place) { return load(place); });
+    if (columns == kVectors * kLanes) {
+      add([](const float* place) { return load_steps<kVectors * kLanes / kStepDepth>(place); });
     } else {
       add([steps = columns / kStepDepth](const float* place) { return load_first(place, steps); });
     }
