@@ -5,7 +5,7 @@ import pytest
 
 import primlib as pl
 from primlib.cpu.machine import Machine
-from primlib.testing import Trial, verify
+from primlib.testing import Trial, random_arguments, verify
 from tests.conformance.layouts import md
 
 
@@ -44,6 +44,22 @@ def test_results_that_go_past_the_caches(name, cpu_engine, monkeypatch):
         forward = pl.PrimitiveDesc.candidates(ops_on(src)[name], cpu_engine)[0]
         for pd in forward, *(() if name in ("binary", "concat") else forward.backward()):
             verify(pl.PrimitiveDesc.candidates(pd.op, cpu_engine)[0])
+
+
+@pytest.mark.parametrize("name", ["softmax", "layer", "group", "batch"])
+def test_streamed_bits_do_not_depend_on_the_address(name, cpu_engine, monkeypatch):
+    monkeypatch.setattr(Machine, "outgrows_caches", lambda machine, nbytes: True)
+    op = ops_on(md((2, 3, 5, 151)))[name]
+    forward = pl.PrimitiveDesc.candidates(op, cpu_engine)[0]
+    backward = pl.PrimitiveDesc.candidates(forward.backward()[0].op, cpu_engine)[0]
+    for pd, arg in (forward, pl.Arg.DST), (backward, pl.Arg.DIFF_SRC):
+        args, room = random_arguments(pd), np.empty(op.src.size + 7, np.float32)
+        results = set()
+        for start in 0, 7:
+            result = room[start:][: op.src.size].reshape(op.src.dims)
+            pl.Primitive(pd).execute(pl.Stream(cpu_engine), args | {arg: result})
+            results.add(result.tobytes())
+        assert len(results) == 1
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -104,7 +104,8 @@ class LayerNormalizationGradient : public Kernel {
             __builtin_prefetch(diff_dst + (count + i) * length + at, 0, 2);
           }
           const Vec gradient = in_register(load_lanes(diff_dst + i * length + at, lanes));
-          const Vec standard = (load_lanes(src + i * length + at, lanes) - means[i]) * factors[i];
+          Vec standard = (load_lanes(src + i * length + at, lanes) - means[i]) * factors[i];
+          if (lanes < kLanes) standard = first_lanes(lanes) ? standard : Vec{};  // Others overflow.
           column.add({gradient, standard});
           pairs[i].add({gradient * own_scale, standard});
         });
@@ -140,9 +141,9 @@ class LayerNormalizationGradient : public Kernel {
         const Vec mean = splat(block.means[i]), factor = splat(block.factors[i]);
         const Vec drift = splat(drifts[i]), slope = splat(slopes[i]);
         const auto formula = [&](int64_t at, int lanes) {
-          const Vec gradient = load_lanes(diff_dst + at, lanes) * load_lanes(scale + at, lanes);
-          if (has_global_stats) return gradient * factor;
-          return (gradient - fma(load_lanes(src + at, lanes) - mean, slope, drift)) * factor;
+          const Vec dy = load_lanes(diff_dst + at, lanes), own = load_lanes(scale + at, lanes);
+          if (has_global_stats) return dy * own * factor;
+          return fma(dy, own, -fma(load_lanes(src + at, lanes) - mean, slope, drift)) * factor;
         };
         outlet.fill(result, columns, formula, src + count * length, diff_dst + count * length);
       }

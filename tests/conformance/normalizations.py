@@ -56,6 +56,10 @@ def known_cases(make):
         rows = [[3e38, -3e38], [3.2e38, 2.8e38], [1e19, -1e19], [1e25, 0], [1e-3, -1e-3]]
         standard = np.tile([[1, -1]] * 4 + [[0.3015113, -0.3015113]], length // 2)
         yield known(f"{length} huge", np.tile(rows, length // 2), {Arg.DST: standard}, 1e-5)
+        op = make((2, length))
+        (backward,) = op.backward(describe(op, Attr()).descs)
+        constant = {Arg.SRC: 3e38, Arg.MEAN: 3e38, Arg.VARIANCE: 0}
+        yield Case(backward, name=f"gradient at {length} of 3e38", values=constant)
     mixed = np.random.default_rng(1).normal(size=(300, 70))
     mixed[70] *= 1e30
     mixed[[3, 150]] += 1e4
