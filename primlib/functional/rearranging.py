@@ -1,5 +1,6 @@
 """Functions that only move values."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Literal
@@ -21,6 +22,9 @@ from primlib.ops.shuffle import ShuffleForward
 from primlib.ops.window import Slide
 from primlib.tracing.arithmetic import filled
 from primlib.tracing.trace import Value, apply
+
+# A mix takes about 4 us to plan for each place of an axis. Past this many, borders are copied.
+_LONG_AXIS = 8192
 
 
 @function
@@ -81,14 +85,17 @@ def pad(
         refuse("value", value, f"None, since mode is {mode!r}")
     if not 1 <= count <= 3 or input.rank - count not in (1, 2):
         refuse("pad", pad, f"a pair for each spatial axis of input, {input.dims}")
-    mixes = {}
     for axis, (before, after) in sides.items():
         size = input.dims[axis]
         most = {"reflect": size - 1, "circular": size}.get(mode, math.inf)
         if max(before, after) > most or not (size and dims[axis]):
             refuse("pad", pad, f"less for an axis of {size}, since mode is {mode!r}")
-        require_short("pad", dims[axis])
-        mixes[axis] = picks(_sources(size, before, after, mode))
+    sizes = dims[-count:]
+    # In training each copy would have a gradient of input's size.
+    if max(sizes) > _LONG_AXIS and min(pad) >= 0 and not input.trace.is_training:
+        return _with_copied_borders(input, sides, result_desc(dims, input), mode)
+    require_short("pad", *sizes)
+    mixes = {axis: picks(_sources(input.dims[axis], *it, mode)) for axis, it in sides.items()}
     return mixed(input, mixes).laid_out(result_desc(dims, input))
 
 
@@ -144,6 +151,33 @@ def _with_border(
         x, inside = x.narrow(axis, max(-before, 0), size), inside.narrow(axis, max(before, 0), size)
     x.copy(inside)
     return whole
+
+
+def _with_copied_borders(
+    x: Value, sides: dict[int, tuple[int, int]], dst: MemoryDesc, mode: str
+) -> Value:
+    whole = x.trace.new(dst)
+    along = [_runs(x.dims[axis], *it, mode) for axis, it in sides.items()]
+    for runs in itertools.product(*along):
+        source, target = x, whole
+        for axis, (start, count, first, step) in zip(sides, runs, strict=True):
+            source, target = source.narrow(axis, first, 1), target.narrow(axis, start, count)
+            dims, factors = list(source.dims), list(source.desc.axes)
+            dims[axis], factors[axis] = count, (Factor(count, step * x.desc.axes[axis][0].stride),)
+            source = source.view(source.desc.with_axes(tuple(dims), tuple(factors)))
+        source.copy(target)
+    return whole
+
+
+def _runs(size: int, before: int, after: int, mode: str) -> list[tuple[int, int, int, int]]:
+    """The start and length of the middle and each border, and its first source and their step."""
+    left, right, step = {
+        "reflect": (before, size - 2, -1),
+        "replicate": (0, size - 1, 0),
+        "circular": (size - before, 0, 1),
+    }[mode]
+    runs = (0, before, left, step), (before, size, 0, 1), (before + size, after, right, step)
+    return [run for run in runs if run[1]]
 
 
 def _sources(size: int, before: int, after: int, mode: str) -> list[int]:

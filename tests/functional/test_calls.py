@@ -119,6 +119,20 @@ def test_mixes_and_rows_with_gaps_past_the_caches(width, dtype, cpu_engine):
     assert np.allclose(F.glu(memory).read().astype(float), values / (1 + np.exp(-gates)), 1e-2)
 
 
+@pytest.mark.parametrize(
+    ("mode", "name"), [("reflect", "reflect"), ("replicate", "edge"), ("circular", "wrap")]
+)
+def test_the_borders_of_long_axes(mode, name):
+    for x, pad in (
+        (normal(2, 3, 9000)[..., ::-1], (200, 1)),
+        (normal(2, 9000, 3), (0, 2, 5, 0)),
+        (normal(0, 2, 9000), (1, 1)),
+        (np.broadcast_to(np.float16(2), (1, 2**22)), (0, 1)),
+    ):
+        widths = [(0, 0)] * (x.ndim - len(pad) // 2) + np.reshape(pad, (-1, 2))[::-1].tolist()
+        assert np.array_equal(F.pad(x, pad, mode), np.pad(x, widths, name))
+
+
 def test_nan_fills():
     x = np.float32([1, -1])
     np.testing.assert_array_equal(F.pad(x, (1, 0), value=np.nan), [np.nan, 1, -1])
