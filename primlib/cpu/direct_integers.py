@@ -17,8 +17,9 @@ from primlib.cpu.filter import Filter, Image, choose_filter, in_words, integer_f
 from primlib.cpu.fusion import Fusion, is_one_value
 from primlib.cpu.integers import EXAMINING_ROWS, QUANTISATION_TYPES, level_type
 from primlib.cpu.machine import Machine
+from primlib.ops.composite import Map
 from primlib.ops.convolution_family import ConvolutionFamily
-from primlib.ops.convolution_integers import Copy, centred, fits_f32, retyped
+from primlib.ops.convolution_integers import centred, fits_f32, retyped
 from primlib.ops.convolution_passes import Convolution, Geometry, channels_last
 from primlib.ops.product import keeps_integers
 
@@ -71,14 +72,14 @@ def settle_integers(
     return problem.using(layouts | changes), filter
 
 
-def prepared(conv: Convolution, filter: Filter) -> tuple[list[Copy], Convolution, int]:
+def prepared(conv: Convolution, filter: Filter) -> tuple[list[Map], Convolution, int]:
     """The copies that come before the pass, the pass, and what they add to integer weights."""
     if filter.dtype == "f32":
         return *centred(conv, "f32"), 0
     if conv.weights.desc.dtype == "s8":
         return [], conv, 0
-    lowered = Copy(conv.weights, [Eltwise("linear", 1.0, -128.0)], retyped(conv.weights, "s8"))
-    return [lowered], conv._replace(weights=lowered.target), -128
+    lowered = Map(conv.weights, [Eltwise("linear", 1.0, -128.0)], retyped(conv.weights, "s8"))
+    return [lowered], conv._replace(weights=lowered.dst), -128
 
 
 def in_steps(machine: Machine, source: Image, filter: Filter) -> Image:

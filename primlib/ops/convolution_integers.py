@@ -1,22 +1,13 @@
 """A convolution of integers as one of floats, for sums that those hold exactly."""
 
-from typing import NamedTuple
-
 from primlib.core.args import Arg
 from primlib.core.dtypes import DataType
 from primlib.core.problem import Problem
 from primlib.core.program import Temporary
 from primlib.core.stages import Binary, Stage, View, temporary_like
+from primlib.ops.composite import Map
 from primlib.ops.convolution_family import ConvolutionFamily
 from primlib.ops.convolution_passes import Convolution, Geometry
-
-
-class Copy(NamedTuple):
-    """target = stages(source), before the pass."""
-
-    source: View
-    stages: list[Stage]
-    target: View
 
 
 def fits_f32(problem: Problem[ConvolutionFamily], sizes: Geometry) -> bool:
@@ -29,7 +20,7 @@ def fits_f32(problem: Problem[ConvolutionFamily], sizes: Geometry) -> bool:
     return largest <= 2**24 and not (has_wide_bias and not problem.attr.scales)
 
 
-def centred(conv: Convolution, dtype: DataType) -> tuple[list[Copy], Convolution]:
+def centred(conv: Convolution, dtype: DataType) -> tuple[list[Map], Convolution]:
     """The pass on its factors less their zero points, with the weights in `dtype`."""
     assert conv.integers
     data_zeros, weight_zeros, *_ = conv.integers
@@ -38,12 +29,12 @@ def centred(conv: Convolution, dtype: DataType) -> tuple[list[Copy], Convolution
     if weight_zeros:
         zeros = weight_zeros.desc.permute((1, 2, 0, 3, 4, 5) if is_forward else (1, 0, 2, 3, 4, 5))
         stages = [Binary("sub", View(weight_zeros.buffer, zeros.broadcast_to(weights.desc.dims)))]
-    copies = [Copy(weights, stages, retyped(weights, dtype))]
-    conv = conv._replace(weights=copies[0].target, integers=None)
+    copies = [Map(weights, stages, retyped(weights, dtype))]
+    conv = conv._replace(weights=copies[0].dst, integers=None)
     if data_zeros and conv.given.desc.size:
         given, target = conv.given, temporary_like(conv.given, "f32")
         operand = View(data_zeros.buffer, data_zeros.desc.broadcast_to(given.desc.dims))
-        copies.append(Copy(given, [Binary("sub", operand)], target))
+        copies.append(Map(given, [Binary("sub", operand)], target))
         conv = conv._replace(src=target) if is_forward else conv._replace(dst=target)
     return copies, conv
 
