@@ -25,9 +25,14 @@ struct Moments {
   PRIMLIB_INLINE SumPair total() const { return chains[0] + chains[1]; }
 };
 
+// A chain of like values drifts with its length, and cancellation multiplies that. Up to this
+// product of the two, variances of rows with only two values stayed within 2e-5.
+constexpr float kMostDrift = 420;
+
 class LayerNormalization : public Kernel {
  public:
-  explicit LayerNormalization(const Plan& plan) : n_(plan) {}
+  explicit LayerNormalization(const Plan& plan)
+      : n_(plan), most_cancelled_(std::min(kMostCancelled, kMostDrift * 2 * kLanes / n_.stretch)) {}
 
   void run(void* const* buffers) const override {
     const FlushDenormals guard;
@@ -115,7 +120,7 @@ class LayerNormalization : public Kernel {
       store(&variances[i], variance);
       store(&block.factors[i], 1.0f / sqrt(variance + n_.epsilon));
       store(&block.shrinks[i], splat(1));
-      const Ints is_sound = (mean * mean <= kMostCancelled * variance) & (variance < kInfinity);
+      const Ints is_sound = (mean * mean <= most_cancelled_ * variance) & (variance < kInfinity);
       for_each_false(is_sound, lanes, [&](int lane) {
         const int row = i + lane;
         block.shrinks[row] = measure_row(n_, t.src + (block.first + row) * n_.length,
@@ -178,6 +183,7 @@ class LayerNormalization : public Kernel {
   }
 
   RowLayout n_;
+  float most_cancelled_;
 };
 
 PRIMLIB_KERNEL(LayerNormalization);

@@ -64,6 +64,8 @@ def known_cases(make):
     mixed[70] *= 1e30
     mixed[[3, 150]] += 1e4
     yield known("a few odd rows among many", mixed, {})
+    sizes = np.random.default_rng(0).uniform(0.5, 2, (48, 1))
+    yield known("two values, off centre", sizes * np.resize([2.8, 4.8], 2048), {})
     yield known("one far off", [[-3.4e38] + [3.4e38] * 69] * 2, {})
     normal = np.random.default_rng(0).normal(size=(4, 70_002))
     yield known("long, with a large mean", normal + 1e5, {})
