@@ -40,6 +40,20 @@ def test_a_workspace_of_any_contents_touches_nothing_else(tag, kernel, engine):
         assert np.isfinite(trial.outputs()[Arg.DIFF_SRC]).all()
 
 
+@pytest.mark.parametrize("kernel", [(1001,), (601, 2), (2, 601)])
+def test_the_gradients_of_one_maximum_do_not_drift(kernel, cpu_engine):
+    src = np.zeros((1, 1, *[2 * taps - 1 for taps in kernel]), np.float32)
+    src.flat[src.size // 2] = 1
+    op = pl.PoolingForward(src, algorithm="max", kernel=kernel, strides=1, **TRAINING)
+    forward = pl.PrimitiveDesc(op, cpu_engine)
+    (backward,) = forward.backward()
+    args = {Arg.SRC: src, **forward.allocate()}
+    pl.Primitive(forward).execute(pl.Stream(cpu_engine), args)
+    trial = Trial(backward, {Arg.WORKSPACE: args[Arg.WORKSPACE].read(), Arg.DIFF_DST: 0.1})
+    trial.execute()
+    assert trial.outputs()[Arg.DIFF_SRC].max() == pytest.approx(0.1 * np.prod(kernel), rel=2e-6)
+
+
 def test_the_hint_gives_the_layout_of_the_workspace(cpu):
     src, window = md((2, 5, 6, 8)), {"algorithm": "max", "kernel": 2}
     forward = pl.PrimitiveDesc(pl.PoolingForward(src.with_tag("axb"), **window, **TRAINING), cpu)

@@ -93,7 +93,8 @@ def _folded(pool: Lowered, machine: Machine) -> list[Step]:
 
 def _routes(pool: Lowered, machine: Machine) -> Iterator[list[PassPlan]]:
     """Taps are numbered from the width outwards, and their gradients routed the other way."""
-    axes = _axes(pool, pool.window)
+    # A column is taken as a row: each row has an entry in a table, and vectors of its own.
+    axes = _axes(pool, sorted(pool.window, key=lambda slide: slide != Slide()))
     moving = [index for index, axis in enumerate(axes) if axis.slide.kernel > 1]
     yield [_pass(pool, axes, machine)]
     if all(slide.is_whole for slide in pool.window):  # Its taps may be seen as rows of any length.

@@ -15,12 +15,11 @@ class Operator(enum.IntEnum):
     """See src_cpp/tiles/window_operators.h."""
 
     SUM = 0
-    LONG_SUM = 1
-    MAX = 2
-    NUMBERED_MAX = 3
-    MERGED_MAX = 4
-    ROUTED = 5
-    PARTLY_ROUTED = 6
+    MAX = 1
+    NUMBERED_MAX = 2
+    MERGED_MAX = 3
+    ROUTED = 4
+    PARTLY_ROUTED = 5
 
 
 class Method(NamedTuple):
@@ -36,7 +35,7 @@ _MOST_LISTED = 128
 
 # Cycles on Zen 5, for a vector: of a tap that is loaded and of one in registers, by the operator;
 # of a load that crosses a line; and of a step besides. Then those of starting a band.
-_LOADED_CYCLES, _HELD_CYCLES = (1, 2, 1, 1.3, 2, 1.6, 2), (0.5, 0, 0.5, 1.2, 0, 1, 0)
+_LOADED_CYCLES, _HELD_CYCLES = (1, 1, 1.3, 2, 1.6, 2), (0.5, 0.5, 1.2, 0, 1, 0)
 _CROSSING_CYCLES, _STEP_CYCLES, _BAND_CYCLES = 0.5, 10, 15
 _CYCLES_A_NANOSECOND, _BYTES_A_NANOSECOND = 4, 100
 # The kernels and strides along the height for which sliding is compiled, by `shuffled`.
@@ -69,6 +68,8 @@ class PassPlan(NamedTuple):
     padded_channels: int
     """If not 0, the channels are in blocks of `inner`, and the pass zeroes their padding."""
     method: Method = Method()
+    is_long: bool = False
+    """Whether a sum of its taps would drift in f32."""
     group: int = 1
     cuts: int = 1
     lead: float = 0
@@ -108,8 +109,7 @@ def planned(plan: PassPlan, machine: Machine) -> PassPlan:
     plan = plan._replace(group=group, cuts=cuts)
     costs = [(_cycles(plan, method, machine), method) for method in _methods(plan, machine)]
     cycles, method = min(costs, default=(math.inf, Method()))
-    if plan.operator is Operator.SUM and _loaded_taps(plan, method) > _MOST_LISTED:
-        plan = plan._replace(operator=Operator.LONG_SUM)
+    plan = plan._replace(is_long=_loaded_taps(plan, method) > _MOST_LISTED)
 
     read_size = plan._replace(is_forward=not plan.is_forward).written_size
     nbytes = read_size * size_of(plan.from_dtype) + plan.written_size * size_of(plan.to_dtype)

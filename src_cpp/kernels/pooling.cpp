@@ -30,7 +30,7 @@ class Pooling : public Kernel {
     types_.number_type = data_type(plan["number_dtype"]);
     types_.number_span = plan["number_span"].integer();
     types_.block = tables_.inner;
-    sweep_ = sweep_for(operator_, types_.from_type, tables_);
+    sweep_ = sweep_for(operator_, plan["is_long"].flag(), types_.from_type, tables_);
   }
 
   void run(void* const* buffers) const override {

@@ -26,20 +26,6 @@ struct Sum : Cell {
   PRIMLIB_INLINE Cell result() const { return {value, Ints{}}; }
 };
 
-// For so many taps that a sum in f32 would drift.
-struct LongSum : Sum {
-  using Wide = Lanes<double>::type;
-  Wide total;
-
-  PRIMLIB_INLINE void start(Cell cell, Tap tap) {
-    total = __builtin_convertvector(cell.value * tap.weight, Wide);
-  }
-  PRIMLIB_INLINE void take(Cell cell, Tap tap) {
-    total += __builtin_convertvector(cell.value * tap.weight, Wide);
-  }
-  PRIMLIB_INLINE Cell result() const { return {__builtin_convertvector(total, Vec), Ints{}}; }
-};
-
 struct Max : Cell {
   static constexpr bool kSelects = true, kReadsNumbers = false, kWritesNumbers = false;
 
@@ -95,6 +81,26 @@ struct PartlyRouted : Routed {
     number = is_own ? rest : number;
   }
   PRIMLIB_INLINE Cell result() const { return *this; }
+};
+
+// One of those sums, for so many taps that it would drift in f32.
+template <class Op>
+struct Long : Op {
+  using Wide = Lanes<double>::type;
+  static constexpr unsigned kRun = 64;
+  Wide earlier{};
+  unsigned taken = 0;
+
+  PRIMLIB_INLINE void take(Cell cell, Tap tap) {
+    if (++taken % kRun == 0) [[unlikely]] {
+      earlier += __builtin_convertvector(this->value, Wide);
+      this->value = Vec{};
+    }
+    Op::take(cell, tap);
+  }
+  PRIMLIB_INLINE Cell result() const {
+    return {__builtin_convertvector(earlier, Vec) + this->value, Op::result().number};
+  }
 };
 
 }  // namespace primlib::window

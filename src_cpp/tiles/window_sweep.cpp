@@ -270,24 +270,28 @@ Sweep any_method(const Tables& tables) {
 }
 
 template <class T>
-Sweep any_operator(Operator name, const Tables& tables) {
+Sweep any_operator(Operator name, bool is_long, const Tables& tables) {
+  if (is_long && name == Operator::sum) return sweep<Loaded<Long<Sum>, EachRow>, T>;
+  if (is_long && name == Operator::routed) return sweep<Loaded<Long<Routed>, EachRow>, T>;
+  if (is_long && name == Operator::partly_routed) {
+    return sweep<Loaded<Long<PartlyRouted>, EachRow>, T>;
+  }
   if (name == Operator::sum) return any_method<Sum, T>(tables);
   if (name == Operator::max) return any_method<Max, T>(tables);
   if (name == Operator::numbered_max) return any_method<NumberedMax<false>, T>(tables);
   if (name == Operator::routed) return any_method<Routed, T>(tables);
   if (tables.method.shuffled || tables.method.slides)
     throw std::logic_error("no such pooling loop");
-  if (name == Operator::long_sum) return sweep<Loaded<LongSum, EachRow>, T>;
   if (name == Operator::merged_max) return sweep<Loaded<NumberedMax<true>, EachRow>, T>;
   return sweep<Loaded<PartlyRouted, EachRow>, T>;
 }
 
 }  // namespace
 
-Sweep sweep_for(Operator name, DataType from_type, const Tables& tables) {
+Sweep sweep_for(Operator name, bool is_long, DataType from_type, const Tables& tables) {
   return with_type(from_type, [&]<class T>(T) -> Sweep {
     if constexpr (!std::is_integral_v<T>) {
-      return any_operator<T>(name, tables);
+      return any_operator<T>(name, is_long, tables);
     } else if constexpr (sizeof(T) == 1) {
       if (name == Operator::max) return sweep<Loaded<Max, EachRow>, T>;
       if (name == Operator::sum) return sweep<Loaded<Sum, EachRow>, T>;

@@ -10,7 +10,7 @@
 namespace primlib::window {
 
 // Those of window_operators.h.
-enum class Operator { sum, long_sum, max, numbered_max, merged_max, routed, partly_routed };
+enum class Operator { sum, max, numbered_max, merged_max, routed, partly_routed };
 
 // From the first plane of the bands on. Numbers lie at the same places as their values.
 struct Tensors {
@@ -25,7 +25,7 @@ struct Tensors {
 
 using Sweep = void (*)(const Tensors&, std::span<const Band>);
 
-// Throws std::logic_error if there is no such loop.
-Sweep sweep_for(Operator, DataType from_type, const Tables&);
+// A long sum is kept in f64. Throws std::logic_error if there is no such loop.
+Sweep sweep_for(Operator, bool is_long, DataType from_type, const Tables&);
 
 }  // namespace primlib::window

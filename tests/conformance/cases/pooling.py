@@ -118,6 +118,8 @@ def path_cases():
         ((3, 7, 9, 7), "bf16", "abx", WINDOWS[2]),
         ((2, 21, 18, 13), "bf16", "aBx16b", WINDOWS[1]),
         ((1, 1, 3001), "f32", "abx", WINDOWS[2]),
+        ((2, 3, 301, 1), "f32", "abx", {"kernel": (3, 1), "strides": 2, "padding": (1, 0)}),
+        ((1, 9, 11, 1, 12), "f16", "axb", {"kernel": (3, 1, 4), "strides": 1}),
         ((1, 20, 411), "f32", "axb", WINDOWS[1]),
         ((1, 17, 7, 8, 7), "f32", "axb", fives),
         ((1, 2, 6, 7, 35), "f32", "abx", WINDOWS[2]),
