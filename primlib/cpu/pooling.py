@@ -15,6 +15,7 @@ from primlib.cpu.elementwise import elementwise_step, zero_padding_steps
 from primlib.cpu.exact import exact_pooling
 from primlib.cpu.machine import Machine
 from primlib.cpu.pooling_pass import AxisPlan, Operator, PassPlan, most_taps, planned
+from primlib.cpu.pooling_scatter import scatter_plan
 from primlib.ops.composite import Fold, Map
 from primlib.ops.pooling import (
     Lowered,
@@ -43,7 +44,10 @@ def pooling(problem: PoolingProblem, machine: Machine) -> Program:
         steps = _folded(pool, machine)
     else:
         passes = min(_routes(pool, machine), key=_cost)
-        steps, zeroes_padding = _chained(pool, passes, machine), passes[-1].padded_channels > 0
+        if (scatter := scatter_plan(pool)) and scatter.nanoseconds < _cost(passes):
+            steps = [Step(machine.kernel("PoolingScatter", scatter), pool.buffers)]
+        else:
+            steps, zeroes_padding = _chained(pool, passes, machine), passes[-1].padded_channels > 0
     for arg in () if zeroes_padding else problem.outputs:
         steps += zero_padding_steps(machine, arg, problem[arg])
     if pool.stages:

@@ -191,6 +191,7 @@ def _cycles(plan: PassPlan, method: Method, machine: Machine) -> float:
         kinds = min(_edges(height, True) + (1 if plan.is_forward else height.stride), rows)
         short = divide_up(rows * plan.group * plan.cuts, kinds * method.rows) * kinds
         bands = max(slices * rows / method.rows, short / plan.group / plan.cuts) * plan.planes
+    bands = max(bands, 2 / plan.cuts)  # A single band would leave a second thread idle.
     column = height.kernel / 2 * held * method.slides
     if method.shuffled:
         count = min(_shuffled_places(plan, method.shuffled * lanes), places)

@@ -83,6 +83,7 @@ PRIMLIB_INLINE Vec fold_run(Elements<Operator> terms, int64_t count) {
                             Operator::apply(chains[2], chains[3]));
   }
   for_each_vector(count, [&](int64_t at, int lanes) {
+    if (Operator::kIdentity != 0) fetch_ahead(terms + at);
     total = Operator::apply(total, load_terms<Operator>(terms + at, lanes));
   });
   return total;
@@ -120,8 +121,8 @@ void fold_lines(Elements<Operator> terms, int64_t count, int64_t width, int64_t 
 
 // Leaves a total for each kCount neighbours among the vectors `vector(at)`.
 template <class Operator, int kCount, class Vector>
-PRIMLIB_INLINE void fold_neighbours(int64_t count, float* totals, Vector vector) {
-  for (int64_t at = 0; at < count; at += kCount * kLanes) {
+PRIMLIB_INLINE void fold_neighbours(Range places, float* totals, Vector vector) {
+  for (int64_t at = places.begin; at < places.end; at += kCount * kLanes) {
     Vec vectors[kCount];
     unrolled<kCount>([&](int i) { vectors[i] = vector(at + i * kLanes); });
     const auto apply = [](Vec a, Vec b) { return Operator::apply(a, b); };
@@ -129,17 +130,23 @@ PRIMLIB_INLINE void fold_neighbours(int64_t count, float* totals, Vector vector)
   }
 }
 
-// Folds the last line of blocks, in which only `channels` count, and then each block.
+// Folds the last line of blocks, in which only `channels` count, and then each block. If it is the
+// only line, `totals` start with nothing in them.
 template <class Operator>
-void fold_blocks(Elements<Operator> terms, int64_t width, int block, int channels, float* totals) {
-  fold_neighbours<Operator, 4>(width, totals, [&](int64_t at) {
+void fold_blocks(Elements<Operator> terms, int64_t width, int block, int channels, bool is_only,
+                 float* totals) {
+  const auto vector = [&](int64_t at, int lanes) {
     const Ints is_real = ((lane_indices() + int32_t(at)) & (block - 1)) < channels;
-    const Vec total = load(totals + at);
-    const Vec more = load_terms<Operator>(terms + at, std::clamp<int64_t>(width - at, 0, kLanes));
-    return is_real ? Operator::apply(total, more) : total;
+    const Vec total = is_only ? splat(Operator::kIdentity) : load(totals + at);
+    return is_real ? Operator::apply(total, load_terms<Operator>(terms + at, lanes)) : total;
+  };
+  const int64_t whole = width & -(4 * kLanes);
+  fold_neighbours<Operator, 4>({0, whole}, totals, [&](int64_t at) { return vector(at, kLanes); });
+  fold_neighbours<Operator, 4>({whole, width}, totals, [&](int64_t at) {
+    return vector(at, std::clamp<int64_t>(width - at, 0, kLanes));
   });
   for (int size = 4; size < block; size *= 2) {
-    fold_neighbours<Operator, 2>(width / size, totals,
+    fold_neighbours<Operator, 2>({0, width / size}, totals,
                                  [&](int64_t at) { return load(totals + at); });
   }
 }
@@ -249,7 +256,8 @@ class Fold : public Kernel {
       const int64_t offset = (result / parts_ * length_ + row) * inner_ + column;
       return terms<Operator>(buffers, offset, count, room);
     };
-    std::fill_n(totals, width + 4 * kLanes, Operator::kIdentity);
+    const bool is_one_block = block_ > 1 && last == first;
+    if (!is_one_block) std::fill_n(totals, width + 4 * kLanes, Operator::kIdentity);
     // Only whole rows follow on from each other, to be converted together.
     const int64_t at_once = !epilogue_ ? part_ : columns < inner_ ? 1 : kPiece / width * abreast_;
     for (int64_t row = first; row < last; row += at_once) {
@@ -258,7 +266,7 @@ class Fold : public Kernel {
     }
     if (block_ > 1) {
       const int channels = last + 1 == length_ ? last_channels_ : block_;
-      fold_blocks<Operator>(lines(last, columns), columns, block_, channels, totals);
+      fold_blocks<Operator>(lines(last, columns), columns, block_, channels, is_one_block, totals);
     }
     float* dst = static_cast<float*>(buffers[1]) + (result * inner_ + column) / block_;
     for_each_vector(columns / block_, [&](int64_t at, int lanes) {

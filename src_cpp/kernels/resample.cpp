@@ -1,5 +1,6 @@
 // Interpolation, or its gradient, between two dense tensors of outer x depth x height x width x
 // inner. For each row of the result it blends the rows that it needs, then works along that blend.
+// Where the pixels of a blend would be little shared, each result reads its four corners instead.
 #include <array>
 
 #include "base/arithmetic.h"
@@ -112,6 +113,10 @@ class Resample : public Kernel {
     const bool are_few = outer_ * result_[0] * result_[1] < kManyRows;
     const int64_t piece = !is_backward_ ? kCachedPiece : are_few ? kPiece : length;
     pieces_ = std::min(divide_up(length, piece), width);
+    // On Zen 5 a blend pays once each of its pixels serves one and a half results.
+    reads_corners_ = is_linear_ && !is_backward_ && given_[0] == 1 && inner_ >= kLanes &&
+                     3 * (given_[2] + pieces_) > 2 * width;
+    streams_ &= !reads_corners_;  // Its bursts would hold up the reads.
   }
 
   void run(void* const* buffers) const override {
@@ -127,7 +132,7 @@ class Resample : public Kernel {
         tasks, steps * kNanosecondsPerStep, piece_bytes + given_bytes / tasks,
         [&](int64_t task, int64_t end) {
           Outlet outlet(streams_ && piece_bytes <= Outlet::kMostBytes);
-          const Scratch<float> blend(given_[2] * inner_ + kLanes);
+          const Scratch<float> blend(reads_corners_ ? 0 : given_[2] * inner_ + kLanes);
           const Scratch<float> values(result_type_ == DataType::f32 ? 0 : piece_bytes / size);
           int64_t row = task / pieces, piece = task % pieces;
           int64_t y = row % result_[1], z = row / result_[1] % result_[0];
@@ -136,15 +141,19 @@ class Resample : public Kernel {
             const Range part = pieces == 1 ? Range{0, width} : split_evenly(width, pieces, piece);
             const Range read{widths.span(part.begin).begin * inner_,
                              widths.span(part.end - 1).end * inner_};
-            const float* line = with_type(given_type_, [&]<class T>(T) {
-              const T* start = static_cast<const T*>(buffers[0]);
-              start += image * given_[0] * given_[1] * given_[2] * inner_;
-              return blend_rows(start, depths, z, heights, y, read, blend.data() - read.begin);
-            });
             char* dst = static_cast<char*>(buffers[1]) + (row * width + part.begin) * inner_ * size;
             dst = outlet.room_for(dst, part.size() * inner_ * size);
-            along(line, widths, part,
-                  values.data() ? values.data() : reinterpret_cast<float*>(dst));
+            float* const to = values.data() ? values.data() : reinterpret_cast<float*>(dst);
+            const float* line = with_type(given_type_, [&]<class T>(T) -> const float* {
+              const T* start = static_cast<const T*>(buffers[0]);
+              start += image * given_[0] * given_[1] * given_[2] * inner_;
+              if (!reads_corners_) {
+                return blend_rows(start, depths, z, heights, y, read, blend.data() - read.begin);
+              }
+              from_corners(start, heights.data()[y], widths.data(), part, to);
+              return nullptr;
+            });
+            if (!reads_corners_) along(line, widths, part, to);
             if (values.data()) {
               from_f32(result_type_, values.data(), 0, 1, part.size() * inner_, {dst, 0, 1});
             }
@@ -157,6 +166,26 @@ class Resample : public Kernel {
   }
 
  private:
+  template <class T>
+  [[gnu::noinline]] void from_corners(const T* image, Taps rows, const Taps* columns, Range part,
+                                      float* to) const {
+    const int64_t inner = inner_, pitch = given_[2] * inner;
+    const T *upper = image + rows.first * pitch, *lower = image + rows.last * pitch;
+    for (int64_t x = part.begin; x < part.end; ++x, to += inner) {
+      const Taps taps = columns[x];
+      const int64_t left = taps.first * inner, right = taps.last * inner;
+      for_each_vector(inner, [&](int64_t at, int lanes) {
+        const auto blend = [&](int64_t column) {
+          return rows.first_weight * load_lanes(upper + column + at, lanes) +
+                 rows.last_weight * load_lanes(lower + column + at, lanes);
+        };
+        fetch_ahead(lower + right + at);
+        const Vec value = taps.first_weight * blend(left) + taps.last_weight * blend(right);
+        store_lanes(to + at, value, lanes);
+      });
+    }
+  }
+
   // A row of which the values `read` hold the blend for (z, y): one of `image`, `room`, or null.
   template <class T>
   const float* blend_rows(const T* image, const Table& depths, int64_t z, const Table& heights,
@@ -261,6 +290,7 @@ class Resample : public Kernel {
   DataType given_type_, result_type_;
   int64_t outer_, inner_;
   bool is_linear_, is_backward_, streams_;
+  bool reads_corners_;
   int64_t pieces_;  // Of a row.
   std::array<Ruler, 3> rulers_;
   std::array<int64_t, 3> given_, result_;

@@ -35,6 +35,12 @@ def shape_cases():
     for types in ("bf16", "bf16"), ("f16", "f32"), ("u8", "u8"), ("f32", "s8"), ("s32", "f32"):
         for method in METHODS[::3]:
             yield Case(ResamplingForward(*map(md, ((2, 3, 5, 7), (2, 3, 8, 20)), types), **method))
+        for channels, tag in (19, "aBx16b"), (1043, "axb"):
+            src, dst = (
+                md((2, channels, 5, 11), types[0], tag),
+                md((2, channels, 7, 9), types[1], tag),
+            )
+            yield Case(ResamplingForward(src, dst, algorithm="linear"))
 
 
 CASES = [
