@@ -14,6 +14,8 @@ from primlib.ops.window import Slide
 _ADD_NANOSECONDS, _ZERO_NANOSECONDS = 0.9, 0.045
 # Tables are quick to make, and a sum of this many gradients does not drift.
 _MOST_TABULATED, _MOST_OVERLAPPING = 2**16, 256
+# The kernel keeps three coordinates in a word.
+_LONGEST_AXIS = 2**19
 # The planes that hide the latency of an addition in memory, and the values that stay in L1.
 _ABREAST, _PIECE = 8, 8192
 # Each piece of a plane goes through all its gradients: this share of the time may go on that.
@@ -21,13 +23,13 @@ _REPEATED_SHARE = 1 / 8
 
 
 class ScatterPlan(NamedTuple):
+    sizes: Sequence[int]
     starts: Sequence[Sequence[int]]
     taps: Sequence[Sequence[int]]
-    """Both have offsets in diff_src, for each axis."""
+    last: Sequence[Sequence[int]]
+    """These three have coordinates in diff_src, for each axis."""
     planes: int
     inner: int
-    written: int
-    """The values in a plane of diff_src."""
     group: int
     pieces: int
     to_dtype: DataType
@@ -40,18 +42,19 @@ def scatter_plan(pool: Lowered) -> ScatterPlan | None:
     window = pool.window
     if pool.is_forward or Arg.WORKSPACE not in pool.problem or not _can_scatter(window):
         return None
-    sizes = [it.source for it in window] + [pool.inner]
-    axes = [(it, math.prod(sizes[index + 1 :])) for index, it in enumerate(window)]
-    read, written = math.prod(it.result for it in window) * pool.inner, math.prod(sizes)
+    sizes = [it.source for it in window]
+    read = math.prod(it.result for it in window) * pool.inner
+    written = math.prod(sizes) * pool.inner
     group = min(_ABREAST, divide_up(pool.planes, _ABREAST)) if pool.inner == 1 else 1
     adding, zeroing = read * _ADD_NANOSECONDS, written * _ZERO_NANOSECONDS
     pieces = max(min(divide_up(written, _PIECE), int(_REPEATED_SHARE * zeroing / adding)), 1)
     return ScatterPlan(
-        [[(at * it.stride - it.before) * pitch for at in range(it.result)] for it, pitch in axes],
-        [[tap * it.dilation * pitch for tap in range(it.kernel)] for it, pitch in axes],
+        sizes,
+        [[at * it.stride - it.before for at in range(it.result)] for it in window],
+        [list(range(0, it.extent, it.dilation)) for it in window],
+        [[size - 1] for size in sizes],
         pool.planes,
         pool.inner,
-        written,
         group if pieces == 1 else 1,
         pieces,
         pool.written.desc.dtype,
@@ -62,9 +65,8 @@ def scatter_plan(pool: Lowered) -> ScatterPlan | None:
 
 
 def _can_scatter(window: Sequence[Slide]) -> bool:
-    """A window that holds only padding has no number that would say so."""
     tables = math.prod(it.kernel for it in window), math.prod(it.result for it in window)
     overlapping = math.prod(min(divide_up(it.extent, it.stride), it.result) for it in window)
     if max(tables) > _MOST_TABULATED or overlapping > _MOST_OVERLAPPING:
         return False
-    return all(it.empty_window() is None for it in window)
+    return all(it.source + abs(it.before) + abs(it.overhang) < _LONGEST_AXIS for it in window)

@@ -2,6 +2,7 @@
 // gradient added where its maximum was. Its buffers are diff_src, diff_dst and the workspace.
 // primlib/cpu/pooling_scatter.py plans it.
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "base/arithmetic.h"
@@ -13,26 +14,42 @@
 namespace primlib {
 namespace {
 
-// Every sum of one offset from each of the lists, with the last list changing fastest.
-std::vector<int64_t> all_sums(const Plan& lists) {
-  std::vector<int64_t> sums{0};
-  for (const Plan& list : lists.items()) {
-    const std::vector<int64_t> offsets = list.integers();
-    for (const int64_t sum : std::exchange(sums, {})) {
-      for (const int64_t offset : offsets) sums.push_back(sum + offset);
+// An offset in diff_src, and the same as three coordinates in one word, to be checked at once.
+struct Place {
+  int64_t offset, coordinates;
+};
+
+// A coordinate, which lies between -kSign and kSign, has the bit kSign once that is added to it,
+// unless it is negative.
+constexpr int64_t kField = int64_t{1} << 21, kSign = kField / 4;
+constexpr int64_t kSigns = (kSign * kField + kSign) * kField + kSign;
+
+// The places of a grid with these coordinates along each axis, the width changing fastest.
+std::vector<Place> places_of(const Plan& plan, const char* name) {
+  const std::vector<int64_t> sizes = plan["sizes"].integers();
+  std::vector<Place> places{{0, 0}};
+  for (int axis = 0; axis < 3; ++axis) {
+    const std::vector<int64_t> coordinates = plan[name].items()[axis].integers();
+    const int64_t unit = axis == 2 ? plan["inner"].integer() : 1;
+    for (const Place& outer : std::exchange(places, {})) {
+      for (const int64_t at : coordinates) {
+        places.push_back(
+            {(outer.offset * sizes[axis] + at) * unit, outer.coordinates * kField + at});
+      }
     }
   }
-  return sums;
+  return places;
 }
 
 class PoolingScatter : public Kernel {
  public:
   explicit PoolingScatter(const Plan& plan)
-      : starts_(all_sums(plan["starts"])),
-        taps_(all_sums(plan["taps"])),
+      : starts_(places_of(plan, "starts")),
+        taps_(places_of(plan, "taps")),
+        last_(places_of(plan, "last")[0]),
         planes_(plan["planes"].integer()),
         inner_(plan["inner"].integer()),
-        written_(plan["written"].integer()),
+        written_(last_.offset + inner_),
         read_(starts_.size() * inner_),
         group_(plan["group"].integer()),
         pieces_(plan["pieces"].integer()),
@@ -70,7 +87,7 @@ class PoolingScatter : public Kernel {
 
  private:
   // Neighbouring windows often share their maximum, so channels take turns: those of a pixel, or
-  // those of a group of planes. Whatever the numbers are, nothing is written outside `part`.
+  // those of a group of planes. A tap in the padding gets no gradient.
   template <class Number>
   [[gnu::noinline]] void scatter(const float* from, const Number* numbers, int64_t planes,
                                  Range part, float* to) const {
@@ -78,19 +95,24 @@ class PoolingScatter : public Kernel {
     const int64_t read_step = is_planar ? read_ : 1, written_step = is_planar ? written_ : 1;
     const int64_t inner = inner_, length = is_planar ? planes * read_ : inner;
     const uint64_t size = planes * part.size(), last_tap = taps_.size() - 1;
-    const int64_t* const taps = taps_.data();
-    for (const int64_t start : starts_) {
-      int64_t origin = start - part.begin;
+    const Place* const taps = taps_.data();
+    for (const Place& start : starts_) {
+      const int64_t from_first = kSigns + start.coordinates;
+      const int64_t to_last = kSigns + last_.coordinates - start.coordinates;
+      int64_t origin = start.offset - part.begin;
       for (int64_t at = 0; at < length; at += read_step, origin += written_step) {
-        const uint64_t place = origin + taps[std::min<uint64_t>(numbers[at], last_tap)];
-        if (place < size) [[likely]]
+        const Place tap = taps[std::min<uint64_t>(numbers[at], last_tap)];
+        const int64_t signs = (from_first + tap.coordinates) & (to_last - tap.coordinates);
+        const uint64_t place = origin + tap.offset;
+        if ((signs & kSigns) == kSigns && place < size) [[likely]]
           to[place] += from[at];
       }
       from += inner, numbers += inner;
     }
   }
 
-  std::vector<int64_t> starts_, taps_;  // Where each window begins, and each tap from there.
+  std::vector<Place> starts_, taps_;  // Where each window begins, and each tap from there.
+  Place last_;                        // The last pixel of a plane.
   int64_t planes_, inner_, written_, read_;
   int64_t group_, pieces_;  // A task has several planes or a piece of one, never both.
   DataType to_type_, from_type_, number_type_;

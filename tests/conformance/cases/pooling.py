@@ -127,6 +127,7 @@ def path_cases():
         ((1, 3, 700), "f32", "abx", {"kernel": 301, "strides": 2, "padding": 150}),
         ((3, 23, 11, 12), "f32", "abx", {"kernel": 13, "strides": 1, "padding": 6}),
         ((3, 23, 11, 12), "bf16", "abx", {"kernel": 7, "strides": 3, "padding": 3}),
+        ((2, 5, 9, 30), "f32", "abx", {"kernel": 4, "strides": 7, "padding": (1, 3)}),
         ((1, 19, 41, 43), "f16", "axb", {"kernel": (41, 43)}),
         ((1, 19, 9, 20, 21), "f32", "aBx8b", {"kernel": 5, "padding": 2, "dilation": 2}),
         ((2, 3, 45, 90), "f32", "abx", {"kernel": (20, 40), "strides": (5, 9), "padding": 3}),
