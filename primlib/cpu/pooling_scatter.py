@@ -10,8 +10,8 @@ from primlib.core.layout import divide_up
 from primlib.ops.pooling import Lowered
 from primlib.ops.window import Slide
 
-# To add one gradient and to zero one value: fitted on Zen 5 to the scale of a pass's cost.
-_ADD_NANOSECONDS, _ZERO_NANOSECONDS = 0.9, 0.045
+# To add a gradient, to check its tap, and to zero a value: fitted on Zen 5 to the costs of passes.
+_ADD_NANOSECONDS, _CHECK_NANOSECONDS, _ZERO_NANOSECONDS = 1.0, 0.9, 0.045
 # Tables are quick to make, and a sum of this many gradients does not drift.
 _MOST_TABULATED, _MOST_OVERLAPPING = 2**16, 256
 # The kernel keeps three coordinates in a word.
@@ -35,6 +35,7 @@ class ScatterPlan(NamedTuple):
     to_dtype: DataType
     from_dtype: DataType
     number_dtype: DataType
+    meets_padding: bool
     nanoseconds: float
 
 
@@ -46,7 +47,9 @@ def scatter_plan(pool: Lowered) -> ScatterPlan | None:
     read = math.prod(it.result for it in window) * pool.inner
     written = math.prod(sizes) * pool.inner
     group = min(_ABREAST, divide_up(pool.planes, _ABREAST)) if pool.inner == 1 else 1
-    adding, zeroing = read * _ADD_NANOSECONDS, written * _ZERO_NANOSECONDS
+    meets_padding = any(it.before > 0 or it.overhang > 0 for it in window)
+    adding = read * (_ADD_NANOSECONDS + meets_padding * _CHECK_NANOSECONDS)
+    zeroing = written * _ZERO_NANOSECONDS
     pieces = max(min(divide_up(written, _PIECE), int(_REPEATED_SHARE * zeroing / adding)), 1)
     return ScatterPlan(
         sizes,
@@ -60,6 +63,7 @@ def scatter_plan(pool: Lowered) -> ScatterPlan | None:
         pool.written.desc.dtype,
         pool.read.desc.dtype,
         pool.number_type,
+        meets_padding,
         pool.planes * (pieces * adding + zeroing),
     )
 

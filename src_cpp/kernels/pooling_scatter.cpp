@@ -56,6 +56,7 @@ class PoolingScatter : public Kernel {
         to_type_(data_type(plan["to_dtype"])),
         from_type_(data_type(plan["from_dtype"])),
         number_type_(data_type(plan["number_dtype"])),
+        meets_padding_(plan["meets_padding"].flag()),
         nanoseconds_(plan["nanoseconds"].real()) {}
 
   void run(void* const* buffers) const override {
@@ -75,11 +76,12 @@ class PoolingScatter : public Kernel {
         float* const from = widened.data() ? widened.data() : static_cast<float*>(src);
         if (from != src) to_f32(from_type_, {src, 0, 1}, 1, planes * read_, from, 0);
         std::fill_n(to, planes * part.size(), 0.0f);
-        if (number_type_ == DataType::u8) {
-          scatter(from, static_cast<const uint8_t*>(numbers), planes, part, to);
-        } else {
-          scatter(from, static_cast<const uint32_t*>(numbers), planes, part, to);
-        }
+        const auto by = [&](const auto* typed) {
+          meets_padding_ ? scatter<true>(from, typed, planes, part, to)
+                         : scatter<false>(from, typed, planes, part, to);
+        };
+        number_type_ == DataType::u8 ? by(static_cast<const uint8_t*>(numbers))
+                                     : by(static_cast<const uint32_t*>(numbers));
         if (to != dst) from_f32(to_type_, to, 0, 1, planes * part.size(), {dst, 0, 1});
       }
     });
@@ -88,7 +90,7 @@ class PoolingScatter : public Kernel {
  private:
   // Neighbouring windows often share their maximum, so channels take turns: those of a pixel, or
   // those of a group of planes. A tap in the padding gets no gradient.
-  template <class Number>
+  template <bool kMeetsPadding, class Number>
   [[gnu::noinline]] void scatter(const float* from, const Number* numbers, int64_t planes,
                                  Range part, float* to) const {
     const bool is_planar = inner_ == 1;
@@ -104,7 +106,8 @@ class PoolingScatter : public Kernel {
         const Place tap = taps[std::min<uint64_t>(numbers[at], last_tap)];
         const int64_t signs = (from_first + tap.coordinates) & (to_last - tap.coordinates);
         const uint64_t place = origin + tap.offset;
-        if ((signs & kSigns) == kSigns && place < size) [[likely]]
+        const bool is_inside = !kMeetsPadding || (signs & kSigns) == kSigns;
+        if (is_inside && place < size) [[likely]]
           to[place] += from[at];
       }
       from += inner, numbers += inner;
@@ -116,6 +119,7 @@ class PoolingScatter : public Kernel {
   int64_t planes_, inner_, written_, read_;
   int64_t group_, pieces_;  // A task has several planes or a piece of one, never both.
   DataType to_type_, from_type_, number_type_;
+  bool meets_padding_;
   double nanoseconds_;
 };
 
