@@ -77,6 +77,7 @@ class _Route(enum.Enum):
     COMPUTE_AND_STREAM = enum.auto()
     MOVE_THEN_COMPUTE = enum.auto()
     COMPUTE_THEN_MOVE = enum.auto()
+    WIDEN = enum.auto()
 
 
 def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], dst: View) -> Step:
@@ -96,7 +97,9 @@ def elementwise_step(machine: Machine, source: View, stages: Sequence[Stage], ds
     else:
         route = _best_route(descs, reads_dst) if may_stage else _Route.COMPUTE
         epilogue = plan_epilogue(stages, source_desc.dtype, dst_desc.dtype)
-    is_staged = route not in (_Route.MOVE, _Route.COMPUTE)
+        if not stages and passes.can_widen(dst_desc, source_desc):
+            route = _Route.WIDEN
+    is_staged = route in (_Route.MOVE_THEN_COMPUTE, _Route.COMPUTE_THEN_MOVE)
     is_flat = route is _Route.COMPUTE and dst_desc.axes == source_desc.axes
     nbytes = sum(
         min(desc.nbytes, math.prod(desc.padded_dims) * size_of(desc.dtype)) for desc in descs
@@ -218,6 +221,8 @@ def _region(
             steps = passes.move(result, source)
         case _Route.STREAM:
             steps = passes.stream(dst, source)
+        case _Route.WIDEN:
+            steps = passes.widen(result, source)
         case _Route.COMPUTE:
             steps = passes.compute_and_pad(result, [source, *others], Kind.COMPUTE, masks)
         case _Route.COMPUTE_AND_STREAM:

@@ -21,6 +21,7 @@ class Kind(enum.IntEnum):
     COMPUTE = 1
     STREAM = 2
     COMPUTE_AND_STREAM = 3
+    WIDEN = 4
 
 
 class Part(NamedTuple):
@@ -36,7 +37,7 @@ class Pass(NamedTuple):
     """The one that is written comes first."""
     tiles: Box
     layers: Loop
-    """Only a move has more than one."""
+    """Only a move or a widening has more than one."""
     rows: Loop
     columns: Loop
     width: int
@@ -70,6 +71,25 @@ def compute(to: Part, sources: Sequence[Part], kind: Kind = Kind.COMPUTE) -> lis
     parts = (to, *sources)
     descs = [part.desc for part in parts]
     return [_pass(kind, parts, box) for box in boxes(descs, _common_ranges(descs))]
+
+
+def can_widen(to: MemoryDesc, source: MemoryDesc) -> bool:
+    """Whether bytes become f32 in the runs that src_cpp/tiles/widen.h takes, with no padding."""
+    if source.dtype not in ("s8", "u8") or to.dtype != "f32" or to.padded_dims != to.dims:
+        return False
+    return all(len(box.loops) > 1 and _joins_runs(*box.loops[-2:]) for box in boxes((to, source)))
+
+
+def widen(to: Part, source: Part) -> list[Pass]:
+    """Converts as it moves, in the order of `to`. Blocks that cut the runs go to the epilogue."""
+    if not can_widen(to.desc, source.desc):
+        return compute(to, [source])
+    tensors, passes = (to.tensor, source.tensor), []
+    for offsets, loops in boxes((to.desc, source.desc)):
+        *_, layers, rows, columns = Loop(1, (1, 1)), *loops
+        tiles = Box(offsets, loops[:-3])
+        passes.append(Pass(Kind.WIDEN, tensors, tiles, layers, rows, columns, columns.size))
+    return passes
 
 
 def compute_and_pad(to: Part, sources: Sequence[Part], kind: Kind, masks: bool) -> list[Pass]:
@@ -120,6 +140,10 @@ def stream(to: Part, source: Part) -> list[Pass]:
 def zero_padding(to: Part, filled: Dims | None = None) -> list[Pass]:
     passes = [_pass(Kind.MOVE, (to,), box) for box in padding_boxes(to.desc, filled)]
     return [each._replace(columns=each.columns._replace(size=0)) for each in passes]
+
+
+def _joins_runs(rows: Loop, columns: Loop) -> bool:
+    return columns.size in (8, 16) and columns.strides == (1, 1) and rows.strides[0] == columns.size
 
 
 def _padded_rows(to: MemoryDesc, source: MemoryDesc) -> tuple[int, int, int] | None:

@@ -14,6 +14,7 @@
 #include "tiles/nest.h"
 #include "tiles/quantise.h"
 #include "tiles/stream.h"
+#include "tiles/widen.h"
 
 namespace primlib {
 namespace {
@@ -89,11 +90,15 @@ class Pass {
         return tiles_.for_each(at, [&] { compute(*arithmetic, at); });
       case Kind::stream:
         return tiles_.for_each(at, [&] { stream(streamer, at); });
+      case Kind::widen:
+        return tiles_.for_each(at, [&] {
+          widen_bytes(arithmetic->epilogue.source_type(), tile_, at[kSource], at[0]);
+        });
     }
   }
 
  private:
-  enum class Kind { move, compute, stream, compute_and_stream };
+  enum class Kind { move, compute, stream, compute_and_stream, widen };
 
   void compute(const Arithmetic& arithmetic, char* const* at) const {
     const int64_t rows = tile_.rows.size, columns = tile_.columns.size;

@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "simd/bfloat_runs.h"
 #include "simd/narrow.h"
 
 namespace primlib {
@@ -23,6 +24,9 @@ struct Tile {
 // Needs a whole vector. The last one overlaps the one before.
 template <class From, class To>
 PRIMLIB_INLINE void convert_run(const From* from, To* to, int64_t count) {
+  if constexpr (std::is_same_v<From, float> && std::is_same_v<To, BFloat16>) {
+    if (try_round_run(from, to, count)) return;
+  }
   const int64_t last = count - kLanes;
   const Vec tail = load(from + last);
   int64_t i = 0;

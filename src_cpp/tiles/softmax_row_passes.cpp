@@ -1,6 +1,7 @@
 #include "tiles/softmax_row_passes.h"
 
 #include "base/arithmetic.h"
+#include "simd/bfloat_runs.h"
 
 namespace primlib {
 namespace {
@@ -65,7 +66,9 @@ struct RowsInStep {
     Outputs<kCount> outputs;
     Vec values[kCount];
     unrolled<kCount>([&](int i) {
-      const auto of = [&](const auto* row) { return load_lanes(row + at + i * kLanes, lanes); };
+      const auto of = [&](const auto* row) {
+        return lanes == kLanes ? load_in_run(row + at + i * kLanes) : load_first(row + at, lanes);
+      };
       if (i * sizeof(T) * kLanes % kLineBytes == 0) fetch(at + i * kLanes);
       values[i] = lanes == kLanes ? of(ahead_x) : fresh ? of(ahead_x) : peak;
       outputs.terms[i] = Formula::term({of(x), of(y), shift, Vec{}});
@@ -84,6 +87,12 @@ struct RowsInStep {
 
   template <int kCount>
   PRIMLIB_INLINE void write(const Outputs<kCount>& outputs, int64_t at, int lanes = kLanes) const {
+    if constexpr (std::is_same_v<Formula, GradientFormula> && kCount == 4 && (kPasses & kResults)) {
+      const auto store_two = [&](int i) {
+        return try_store_two(out + at + i * kLanes, outputs.results + i);
+      };
+      if (store_two(0) && store_two(2)) return;
+    }
     unrolled<kCount>([&](int i) {
       const int64_t place = at + i * kLanes;
       if (kPasses & kResults) {

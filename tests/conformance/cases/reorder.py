@@ -52,6 +52,16 @@ def typed_cases():
     for src, dst in itertools.product(TYPES, repeat=2):
         yield Case(reorder((3, 19, 9), (src,), (dst,)))
         yield Case(reorder((3, 19, 9), (src,), (dst, "aBc8b")))
+    # Bytes that widen as they move: odd and even counts of runs, past one band, in several blocks.
+    for dims, block in (((2, 48, 67), 8), ((1, 1040, 35), 16), ((1, 16, 2), 8), ((3, 536, 131), 8)):
+        orders = itertools.permutations(("acb", f"aBc{block}b"))
+        for src, tags in itertools.product(("s8", "u8"), orders):
+            yield Case(reorder(dims, (src, tags[0]), ("f32", tags[1])), is_emulated=False)
+    for place in (0, 16, 70, 98):
+        x = [2.0**-130 if index == place else 0.0 if index % 2 else 3.0 for index in range(99)]
+        values, expected = {Arg.SRC: x}, {Arg.DST: x}
+        op = reorder((99,), dst=("bf16",))
+        yield Case(op, name=f"one-denormal-at-{place}", values=values, expected=expected)
     for narrow in WIDENED:
         for src, dst in (("f32", narrow), (narrow, "bf16"), (narrow, narrow)):
             yield Case(
