@@ -5,28 +5,27 @@
 
 namespace primlib {
 
-// Rounds `count` values into a place apart from them. After false, that is still to be done:
-// the CPU's instruction flushes denormals, and a branch on each step would hold up the loads.
-PRIMLIB_INLINE bool try_round_run([[maybe_unused]] const float* from, [[maybe_unused]] BFloat16* to,
-                                  [[maybe_unused]] int64_t count) {
+// Rounds `count` values into a place apart from them. After false, that is still to be done: the
+// CPU's instruction flushes denormals, and a zero among its results may have been one. Testing the
+// values themselves costs twice as much, which holds up loads from memory by a tenth (Zen 5).
+PRIMLIB_INLINE bool try_round_nonzeros([[maybe_unused]] const float* from,
+                                       [[maybe_unused]] BFloat16* to,
+                                       [[maybe_unused]] int64_t count) {
 #if defined(PRIMLIB_AVX512)
   if (count < 2 * kLanes || !has_bfloat16()) return false;
-  const __m512i exponent = _mm512_set1_epi32(0x7f800000);
-  __m512i tiny[2] = {};  // The bits of all values with no exponent.
-  const auto step = [&](int64_t at) __attribute__((always_inline)) {
-    __m512i two[2], rounded;
-    unrolled<2>([&](int i) {
-      two[i] = __m512i(in_register(load(from + at + i * kLanes)));
-      const __mmask16 is_tiny = _mm512_testn_epi32_mask(two[i], exponent);
-      tiny[i] = _mm512_mask_or_epi32(tiny[i], is_tiny, tiny[i], two[i]);
-    });
-    asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(two[0]), "v"(two[1]));
+  const auto sizes = [&](int64_t at) __attribute__((always_inline)) {
+    __m512i rounded;
+    asm("vcvtne2ps2bf16 %1, %2, %0"
+        : "=v"(rounded)
+        : "v"(load(from + at)), "v"(load(from + at + kLanes)));
     store_as(to + at, rounded);
+    return _mm512_add_epi16(rounded, rounded);
   };
   const int64_t last = count - 2 * kLanes;
-  for (int64_t at = 0; at < last; at += 2 * kLanes) step(at);
-  step(last);
-  return !_mm512_test_epi32_mask(tiny[0] | tiny[1], _mm512_set1_epi32(0x007fffff));
+  __m512i least = _mm512_set1_epi16(-1);
+  for (int64_t at = 0; at < last; at += 2 * kLanes) least = _mm512_min_epu16(least, sizes(at));
+  least = _mm512_min_epu16(least, sizes(last));
+  return !_mm512_testn_epi16_mask(least, least);
 #else
   return false;
 #endif

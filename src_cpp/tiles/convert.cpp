@@ -24,9 +24,6 @@ struct Tile {
 // Needs a whole vector. The last one overlaps the one before.
 template <class From, class To>
 PRIMLIB_INLINE void convert_run(const From* from, To* to, int64_t count) {
-  if constexpr (std::is_same_v<From, float> && std::is_same_v<To, BFloat16>) {
-    if (try_round_run(from, to, count)) return;
-  }
   const int64_t last = count - kLanes;
   const Vec tail = load(from + last);
   int64_t i = 0;
@@ -37,6 +34,24 @@ PRIMLIB_INLINE void convert_run(const From* from, To* to, int64_t count) {
   }
   for (; i < last; i += kLanes) store(to + i, load(from + i));
   store(to + last, tail);
+}
+
+template <class From, class To>
+PRIMLIB_INLINE void convert_rows(Tile<const From> from, Tile<To> to, int64_t rows,
+                                 int64_t columns) {
+  int64_t row = 0, done = 0;
+  if constexpr (std::is_same_v<From, float> && std::is_same_v<To, BFloat16>) {
+    // The quick way ends at the first zero, and pieces limit the work that is then done twice.
+    constexpr int64_t kPiece = 512;
+    while (row < rows) {
+      const int64_t left = columns - done, count = left < 2 * kPiece ? left : kPiece;
+      if (!try_round_nonzeros(from.at(row, done), to.at(row, done), count)) break;
+      done = count == left ? 0 : done + count;
+      row += count == left;
+    }
+  }
+  for (; row < rows; ++row, done = 0)
+    convert_run(from.at(row, done), to.at(row, done), columns - done);
 }
 
 // From contiguous columns to contiguous rows. Needs a whole square; those at the edges overlap.
@@ -130,7 +145,7 @@ void convert(Tile<const From> from, Tile<To> to, int64_t rows, int64_t columns) 
   }
   const bool stores_vectors = to.column_stride == 1 && columns >= kLanes;
   if (stores_vectors && from.column_stride == 1) {
-    for (int64_t row = 0; row < rows; ++row) convert_run(from.at(row, 0), to.at(row, 0), columns);
+    convert_rows(from, to, rows, columns);
   } else if (stores_vectors && from.row_stride == 1 && rows >= kLanes) {
     convert_squares(from, to, rows, columns);
   } else {

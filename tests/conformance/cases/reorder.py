@@ -57,10 +57,10 @@ def typed_cases():
         orders = itertools.permutations(("acb", f"aBc{block}b"))
         for src, tags in itertools.product(("s8", "u8"), orders):
             yield Case(reorder(dims, (src, tags[0]), ("f32", tags[1])), is_emulated=False)
-    for place in (0, 16, 70, 98):
-        x = [2.0**-130 if index == place else 0.0 if index % 2 else 3.0 for index in range(99)]
+    for place in (0, 511, 512, 1602):
+        x = [2.0**-130 if index == place else 3.0 for index in range(1603)]
         values, expected = {Arg.SRC: x}, {Arg.DST: x}
-        op = reorder((99,), dst=("bf16",))
+        op = reorder((1603,), dst=("bf16",))
         yield Case(op, name=f"one-denormal-at-{place}", values=values, expected=expected)
     for narrow in WIDENED:
         for src, dst in (("f32", narrow), (narrow, "bf16"), (narrow, narrow)):
