@@ -17,6 +17,8 @@ from primlib.ops.mixes import as_mix, transposed
 from primlib.ops.resampling import ResamplingBackward, ResamplingForward, Ruler, interpolation
 
 _MOST_TABULATED, _MOST_ENLARGED = 4096, 8
+# As in src_cpp/kernels/resample.cpp.
+_CACHED_PIECE = 3072
 
 
 class ResamplePlan(NamedTuple):
@@ -28,6 +30,7 @@ class ResamplePlan(NamedTuple):
     rulers: tuple[Ruler, ...]
     is_linear: bool
     is_backward: bool
+    reads_corners: bool
     streams: bool
 
 
@@ -38,8 +41,13 @@ def separable(problem: Problem[Any], machine: Machine) -> Program:
     mixes = set(types) <= {"f32", "bf16", "f16"} and lines.inner < machine.lanes // 2
     if types == ("s32", "s32") and not is_linear:
         types = "f32", "f32"  # It only copies, and so keeps all 32 bits.
-    streams = machine.outgrows_caches(given.desc.nbytes + result.desc.nbytes) and not post_ops
-    plan = ResamplePlan(*types, lines, rulers, is_linear, Arg.DIFF_SRC in problem, streams)
+    is_backward, nbytes = Arg.DIFF_SRC in problem, given.desc.nbytes + result.desc.nbytes
+    corners = is_linear and not is_backward and _suits_corners(lines.inner, rulers, machine)
+    if corners:  # They stream from registers, which pays sooner on Zen 5.
+        streams = nbytes > machine.l3_bytes and types[1] == "f32" and not post_ops
+    else:
+        streams = machine.outgrows_caches(nbytes) and not post_ops
+    plan = ResamplePlan(*types, lines, rulers, is_linear, is_backward, corners, streams)
     kernel = (
         _mix_kernel(plan, machine)
         if mixes and _is_short(rulers)
@@ -50,6 +58,13 @@ def separable(problem: Problem[Any], machine: Machine) -> Program:
         machine, *result
     )
     return Program(f"{machine.isa}:separable", problem.descs, steps)
+
+
+def _suits_corners(inner: int, rulers: Sequence[Ruler], machine: Machine) -> bool:
+    """On Zen 5 a blend of rows pays only once each of its pixels serves one and a half results."""
+    depth, _, width = rulers
+    blended = width.source + width.result * inner / _CACHED_PIECE
+    return depth.source == 1 and inner >= machine.lanes and 1.5 * blended > width.result
 
 
 def _is_short(rulers: Sequence[Ruler]) -> bool:

@@ -102,6 +102,7 @@ class Resample : public Kernel {
         inner_(plan["lines"]["inner"].integer()),
         is_linear_(plan["is_linear"].flag()),
         is_backward_(plan["is_backward"].flag()),
+        reads_corners_(plan["reads_corners"].flag()),
         streams_(plan["streams"].flag()) {
     for (int axis = 0; axis < 3; ++axis) {
       const std::vector<int64_t> fields = plan["rulers"].items()[axis].integers();
@@ -113,10 +114,6 @@ class Resample : public Kernel {
     const bool are_few = outer_ * result_[0] * result_[1] < kManyRows;
     const int64_t piece = !is_backward_ ? kCachedPiece : are_few ? kPiece : length;
     pieces_ = std::min(divide_up(length, piece), width);
-    // On Zen 5 a blend pays once each of its pixels serves one and a half results.
-    reads_corners_ = is_linear_ && !is_backward_ && given_[0] == 1 && inner_ >= kLanes &&
-                     3 * (given_[2] + pieces_) > 2 * width;
-    streams_ &= !reads_corners_;  // Its bursts would hold up the reads.
   }
 
   void run(void* const* buffers) const override {
@@ -142,7 +139,7 @@ class Resample : public Kernel {
             const Range read{widths.span(part.begin).begin * inner_,
                              widths.span(part.end - 1).end * inner_};
             char* dst = static_cast<char*>(buffers[1]) + (row * width + part.begin) * inner_ * size;
-            dst = outlet.room_for(dst, part.size() * inner_ * size);
+            if (!reads_corners_) dst = outlet.room_for(dst, part.size() * inner_ * size);
             float* const to = values.data() ? values.data() : reinterpret_cast<float*>(dst);
             const float* line = with_type(given_type_, [&]<class T>(T) -> const float* {
               const T* start = static_cast<const T*>(buffers[0]);
@@ -150,7 +147,7 @@ class Resample : public Kernel {
               if (!reads_corners_) {
                 return blend_rows(start, depths, z, heights, y, read, blend.data() - read.begin);
               }
-              from_corners(start, heights.data()[y], widths.data(), part, to);
+              from_corners(start, heights.data()[y], widths.data(), part, to, outlet);
               return nullptr;
             });
             if (!reads_corners_) along(line, widths, part, to);
@@ -166,23 +163,36 @@ class Resample : public Kernel {
   }
 
  private:
+  // It streams only into dst itself, which must then be in f32.
   template <class T>
   [[gnu::noinline]] void from_corners(const T* image, Taps rows, const Taps* columns, Range part,
-                                      float* to) const {
+                                      float* to, Outlet& outlet) const {
     const int64_t inner = inner_, pitch = given_[2] * inner;
+    // Joining the ends of runs costs more than streaming gains, unless they are a few vectors long.
+    const bool is_aligned =
+        inner % kLanes == 0 && reinterpret_cast<uintptr_t>(to) % sizeof(Vec) == 0;
+    const bool streams_vectors = outlet.streams() && is_aligned;
+    const bool streams_runs = outlet.streams() && inner >= 4 * kLanes;
     const T *upper = image + rows.first * pitch, *lower = image + rows.last * pitch;
     for (int64_t x = part.begin; x < part.end; ++x, to += inner) {
       const Taps taps = columns[x];
       const int64_t left = taps.first * inner, right = taps.last * inner;
-      for_each_vector(inner, [&](int64_t at, int lanes) {
+      const auto value = [=](int64_t at, int lanes) __attribute__((always_inline)) {
         const auto blend = [&](int64_t column) {
           return rows.first_weight * load_lanes(upper + column + at, lanes) +
                  rows.last_weight * load_lanes(lower + column + at, lanes);
         };
         fetch_ahead(lower + right + at);
-        const Vec value = taps.first_weight * blend(left) + taps.last_weight * blend(right);
-        store_lanes(to + at, value, lanes);
-      });
+        return taps.first_weight * blend(left) + taps.last_weight * blend(right);
+      };
+      if (streams_vectors) {
+        for (int64_t at = 0; at < inner; at += kLanes) stream(to + at, value(at, kLanes));
+      } else if (streams_runs) {
+        outlet.stream_run(to, inner, value);
+      } else {
+        for_each_vector(
+            inner, [&](int64_t at, int lanes) { store_lanes(to + at, value(at, lanes), lanes); });
+      }
     }
   }
 
@@ -289,8 +299,7 @@ class Resample : public Kernel {
 
   DataType given_type_, result_type_;
   int64_t outer_, inner_;
-  bool is_linear_, is_backward_, streams_;
-  bool reads_corners_;
+  bool is_linear_, is_backward_, reads_corners_, streams_;
   int64_t pieces_;  // Of a row.
   std::array<Ruler, 3> rulers_;
   std::array<int64_t, 3> given_, result_;
