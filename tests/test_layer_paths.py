@@ -1,4 +1,4 @@
-"""Paths of pooling and batch normalisation that the planners seldom choose for small tensors."""
+"""Paths of pooling, resampling and batch normalisation that small tensors seldom take."""
 
 import dataclasses
 
@@ -7,7 +7,7 @@ import pytest
 
 import primlib as pl
 from primlib import Arg
-from primlib.cpu import pooling, pooling_pass
+from primlib.cpu import pooling, pooling_pass, pooling_scatter
 from primlib.testing import Trial, verify
 from tests.conformance.cases import batch_normalization
 from tests.conformance.cases.pooling import TRAINING, random_case
@@ -25,8 +25,17 @@ def test_every_route_and_method_of_pooling(seed, cpu_engine, monkeypatch):
     monkeypatch.setattr(cpu_engine, "_target", machine)
     for _ in range(12):
         op = random_case(rng).op
-        for _ in range(3):
+        for scattering in 0.01, 1e12, 1e12:
+            monkeypatch.setattr(pooling_scatter, "_ADD_NANOSECONDS", scattering)
             verify(pl.PrimitiveDesc.candidates(op, cpu_engine)[0])
+
+
+@pytest.mark.parametrize(("channels", "tag"), [(19, "aBx16b"), (19, "axb"), (75, "axb")])
+def test_wide_pixels_are_interpolated_past_the_caches(channels, tag, cpu_engine, monkeypatch):
+    monkeypatch.setattr(cpu_engine, "_target", dataclasses.replace(cpu_engine._target, l3_bytes=64))
+    src, dst = md((2, channels, 5, 61), "f32", tag), md((2, channels, 7, 53), "f32", tag)
+    op = pl.ResamplingForward(src, dst, algorithm="linear")
+    verify(pl.PrimitiveDesc.candidates(op, cpu_engine)[0])
 
 
 @pytest.mark.parametrize(("tag", "kernel"), [("abx", 3), ("axb", 3), ("abx", 17)])
