@@ -141,14 +141,13 @@ class Resample : public Kernel {
             char* dst = static_cast<char*>(buffers[1]) + (row * width + part.begin) * inner_ * size;
             if (!reads_corners_) dst = outlet.room_for(dst, part.size() * inner_ * size);
             float* const to = values.data() ? values.data() : reinterpret_cast<float*>(dst);
-            const float* line = with_type(given_type_, [&]<class T>(T) -> const float* {
-              const T* start = static_cast<const T*>(buffers[0]);
-              start += image * given_[0] * given_[1] * given_[2] * inner_;
-              if (!reads_corners_) {
-                return blend_rows(start, depths, z, heights, y, read, blend.data() - read.begin);
-              }
-              from_corners(start, heights.data()[y], widths.data(), part, to, outlet);
-              return nullptr;
+            const int64_t first = image * given_[0] * given_[1] * given_[2] * inner_;
+            const float* line = nullptr;
+            with_type(given_type_, [&]<class T>(T) {
+              const T* start = static_cast<const T*>(buffers[0]) + first;
+              if (reads_corners_)
+                return from_corners(start, heights.data()[y], widths.data(), part, to, outlet);
+              line = blend_rows(start, depths, z, heights, y, read, blend.data() - read.begin);
             });
             if (!reads_corners_) along(line, widths, part, to);
             if (values.data()) {
