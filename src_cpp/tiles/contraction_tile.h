@@ -59,17 +59,12 @@ struct Rows {
 template <class T, int kRows, int kVectors, bool kRagged>
 struct Tile {
   static constexpr int kPanels = (kVectors + kPanelVectors - 1) / kPanelVectors;
-  static constexpr int kHeight = kRows, kWidth = kVectors;
 
   int lanes;
   const int64_t (&a_rows)[kRows];
   const int64_t* c_rows;
   float* c;
   Vec sums[kRows][kVectors] = {};
-
-  PRIMLIB_INLINE int columns() const {
-    return (kVectors - 1) * kLanes + (kRagged ? lanes : kLanes);
-  }
 
   // Vector v of a row, which lies at `from`.
   template <class From>
