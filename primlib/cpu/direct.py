@@ -78,7 +78,7 @@ def _step(machine: Machine, conv: Convolution, filter: Filter, weight_shift: int
         source, slides = sampled(source, slides)
     axes = list(map(forward_axis if sizes.direction == "forward" else backward_axis, slides))
     if filter.step:
-        source = in_steps(machine, source, filter)
+        source = in_steps(machine, conv, source, filter, weight_shift)
     elif filter.in_pairs and filter.channels % 2 == 0:
         source = in_words(source, 2)
     slider = plan_slider(machine, sizes, filter, source, result, not with_bias(conv.stages).stages)
@@ -112,7 +112,8 @@ def _step(machine: Machine, conv: Convolution, filter: Filter, weight_shift: int
         fusion.bias and fusion.bias.desc.offset,
         fusion.accumulates,
         fusion.rectifies,
-        conv.integers and plan_quantisation(conv, filter, fusion, weight_shift, views),
+        conv.integers
+        and plan_quantisation(machine, conv, filter, source, fusion, weight_shift, views),
         fusion.sum_type,
         sums_in_result,
         blocks.prefetches,

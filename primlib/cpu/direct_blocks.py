@@ -71,7 +71,7 @@ def choose_blocks(
     are_held = bool(filter.span) or weights <= 2 * held
     panel, depth = panel_columns(machine), max(math.prod(slices.taps) * slices.inputs, 1)
     if filter.span and copies:
-        widest = most_columns = panel
+        widest = most_columns = _copied_columns(filter, panel)
     elif filter.span:
         widest, most_columns = (
             _MOST_COLUMNS if slider else machine.l1_bytes // 8 // depth,
@@ -107,7 +107,7 @@ def choose_blocks(
     room = 8 * held if slider and filter.span and not copies else 2 * held
     enough = _ENOUGH_PIXELS * math.prod([axis.result_step for axis in axes])
     units = [axis.result_step for axis in axes]
-    units[-1] *= 2 * TILE_ROWS
+    units[-1] *= TILE_ROWS if filter.step else 2 * TILE_ROWS
     if slider:
         units[-2] = slider.down.spread
     lengths = [axis.results for axis in axes]
@@ -144,6 +144,11 @@ def _serves(machine: Machine, source: Image, filter: Filter) -> bool:
     return is_planar and machine.lanes >= 16 and not (filter.span or filter.width)
 
 
+def _copied_columns(filter: Filter, panel: int) -> int:
+    """Of small groups. Integers pay more for each product, and less for each copied value."""
+    return 4 * panel if filter.step else panel
+
+
 def _pixel_axis(length: int, unit: int, longest: int) -> GridAxis:
     if longest < length:
         unit = min(unit, longest)
@@ -175,7 +180,9 @@ def _slices(filter: Filter, axes: Sequence[WindowAxis], held_rows: int, copies: 
     least = (
         filter.inputs if filter.span else min(filter.inputs, 16 if copies else deepest // 16 * 16)
     )
-    wide = filter.panel if filter.span else _MOST_COLUMNS if filter.groups > 1 else deepest
+    wide = _MOST_COLUMNS if filter.groups > 1 else deepest
+    if filter.span:
+        wide = _copied_columns(filter, filter.panel)
 
     def fits(taps: Sequence[int]) -> bool:
         # Dilation can spread the window of a single result over more than a copy may hold.

@@ -44,6 +44,8 @@ class QuantisationPlan(NamedTuple):
     src_type: DataType
     weight_shift: int
     examines_weights: bool
+    shifts_in_tile: bool
+    prefetches_result: bool
 
 
 def settle_integers(
@@ -82,14 +84,30 @@ def prepared(conv: Convolution, filter: Filter) -> tuple[list[Map], Convolution,
     return [lowered], conv._replace(weights=lowered.dst), -128
 
 
-def in_steps(machine: Machine, source: Image, filter: Filter) -> Image:
+def in_steps(
+    machine: Machine, conv: Convolution, source: Image, filter: Filter, weight_shift: int
+) -> Image:
     """The input with each step as one f32, if the tile can read it so; else as it is."""
-    is_level = source.dtype == level_type(machine) and filter.channels % filter.step == 0
-    return in_words(source, filter.step) if is_level else source
+    # A copy does not pay for itself where each level meets one vector of weights.
+    is_used_once = (
+        math.prod(filter.kernel) == 1 and machine.lanes // 2 < filter.outputs <= machine.lanes
+    )
+    needs_sums = weight_shift or (conv.integers and conv.integers.weight_zeros)
+    may_shift = level_type(machine) == "u8" and is_used_once and not (filter.span or needs_sums)
+    is_level = may_shift or source.dtype == level_type(machine)
+    return (
+        in_words(source, filter.step) if is_level and filter.channels % filter.step == 0 else source
+    )
 
 
 def plan_quantisation(
-    conv: Convolution, filter: Filter, fusion: Fusion, weight_shift: int, views: list[View]
+    machine: Machine,
+    conv: Convolution,
+    filter: Filter,
+    source: Image,
+    fusion: Fusion,
+    weight_shift: int,
+    views: list[View],
 ) -> QuantisationPlan:
     """Appends the operands to the kernel's `views`."""
     assert conv.integers
@@ -99,5 +117,13 @@ def plan_quantisation(
         operands.append(view and Operand(len(views), view.desc.offset, not is_one_value(view)))
         views += [view] if view else []
     pixels = math.prod(conv.result.desc.dims) // max(filter.groups * filter.outputs, 1)
-    examines = bool(filter.step) and not filter.span and pixels >= EXAMINING_ROWS
-    return QuantisationPlan(operands, filter.groups, conv.given.desc.dtype, weight_shift, examines)
+    # Small weights need s8 inputs shifted, and then the sums of the weights for each tap.
+    src_type, result = conv.given.desc.dtype, conv.result.desc
+    least = EXAMINING_ROWS * (4 if src_type == "s8" else 1)
+    examines = bool(filter.step) and not filter.span and pixels >= least
+    shifts = source.dtype == "f32" and (src_type, level_type(machine)) == ("s8", "u8")
+    # Stores that wait for memory take 1.7 times as long; in cache, fetching costs 8 % (Zen 5).
+    prefetches = result.dtype in ("f32", "s32") and result.nbytes > 8 * machine.l2_bytes
+    return QuantisationPlan(
+        operands, filter.groups, src_type, weight_shift, examines, shifts, prefetches
+    )

@@ -201,7 +201,7 @@ class Convolution : public DirectPass {
     }
     if (!filter_.step) return copy_box(input, step.input, step.reach, wanted);
     copy_levels(input, step.input, step.reach, filter_.channels, task.groups,
-                filter_.span ? wanted : step.slice.inputs);
+                filter_.span ? wanted : step.slice.inputs, workspace.quantised->shift());
     if (!workspace.quantised->has_small_weights()) return;
     keep_low_bytes(step.input.data, volume(step.reach) * step.input.strides[3] * kStepDepth,
                    step.input.data);
@@ -322,9 +322,7 @@ class Convolution : public DirectPass {
         }
         ending.corrections =
             workspace.corrections->of(job, terms, group, each.tap, taps, taps_apart_);
-        workspace.quantised->has_small_weights()
-            ? contract_small_integers(job, terms, ending)
-            : workspace.quantised->contract(job, terms, ending);
+        workspace.quantised->multiply(job, terms, ending);
       } else if (filter_.span) {
         contract_in_groups(job, terms, filter_.span);
       } else if (filter_.width) {

@@ -16,13 +16,23 @@ enum class SmallBytes : uint16_t {};
 constexpr bool kGainsBySmallWeights = true;
 
 // In each lane, the step at `first` and then that at `second`.
-PRIMLIB_INLINE Vec load_two_steps(const SmallBytes* first, const SmallBytes* second) {
+PRIMLIB_INLINE void load_two_steps(const SmallBytes* first, const SmallBytes* second,
+                                   Vec (&to)[1]) {
   const auto twice = [](const SmallBytes* from) {
     return __m256d(_mm256_broadcastsi128_si256(load_as<__m128i>(from)));
   };
   const __m256i halves = __m256i(_mm256_shuffle_pd(twice(first), twice(second), 0b1100));
   const __m128i order = _mm_setr_epi8(0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15);
-  return Vec(_mm256_shuffle_epi8(halves, _mm256_broadcastsi128_si256(order)));
+  to[0] = Vec(_mm256_shuffle_epi8(halves, _mm256_broadcastsi128_si256(order)));
+}
+
+// The same for two vectors of columns, in half the operations. They come out with `swap_middles`.
+PRIMLIB_INLINE void load_two_steps(const SmallBytes* first, const SmallBytes* second,
+                                   Vec (&to)[2]) {
+  const __m256i upper = __m256i(in_register(load_as<Vec>(first)));
+  const __m256i lower = __m256i(in_register(load_as<Vec>(second)));
+  to[0] = Vec(_mm256_unpacklo_epi16(upper, lower));
+  to[1] = Vec(_mm256_unpackhi_epi16(upper, lower));
 }
 
 // For those weights and two steps of levels, which it overwrites to leave a register for the ones.

@@ -31,6 +31,9 @@ struct StripRows {
   }
 };
 
+// Results come from memory in time with this lead (Zen 5).
+constexpr int kStripsAhead = 4;
+
 // `rows` are whole strips, or less than one. `columns` are whole tiles, or less than one. Only
 // whole panels come several at a time.
 template <int kRows, int kVectors, bool kInGroups>
@@ -48,6 +51,8 @@ __attribute__((noinline, flatten)) void sweep(IntegerPass& pass, Range rows, Ran
     IntegerTile<kRows, kVectors, kInGroups> tile{rows,     column,    width,
                                                  is_dense, a.offsets, c.offsets};
     const size_t b_offset = size_t(column) / kPanel * panel_stride + size_t(column) % kPanel;
+    if (pass.how.prefetches_c)
+      tile.prefetch(job.c + c.origin + kStripsAhead * c.origin_step + column);
     if constexpr (kInGroups) {
       tile.multiply(pass, a.origin, b_offset, group_lanes);
     } else {
@@ -90,7 +95,7 @@ PRIMLIB_INLINE void sweep_lowest(IntegerPass& pass, Range rows, Range columns) {
 }
 
 bool suits_one_column(const IntegerPass& pass) {
-  return kHasOneColumn && pass.kind == WeightKind::plain && pass.job.a.column_stride == 1;
+  return kHasOneColumn && pass.kind != WeightKind::other && pass.job.a.column_stride == 1;
 }
 
 template <int kVectors, bool kInGroups>
@@ -99,7 +104,8 @@ void sweep_rows(IntegerPass& pass, Range columns) {
   int64_t row = 0;
   if constexpr (kVectors == 1 && kHasOneColumn && !kInGroups) {
     if (suits_one_column(pass)) {
-      pass.folds = gains_by_folding(columns.size(), pass.job.depth, pass.terms.size());
+      pass.folds = pass.kind == WeightKind::plain &&
+                   gains_by_folding(columns.size(), pass.job.depth, pass.terms.size());
       // A shallow tile spends as long on its way as on its sums, unless it is twice as tall.
       if (!pass.folds) row = pass.job.rows - pass.job.rows % (2 * kRowsAtOnce);
       if (row > 0) sweep<2 * kRowsAtOnce, 1, false>(pass, {0, row}, columns);
@@ -157,21 +163,7 @@ void finish_integers(const Contraction& job) {
 
 void run(const Contraction& job, std::span<const Term> terms, const Requantisation& how,
          WeightKind kind, int span) {
-  const int64_t steps = job.depth * terms.size();
-  const int64_t tiles = divide_up(job.rows, kTileRows) * ((job.columns + kLanes - 1) / kPanel);
-  IntegerPass pass{.job = job,
-                   .terms = steps ? terms : terms.first(0),
-                   .how = how,
-                   .first_sums = nullptr,
-                   .kind = kind,
-                   .rescales = how.factor != 1 || how.zero_point != 0,
-                   .span = span,
-                   .prefetcher{job.upcoming, tiles, kind == WeightKind::small ? steps / 2 : steps}};
-  if (job.b.panel_stride == 0) pass.job.b.panel_stride = kPanel;
-  if (!how.corrections.empty() && !how.corrections[0].rows) {
-    pass.first_sums = how.corrections[0].columns;
-    pass.how.corrections = how.corrections.subspan(1);
-  }
+  IntegerPass pass(job, terms, how, kind, span);
   span ? sweep_columns<true>(pass) : sweep_columns<false>(pass);
   if (how.c_type == DataType::s32 && (job.bias || job.rectifies)) finish_integers(job);
 }
@@ -192,6 +184,11 @@ void contract_integers(const Contraction& job, std::span<const Term> terms,
 void contract_small_integers(const Contraction& job, std::span<const Term> terms,
                              const Requantisation& requantisation) {
   run(job, terms, requantisation, WeightKind::small, 0);
+}
+
+void contract_signed_integers(const Contraction& job, std::span<const Term> terms,
+                              const Requantisation& requantisation) {
+  run(job, terms, requantisation, WeightKind::on_signed, 0);
 }
 
 void contract_integers(const Contraction& job, const Requantisation& requantisation, bool raises) {

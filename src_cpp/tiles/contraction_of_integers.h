@@ -37,6 +37,7 @@ struct Requantisation {
   // Where earlier calls left what `accumulate` or `adds_c` adds, if that is not in c.
   View old_c = {};
   const int64_t* old_rows = nullptr;  // In place of its stride.
+  bool prefetches_c = false;          // For 32-bit results that are too many for the caches.
 };
 
 constexpr Term kOneTerm[] = {{0, 0}};
@@ -51,6 +52,11 @@ void contract_integers(const Contraction& job, const Requantisation& requantisat
 // step of them is read after an odd depth.
 void contract_small_integers(const Contraction& job, std::span<const Term> terms,
                              const Requantisation& requantisation);
+
+// On AVX-512, for one vector of columns. The levels are s8, and contiguous. Each counts as 128
+// more.
+void contract_signed_integers(const Contraction& job, std::span<const Term> terms,
+                              const Requantisation& requantisation);
 
 // As in contraction.h, two more tiles serve few rows, on plain weights that they read once. The
 // levels are contiguous, the depth and b's strides count bytes, and c is overwritten with s32 sums.

@@ -10,11 +10,10 @@ namespace {
 // Pixels by channels of T, and where their steps go.
 template <class T>
 struct Run {
-  static constexpr int32_t kShift = image_shift(std::is_signed_v<T> ? DataType::s8 : DataType::u8);
-
   const T* from;
   int64_t pixel_stride, channel_stride, pixels, channels;
   View to;
+  Level shift;
 
   // For contiguous channels, kCount at a time. The last of them spill into the next pixel.
   template <int kCount>
@@ -22,9 +21,8 @@ struct Run {
     using Values = typename VectorOf<T, kCount>::type;
     using Levels = typename VectorOf<Level, kCount>::type;
     // Levels may be wider than a register, so no function takes or returns them by value.
-    const auto store_levels = [](Level* place, Values values, const Levels& mask) {
-      const Levels levels =
-          (__builtin_convertvector(values, Levels) + static_cast<Level>(kShift)) & mask;
+    const auto store_levels = [added = shift](Level* place, Values values, const Levels& mask) {
+      const Levels levels = (__builtin_convertvector(values, Levels) + added) & mask;
       std::memcpy(place, &levels, sizeof levels);
     };
     const int64_t whole = channels / kCount * kCount, rest = channels - whole;
@@ -61,13 +59,14 @@ struct Run {
     };
     const T* source = from;
     uint32_t* target = static_cast<uint32_t*>(to.data);
+    const uint8_t added = shift;
     int64_t done = 0;
     for (const int64_t count = pixels; 3 * (count - done) >= int64_t{sizeof(Vec)}; done += kLanes) {
       // Bytes move only within 128 bits, so each four pixels go there first.
       const Vec words = load_as<Vec>(source + 3 * done);
       const Vec fours = shuffle(words, words, [](int lane) { return lane / 4 * 3 + lane % 4; });
       const Line levels = spread(Line(fours), std::make_integer_sequence<int, sizeof(Vec)>{});
-      store_as(target + done, Bits(levels + static_cast<uint8_t>(kShift)) & 0xffffffu);
+      store_as(target + done, Bits(levels + added) & 0xffffffu);
     }
     return done;
   }
@@ -76,6 +75,7 @@ struct Run {
   void copy_step(int64_t step, Range some, uint32_t* __restrict words) const {
     const int64_t first = step * kStepDepth, stride = pixel_stride;
     const T* planes[kStepDepth];
+    const Level added = shift;
     uint32_t kept = 0;
     constexpr int kBits = 8 * sizeof(Level);
     constexpr uint32_t kMask = (1u << kBits) - 1;
@@ -86,7 +86,7 @@ struct Run {
     for (int64_t i = 0; i < some.size(); ++i) {
       uint32_t word = 0;
       unrolled<kStepDepth>(
-          [&](int t) { word |= ((planes[t][i * stride] + kShift) & kMask) << t * kBits; });
+          [&](int t) { word |= ((planes[t][i * stride] + added) & kMask) << t * kBits; });
       words[i] = word & kept;
     }
   }
@@ -119,13 +119,13 @@ struct Run {
     constexpr int kWidest = kLanes * kStepDepth;
     if (channel_stride != 1 || to.column_stride != 1 || !may_spill) return copy_planes();
     if (pixel_stride == channels && to.row_stride * kStepDepth == channels) {
-      return Run{from, 0, 1, 1, pixels * channels, to}.copy_pixels<kWidest>();
+      return Run{from, 0, 1, 1, pixels * channels, to, shift}.copy_pixels<kWidest>();
     }
     if (channels <= 4) {
       const bool has_colours = kStepDepth == 4 && channels == 3 && pixel_stride == 3;
       const int64_t done = has_colours ? copy_colours() : 0;
-      const Run rest{from + done * pixel_stride,     pixel_stride, 1, pixels - done, channels,
-                     to.from(DataType::f32, done, 0)};
+      const Run rest{from + done * pixel_stride,      pixel_stride, 1, pixels - done, channels,
+                     to.from(DataType::f32, done, 0), shift};
       return rest.copy_pixels<4>();
     }
     channels <= 16 ? copy_pixels<std::min(16, kWidest)>() : copy_pixels<kWidest>();
@@ -135,7 +135,7 @@ struct Run {
 }  // namespace
 
 void copy_levels(const Image& from, const Image& to, const PixelBox& box, int64_t channels,
-                 Range groups, Range steps) {
+                 Range groups, Range steps, int32_t shift) {
   const int64_t group_steps = divide_up(channels, kStepDepth);
   // Groups of whole steps follow one another in both images.
   const int64_t joined = channels % kStepDepth ? 1 : groups.size();
@@ -148,8 +148,9 @@ void copy_levels(const Image& from, const Image& to, const PixelBox& box, int64_
     both[1].offset += (group * group_steps + steps.begin) * to.channel_stride;
     for_each_run(box, 0, both, [&](const View* views, int64_t pixels) {
       const auto copy = [&]<class T>(const T* source) {
-        Run<T>{source, views[0].row_stride, views[0].column_stride, pixels, count, views[1]}.copy(
-            joined == groups.size());
+        Run<T>{source,   views[0].row_stride, views[0].column_stride, pixels, count,
+               views[1], Level(shift)}
+            .copy(joined == groups.size());
       };
       from.type == DataType::s8 ? copy(static_cast<const int8_t*>(views[0].data))
                                 : copy(static_cast<const uint8_t*>(views[0].data));

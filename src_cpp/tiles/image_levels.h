@@ -6,15 +6,10 @@
 
 namespace primlib {
 
-// Levels of 16 bits are kept to the range of u8, in case the weights are small.
-constexpr int32_t image_shift(DataType type) {
-  return sizeof(Level) == 1 ? shift_into<Level>(type) : shift_into<uint8_t>(type);
-}
-
 // `from` has `channels` in each group. Each value of `to`, a scratch image, is one step of levels:
-// the values plus `image_shift`, and zeros to fill a group's last step. Up to a vector after
+// the values plus `shift`, and zeros to fill a group's last step. Up to a vector after
 // its end is overwritten. Several groups come with all their steps.
 void copy_levels(const Image& from, const Image& to, const PixelBox& box, int64_t channels,
-                 Range groups, Range steps);
+                 Range groups, Range steps, int32_t shift);
 
 }  // namespace primlib

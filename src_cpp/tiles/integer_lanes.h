@@ -24,6 +24,15 @@ PRIMLIB_INLINE void spelled_out(Function function) {
   function(kCount - 1);
 }
 
+// Exchanges the second half of one vector and the first half of the next.
+PRIMLIB_INLINE void swap_middles(Vec& first, Vec& second) {
+  constexpr auto low = [](int lane) { return 2 * lane < kLanes ? lane : lane + kLanes / 2; };
+  constexpr auto high = [](int lane) { return decltype(low){}(lane) + kLanes / 2; };
+  const Vec lows = shuffle(first, second, low);
+  second = shuffle(first, second, high);
+  first = lows;
+}
+
 // The same 2 or 4 steps in each so many lanes.
 template <int kCount>
 PRIMLIB_INLINE Vec load_to_all(const float* from) {
@@ -92,29 +101,33 @@ struct OneColumn {
   const Bytes* first_b;
   const int64_t* a_rows;
   Vec (&sums)[kRows][1];
+  const int64_t b_step = job.b.view.row_stride;
 
-  PRIMLIB_INLINE Vec weights_at(const Term& term, int64_t step) const {
-    return in_register(load(first_b + term.b + step * job.b.view.row_stride));
+  PRIMLIB_INLINE Vec weights_at(const Bytes* b, int64_t step) const {
+    return in_register(load(b + step * b_step));
   }
 
   // These weights stay in registers while the rows pass by.
-  template <int kSteps>
+  template <int kSteps, bool kSigned>
   PRIMLIB_INLINE void add_steps(const Term& term, int64_t step) {
     const float* a = first_a + term.a + step;
     Vec weights[kSteps];
-    spelled_out<kSteps>([&](int k) { weights[k] = weights_at(term, step + k); });
+    spelled_out<kSteps>([&](int k) { weights[k] = weights_at(first_b + term.b, step + k); });
     const int64_t* offsets = a_rows;
     asm volatile("" : "+r"(offsets));  // Or GCC copies the table to the stack.
     spelled_out<kRows * kSteps>([&](int each) {
       const int i = each / kSteps, k = each % kSteps;
-      sums[i][0] = add_dots<Bytes>(splat_bits(a + offsets[i] + k), weights[k], sums[i][0]);
+      Vec levels = splat_bits(a + offsets[i] + k);
+      // Without `in_register`, GCC flips the bits of a scalar and broadcasts that.
+      if constexpr (kSigned) levels = Vec(Bits(in_register(levels)) ^ 0x80808080u);
+      sums[i][0] = add_dots<Bytes>(levels, weights[k], sums[i][0]);
     });
   }
 
   // kFold steps of the first kLanes / kFold columns; or in two parts, two steps of them all.
   template <int kFold, int kParts>
-  PRIMLIB_INLINE Vec folded_weights(const Term& term, int64_t step, int part) const {
-    const Vec first = weights_at(term, step), second = weights_at(term, step + 1);
+  PRIMLIB_INLINE Vec folded_weights(const Bytes* b, int part) const {
+    const Vec first = weights_at(b, 0), second = weights_at(b, 1);
     if constexpr (kParts == 2) {
       constexpr auto low = [](int lane) { return lane % 2 * kLanes + lane / 4 * 4 + lane % 4 / 2; };
       constexpr auto high = [](int lane) { return decltype(low){}(lane) + 2; };
@@ -122,7 +135,7 @@ struct OneColumn {
     } else if constexpr (kFold == 2) {
       return shuffle(first, second, [](int lane) { return lane % 2 * kLanes + lane / 2; });
     } else {
-      return shuffle(folded_weights<2, 1>(term, step, 0), folded_weights<2, 1>(term, step + 2, 0),
+      return shuffle(folded_weights<2, 1>(b, 0), folded_weights<2, 1>(b + 2 * b_step, 0),
                      [](int lane) { return lane / 2 % 2 * kLanes + lane / 4 * 2 + lane % 2; });
     }
   }
@@ -138,18 +151,21 @@ struct OneColumn {
       offsets[i] = a_rows[i];
     });
     for (const Term& term : terms) {
-      for (int64_t step = 0; step < steps; step += kFold) {
-        const float* a = first_a + term.a + step;
+      const float* a = first_a + term.a;
+      const Bytes* b = first_b + term.b;
+      int64_t left = steps;
+      do {
         Vec weights[kParts];
-        spelled_out<kParts>(
-            [&](int v) { weights[v] = folded_weights<kFold, kParts>(term, step, v); });
-        asm("" : "+r"(a));  // Or GCC prepares a pointer for each row and term.
+        spelled_out<kParts>([&](int v) { weights[v] = folded_weights<kFold, kParts>(b, v); });
+        asm("" : "+r"(a), "+r"(b), "+r"(left));  // Or GCC prepares a pointer for each row and term.
         spelled_out<kRows>([&](int i) {
           const Vec levels = load_to_all<kFold>(a + offsets[i]);
           spelled_out<kParts>(
               [&](int v) { parts[i][v] = add_dots<Bytes>(levels, weights[v], parts[i][v]); });
         });
-      }
+        a += kFold;
+        b += kFold * b_step;
+      } while (left -= kFold);
     }
     spelled_out<kRows>([&](int i) {
       Vec sum = parts[i][0];
@@ -174,16 +190,17 @@ struct OneColumn {
     if (done < job.depth) add_from(done);
   }
 
-  // For any number of rows, since it addresses one at a time.
+  // For any number of rows, since it addresses one at a time. Signed levels gain 128.
+  template <bool kSigned = false>
   PRIMLIB_INLINE void add_from(int64_t done) {
     const int64_t depth = job.depth;
     for (const Term& term : terms) {
       int64_t step = done;
-      for (; step + 4 <= depth; step += 4) add_steps<4>(term, step);
+      for (; step + 4 <= depth; step += 4) add_steps<4, kSigned>(term, step);
       if (step == depth) continue;
-      if (depth - step == 1) add_steps<1>(term, step);
-      if (depth - step == 2) add_steps<2>(term, step);
-      if (depth - step == 3) add_steps<3>(term, step);
+      if (depth - step == 1) add_steps<1, kSigned>(term, step);
+      if (depth - step == 2) add_steps<2, kSigned>(term, step);
+      if (depth - step == 3) add_steps<3, kSigned>(term, step);
     }
   }
 };

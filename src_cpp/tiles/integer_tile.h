@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/thread_pool.h"
+#include "simd/quads.h"
 #include "simd/requantise.h"
 #include "simd/small_weights.h"
 #include "tiles/contraction_of_integers.h"
@@ -12,8 +13,9 @@
 
 namespace primlib {
 
-// What the weights of a job are, of `Bytes`, `OtherBytes` and `SmallBytes`.
-enum class WeightKind { plain, other, small };
+// What the weights of a job are, of `Bytes`, `OtherBytes` and `SmallBytes`. The last kind are
+// `Bytes` that meet s8 levels.
+enum class WeightKind { plain, other, small, on_signed };
 
 // A job, and all else that its tiles share. A shallow tile takes as long to find its way as to
 // multiply, so each of its questions has its answer here.
@@ -21,12 +23,30 @@ struct IntegerPass {
   Contraction job;
   std::span<const Term> terms;
   Requantisation how;
-  const int32_t* first_sums;  // For each column; or null, for zeros.
+  const int32_t* first_sums = nullptr;  // For each column; or null, for zeros.
   WeightKind kind;
   bool rescales;       // Whether the factor or the zero point changes anything.
   bool folds = false;  // See `OneColumn`.
   int span;            // Of a group, or 0.
   Prefetcher prefetcher;
+
+  IntegerPass(const Contraction& job, std::span<const Term> terms, const Requantisation& how,
+              WeightKind kind, int span)
+      : job(job),
+        terms(job.depth ? terms : terms.first(0)),
+        how(how),
+        kind(kind),
+        rescales(how.factor != 1 || how.zero_point != 0),
+        span(span),
+        prefetcher(job.upcoming,
+                   divide_up(job.rows, kTileRows) * ((job.columns + kLanes - 1) / kPanel),
+                   job.depth * terms.size() / (kind == WeightKind::small ? 2 : 1)) {
+    if (job.b.panel_stride == 0) this->job.b.panel_stride = kPanel;
+    if (!how.corrections.empty() && !how.corrections[0].rows) {
+      first_sums = how.corrections[0].columns;
+      this->how.corrections = how.corrections.subspan(1);
+    }
+  }
 };
 
 // Each instruction set has a use for one of these at most.
@@ -76,15 +96,14 @@ struct IntegerTile {
       do {
         asm("" : "+r"(b));  // Or GCC advances a second pointer for the prefetches.
         Vec weights[kVectors];
-        spelled_out<kVectors>([&](int v) {
-          if constexpr (kSteps == 1) {
-            weights[v] = load(b + v * kLanes);
-          } else {
-            static constexpr T kZeros[kPanel] = {};
-            weights[v] =
-                load_two_steps(b + v * kLanes, (left > 1 ? b + b_step : kZeros) + v * kLanes);
-          }
-        });
+        if constexpr (kSteps == 1) {
+          spelled_out<kVectors>([&](int v) { weights[v] = load(b + v * kLanes); });
+        } else {
+          static constexpr T kZeros[kPanel] = {};
+          const T* second = __builtin_expect(left > 1, true) ? b + b_step : kZeros;
+          asm("" : "+r"(second));  // Or GCC loads before the branch, and broadcasts after it.
+          load_two_steps(b, second, weights);
+        }
         spelled_out<kRows>([&](int i) {
           spelled_out<kVectors>([&](int v) {
             // Or GCC prepares a pointer for each row and term, and copies levels that are used up.
@@ -116,6 +135,7 @@ struct IntegerTile {
                            static_cast<const Bytes*>(job.b.view.data) + b_offset,
                            a_rows,
                            sums};
+      if (pass.kind == WeightKind::on_signed) return one.template add_from<true>(0);
       if constexpr (kRows > kRowsAtOnce) {
         return one.add_from(0);
       } else if (pass.folds) {
@@ -126,7 +146,14 @@ struct IntegerTile {
     const int64_t a_step = pass.job.a.column_stride;
     using Small = std::conditional_t<kGainsBySmallWeights, SmallBytes, Bytes>;
     if (kGainsBySmallWeights && pass.kind == WeightKind::small) {
+      const auto swap = [&] {
+        if constexpr (kVectors == 2) {
+          spelled_out<kRows>([&](int i) { swap_middles(sums[i][0], sums[i][1]); });
+        }
+      };
+      if (pass.first_sums) swap();
       add_terms<Small>(pass, a_offset, 1, b_offset, to_all);
+      swap();
     } else if (pass.kind == WeightKind::other) {
       add_terms<OtherBytes>(pass, a_offset, a_step, b_offset, to_all);
     } else {
@@ -137,16 +164,22 @@ struct IntegerTile {
   // One vector holds a row's levels for the whole tile, and each lane picks those of its group.
   PRIMLIB_INLINE void multiply(IntegerPass& pass, int64_t a_offset, int64_t b_offset,
                                const GroupLanes<kVectors>& group_lanes) {
-    const auto add = [&](auto load_levels) {
+    constexpr int kSteps = kVectors * kLanes / kStepDepth;
+    const auto add = [&](auto pick) {
       add_terms<Bytes>(pass, a_offset + size_t(column) / kStepDepth, 0, b_offset,
                        [&](const float* place, Ints step) {
-                         return look_up(load_levels(place), group_lanes.first_steps + step);
+                         return pick(place, group_lanes.first_steps + step);
                        });
     };
     if (columns == kVectors * kLanes) {
-      add([](const float* place) { return load_steps<kVectors * kLanes / kStepDepth>(place); });
+      add([](const float* place, Ints steps) {
+        const Vec levels = load_steps<kSteps>(place);
+        return kSteps == 4 ? look_up_in_quads(levels, steps) : look_up(levels, steps);
+      });
     } else {
-      add([steps = columns / kStepDepth](const float* place) { return load_first(place, steps); });
+      add([count = columns / kStepDepth](const float* place, Ints steps) {
+        return look_up(load_first(place, count), steps);
+      });
     }
     spelled_out<kRows>([&](int i) { group_lanes.sort(sums[i]); });
     if (!pass.first_sums) return;
@@ -218,6 +251,17 @@ struct IntegerTile {
   }
 
   PRIMLIB_INLINE void store_words(float* c) {
+    if constexpr (kVectors == 2 && !kInGroups && kLanes < 16) {
+      // Without masks, the last vector ends with the row, and the first covers its spare lanes.
+      if (columns < 2 * kLanes) {
+        const Ints turn = (lane_indices() + columns) & (kLanes - 1);
+        return spelled_out<kRows>([&](int i) {
+          float* to = c + c_rows[i];
+          store(to + columns - kLanes, look_up(sums[i][1], turn));
+          store(to, sums[i][0]);
+        });
+      }
+    }
     spelled_out<kRows>([&](int i) {
       float* to = c + c_rows[i];
       spelled_out<kVectors>([&](int v) {
@@ -248,6 +292,15 @@ struct IntegerTile {
     }
     for_each_four([&](Bits bytes, int first, int height) {
       store_byte_rows<kWidth>(bytes, height, columns, [&](int i) { return c + c_rows[first + i]; });
+    });
+  }
+
+  // For results of 32 bits, from the first column on.
+  PRIMLIB_INLINE void prefetch(const float* c) const {
+    spelled_out<kRows>([&](int i) {
+      for (int j = 0; j < kVectors * kLanes; j += kLineBytes / sizeof(float)) {
+        __builtin_prefetch(c + c_rows[i] + j, 1);
+      }
     });
   }
 

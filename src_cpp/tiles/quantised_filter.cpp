@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "simd/small_weights.h"
-#include "tiles/image_levels.h"
+#include "tiles/pack_integers.h"
 
 namespace primlib {
 namespace {
@@ -35,7 +35,9 @@ QuantisationPlan::QuantisationPlan(const Plan& plan)
     : groups(plan["groups"].integer()),
       src_type(data_type(plan["src_type"])),
       weight_shift(plan["weight_shift"].integer()),
-      examines_weights(plan["examines_weights"].flag()) {
+      examines_weights(plan["examines_weights"].flag()),
+      shifts_in_tile(plan["shifts_in_tile"].flag()),
+      prefetches_result(plan["prefetches_result"].flag()) {
   for (int i = 0; i < kOperands; ++i) {
     const Plan& each = plan["operands"].items()[i];
     if (each.is_none()) continue;
@@ -48,6 +50,8 @@ QuantisedFilter::QuantisedFilter(const QuantisationPlan& plan, const Filter& fil
     : filter_(filter),
       groups_(plan.groups),
       group_steps_(divide_up(filter.channels, kStepDepth)),
+      shifts_in_tile_(plan.shifts_in_tile),
+      prefetches_result_(plan.prefetches_result),
       has_src_zeros_(plan.operands[plan.kSrcZeros]),
       scales_(plan.operands[plan.kSrcScale] || plan.operands[plan.kWeightScales]
                   ? groups_ * filter.outputs
@@ -67,15 +71,18 @@ QuantisedFilter::QuantisedFilter(const QuantisationPlan& plan, const Filter& fil
     expand(operands[plan.kWeightZeros], buffers, 0, outputs, weight_zeros_.data(),
            [shift = plan.weight_shift](uint32_t zero) { return -(zero + shift); });
   }
-  const int32_t shift = filter.step ? image_shift(plan.src_type) : 0;
-  if (has_src_zeros_ || shift) {
+  if (kGainsBySmallWeights && plan.examines_weights && !weight_zeros_.data()) examine(buffers[1]);
+  if (filter.step) {
+    shift_ =
+        has_small_weights_ ? shift_into<uint8_t>(plan.src_type) : shift_into<Level>(plan.src_type);
+  }
+  if (has_src_zeros_ || shift_) {
     expand(operands[plan.kSrcZeros], buffers, 0, groups_ * filter.channels, src_zeros_.data(),
-           [=](uint32_t zero) { return zero + shift; });
+           [shift = shift_](uint32_t zero) { return zero + shift; });
     if (filter.step) split_into_digits();
   }
   factor_ = 1 / value_of(operands[plan.kDstScale], buffers, 1.0f);
   zero_point_ = value_of(operands[plan.kDstZero], buffers, 0);
-  if (kGainsBySmallWeights && plan.examines_weights && !weight_zeros_.data()) examine(buffers[1]);
 }
 
 void QuantisedFilter::examine(const void* weights) {
@@ -119,7 +126,8 @@ Requantisation QuantisedFilter::ending(DataType c_type, int64_t output) const {
   return {.c_type = c_type,
           .column_scales = scales_.data() ? scales_.data() + output : nullptr,
           .factor = factor_,
-          .zero_point = zero_point_};
+          .zero_point = zero_point_,
+          .prefetches_c = prefetches_result_};
 }
 
 Corrections::Corrections(const QuantisedFilter& quantised, int64_t groups, int64_t columns,

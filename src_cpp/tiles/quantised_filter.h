@@ -30,6 +30,8 @@ struct QuantisationPlan {
   DataType src_type;
   int32_t weight_shift;   // What has been added to the weights.
   bool examines_weights;  // Whether there are enough pixels to gain, should they be small.
+  bool shifts_in_tile;    // Whether s8 inputs are read where they lie.
+  bool prefetches_result;
 
   explicit QuantisationPlan(const Plan& plan);
 };
@@ -44,6 +46,16 @@ class QuantisedFilter {
 
   // Whether the products with the input take `contract_small_integers`.
   bool has_small_weights() const { return has_small_weights_; }
+
+  // What turns an input into a level.
+  int32_t shift() const { return shift_; }
+
+  // A product with the input.
+  void multiply(const Contraction& job, std::span<const Term> terms,
+                const Requantisation& ending) const {
+    if (has_small_weights_) return contract_small_integers(job, terms, ending);
+    shifts_in_tile_ ? contract_signed_integers(job, terms, ending) : contract(job, terms, ending);
+  }
 
   // On the tile that the filter has, for levels as `copy_levels` leaves them.
   void contract(const Contraction& job, std::span<const Term> terms,
@@ -68,11 +80,13 @@ class QuantisedFilter {
 
   const Filter& filter_;
   int64_t groups_, group_steps_;
+  bool shifts_in_tile_, prefetches_result_;
   bool has_src_zeros_, has_small_weights_ = false;
   Scratch<float> scales_;
   Scratch<int32_t> src_zeros_, weight_zeros_;  // The second are negated.
   Scratch<Level> levels_;                      // z, as [digit][group][step][kStepDepth].
   int digits_ = 0;
+  int32_t shift_ = 0;
   float factor_ = 1, zero_point_ = 0;
 };
 

@@ -65,6 +65,12 @@ def tile_cases():
     for inputs, outputs in itertools.product((16, 20, 22, 28, 44), (4, 8, 9, 35, 67)):
         kind = (1, inputs, 4, 9), (outputs, inputs, 3, 1), {"padding": (1, 0)}
         yield requantised(layer(kind, next(types)))
+    for inputs, outputs in itertools.product((4, 8, 12, 20, 140), (9, 16)):
+        pointwise = (1, inputs, 5, 7), (outputs, inputs, 1, 1), {"padding": inputs % 3}
+        yield requantised(layer(pointwise, "s8 s8 s8"))
+        exact = layer(pointwise, "s8 s8 s32", bias=None)
+        yield Case(exact, Attr(zero_points={WEIGHTS: 1} if inputs == 8 else {}))
+    yield requantised(layer(((1, 336, 3, 4), (21, 16, 16, 3, 3), {"padding": 1}), "s8 s8 f32"))
     for size, window in (((3, 4), (3, 3)), ((7, 6), (5, 5)), ((3, 4, 3), (3, 3, 3))):
         kind = (1, 130, *size), (70, 130, *window), {"padding": window[0] // 2}
         for op in (*OPS, ConvolutionForward):
