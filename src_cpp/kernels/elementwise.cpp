@@ -1,4 +1,4 @@
-// dst = stages(source) between any layouts: the kernel of reorder and eltwise.
+// dst = stages(source) between any layouts: the kernel of reorder, eltwise and binary.
 //
 // The tensors are cut into blocks that fit the cache. Each block goes through a list of passes,
 // which primlib/cpu/elementwise.py chooses, and each pass is a nest of loops over tiles.

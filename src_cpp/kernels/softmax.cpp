@@ -25,6 +25,7 @@ class Partials {
       : pass_(pass), count_(count), shifts_(parts * count), sums_(parts * count) {}
 
   float* shift(int64_t part) const { return &shifts_[part * count_]; }
+  double* sum(int64_t part) const { return &sums_[part * count_]; }
 
   void clear(int64_t part) const {
     std::fill_n(shift(part), count_, MaxReduction::kIdentity);
@@ -52,8 +53,6 @@ class Partials {
       std::memcpy(sum(part) + at, &total, sizeof(total));
     }
   }
-
-  double* sum(int64_t part) const { return &sums_[part * count_]; }
 
  private:
   using Doubles = Lanes<double>::type;

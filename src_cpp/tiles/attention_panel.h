@@ -3,8 +3,7 @@
 // The queries are held transposed, as lines of kPanelRows floats, and so are the scores. The
 // softmax then needs no sum over lanes, and keys and values need no packing. A head's rows are cut
 // into vectors from their end, so that under causality the vector with idle lanes has the least to
-// do. Those lanes repeat the first row. A row's bits do not depend on which vectors share its
-// panel.
+// do. Those lanes repeat the first row. A row's bits do not depend on the rest of its panel.
 #pragma once
 
 #include "base/scratch.h"
@@ -36,8 +35,7 @@ class KeyBlocks {
 
 class Panel {
  public:
-  // Reads the queries of at most kStripVectors `vectors` and scales them. `room` has `floats`
-  // floats.
+  // Reads the queries of at most kStripVectors `vectors` and scales them. `floats` sizes `room`.
   Panel(const Attention& attention, const Head& head, Range vectors, float* room);
   static int64_t floats(const Attention& attention);
 

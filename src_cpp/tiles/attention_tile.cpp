@@ -60,8 +60,8 @@ struct Rows {
   PRIMLIB_INLINE Rows(Matrix<const float> a, int64_t count) {
     unrolled<kRows>([&](int row) {
       starts[row] = a.data;
-      a.data +=
-          a.stride & ((row + 1 - count) >> 63);  // A `min` would go by way of vector registers.
+      // A `min` would go by way of vector registers.
+      a.data += a.stride & ((row + 1 - count) >> 63);
     });
   }
   PRIMLIB_INLINE const float* operator()(int row, int64_t k) const { return &starts[row][k]; }

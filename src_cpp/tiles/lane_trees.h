@@ -1,7 +1,7 @@
 // Rows that take a lane each: their reductions share their shuffles, and their exceptions one test.
 #pragma once
 
-#include "simd/vec.h"
+#include "simd/across.h"
 
 namespace primlib {
 
@@ -21,7 +21,7 @@ PRIMLIB_INLINE Vec combine_lanes_of_each(const Vec* vectors, Combine combine) {
 // Calls `visit(lane)` on those of the first `lanes` that are false, which should be rare.
 template <class Visit>
 PRIMLIB_INLINE void for_each_false(Ints conditions, int lanes, Visit visit) {
-  if (sum_of_lanes(to_floats(conditions)) == -kLanes) return;
+  if (!any_lane(~conditions)) return;
 #pragma GCC unroll 1
   for (int lane = 0; lane < lanes; ++lane) {
     if (!conditions[lane]) visit(lane);

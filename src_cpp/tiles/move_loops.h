@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "simd/half_squares.h"
+#include "simd/partial.h"
 #include "simd/transpose.h"
 #include "tiles/move.h"
 
@@ -12,14 +13,6 @@ namespace primlib {
 
 // Rows finished in all layers before the next: few enough that half-written lines stay in L1.
 constexpr int64_t kBandRows = 32;
-
-// Hides where a pointer came from. GCC would otherwise give each of a block's rows and columns a
-// pointer of its own and run out of registers, and compile many useless versions of each loop.
-template <class T>
-PRIMLIB_INLINE T* opaque(T* pointer) {
-  asm("" : "+r"(pointer));
-  return pointer;
-}
 
 // Calls `visit(from, to)` with the start of each row.
 template <class T, class Visit>
@@ -32,7 +25,7 @@ PRIMLIB_INLINE void for_each_row(const Move move, const void* source, void* targ
       to += layer * move.layers.to + top * move.rows.to;
 #pragma GCC unroll 2
       for (int64_t left = std::min(kBandRows, move.rows.size - top); left > 0; --left) {
-        visit(from, opaque(to));
+        visit(from, as_one_base(to));
         from += move.rows.from;
         to += move.rows.to;
       }
@@ -46,9 +39,9 @@ void move_elements(const Move& move, const void* source, void* target) {
   const Move::Axis columns = move.columns;
   for_each_row<T>(move, source, target, [=, width = move.width](const T* from, T* to) {
     for (int64_t i = 0; i < columns.size; ++i) {
-      store_as(opaque(to + i * columns.to), load_as<T>(from + i * columns.from));
+      store_as(as_one_base(to + i * columns.to), load_as<T>(from + i * columns.from));
     }
-    for (int64_t i = columns.size; i < width; ++i) store_as(opaque(to + i * columns.to), T{});
+    for (int64_t i = columns.size; i < width; ++i) store_as(as_one_base(to + i * columns.to), T{});
   });
 }
 
@@ -143,8 +136,8 @@ void transpose_strips(const Move& given, const void* source, void* target) {
       for (const T* end = from + move.rows.size; from < end; from += kQuad<T>) {
 #pragma GCC unroll 4
         for (int i = 0; i < kColumns; i += kBlock) {
-          transpose_block<T, kBlock>(opaque(from + i * stride), stride, opaque(to + i), pitch, rows,
-                                     columns - i);
+          transpose_block<T, kBlock>(as_one_base(from + i * stride), stride, as_one_base(to + i),
+                                     pitch, rows, columns - i);
         }
         to += kQuad<T> * pitch;
       }
@@ -162,7 +155,7 @@ PRIMLIB_INLINE void transpose_lines(const float* from, int64_t stride, float* to
   if constexpr (kLanes == kSquare) {
     unrolled<kRows>([&](int i) {
       lines[i] = kRows == kLanes ? load(from) : load_halves(from, from + kRows * stride);
-      from = opaque(from + stride);
+      from = as_one_base(from + stride);
     });
     if constexpr (kRows == kLanes) {
       transpose(lines);
@@ -173,7 +166,7 @@ PRIMLIB_INLINE void transpose_lines(const float* from, int64_t stride, float* to
     for (int column = 0; column < kSquare; column += kLanes) {
       for (int row = 0; row < kRows; row += kQuad<float>) {
         float* const corner = reinterpret_cast<float*>(lines) + row * kSquare + column;
-        transpose_block<float, kLanes>(opaque(from + column * stride + row), stride, corner,
+        transpose_block<float, kLanes>(as_one_base(from + column * stride + row), stride, corner,
                                        kSquare, kQuad<float>, kLanes);
       }
     }
@@ -181,7 +174,7 @@ PRIMLIB_INLINE void transpose_lines(const float* from, int64_t stride, float* to
   unrolled<kRows>([&](int row) {
     unrolled<kSquare / kLanes>(
         [&](int i) { store(to + i * kLanes, lines[row * kSquare / kLanes + i]); });
-    to = opaque(to + pitch);
+    to = as_one_base(to + pitch);
   });
 }
 

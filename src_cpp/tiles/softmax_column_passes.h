@@ -1,5 +1,4 @@
-// Softmax down columns, split around the reduction so that a long axis can be measured in
-// pieces.
+// Softmax down columns, split around the reduction so that a long axis can be measured in pieces.
 //
 // Each pass walks a few lines at a time from end to end, and keeps its statistics in L1: memory
 // gives long runs much faster than the narrow strips whose statistics would fit the registers.
@@ -17,8 +16,7 @@ struct SoftmaxSheets {
   int group;      // A power of two.
   int padding;    // The columns at the end of each group that are zeros on the last line.
   DataType type;  // Of x, y and out.
-  bool
-      fetches;  // Whether the operands come from memory. In cache, prefetches cost a third (Zen 5).
+  bool fetches;   // Only from memory: in cache, prefetches cost a third (Zen 5).
 
   // Every column has its statistics, and every sheet whole vectors of them.
   int64_t pitch() const { return (width + kLanes - 1) & -kLanes; }

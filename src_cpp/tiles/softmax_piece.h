@@ -1,7 +1,7 @@
-// A piece of a softmax that stays in cache, seen as rows or columns of f32.
+// A piece of a softmax that stays in cache, seen as rows or columns.
 //
 // The tensors are cut into panels of rows x axis x columns, and a piece is a stretch of a panel's
-// axis. A tensor that is not contiguous f32 passes through a dense buffer.
+// axis. A tensor that cannot be used where it lies passes through a dense buffer of f32.
 #pragma once
 
 #include "base/scratch.h"
