@@ -21,7 +21,8 @@ set(PRIMLIB_ISAS "${all_isas}" CACHE STRING "The instruction sets to build kerne
 option(PRIMLIB_WERROR "Treat warnings as errors" OFF)
 
 set(flags_avx2 -mavx2 -mfma -mf16c)
-set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+# GCC 12 would warn about the vectors that its own intrinsics initialise with themselves.
+set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -Wno-init-self)
 # GCC would hoist every load of a register tile above its arithmetic, and then spill the sums.
 set(flags_neon $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 
@@ -52,6 +53,8 @@ foreach(isa IN LISTS PRIMLIB_ISAS)
   add_library(primlib_${isa} MODULE ${kernel_sources})
   target_compile_options(primlib_${isa} PRIVATE ${flags_${isa}} -ffp-contract=fast)
   target_compile_definitions(primlib_${isa} PRIVATE PRIMLIB_ISA="${isa}" PRIMLIB_${upper_isa})
+  target_precompile_headers(primlib_${isa} PRIVATE
+    <algorithm> <numeric> src_cpp/base/kernel.h src_cpp/base/scratch.h src_cpp/simd/vec.h)
   set_target_properties(primlib_${isa} PROPERTIES
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON SUFFIX .so)
   target_link_libraries(primlib_${isa} PRIVATE primlib_base)

@@ -1,14 +1,7 @@
 // The vocabulary of portable.h on AVX-512 F, BW, DQ and VL.
 #pragma once
 
-// GCC 12 warns about the undefined vectors that its own intrinsics pass around.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#if !defined(__clang__)
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
 #include <immintrin.h>
-#pragma GCC diagnostic pop
 
 #include "simd/types.h"
 
