@@ -37,16 +37,16 @@ install(TARGETS primlib_base LIBRARY DESTINATION primlib)
 
 # Each instruction set is a library of its own, loaded only on a CPU that has it, so the linker can
 # never merge an inline function built for a newer CPU into code that an older one runs.
-file(GLOB kernel_sources CONFIGURE_DEPENDS src_cpp/tiles/*.cpp src_cpp/kernels/*.cpp)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src_cpp/tiles/*.cpp src_cpp/kernels/*.cpp)
 # On x86 GCC leaves independent chains of arithmetic one after another. Interleaving them makes the
 # exponentials 10 to 25 % faster on Zen 3.
-file(GLOB chained_sources CONFIGURE_DEPENDS src_cpp/tiles/*_stages.cpp src_cpp/tiles/*_passes.cpp
-  src_cpp/tiles/*_cells.cpp)
+set(chained_sources ${kernel_sources})
+list(FILTER chained_sources INCLUDE REGEX "_(stages|passes|cells)[.]cpp$")
 set_source_files_properties(${chained_sources} PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>)
 # A second copy of each tile for a stride of 1 is no faster, and is slow to compile.
-set_source_files_properties(src_cpp/tiles/contraction.cpp
-  src_cpp/tiles/contraction_of_integers.cpp PROPERTIES
+set_source_files_properties(src_cpp/tiles/contraction/contraction.cpp
+  src_cpp/tiles/integers/contraction_of_integers.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-version-loops-for-strides>)
 foreach(isa IN LISTS PRIMLIB_ISAS)
   string(TOUPPER ${isa} upper_isa)

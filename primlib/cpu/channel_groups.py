@@ -1,4 +1,4 @@
-"""Cuts a tensor into groups of channels, and those into blocks: src_cpp/tiles/channel_groups.h."""
+"""Cuts a tensor into groups of channels, and those into blocks: channel_groups.h."""
 
 import math
 from typing import NamedTuple

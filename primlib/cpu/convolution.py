@@ -4,15 +4,21 @@ from primlib.core.args import Arg
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Declined, Implementations, Program, decline_types
-from primlib.cpu.depthwise_planes import depthwise_planes
-from primlib.cpu.direct import direct_steps
-from primlib.cpu.direct_integers import settle_integers
-from primlib.cpu.direct_weights import gradient_steps
-from primlib.cpu.filter import choose_filter, filter_format, multiplies_pairs, paired, spread_pixels
-from primlib.cpu.integers import integer_machine
+from primlib.cpu.convolutions.depthwise_planes import depthwise_planes
+from primlib.cpu.convolutions.direct import direct_steps
+from primlib.cpu.convolutions.direct_integers import settle_integers
+from primlib.cpu.convolutions.direct_weights import gradient_steps
+from primlib.cpu.convolutions.filter import (
+    choose_filter,
+    filter_format,
+    multiplies_pairs,
+    paired,
+    spread_pixels,
+)
+from primlib.cpu.convolutions.pointwise import pointwise
+from primlib.cpu.convolutions.winograd import winograd
 from primlib.cpu.machine import Machine
-from primlib.cpu.pointwise import pointwise
-from primlib.cpu.winograd import winograd
+from primlib.cpu.products.integers import integer_machine
 from primlib.ops.convolution import (
     ConvolutionBackwardData,
     ConvolutionBackwardWeights,

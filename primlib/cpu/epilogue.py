@@ -1,4 +1,4 @@
-"""Plans the native epilogue (src_cpp/tiles/epilogue.h) from a list of stages."""
+"""Plans the native epilogue (src_cpp/tiles/stages/epilogue.h) from a list of stages."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

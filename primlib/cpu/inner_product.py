@@ -16,10 +16,10 @@ from primlib.core.program import (
 )
 from primlib.core.stages import Eltwise, View
 from primlib.core.tags import Block, Format
-from primlib.cpu.compressed import code_strides, compressed_program, packed_codes, readable
-from primlib.cpu.integer_product import integers
 from primlib.cpu.machine import Machine
-from primlib.cpu.product import is_packed, packed_format, product_steps
+from primlib.cpu.products.compressed import code_strides, compressed_program, packed_codes, readable
+from primlib.cpu.products.integer_product import integers
+from primlib.cpu.products.product import is_packed, packed_format, product_steps
 from primlib.ops.compressed import is_compressed
 from primlib.ops.inner_product import (
     InnerProductBackwardData,

@@ -18,14 +18,14 @@ from primlib.ops.sample_normalization import Lowered
 
 # Clearing and merging the gradients of a part costs as much as three rows.
 _ROWS_A_PART, _MOST_PARTS = 64, 32
-# As in src_cpp/tiles/row_blocks.h.
+# As in src_cpp/tiles/normalization/row_blocks.h.
 _MOST_ROWS, _LONGEST_STRETCH = 64, 2048
 # Enough to share the fetch of a long scale.
 _LONG_ROWS = 4
 
 
 class RowsPlan(NamedTuple):
-    """See src_cpp/tiles/row_blocks.h."""
+    """See src_cpp/tiles/normalization/row_blocks.h."""
 
     block_rows: int
     stretch: int

@@ -5,11 +5,11 @@ from primlib.core.memory_desc import MemoryDesc
 from primlib.core.problem import Problem
 from primlib.core.program import Implementations, Program, decline_types, takes_narrow
 from primlib.core.tags import Block, Format
-from primlib.cpu.compressed import code_strides, compressed_program, packed_codes, readable
 from primlib.cpu.dropout import with_dropout
-from primlib.cpu.integer_product import integers
 from primlib.cpu.machine import Machine
-from primlib.cpu.product import is_packed, is_packed_in_pairs, packed_format, product_steps
+from primlib.cpu.products.compressed import code_strides, compressed_program, packed_codes, readable
+from primlib.cpu.products.integer_product import integers
+from primlib.cpu.products.product import is_packed, is_packed_in_pairs, packed_format, product_steps
 from primlib.ops.compressed import is_compressed
 from primlib.ops.matmul import Matmul, matmul_product
 from primlib.ops.product import decline_integers, strided

@@ -12,7 +12,7 @@ from primlib.ops.window import Slide
 
 
 class Operator(enum.IntEnum):
-    """See src_cpp/tiles/window_operators.h."""
+    """See src_cpp/tiles/pooling/window_operators.h."""
 
     SUM = 0
     MAX = 1
@@ -23,7 +23,7 @@ class Operator(enum.IntEnum):
 
 
 class Method(NamedTuple):
-    """See src_cpp/tiles/window_tables.h."""
+    """See src_cpp/tiles/pooling/window_tables.h."""
 
     shuffled: int = 0
     slides: bool = False

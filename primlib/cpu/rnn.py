@@ -19,11 +19,11 @@ from primlib.core.program import (
 from primlib.core.stages import Sum, View, temporary_like
 from primlib.core.tags import Format
 from primlib.cpu.elementwise import elementwise_step
-from primlib.cpu.integers import integer_machine
 from primlib.cpu.machine import Machine
-from primlib.cpu.product import product_steps
+from primlib.cpu.products.integers import integer_machine
+from primlib.cpu.products.product import product_steps
+from primlib.cpu.products.tiles import panel_columns
 from primlib.cpu.rnn_plan import NamedView, Planner, named_views, packed
-from primlib.cpu.tiles import panel_columns
 from primlib.ops.product import Product, strided, transposed
 from primlib.ops.rnn import ALL_MATRICES, MATRICES, RnnBackward, RnnForward
 from primlib.ops.rnn_network import Network, RecurrentOp, gradient_arg, sequence_arg

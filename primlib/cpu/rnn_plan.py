@@ -10,9 +10,9 @@ from primlib.core.program import Buffer, Step, Temporary
 from primlib.core.stages import View
 from primlib.core.tags import Block, Format
 from primlib.cpu.elementwise import elementwise_step
-from primlib.cpu.integers import step_depth
 from primlib.cpu.machine import Machine
-from primlib.cpu.tiles import LONGEST_CHAIN, TILE_ROWS, panel_columns
+from primlib.cpu.products.integers import step_depth
+from primlib.cpu.products.tiles import LONGEST_CHAIN, TILE_ROWS, panel_columns
 from primlib.ops.rnn_network import Network
 from primlib.ops.rnn_passes import Pass, part
 
@@ -29,7 +29,7 @@ _LINE_VALUES = 16
 
 
 class NamedView(NamedTuple):
-    """As in tiles/named_view.h. A blocked axis has the stride of its innermost block."""
+    """As in tiles/rnn/named_view.h. A blocked axis has the stride of its innermost block."""
 
     name: str
     buffer: int
@@ -40,7 +40,7 @@ class NamedView(NamedTuple):
 
 
 class GateMatrix(NamedTuple):
-    """As in tiles/gate_matrix.h."""
+    """As in tiles/rnn/gate_matrix.h."""
 
     name: str
     depth: int

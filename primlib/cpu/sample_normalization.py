@@ -12,7 +12,7 @@ from primlib.ops.sample_normalization import Lowered, Sets
 
 
 class NormalizationPlan(NamedTuple):
-    """See src_cpp/tiles/sample_normalization.h."""
+    """See src_cpp/tiles/normalization/sample_normalization.h."""
 
     sets: Sets
     dtype: DataType

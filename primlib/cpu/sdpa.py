@@ -1,4 +1,4 @@
-"""Attention on the CPU. src_cpp/tiles/attention.h says what the plans mean."""
+"""Attention on the CPU. src_cpp/tiles/attention/attention.h says what the plans mean."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from primlib.core.layout import divide_up
 from primlib.core.problem import Problem
 from primlib.core.program import Declined, Implementations, Program, Step, decline_types
 from primlib.cpu.machine import Machine
-from primlib.cpu.tiles import LONGEST_CHAIN
+from primlib.cpu.products.tiles import LONGEST_CHAIN
 from primlib.ops.sdpa import (
     Attention,
     Sdpa,

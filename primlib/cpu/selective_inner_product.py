@@ -13,8 +13,8 @@ from primlib.core.program import Buffer, Implementations, Program, Step, Tempora
 from primlib.core.stages import Binary, Stage, Sum, View, result_stages, view
 from primlib.cpu.elementwise import elementwise_step
 from primlib.cpu.machine import Machine
-from primlib.cpu.product import plan_product
-from primlib.cpu.product_plan import MatmulPlan
+from primlib.cpu.products.product import plan_product
+from primlib.cpu.products.product_plan import MatmulPlan
 from primlib.ops.product import Product, strides_of, transposed
 from primlib.ops.selective_inner_product import (
     SELECTION,

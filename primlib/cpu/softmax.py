@@ -25,7 +25,7 @@ _NANOSECONDS_PER_VECTOR = 2.5
 
 
 class SoftmaxPlan(NamedTuple):
-    """See SoftmaxLayout in src_cpp/tiles/softmax_piece.h."""
+    """See SoftmaxLayout in src_cpp/tiles/softmax/softmax_piece.h."""
 
     formula: str
     dtypes: list[DataType]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from primlib.core.args import Arg
 from primlib.core.memory_desc import MemoryDesc
 from primlib.core.program import Step
-from primlib.cpu.integers import integer_machine, step_depth
 from primlib.cpu.machine import open_machine
+from primlib.cpu.products.integers import integer_machine, step_depth
 from primlib.runtime.dispatch import reorder_problem
 from primlib.runtime.engine import Engine, Stream
 from primlib.runtime.executable import make_executable

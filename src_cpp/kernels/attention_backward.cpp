@@ -5,7 +5,7 @@
 // has its own f32 gradients of keys and values, and those of a head are then added in order.
 #include "base/float_mode.h"
 #include "base/kernel.h"
-#include "tiles/attention_passes.h"
+#include "tiles/attention/attention_passes.h"
 
 namespace primlib {
 namespace {

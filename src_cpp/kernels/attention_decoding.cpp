@@ -6,9 +6,9 @@
 #include "base/float_mode.h"
 #include "base/kernel.h"
 #include "base/relay.h"
-#include "tiles/attention_dots.h"
-#include "tiles/attention_passes.h"
-#include "tiles/contraction.h"
+#include "tiles/attention/attention_dots.h"
+#include "tiles/attention/attention_passes.h"
+#include "tiles/contraction/contraction.h"
 
 namespace primlib {
 namespace {

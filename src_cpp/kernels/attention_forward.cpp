@@ -2,7 +2,7 @@
 // panels, each of which takes the blocks of keys in turn.
 #include "base/float_mode.h"
 #include "base/kernel.h"
-#include "tiles/attention_passes.h"
+#include "tiles/attention/attention_passes.h"
 
 namespace primlib {
 namespace {

@@ -2,7 +2,7 @@
 // it is still in cache. Buffers come in the orders of primlib/ops/batch_normalization.py.
 #include "base/float_mode.h"
 #include "base/kernel.h"
-#include "tiles/channel_groups.h"
+#include "tiles/normalization/channel_groups.h"
 
 namespace primlib {
 namespace {

@@ -1,6 +1,6 @@
 // A direct convolution, forward or backward to the data. Its buffers are the input, the weights,
 // the result, the bias if the tile adds it, the epilogue's operands, and then any scales and zero
-// points. primlib/cpu/direct.py makes the plan.
+// points. primlib/cpu/convolutions/direct.py makes the plan.
 //
 // A task is a box of results and a range of their channels, over the whole depth:
 //
@@ -15,13 +15,13 @@
 #include "base/float_mode.h"
 #include "base/scratch.h"
 #include "simd/small_weights.h"
-#include "tiles/contraction_in_groups.h"
-#include "tiles/depth_slices.h"
-#include "tiles/direct_pass.h"
-#include "tiles/epilogue.h"
-#include "tiles/image_levels.h"
-#include "tiles/quantised_filter.h"
-#include "tiles/window_classes.h"
+#include "tiles/contraction/contraction_in_groups.h"
+#include "tiles/convolution/depth_slices.h"
+#include "tiles/convolution/direct_pass.h"
+#include "tiles/convolution/image_levels.h"
+#include "tiles/convolution/quantised_filter.h"
+#include "tiles/convolution/window_classes.h"
+#include "tiles/stages/epilogue.h"
 
 namespace primlib {
 namespace {

@@ -1,5 +1,5 @@
 // The gradient of a convolution's weights, and of its bias. Its buffers are src, the gradient of
-// dst, and those two results in f32. primlib/cpu/direct_weights.py makes the plan.
+// dst, and those two results in f32. primlib/cpu/convolutions/direct_weights.py makes the plan.
 //
 // It is a product whose rows are the taps and inputs, and whose depth is the pixels of dst, one box
 // at a time. The plan alone cuts the boxes into parts, whose results are then added in order.
@@ -7,11 +7,11 @@
 
 #include "base/float_mode.h"
 #include "base/scratch.h"
-#include "tiles/contraction_in_groups.h"
-#include "tiles/correlation.h"
-#include "tiles/direct_pass.h"
-#include "tiles/partial_sums.h"
-#include "tiles/sliding_taps.h"
+#include "tiles/contraction/contraction_in_groups.h"
+#include "tiles/convolution/correlation.h"
+#include "tiles/convolution/direct_pass.h"
+#include "tiles/convolution/partial_sums.h"
+#include "tiles/convolution/sliding_taps.h"
 
 namespace primlib {
 namespace {

@@ -1,13 +1,14 @@
 // A depthwise convolution on planar f32 data, in any direction, with no transposing. Its buffers
 // are the input, the weights or their gradient, the result or the gradient of dst, the bias if
-// there is one, and the epilogue's operands. primlib/cpu/depthwise_planes.py makes the plan.
+// there is one, and the epilogue's operands. primlib/cpu/convolutions/depthwise_planes.py makes the
+// plan.
 #include <vector>
 
 #include "base/float_mode.h"
 #include "base/kernel.h"
-#include "tiles/epilogue.h"
-#include "tiles/image.h"
-#include "tiles/plane_strip.h"
+#include "tiles/convolution/image.h"
+#include "tiles/convolution/plane_strip.h"
+#include "tiles/stages/epilogue.h"
 
 namespace primlib {
 namespace {

@@ -8,9 +8,9 @@
 #include "base/arithmetic.h"
 #include "base/kernel.h"
 #include "base/relay.h"
-#include "tiles/epilogue.h"
 #include "tiles/lane_trees.h"
 #include "tiles/outlet.h"
+#include "tiles/stages/epilogue.h"
 
 namespace primlib {
 namespace {

@@ -5,8 +5,8 @@
 #include "base/float_mode.h"
 #include "base/kernel.h"
 #include "base/relay.h"
-#include "tiles/channel_groups.h"
-#include "tiles/sample_normalization.h"
+#include "tiles/normalization/channel_groups.h"
+#include "tiles/normalization/sample_normalization.h"
 
 namespace primlib {
 namespace {

@@ -4,9 +4,9 @@
 #include "base/float_mode.h"
 #include "base/kernel.h"
 #include "base/relay.h"
+#include "tiles/normalization/row_blocks.h"
+#include "tiles/normalization/short_rows.h"
 #include "tiles/outlet.h"
-#include "tiles/row_blocks.h"
-#include "tiles/short_rows.h"
 
 namespace primlib {
 namespace {

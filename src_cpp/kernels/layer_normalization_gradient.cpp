@@ -4,8 +4,8 @@
 #include "base/float_mode.h"
 #include "base/kernel.h"
 #include "base/relay.h"
+#include "tiles/normalization/row_blocks.h"
 #include "tiles/outlet.h"
-#include "tiles/row_blocks.h"
 
 namespace primlib {
 namespace {

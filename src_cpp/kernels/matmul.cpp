@@ -9,9 +9,9 @@
 #include "base/float_mode.h"
 #include "base/kernel.h"
 #include "base/thread_pool.h"
-#include "tiles/blocked_product.h"
-#include "tiles/grid.h"
-#include "tiles/integer_product.h"
+#include "tiles/contraction/blocked_product.h"
+#include "tiles/contraction/grid.h"
+#include "tiles/integers/integer_product.h"
 
 namespace primlib {
 namespace {

@@ -2,8 +2,8 @@
 // that it reads, and the numbers of the taps that go with each. primlib/cpu/pooling.py plans it.
 #include "base/kernel.h"
 #include "base/relay.h"
+#include "tiles/pooling/window_sweep.h"
 #include "tiles/prefetch.h"
-#include "tiles/window_sweep.h"
 
 namespace primlib {
 namespace {

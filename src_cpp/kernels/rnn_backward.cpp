@@ -2,8 +2,8 @@
 // first, and then give that of the input. The matrices of the plan are the weights transposed.
 #include "base/float_mode.h"
 #include "base/kernel.h"
-#include "tiles/grid.h"
-#include "tiles/rnn_pass.h"
+#include "tiles/contraction/grid.h"
+#include "tiles/rnn/rnn_pass.h"
 
 namespace primlib {
 namespace {

@@ -10,7 +10,7 @@
 #include "base/float_mode.h"
 #include "base/kernel.h"
 #include "tiles/dropout.h"
-#include "tiles/rnn_pass.h"
+#include "tiles/rnn/rnn_pass.h"
 
 namespace primlib {
 namespace {

@@ -1,7 +1,7 @@
 // Prepares the products that give a recurrent network's weight gradients. Its buffers are those of
 // its views, then an int64 for the rows that the tape holds, then an f32 for the 1 of a bias.
 #include "base/kernel.h"
-#include "tiles/sequences.h"
+#include "tiles/rnn/sequences.h"
 
 namespace primlib {
 namespace {

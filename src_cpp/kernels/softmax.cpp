@@ -10,7 +10,7 @@
 #include "base/relay.h"
 #include "base/scratch.h"
 #include "simd/math.h"
-#include "tiles/softmax_piece.h"
+#include "tiles/softmax/softmax_piece.h"
 
 namespace primlib {
 namespace {

@@ -11,7 +11,7 @@
 #include "base/relay.h"
 #include "base/scratch.h"
 #include "tiles/nest.h"
-#include "tiles/softmax_row_gradient.h"
+#include "tiles/softmax/softmax_row_gradient.h"
 
 namespace primlib {
 namespace {

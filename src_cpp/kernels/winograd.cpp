@@ -12,11 +12,11 @@
 
 #include "base/float_mode.h"
 #include "base/kernel.h"
-#include "tiles/epilogue.h"
-#include "tiles/grid.h"
-#include "tiles/winograd_few_tiles.h"
-#include "tiles/winograd_guard.h"
-#include "tiles/winograd_products.h"
+#include "tiles/contraction/grid.h"
+#include "tiles/stages/epilogue.h"
+#include "tiles/winograd/winograd_few_tiles.h"
+#include "tiles/winograd/winograd_guard.h"
+#include "tiles/winograd/winograd_products.h"
 
 namespace primlib::winograd {
 namespace {

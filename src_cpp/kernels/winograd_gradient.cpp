@@ -7,10 +7,10 @@
 // any number of threads; those share out the slices, and within one the rows and the columns.
 #include "base/float_mode.h"
 #include "base/kernel.h"
-#include "tiles/grid.h"
-#include "tiles/winograd_few_tiles.h"
-#include "tiles/winograd_guard.h"
-#include "tiles/winograd_products.h"
+#include "tiles/contraction/grid.h"
+#include "tiles/winograd/winograd_few_tiles.h"
+#include "tiles/winograd/winograd_guard.h"
+#include "tiles/winograd/winograd_products.h"
 
 namespace primlib::winograd {
 namespace {

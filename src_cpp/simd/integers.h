@@ -3,8 +3,8 @@
 // The right factor is always s8. The left one is held as the `Level` that this instruction set
 // multiplies, and a step of the depth is as many levels as fill a lane. AVX2's own product of bytes
 // saturates, so it takes 16 bits. AVX-512 needs VNNI and NEON its dot product: on a CPU without
-// them, primlib/cpu/integers.py gives the work to the next older library. Assembly keeps the
-// compiler from using those extensions anywhere else.
+// them, primlib/cpu/products/integers.py gives the work to the next older library. Assembly keeps
+// the compiler from using those extensions anywhere else.
 #pragma once
 
 #include <type_traits>

@@ -1,5 +1,5 @@
 // Elementary functions on vectors. NaN gives NaN. The coefficients are minimax fits on the stated
-// intervals, and tests/test_vector_math.py holds each function to the bound beside it.
+// intervals, and tests/primitives/test_vector_math.py holds each function to the bound beside it.
 #pragma once
 
 #include <numbers>

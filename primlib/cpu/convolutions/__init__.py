@@ -1,0 +1,1 @@
+"""The algorithms among which `primlib.cpu.convolution` chooses, and their plans."""

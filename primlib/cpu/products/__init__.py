@@ -1,0 +1,1 @@
+"""The plans of matrix products, for matmul and for the ops that hold some."""
