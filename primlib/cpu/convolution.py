@@ -48,7 +48,7 @@ def direct(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     else:
         filter = choose_filter(machine, sizes, "f32" if is_gradient else problem[weights].dtype)
         if multiplies_pairs(machine, problem):
-            filter = paired(filter, sizes)
+            filter = paired(filter, sizes, problem[src])
         layouts = {weights: weights_in(problem, filter_format(filter, sizes))}
         if layouts[weights].dtype != filter.dtype:
             layouts[weights] = layouts[weights].with_dtype(filter.dtype)

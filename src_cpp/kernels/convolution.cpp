@@ -231,7 +231,7 @@ class Convolution : public DirectPass {
           filter_.at(step.weights, filter_.index(group, columns.begin, {}, 0)),
           step.bias ? step.bias + output : nullptr, rectifies_};
       if (quantised) {
-        operands.zero_points = quantised->src_zeros(output);
+        operands.zero_points = quantised->zeros(output).of_a;
         operands.ending = quantised->ending(sum_type_, output);
       }
       for (int64_t n = box[0].begin; n < box[0].end; ++n) {
@@ -323,6 +323,9 @@ class Convolution : public DirectPass {
         ending.corrections =
             workspace.corrections->of(job, terms, group, each.tap, taps, taps_apart_);
         workspace.quantised->multiply(job, terms, ending);
+      } else if (const QuantisedFilter* quantised = workspace.quantised) {
+        contract_integer_channels(job, terms, input.type, quantised->zeros(output),
+                                  quantised->ending(sum_type_, output));
       } else if (filter_.span) {
         contract_in_groups(job, terms, filter_.span);
       } else if (filter_.width) {

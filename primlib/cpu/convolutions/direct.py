@@ -130,7 +130,7 @@ def _step(machine: Machine, conv: Convolution, filter: Filter, weight_shift: int
 
 def _fusion(conv: Convolution, filter: Filter, slices: Slices, result: Image) -> Fusion:
     if conv.integers:
-        if filter.step and conv.integers.are_kept:
+        if filter.keeps_sums and conv.integers.are_kept:
             return with_bias(conv.stages, "s32")
         if slices.total > slices.in_float:
             return Fusion(conv.stages, "s32")

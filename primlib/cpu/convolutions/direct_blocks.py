@@ -61,9 +61,12 @@ def choose_blocks(
     slider: SliderPlan | None,
 ) -> Blocks:
     held = min(machine.l2_bytes // 16, 2**17)  # f32 values in a quarter of the second-level cache
-    converts = slider and (filter.dtype == "s8" or slider.reads_halves)
+    reads_bytes = filter.dtype == "s8" and not filter.step
+    converts = reads_bytes or (slider and slider.reads_halves)
     copies = not (converts or _serves(machine, source, filter))
-    slices = _slices(filter, axes, held * 3 // 2 // filter.panel, copies)
+    slices = Slices(list(filter.kernel), 1, 1, 1)
+    if not reads_bytes:
+        slices = _slices(filter, axes, held * 3 // 2 // filter.panel, copies)
 
     # Small weights stay in cache, and the input passes by in boxes, each for all channels.
     # Large ones pass by themselves, one panel at a time. A copy pays for itself on many columns.

@@ -2,7 +2,7 @@
 
 Most go to the integer tile. Groups of one or two channels would leave that nearly empty, and their
 sums are short enough to be exact in f32: the sliding tiles read their bytes, and other windows
-with no zero points run on copies in f32.
+with no zero points run on copies in f32. With zero points, single channels take a lane of s32 each.
 """
 
 import math
@@ -28,6 +28,8 @@ _OPERANDS = (
     *(Arg.scales(Arg.SRC), Arg.scales(Arg.WEIGHTS), _SRC_ZEROS, _WEIGHT_ZEROS),
     *(Arg.scales(Arg.DST), Arg.zero_points(Arg.DST)),
 )
+# tiles/convolution/integer_channels.h sums a window in one go, and its weights should stay in cache.
+_MOST_LANE_TAPS = 1024
 
 
 class Operand(NamedTuple):
@@ -59,12 +61,13 @@ def settle_integers(
     has_zeros = _SRC_ZEROS in problem or _WEIGHT_ZEROS in problem
     is_short = filter.span in (1, 2) and fits_f32(problem, sizes)
     slides = is_short and filter.slides and has_plain_weights and sizes.direction == "forward"
-    if slides and (not keeps_integers(problem) if has_zeros else is_last):
-        filter = filter._replace(dtype="s8", channels=filter.outputs)
+    slides = slides and (not keeps_integers(problem) if has_zeros else is_last)
+    if slides or (has_zeros and filter.span == 1 and sizes.taps <= _MOST_LANE_TAPS):
+        filter = filter._replace(dtype="s8", channels=filter.outputs, slides=slides)
         layouts = {} if is_last else {Arg.SRC: channels_last(src)}
     elif has_zeros or not is_short:
         filter = integer_filter(machine, sizes, has_plain_weights)
-    are_kept = filter.step and keeps_integers(problem)
+    are_kept = filter.keeps_sums and keeps_integers(problem)
     types = {**QUANTISATION_TYPES, Arg.BIAS: "s32" if are_kept else "f32"}
     changes = {
         arg: MemoryDesc(problem[arg].dims, dtype) for arg, dtype in types.items() if arg in problem

@@ -20,6 +20,11 @@ _FEW_INPUTS = 16
 _QUAD = 4
 # A sliding gradient pays for the ends of a line only with so many results for each tap (Zen 5).
 _RESULTS_A_TAP = 4
+# Against the other tile on one vector of outputs, three taps do so on a map with sides this long.
+_SHORTEST_SIDE = 7
+# A gradient of few inputs gains by pairs from so many inputs on, with so many in the whole window;
+# more if their copy is turned from planes.
+_PAIRED_INPUTS, _PAIRED_WINDOW, _PAIRED_PLANAR_WINDOW = 3, 27, 64
 # A sum in f32 may be rounded so many times within the error bound.
 ROUNDINGS = 160
 # Pixels a multiple of this apart use at most a quarter of the sets of a cache.
@@ -51,6 +56,11 @@ class Filter(NamedTuple):
     in_pairs: bool = False
     """Whether each product takes two bf16 values of each factor: two inputs, or for a gradient two
     pixels."""
+
+    @property
+    def keeps_sums(self) -> bool:
+        """Whether its tile can write sums of integers as s32."""
+        return self.dtype == "s8" and not self.slides
 
     @property
     def chain(self) -> int:
@@ -87,7 +97,7 @@ def choose_filter(machine: Machine, sizes: Geometry, dtype: DataType = "f32") ->
         narrow = Filter("f32", 0, groups, padded, outputs, outputs, kernel, width=lanes)
         return narrow._replace(channels=inputs) if padded > inputs else narrow
     is_narrow = inputs < _FEW_INPUTS or outputs <= lanes
-    is_short = is_gradient and window[-1].result < _RESULTS_A_TAP * window[-1].kernel
+    is_short = is_gradient and _has_short_lines(sizes, outputs <= lanes)
     if is_narrow and 2 * outputs > lanes and _can_slide(sizes, inputs) and not is_short:
         panel = _panel(machine, outputs)
         return Filter("f32", 0, groups, inputs, outputs, panel, kernel, True, slides=True)
@@ -99,20 +109,30 @@ def choose_filter(machine: Machine, sizes: Geometry, dtype: DataType = "f32") ->
     return Filter("f32" if is_few else dtype, 0, groups, inputs, outputs, panel, kernel, is_few)
 
 
+def _has_short_lines(sizes: Geometry, is_one_vector: bool) -> bool:
+    _, height, width = sizes.window
+    if is_one_vector and width.kernel == 3 and min(height.result, width.result) >= _SHORTEST_SIDE:
+        return False
+    return width.result < _RESULTS_A_TAP * width.kernel
+
+
 def multiplies_pairs(machine: Machine, problem: Problem[ConvolutionFamily]) -> bool:
     factors = [arg for arg in problem.op.parts if arg in problem.inputs]
     return machine.multiplies_pairs and all(problem[arg].dtype == "bf16" for arg in factors)
 
 
-def paired(filter: Filter, sizes: Geometry) -> Filter:
+def paired(filter: Filter, sizes: Geometry, src: MemoryDesc) -> Filter:
     """For bf16 factors, on a machine that multiplies pairs. The narrowest tiles do not."""
-    is_gradient = sizes.direction == "backward_weights"
-    may_slide = filter.slides and filter.kernel[-1] == 3 and not is_gradient
+    if sizes.direction == "backward_weights":
+        least = _PAIRED_PLANAR_WINDOW if src.strides and src.strides[1] != 1 else _PAIRED_WINDOW
+        gains = filter.inputs >= _PAIRED_INPUTS and filter.inputs * sizes.taps >= least
+        if filter.span or (filter.has_few_inputs and not gains):
+            return filter
+        return filter._replace(has_few_inputs=False, slides=False, in_pairs=True)
+    may_slide = filter.slides and filter.kernel[-1] == 3
     is_few = filter.has_few_inputs and not (may_slide and 2 * filter.inputs >= _FEW_INPUTS)
     if filter.span or filter.width or is_few:
         return filter
-    if is_gradient:
-        return filter._replace(in_pairs=True)
     if filter.groups > 1 and filter.inputs % 2:
         return filter
     pairs = filter._replace(dtype="bf16", has_few_inputs=False, in_pairs=True)

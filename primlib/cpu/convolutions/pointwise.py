@@ -26,7 +26,8 @@ def pointwise(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
     if weights.dims[2 - src.rank :] != (1,) * (src.rank - 2):
         raise Declined("the kernel is not 1x1")
     is_planar = all(_has_wide_planes(problem[arg]) for arg in problem.op.parts[::2])
-    if weights.strides is None and not (weights.is_any and is_planar):
+    may_choose = weights.is_any and (is_planar or _is_one_vector(problem, machine))
+    if weights.strides is None and not may_choose:
         raise Declined("the weights are not strided")
     decline_types(problem, "f64")
     if has_integers(problem):
@@ -61,6 +62,17 @@ def pointwise(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
 
 def _has_wide_planes(data: MemoryDesc) -> bool:
     return bool(data.strides and data.strides[1] != 1) and math.prod(data.dims[2:]) >= _WIDE_PLANE
+
+
+def _is_one_vector(problem: Problem[ConvolutionFamily], machine: Machine) -> bool:
+    """Of f32 at each pixel. Tables of rows then cost the direct pass up to a quarter (Zen 5)."""
+    src, _, dst = [problem[arg] for arg in problem.op.parts]
+    return problem.op.parts[1] in problem.inputs and all(
+        data.dtype == "f32"
+        and machine.lanes // 2 <= data.dims[1] <= machine.lanes
+        and (data.is_any or (data.strides and data.strides[1] == 1))
+        for data in (src, dst)
+    )
 
 
 def _pixels(view: View, items: int) -> View:

@@ -13,6 +13,7 @@
 
 #include "base/scratch.h"
 #include "tiles/convolution/filter.h"
+#include "tiles/convolution/integer_channels.h"
 #include "tiles/integers/contraction_of_integers.h"
 
 namespace primlib {
@@ -64,9 +65,10 @@ class QuantisedFilter {
                  : contract_integers(job, terms, ending);
   }
 
-  // For the sliding tiles, which take the inputs with no shift. Null if there are none.
-  const int32_t* src_zeros(int64_t channel) const {
-    return has_src_zeros_ ? src_zeros_.data() + channel : nullptr;
+  // For the depthwise tiles, which take the inputs with no shift.
+  ChannelZeros zeros(int64_t channel) const {
+    return {has_src_zeros_ ? src_zeros_.data() + channel : nullptr,
+            weight_zeros_.data() ? weight_zeros_.data() + channel : nullptr};
   }
 
  private:

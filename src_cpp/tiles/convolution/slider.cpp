@@ -152,8 +152,9 @@ void Slider::cover(const SliderJob& job, Band band, int64_t lines) const {
     if (middle < outputs.end) tiles_.ragged(band, {middle, outputs.end});
   };
 
-  const Offsets line_step = band.layout.line_step, cache_line{kLineBytes, kLineBytes};
-  const int64_t line_values = kLineBytes / size_of(job.input.type);
+  const int64_t line_bytes = std::max<int64_t>(kLineBytes, width * size_of(job.input.type));
+  const Offsets line_step = band.layout.line_step, cache_line{line_bytes, line_bytes};
+  const int64_t line_values = line_bytes / size_of(job.input.type);
   const int64_t last = (job.outputs - 1) / line_values;
   for (int64_t start = first; start < std::min(first + across_.dilation, columns.end); ++start) {
     for (int64_t column = start; column < columns.end;) {

@@ -86,8 +86,9 @@ struct HeldTaps {
     for (int each = 0; each < kTerms * kVectors; ++each) {
       const int t = each / kVectors, v = each % kVectors;
       const char* pixel = inputs[t] + column + v * kVectorBytes;
-      const bool is_new = kForm.reading != Reading::scalars && t >= kTerms - kForm.stride && v == 0;
-      if (is_new && ahead.input) __builtin_prefetch(pixel + ahead.input);
+      const bool is_new = kForm.reading != Reading::scalars && t >= kTerms - kForm.stride;
+      if (is_new && v * kVectorBytes % kLineBytes == 0 && ahead.input)
+        __builtin_prefetch(pixel + ahead.input);
       const Vec value = in_register(outputs.value_at(pixel));
 #pragma GCC unroll 8
       for (int k = phase; k < kForm.taps; k += kForm.stride) {
@@ -121,6 +122,8 @@ struct HeldTaps {
       if (!holds<kAtEdge>(piece.results, oldest + i)) continue;
       if (kForm.reading != Reading::scalars && ahead.result) {
         __builtin_prefetch(result + ahead.result);
+        if (kVectors * kVectorBytes > kLineBytes)
+          __builtin_prefetch(result + ahead.result + kLineBytes);
       }
       if (kForm.is_gradient) continue;
       outputs.put(result, open[i][0]);
@@ -159,7 +162,7 @@ struct HeldTaps {
 
   // A gradient takes the first of its terms, and repeats the last if there are too few.
   PRIMLIB_INLINE void run(const Lines& lines) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (size_t t = 0; t < kTerms; ++t) {
       inputs[t] = outputs.input + lines.terms[std::min(t, lines.terms.size() - 1)].a;
     }
@@ -198,13 +201,36 @@ PRIMLIB_INLINE void hold_taps(const Outputs<kForm.reading, kIsRagged>& outputs,
       }
     }
   } else {
-    if constexpr (!kForm.is_gradient) {
+    if constexpr (!kForm.is_gradient || (kForm.reading == Reading::vectors && kTerms == 3)) {
       if (lines.terms.size() < kTerms) {
         return hold_taps<kForm, kTerms - 1>(outputs, last_outputs, band, lines);
       }
     }
     using Tile = HeldTaps<kForm, kTerms, kIsRagged>;
     Tile{outputs, last_outputs, band.piece, band.layout.column_step, band.ahead}.run(lines);
+  }
+}
+
+// A few terms at a time: enough sums to wait for none, as far as the registers go.
+template <Form kForm, bool kIsRagged>
+PRIMLIB_INLINE void add_gradients(const Outputs<kForm.reading, kIsRagged>& outputs,
+                                  const Outputs<kForm.reading, kIsRagged>& last_outputs,
+                                  const Band& band, Lines lines) {
+  constexpr int kVectors = kIsRagged ? 1 : kForm.vectors();
+  constexpr int kTerms =
+      std::max((kRegisters > 16 && kVectors > 1 ? 18 : 10) / (kForm.taps * kVectors), 1);
+  const std::span<const Term> terms = lines.terms;
+  size_t t = 0;
+  if constexpr (kRegisters > 16 && kForm == Form{3, 2, 1, Reading::scalars, true}) {
+    constexpr int kManyTerms = 8;  // A tenth faster on Zen 5, but only with a stride.
+    for (; terms.size() % kManyTerms == 0 && t < terms.size(); t += kManyTerms) {
+      lines.terms = terms.subspan(t);
+      hold_taps<kForm, kManyTerms>(outputs, last_outputs, band, lines);
+    }
+  }
+  for (; t < terms.size(); t += kTerms) {
+    lines.terms = terms.subspan(t);
+    hold_taps<kForm, kTerms>(outputs, last_outputs, band, lines);
   }
 }
 
@@ -218,15 +244,10 @@ __attribute__((flatten)) void slide(const Band& band, Range range) {
         last_outputs(band, first + kWidth - kLanes, range.end);
     for (const Lines& lines : band.lines) {
       if constexpr (kForm.is_gradient) {
-        // Enough sums to wait for none, as far as the registers go.
-        constexpr int kTerms = std::max(
-            (kRegisters > 16 && kWidth > kLanes ? 18 : 10) / (kForm.taps * kWidth / kLanes), 1);
         for (int64_t line = 0; line < lines.count; line += chain) {
-          Lines some{lines.start + line_step * line, std::min(chain, lines.count - line), {}};
-          for (size_t t = 0; t < lines.terms.size(); t += kTerms) {
-            some.terms = lines.terms.subspan(t);
-            hold_taps<kForm, kTerms>(outputs, last_outputs, band, some);
-          }
+          const Lines some{lines.start + line_step * line, std::min(chain, lines.count - line),
+                           lines.terms};
+          add_gradients<kForm>(outputs, last_outputs, band, some);
         }
       } else if constexpr (kForm.holds_taps()) {
         hold_taps<kForm, 3>(outputs, last_outputs, band, lines);

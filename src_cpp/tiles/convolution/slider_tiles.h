@@ -36,11 +36,13 @@ struct Form {
            (taps == 3 && (reading == Reading::vectors || reading == Reading::halves));
   }
   // Those of a whole tile. Two passes over each line of the cache would cost more than the lack of
-  // registers does, except in a gradient with no stride.
+  // registers does, except in a gradient with no stride. With enough registers that one gains by
+  // taking the ends of a line half as often.
   constexpr int vectors() const {
     if (reading == Reading::halves) return 2;
-    const bool pays = taps == 3 && reading == Reading::vectors && (!is_gradient || stride > 1);
-    return sizeof(Vec) < kLineBytes && pays ? 2 : 1;
+    if (taps != 3 || reading != Reading::vectors) return 1;
+    const bool is_dense_gradient = is_gradient && stride == 1;
+    return (sizeof(Vec) < kLineBytes ? !is_dense_gradient : is_dense_gradient) ? 2 : 1;
   }
   constexpr int longest_piece() const {
     const int free = kRegisters - taps - (reading == Reading::bytes ? 4 : 1);

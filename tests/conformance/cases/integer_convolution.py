@@ -100,6 +100,17 @@ def zero_point_cases():
         yield Case(each, Attr(zero_points={SRC: 2}), values=values)
 
 
+def lane_cases():
+    """Depthwise layers with zero points that no sliding tile takes, around a panel's edges."""
+    types = itertools.cycle(("u8 s8 u8", "s8 s8 s8", "u8 u8 f32", "u8 s8 s32", "s8 u8 u8"))
+    windows = itertools.cycle(((4, 4), (1, 9), (2, 3)))
+    for channels, op in itertools.product((2, 16, 63, 64, 83), OPS):
+        kind = (1, channels, 9, 13), (channels, 1, 1, *next(windows)), {"padding": (0, 1)}
+        each = layer(kind, next(types), ANY, op)
+        yield requantised(each)
+        yield Case(each, Attr([RELU], {WEIGHTS: 3}, {SRC: 2, WEIGHTS: 3}))
+
+
 def epilogue_cases():
     chains = [], [post.sum(0.5, 1), RELU], [post.prelu(2), post.eltwise("gelu_erf")]
     for name, dst, chain in itertools.product(("3x3", "depthwise"), ("bf16", "s32", "u8"), chains):
@@ -148,7 +159,7 @@ CASES = [
     *list(pitfalls())[:2],
     *on_hardware(list(pitfalls())[2:]),
     *on_hardware([*kind_cases(), *edge_cases(), *zero_point_cases(), *epilogue_cases()]),
-    *on_hardware([*tile_cases(), *deep_cases()]),
+    *on_hardware([*tile_cases(), *lane_cases(), *deep_cases()]),
     unimplemented("weights", layer(KINDS["3x3"], "u8 f32 f32")),
     unimplemented("the channels", PLAIN, Attr(zero_points={SRC: 4})),
     unimplemented("summed axis", PLAIN, Attr(zero_points={WEIGHTS: 2})),
