@@ -28,7 +28,7 @@ _OPERANDS = (
     *(Arg.scales(Arg.SRC), Arg.scales(Arg.WEIGHTS), _SRC_ZEROS, _WEIGHT_ZEROS),
     *(Arg.scales(Arg.DST), Arg.zero_points(Arg.DST)),
 )
-# tiles/convolution/integer_channels.h sums a window in one go, and its weights should stay in cache.
+# The tile of integer_channels.h sums a window in one go, and its weights should stay in cache.
 _MOST_LANE_TAPS = 1024
 
 

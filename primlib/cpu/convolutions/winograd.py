@@ -118,7 +118,7 @@ def _is_faster(
         if (strides := problem[arg].strides) and strides[1] != 1:
             is_source = (arg is src) != (sizes.direction == "backward_data")
             cycles += sum([planar_cycles(machine, each, stride, is_source) for each in passes])
-    if multiplies_pairs(machine, problem) and paired(filter, sizes).in_pairs:
+    if multiplies_pairs(machine, problem) and paired(filter, sizes, problem[src]).in_pairs:
         cycles *= _PAIRS_GAIN
     return cycles < direct_cycles(machine, sizes, filter, reorders_weights)
 

@@ -68,6 +68,24 @@ def edge_cases():
             yield from directions(forward(src, weights, {"padding": 1}, ("any",) * 3))
 
 
+def narrow_cases():
+    """The gradient tiles of one or two vectors, and a 1x1 layer of one."""
+    for weights, stride, dtype in (
+        ((2, 16, 16, 3, 3), 2, "f32"),
+        ((13, 4, 3, 3), 2, "f32"),
+        ((16, 5, 3, 3), 1, "f32"),
+        ((32, 1, 1, 3, 3), 1, "f32"),
+        ((83, 1, 1, 3, 3), 1, "f32"),
+        ((2, 16, 16, 3, 3), 2, "bf16"),
+        ((20, 3, 3, 3), 1, "bf16"),
+    ):
+        src = 2, weights[-3] * (weights[0] if len(weights) > 4 else 1), 7 * stride, 15
+        parameters = {"padding": 1, "strides": stride, "algorithm": "direct"}
+        yield directions(forward(src, weights, parameters, ("any",) * 3, (dtype,) * 3))[2]
+    for inputs, outputs in ((16, 16), (8, 13), (5, 8)):
+        yield from directions(forward((2, inputs, 5, 7), (outputs, inputs, 1, 1), {}, ("any",) * 3))
+
+
 def window_cases(op=ConvolutionForward):
     for parameters in WINDOWS:
         for weights in ((17, 6, 3, 3), (6, 1, 1, 3, 2)):
@@ -195,7 +213,14 @@ SRC, WEIGHTS, DST = md((2, 4, 8, 8)), md((6, 4, 3, 3)), md((2, 6, 6, 6))
 CASES = [
     *(case for kind in KINDS.values() for case in directions(forward(*kind, ("any",) * 3))[:1]),
     *on_hardware(
-        [*edge_cases(), *window_cases(), *layout_cases(), *typed_cases(), *attribute_cases()]
+        [
+            *edge_cases(),
+            *narrow_cases(),
+            *window_cases(),
+            *layout_cases(),
+            *typed_cases(),
+            *attribute_cases(),
+        ]
     ),
     *pitfall_cases(),
     *long_sum_cases(),
