@@ -92,6 +92,7 @@ void copy_box(const Image& from, const Image& to, const PixelBox& box, Range cha
 
 void copy_pairs(const Image& from, const Image& to, const PixelBox& box, Range pairs,
                 int64_t channels) {
+  if (from.type == DataType::f32) return copy_box(from, to, box, pairs);
   const Range wanted{2 * pairs.begin, std::min(2 * pairs.end, channels)};
   const int64_t pixels = volume(box), pitch = to.strides.back();
   float* first = static_cast<float*>(to.data);

@@ -109,7 +109,7 @@ Upcoming memory_of(const Image& image, PixelBox box, const PixelBox& held, Range
 void copy_box(const Image& from, const Image& to, const PixelBox& box, Range channels);
 
 // The same for `pairs` of neighbours in bf16, with a zero after the last of `channels`. The scratch
-// has room for twice as many values again.
+// has room for twice as many values again. An image of f32 holds such pairs already.
 void copy_pairs(const Image& from, const Image& to, const PixelBox& box, Range pairs,
                 int64_t channels);
 

@@ -69,7 +69,7 @@ def edge_cases():
 
 
 def narrow_cases():
-    """The gradient tiles of one or two vectors, and a 1x1 layer of one."""
+    """The gradient tiles of one or two vectors, and other layers with one."""
     for weights, stride, dtype in (
         ((2, 16, 16, 3, 3), 2, "f32"),
         ((13, 4, 3, 3), 2, "f32"),
@@ -82,6 +82,9 @@ def narrow_cases():
         src = 2, weights[-3] * (weights[0] if len(weights) > 4 else 1), 7 * stride, 15
         parameters = {"padding": 1, "strides": stride, "algorithm": "direct"}
         yield directions(forward(src, weights, parameters, ("any",) * 3, (dtype,) * 3))[2]
+    # Pixels 1 KB apart are copied, though their pairs could be read where they lie.
+    crowded = (1, 512, 3, 4), (32, 16, 16, 3, 3), {"padding": 1, "algorithm": "direct"}
+    yield from directions(forward(*crowded, ("axb", "any", "axb"), ("bf16",) * 3))
     for inputs, outputs in ((16, 16), (8, 13), (5, 8)):
         yield from directions(forward((2, inputs, 5, 7), (outputs, inputs, 1, 1), {}, ("any",) * 3))
 
