@@ -119,7 +119,7 @@ def backward(problem: Problem[Sdpa], inputs: Inputs, narrows: bool = False) -> O
             for arg in (Arg.QUERY, Arg.DST, Arg.DIFF_DST, Arg.WORKSPACE)
         )
         shifted, total = scores.values - statistics[:, :1], statistics[:, 1:]
-        weights = np.where(total == 0, 0.0, np.exp(shifted) / total)
+        weights = np.where((total == 0) & ~np.isnan(shifted), 0.0, np.exp(shifted) / total)
         error = weights * finite(scores.bound + ULP * (6 - shifted)) + SMALLEST_NORMAL
         slopes, slope_error = product(problem, diff_dst, inputs[Arg.VALUE][of_keys].T)
         slopes -= (diff_dst * dst).sum(1, keepdims=True)

@@ -1,5 +1,6 @@
 """A small case of each kind of fault that the random tests have found."""
 
+import numpy as np
 import pytest
 
 import primlib as pl
@@ -8,6 +9,7 @@ from primlib.testing import verify
 from tests.conformance.layouts import md
 
 TRAINING = {"prop_kind": "forward_training"}
+WINOGRAD = {"padding": 1, "algorithm": "winograd"}
 GROUPS = {Arg.DST: Quant(0b11, (3, 2))}
 IMAGE_GROUPS = {Arg.DST: Quant(0b1111, (3, 2))}
 IN_PAIRS = md((4, 2, 6), "f32", "abC2c")
@@ -21,6 +23,14 @@ PROBLEMS = {
         pl.ResamplingForward(md((2, 8, 4), "s8", "axb"), md((2, 8, 1), "f32", "axb")),
         Attr(),
     ),
+    **{
+        f"the padding of {op.__name__} in {tag}": (
+            op(md((1, 5, 6, 6)), md((1, 3, 6, 6)), md((3, 5, 3, 3), tag=tag), **WINOGRAD),
+            Attr(),
+        )
+        for op in (pl.ConvolutionBackwardWeights, pl.DeconvolutionBackwardWeights)
+        for tag in ("Abcd16a", "aBcd16b")
+    },
     "a gradient whose taps are reversed": (
         pl.ConvolutionBackwardWeights(
             md((1, 2, 6, 6)),
@@ -104,6 +114,13 @@ def test_a_relu_cell_that_is_off_stops_a_nan_gradient(engine):
     backward = pl.PrimitiveDesc(op, engine).backward()[0]
     outcome = verify(backward, {Arg.WORKSPACE: 0, Arg.DIFF_DST_LAYER: float("nan")})
     assert not outcome.outputs[Arg.DIFF_SRC_LAYER].any()
+
+
+def test_a_nan_query_spoils_its_gradient_even_if_it_sees_no_key(cpu_engine):
+    op = pl.SdpaForward(*[md((1, 1, 3, 4))] * 3, md((3, 1), "bool"), **TRAINING)
+    (backward,) = pl.PrimitiveDesc(op, cpu_engine).backward()
+    outcome = verify(backward, {Arg.QUERY: float("nan"), Arg.MASK: 0, Arg.WORKSPACE: 0})
+    assert np.isnan(outcome.outputs[Arg.DIFF_QUERY]).all()
 
 
 def test_a_descriptor_that_starts_in_half_a_byte_says_so():

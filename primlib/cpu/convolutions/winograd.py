@@ -49,7 +49,7 @@ def winograd(problem: Problem[ConvolutionFamily], machine: Machine) -> Program:
             raise Declined("the direct algorithm is faster at these sizes")
     src, weights, dst = problem.op.parts
     layouts = {arg: channels_last(problem[arg]) for arg in (src, dst) if not problem[arg].strides}
-    if not _suits(problem[weights], problem[src].rank - 2, sizes):
+    if not _suits(problem, sizes):
         layouts[weights] = weights_in(problem, _best_format(sizes))
     if Arg.DIFF_BIAS in problem:
         layouts[Arg.DIFF_BIAS] = MemoryDesc(problem[Arg.DIFF_BIAS].dims, "f32")
@@ -127,18 +127,20 @@ def _is_three_by_three(sizes: Geometry) -> bool:
     return sizes.taps == TAPS**2 and all(slide[:2] == (TAPS, 1) for slide in sizes.window[1:])
 
 
-def _suits(weights: MemoryDesc, spatial_rank: int, sizes: Geometry) -> bool:
-    """Whether the channel axes alone have blocks, one each, and a gradient pads only a strip.
+def _suits(problem: Problem[ConvolutionFamily], sizes: Geometry) -> bool:
+    """Whether the weights have one block at most on each channel axis, and none elsewhere.
 
-    The taps of any other window than 3 x 3 would have to be gathered one value at a time.
+    A gradient may pad only its last strip of columns. The taps of any other window than 3 x 3
+    would have to be gathered one value at a time.
     """
+    src, weights, _ = (problem[arg] for arg in problem.op.parts)
     if weights.is_any or not _is_three_by_three(sizes):
         return False
-    first = weights.rank - spatial_rank - 2
+    first = weights.rank - src.rank
     if sizes.direction == "backward_weights":
-        padded = list(weights.dims)
-        if weights.axes[first][-1][:2] == (STRIP, 1):
-            padded[first] += -padded[first] % STRIP
+        padded, columns = list(weights.dims), first + problem.op.is_transposed
+        if weights.axes[columns][-1][:2] == (STRIP, 1):
+            padded[columns] += -padded[columns] % STRIP
         if weights.padded_dims != tuple(padded):
             return False
     return all(
