@@ -50,7 +50,9 @@ def programs(problem: Problem[Op], target: Target) -> Iterator[Program]:
     implementations = [*(table.get(op_class) or table[Composite]), *[reference] * on_cpu]
     ungrouped = _without_dst_groups(problem)
     for implementation in implementations:
-        widened = _widened(ungrouped, implementation) if has_narrow_types else ungrouped
+        # The reference takes groups as they are, and has no room for the adapter's copies.
+        taken = problem if implementation is reference else ungrouped
+        widened = _widened(taken, implementation) if has_narrow_types else taken
         try:
             program = implementation(widened, target)
         except Declined as reason:

@@ -31,6 +31,10 @@ PROBLEMS = {
         for op in (pl.ConvolutionBackwardWeights, pl.DeconvolutionBackwardWeights)
         for tag in ("Abcd16a", "aBcd16b")
     },
+    "groups on the dst of an f64 product": (
+        pl.Matmul(md((6, 3), "f64"), md((3, 4), "f64")),
+        Attr(scales=GROUPS),
+    ),
     "a gradient whose taps are reversed": (
         pl.ConvolutionBackwardWeights(
             md((1, 2, 6, 6)),

@@ -97,7 +97,11 @@ def _at_run_time(rng, draft):
     names = draft.axis_names()
     if names and all(desc.is_dense for desc in tensors.values()):
         late.resize(pick(rng, names), pl.RUNTIME_DIM)
-    sizes = {arg: draft.descs[arg] for arg, desc in late.descs.items() if desc.has_runtime_dims}
+    sizes = {
+        arg: draft.descs[arg].with_format(desc.format)  # An inferred layout follows the sizes.
+        for arg, desc in late.descs.items()
+        if desc.has_runtime_dims
+    }
     return (late, sizes) if sizes else (draft, None)
 
 
