@@ -185,7 +185,8 @@ void measure_softmax(SoftmaxPass pass, const SoftmaxSheets& sheets,
 void finish_softmax(SoftmaxPass pass, const SoftmaxSheets& sheets,
                     const SoftmaxOperands& operands) {
   SoftmaxOperands to_out = operands;
-  if (leaves_terms(pass)) to_out.x = to_out.terms;
+  // The unused y goes along, so that even an unoptimised build reads it in the type of x.
+  if (leaves_terms(pass)) to_out.x = to_out.y = to_out.terms;
   with_formula_and_type(pass, sheets.type, [&]<class Formula, class T>(Formula, T) {
     using In = std::conditional_t<Formula::kLeavesTerms, float, T>;
     // With so little arithmetic, one stream of each operand is fastest.
